@@ -1,0 +1,217 @@
+/* The list of back ends, and the wrappers through which the engine calls them. */
+#include <dm/backend.h>
+
+#include <fcntl.h>
+
+#define SMALLEST_CAPACITY (64 * DM_KIB)
+#define CAPACITY_UNIT (4 * DM_KIB)
+
+extern const struct dm_backend dm_ram_backend;
+
+const struct dm_backend *const dm_backends[] = { &dm_ram_backend, NULL };
+
+const struct dm_backend *dm_backend_find(const char *type)
+{
+	for (size_t i = 0; dm_backends[i]; i++)
+		if (!strcasecmp(dm_backends[i]->type, type))
+			return dm_backends[i];
+	return NULL;
+}
+
+int dm_memory_charge(struct dm_memory *memory, uint64_t bytes)
+{
+	return dm_add_within(&memory->used, bytes, memory->capacity) ? 0 : -ENOSPC;
+}
+
+void dm_memory_refund(struct dm_memory *memory, uint64_t bytes)
+{
+	memory->used -= bytes;
+}
+
+int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_config *config,
+		   struct dm_memory **memory, struct dm_error *error)
+{
+	struct dm_memory_config full = *config;
+	struct dm_memory *opened;
+	int result;
+
+	if (full.size.unit == DM_UNSET)
+		full.size =
+			(struct dm_amount){ .unit = DM_PERCENT, .percent = backend->size_percent };
+	result = backend->open(&full, &opened, error);
+	if (result)
+		return result;
+	opened->backend = backend;
+	result = dm_memory_set_capacity(opened, dm_amount_of(full.size, opened->total), error);
+	if (result)
+		backend->close(opened);
+	else
+		*memory = opened;
+	return result;
+}
+
+void dm_memory_close(struct dm_memory *memory)
+{
+	memory->backend->close(memory);
+}
+
+int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
+{
+	int result = 0;
+
+	if (capacity < SMALLEST_CAPACITY)
+		return dm_fail(error, EINVAL, "size is %s, but must be at least %s",
+			       DM_HUMAN(capacity), DM_HUMAN(SMALLEST_CAPACITY));
+	capacity = dm_round_down(capacity, CAPACITY_UNIT);
+	if (dm_memory_used(memory) > capacity)
+		result = -EBUSY;
+	else if (memory->backend->set_capacity)
+		result = memory->backend->set_capacity(memory, capacity, error);
+	if (result == -EBUSY)
+		return dm_fail(error, EBUSY, "%s is in use, more than the new size (%s)",
+			       DM_HUMAN(dm_memory_used(memory)), DM_HUMAN(capacity));
+	if (!result)
+		memory->capacity = capacity;
+	return result;
+}
+
+uint64_t dm_memory_used(struct dm_memory *memory)
+{
+	return memory->backend->used ? memory->backend->used(memory) : memory->used;
+}
+
+static const struct dm_backend *backend_of(const struct dm_space *space)
+{
+	return space->memory->backend;
+}
+
+static int check_range(struct dm_range range, struct dm_error *error)
+{
+	if (range.offset > DM_SIZE_MAX || range.length > DM_SIZE_MAX - range.offset)
+		return dm_fail(error, EFBIG, "the range runs past the largest file size");
+	return 0;
+}
+
+static int explain_full(struct dm_space *space, struct dm_range range, int result,
+			struct dm_error *error)
+{
+	uint64_t capacity = space->memory->capacity;
+
+	if (result != -ENOSPC || !error)
+		return result;
+	return dm_fail(error, ENOSPC, "the device is full: needs %s, and %s of its %s is free",
+		       DM_HUMAN(range.length),
+		       DM_HUMAN(capacity - dm_min(capacity, dm_memory_used(space->memory))),
+		       DM_HUMAN(capacity));
+}
+
+int dm_space_create(struct dm_memory *memory, struct dm_space **space, struct dm_error *error)
+{
+	int result = memory->backend->create(memory, space, error);
+
+	if (!result)
+		(*space)->memory = memory;
+	return result;
+}
+
+void dm_space_destroy(struct dm_space *space)
+{
+	if (space)
+		backend_of(space)->destroy(space);
+}
+
+int dm_space_resize(struct dm_space *space, uint64_t size, struct dm_error *error)
+{
+	return check_range(dm_span(0, size), error)
+		       ?: backend_of(space)->resize(space, size, error);
+}
+
+int dm_space_populate(struct dm_space *space, struct dm_range range, struct dm_error *error)
+{
+	int result = check_range(range, error);
+
+	if (result || !range.length)
+		return result;
+	if (range.length > space->memory->capacity)
+		return explain_full(space, range, -ENOSPC, error);
+	return explain_full(space, range, backend_of(space)->populate(space, range, error), error);
+}
+
+int dm_space_release(struct dm_space *space, struct dm_range range, struct dm_error *error)
+{
+	range = dm_clip(range, DM_SIZE_MAX);
+	return range.length ? backend_of(space)->release(space, range, error) : 0;
+}
+
+int dm_space_read(struct dm_space *space, struct dm_range range, void *data, struct dm_error *error)
+{
+	int result = check_range(range, error);
+
+	if (result || !range.length)
+		return result;
+	return backend_of(space)->read(space, range, data, error);
+}
+
+int dm_space_write(struct dm_space *space, struct dm_range range, const void *data,
+		   struct dm_error *error)
+{
+	int result = check_range(range, error);
+
+	if (result || !range.length)
+		return result;
+	result = backend_of(space)->write(space, range, data, error);
+	return explain_full(space, range, result, error);
+}
+
+uint64_t dm_space_allocated(struct dm_space *space)
+{
+	return backend_of(space)->allocated(space);
+}
+
+uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole)
+{
+	if (!backend_of(space)->seek)
+		return hole ? DM_SIZE_MAX : offset;
+	return backend_of(space)->seek(space, offset, hole);
+}
+
+void *dm_space_map(struct dm_space *space, struct dm_range range)
+{
+	if (!backend_of(space)->map || !range.length)
+		return NULL;
+	return backend_of(space)->map(space, range);
+}
+
+int dm_space_descriptor(struct dm_space *space, struct dm_error *error)
+{
+	if (!backend_of(space)->descriptor)
+		return dm_fail(error, EOPNOTSUPP, "the host cannot map this device's memory");
+	return backend_of(space)->descriptor(space, error);
+}
+
+int dm_space_stat(struct dm_space *space, struct stat *status)
+{
+	return backend_of(space)->stat ? backend_of(space)->stat(space, status) : -EOPNOTSUPP;
+}
+
+void dm_space_idle(struct dm_space *space)
+{
+	if (backend_of(space)->idle)
+		backend_of(space)->idle(space);
+}
+
+bool dm_space_settle(struct dm_space *space)
+{
+	return backend_of(space)->settle && backend_of(space)->settle(space);
+}
+
+bool dm_space_is_shared(struct dm_space *space)
+{
+	int fd = dm_space_descriptor(space, NULL);
+
+	/* A write lease is granted only to a file's sole open, and a mapping keeps its open. */
+	if (fcntl(fd, F_SETLEASE, F_WRLCK))
+		return true;
+	fcntl(fd, F_SETLEASE, F_UNLCK);
+	return false;
+}

@@ -1,0 +1,134 @@
+/* Device memory. A back end is one const table; the engine calls it through the dm_memory_ and
+ * dm_space_ wrappers below, and never tests its name. */
+#pragma once
+
+#include <dm/text.h>
+
+#include <sys/stat.h>
+
+/* Valid during `open` only. */
+struct dm_memory_config {
+	const char *name;      /* the device's, for sentences */
+	const char *index;     /* which device of this type: a number or a UUID */
+	const char *path;      /* which node, or NULL */
+	struct dm_amount size; /* never unset */
+	uint64_t page_size;    /* the engine will release ranges this small; 0 without a store */
+};
+
+/* One device's memory. A back end embeds it in its own state, zeroed. */
+struct dm_memory {
+	const struct dm_backend *backend; /* set by the wrapper */
+	_Atomic uint64_t capacity;        /* set by the wrapper: the most that may be used */
+	_Atomic uint64_t used;            /* through dm_memory_charge() and dm_memory_refund() */
+	uint64_t total;                   /* the device's own size */
+	char model[128];
+	char uuid[48]; /* empty if the device has none */
+	bool emulated;
+	bool is_host;        /* reading it crosses no bus */
+	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
+};
+
+/* The memory of one file: a sparse run of bytes that reads as zeros wherever nothing was written.
+ * A back end embeds it in its own state. */
+struct dm_space {
+	struct dm_memory *memory; /* set by the wrapper */
+};
+
+/* Calls may come from any thread at once, also on one space, with two exceptions: `destroy` and
+ * `idle` run alone on their space, and a range that `resize` or `release` takes away is not being
+ * read, written, populated or mapped meanwhile. Ranges are exact to the byte and never empty.
+ *
+ * A call that would pass `capacity`, or finds the driver out of memory, returns -ENOSPC and keeps
+ * nothing. It need not write a sentence for that. Any other driver failure is -EIO, with one. */
+struct dm_backend {
+	const char *type;
+	unsigned size_percent; /* default `size`, of the device's total */
+	unsigned pin_percent;  /* default `pin_limit`, of `size` */
+
+	/* Runs after the daemon's fork. Fills in `total` and what follows it. */
+	int (*open)(const struct dm_memory_config *config, struct dm_memory **memory,
+		    struct dm_error *error);
+	/* Every space has been destroyed. */
+	void (*close)(struct dm_memory *memory);
+
+	/* Makes an empty space, which takes no device memory yet. */
+	int (*create)(struct dm_memory *memory, struct dm_space **space, struct dm_error *error);
+	void (*destroy)(struct dm_space *space);
+	/* Growing takes no memory. Shrinking releases everything past `size`. */
+	int (*resize)(struct dm_space *space, uint64_t size, struct dm_error *error);
+	/* Takes memory for `range` now, so that writing there cannot give -ENOSPC. Changes neither
+	 * the contents nor the size; the range may run past the size. */
+	int (*populate)(struct dm_space *space, struct dm_range range, struct dm_error *error);
+	/* Makes `range` read as zeros, and gives back as much of its memory as it can. */
+	int (*release)(struct dm_space *space, struct dm_range range, struct dm_error *error);
+	/* Takes no memory. Bytes past the size read as zeros. */
+	int (*read)(struct dm_space *space, struct dm_range range, void *data,
+		    struct dm_error *error);
+	/* Takes memory and grows the size as needed. `data` may be reused on return. */
+	int (*write)(struct dm_space *space, struct dm_range range, const void *data,
+		     struct dm_error *error);
+	/* The device memory that the space takes, in bytes. */
+	uint64_t (*allocated)(struct dm_space *space);
+
+	/* The rest is optional. */
+
+	/* How many devices of this type `auto` mounts, numbered from 0. Never fails. */
+	unsigned (*discover)(void);
+	/* For memory that keeps its own account. -EBUSY if more than `capacity` is in use. */
+	int (*set_capacity)(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+	uint64_t (*used)(struct dm_memory *memory);
+	/* The first offset at or after `offset` that is in a hole, or that is not; DM_SIZE_MAX if
+	 * there is none. Without it, everything counts as data. */
+	uint64_t (*seek)(struct dm_space *space, uint64_t offset, bool hole);
+	/* A host pointer to a populated range below the size, valid until `idle`; or NULL whenever
+	 * that would not pay, and the caller copies instead. */
+	void *(*map)(struct dm_space *space, struct dm_range range);
+	/* A regular file with the space's bytes at the same offsets and the space's size, which
+	 * others may write and extend. The descriptor is the space's, valid until `idle`. */
+	int (*descriptor)(struct dm_space *space, struct dm_error *error);
+	/* That file's status. Comes with `descriptor`. */
+	int (*stat)(struct dm_space *space, struct stat *status);
+	/* Nobody is using the space: a chance to close descriptors and mappings. */
+	void (*idle)(struct dm_space *space);
+	/* The space has grown and gone quiet. Does one short step of work that makes it faster to
+	 * reach, and returns whether there is more. */
+	bool (*settle)(struct dm_space *space);
+};
+
+/* Every back end, ending with NULL. */
+extern const struct dm_backend *const dm_backends[];
+const struct dm_backend *dm_backend_find(const char *type);
+
+/* For back ends: counts `bytes` against the capacity, or returns -ENOSPC. */
+int dm_memory_charge(struct dm_memory *memory, uint64_t bytes);
+void dm_memory_refund(struct dm_memory *memory, uint64_t bytes);
+
+/* The wrappers. They skip empty ranges, refuse ranges past DM_SIZE_MAX with -EFBIG, write the
+ * sentence for -ENOSPC, and stand in for missing optional calls. */
+
+int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_config *config,
+		   struct dm_memory **memory, struct dm_error *error);
+void dm_memory_close(struct dm_memory *memory);
+int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+uint64_t dm_memory_used(struct dm_memory *memory);
+
+int dm_space_create(struct dm_memory *memory, struct dm_space **space, struct dm_error *error);
+void dm_space_destroy(struct dm_space *space);
+int dm_space_resize(struct dm_space *space, uint64_t size, struct dm_error *error);
+int dm_space_populate(struct dm_space *space, struct dm_range range, struct dm_error *error);
+int dm_space_release(struct dm_space *space, struct dm_range range, struct dm_error *error);
+int dm_space_read(struct dm_space *space, struct dm_range range, void *data,
+		  struct dm_error *error);
+int dm_space_write(struct dm_space *space, struct dm_range range, const void *data,
+		   struct dm_error *error);
+uint64_t dm_space_allocated(struct dm_space *space);
+uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
+void *dm_space_map(struct dm_space *space, struct dm_range range);
+int dm_space_descriptor(struct dm_space *space, struct dm_error *error);
+int dm_space_stat(struct dm_space *space, struct stat *status);
+void dm_space_idle(struct dm_space *space);
+bool dm_space_settle(struct dm_space *space);
+
+/* Whether anyone else still has the file behind dm_space_descriptor() open or mapped. The process
+ * must ignore SIGIO. */
+bool dm_space_is_shared(struct dm_space *space);

@@ -1,0 +1,46 @@
+/* Text as people type it, and text that is safe to show them. */
+#pragma once
+
+#include <dm/error.h>
+
+/* A number of bytes, or a share of something that is known later. */
+struct dm_amount {
+	enum {
+		DM_UNSET,
+		DM_BYTES,
+		DM_PERCENT
+	} unit;
+	uint64_t bytes;
+	double percent;
+};
+
+/* Reads 4096, 0x1000, 4k, 4KB, 4KiB or 1.5G, up to DM_SIZE_MAX. Returns 0 or -EINVAL. */
+int dm_parse_size(const char *text, uint64_t *size, struct dm_error *error);
+
+/* Reads a size, or a percentage up to 100%. */
+int dm_parse_amount(const char *text, struct dm_amount *amount, struct dm_error *error);
+uint64_t dm_amount_of(struct dm_amount amount, uint64_t whole);
+
+/* Reads a whole number in `base`, up to `max`. */
+int dm_parse_number(const char *text, int base, uint64_t max, uint64_t *number,
+		    struct dm_error *error);
+
+/* Cuts white space and a byte-order mark from both ends, in place. */
+char *dm_trim(char *text);
+
+/* Cuts the next word off `*cursor`, in place, with the shell's quotes and backslashes. Sets
+ * `*word` to NULL at the end of the text or at a comment. */
+int dm_next_word(char **cursor, char **word, struct dm_error *error);
+
+/* "14.0 GiB", valid until the end of the statement. */
+#define DM_HUMAN(bytes) (dm_human_size(bytes).text)
+struct dm_human {
+	char text[24];
+};
+struct dm_human dm_human_size(uint64_t bytes);
+
+/* Writes `text` as printable UTF-8 on one line. Other bytes become \xNN. */
+void dm_print_text(FILE *out, const char *text);
+
+/* Likewise, and as one word: spaces, quotes and backslashes become \xNN too. */
+void dm_print_word(FILE *out, const char *text);
