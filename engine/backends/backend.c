@@ -205,6 +205,57 @@ bool dm_space_settle(struct dm_space *space)
 	return backend_of(space)->settle && backend_of(space)->settle(space);
 }
 
+int dm_space_export(struct dm_space *space, bool writable, struct dm_export *export,
+		    struct dm_error *error)
+{
+	int result;
+
+	*export = (struct dm_export){ 0 };
+	if (!space->memory->exports)
+		return dm_fail(error, EOPNOTSUPP, "the memory of a %s device cannot be attached",
+			       backend_of(space)->type);
+	result = backend_of(space)->export(space, writable, export, error);
+	if (result)
+		dm_export_close(export);
+	if (result == -ENOSPC)
+		return dm_fail(error, ENOSPC, "the device is too full to attach this file");
+	return result;
+}
+
+void dm_space_unexport(struct dm_space *space)
+{
+	if (backend_of(space)->unexport)
+		backend_of(space)->unexport(space);
+}
+
+void dm_space_preview(struct dm_space *space, const void *head, size_t length)
+{
+	if (backend_of(space)->preview)
+		backend_of(space)->preview(space, head, length);
+}
+
+int dm_export_add(struct dm_export *export, int fd, uint64_t length)
+{
+	struct dm_export_piece *pieces =
+		reallocarray(export->pieces, export->count + 1, sizeof(*pieces));
+
+	if (!pieces) {
+		close(fd);
+		return -ENOMEM;
+	}
+	pieces[export->count++] = (struct dm_export_piece){ fd, length };
+	export->pieces = pieces;
+	return 0;
+}
+
+void dm_export_close(struct dm_export *export)
+{
+	for (size_t i = 0; i < export->count; i++)
+		close(export->pieces[i].fd);
+	free(export->pieces);
+	*export = (struct dm_export){ 0 };
+}
+
 bool dm_space_is_shared(struct dm_space *space)
 {
 	int fd = dm_space_descriptor(space, NULL);

@@ -123,6 +123,7 @@ static int ram_open(const struct dm_memory_config *config, struct dm_memory **me
 	ram->huge &= on_tmpfs(ram);
 	ram->memory.total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 	ram->memory.is_host = true;
+	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = on_tmpfs(ram);
 	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",
 		 ram->huge       ? "huge-page tmpfs"
@@ -452,6 +453,29 @@ static int ram_descriptor(struct dm_space *base, struct dm_error *error)
 	return fd < 0 ? failure(error, fd, "open") : fd;
 }
 
+static int ram_export(struct dm_space *base, bool writable, struct dm_export *export,
+		      struct dm_error *error)
+{
+	struct ram_space *space = space_from(base);
+	struct stat status;
+	int fd;
+
+	DM_LOCK(&space->lock);
+	fd = open_file(space);
+	if (fd < 0 || fstat(fd, &status))
+		return failure(error, fd < 0 ? fd : -errno, "export");
+	if (!status.st_size)
+		return 0;
+	/* Anyone could open a memfd again for writing, through a read-only descriptor. */
+	if (fchmod(fd, 0600))
+		return failure(error, -errno, "export");
+	/* A duplicate would share our access mode, and be invisible to dm_space_is_shared(). */
+	fd = dm_sys(open(DM_FD_PATH(fd), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+	if (fd < 0)
+		return failure(error, fd, "export");
+	return dm_export_add(export, fd, (uint64_t)status.st_size);
+}
+
 static bool has_no_hole(void *huge_page)
 {
 	unsigned char present[HUGE_PAGE / SMALL_PAGE];
@@ -506,4 +530,5 @@ const struct dm_backend dm_ram_backend = {
 	.stat = ram_stat,
 	.idle = ram_idle,
 	.settle = ram_settle,
+	.export = ram_export,
 };

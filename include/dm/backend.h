@@ -13,7 +13,28 @@ struct dm_memory_config {
 	const char *path;      /* which node, or NULL */
 	struct dm_amount size; /* never unset */
 	uint64_t page_size;    /* the engine will release ranges this small; 0 without a store */
+	uint64_t address;      /* of a node: its memory is the `size` bytes from here */
 };
+
+/* How another process reaches what `export` gives it. */
+enum dm_export_kind {
+	DM_EXPORT_NONE,
+	DM_EXPORT_FILE, /* mmap(2); the descriptor's access mode binds the importer */
+	DM_EXPORT_CUDA, /* cuMemImportFromShareableHandle; the importer can always write */
+};
+
+/* A space's memory. Mapped whole and side by side, the pieces hold its bytes from `start` on. */
+struct dm_export {
+	uint64_t start;
+	size_t count; /* 0 for an empty space */
+	struct dm_export_piece {
+		int fd;
+		uint64_t length;
+	} * pieces;
+};
+
+/* How many of a file's first bytes `preview` looks at. */
+#define DM_PREVIEW_BYTES 16
 
 /* One device's memory. A back end embeds it in its own state, zeroed. */
 struct dm_memory {
@@ -26,6 +47,7 @@ struct dm_memory {
 	bool emulated;
 	bool is_host;        /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
+	enum dm_export_kind exports;
 };
 
 /* The memory of one file: a sparse run of bytes that reads as zeros wherever nothing was written.
@@ -72,7 +94,8 @@ struct dm_backend {
 
 	/* The rest is optional. */
 
-	/* How many devices of this type `auto` mounts, numbered from 0. Never fails. */
+	/* How many devices of this type `auto` mounts, numbered from 0. Never fails. Like
+	 * `open`, it runs after the daemon's fork. */
 	unsigned (*discover)(void);
 	/* For memory that keeps its own account. -EBUSY if more than `capacity` is in use. */
 	int (*set_capacity)(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
@@ -93,6 +116,18 @@ struct dm_backend {
 	/* The space has grown and gone quiet. Does one short step of work that makes it faster to
 	 * reach, and returns whether there is more. */
 	bool (*settle)(struct dm_space *space);
+	/* Fresh descriptors for all of a space that is populated up to its size. They hold nothing
+	 * but its bytes and zeros, and every finished write is in them. May need a little memory,
+	 * and so give -ENOSPC. Until the matching `unexport` the memory stays where it is, the
+	 * space must not shrink, and `release` may only zero. `export` starts out zeroed; what it
+	 * holds after a failure is closed by the wrapper. */
+	int (*export)(struct dm_space *space, bool writable, struct dm_export *export,
+		      struct dm_error *error);
+	/* The importer has gone. Exports are counted; `destroy` ends them all. */
+	void (*unexport)(struct dm_space *space);
+	/* Shows a space that has no memory yet the first bytes of its file, so that it can place
+	 * the file's payload well. A first write at offset 0 does the same unasked. */
+	void (*preview)(struct dm_space *space, const void *head, size_t length);
 };
 
 /* Every back end, ending with NULL. */
@@ -128,6 +163,15 @@ int dm_space_descriptor(struct dm_space *space, struct dm_error *error);
 int dm_space_stat(struct dm_space *space, struct stat *status);
 void dm_space_idle(struct dm_space *space);
 bool dm_space_settle(struct dm_space *space);
+int dm_space_export(struct dm_space *space, bool writable, struct dm_export *export,
+		    struct dm_error *error);
+void dm_space_unexport(struct dm_space *space);
+void dm_space_preview(struct dm_space *space, const void *head, size_t length);
+
+/* For back ends: appends a piece. Takes `fd` even when it fails. */
+int dm_export_add(struct dm_export *export, int fd, uint64_t length);
+/* Closes the descriptors and empties `export`, once they have been sent. It is not `unexport`. */
+void dm_export_close(struct dm_export *export);
 
 /* Whether anyone else still has the file behind dm_space_descriptor() open or mapped. The process
  * must ignore SIGIO. */
