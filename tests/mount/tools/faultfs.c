@@ -1,0 +1,209 @@
+/* faultfs DISK FAULTS MOUNTPOINT: shows the directory DISK, as a store that misbehaves on demand.
+ *
+ * A file named EFFECT-OPERATION in the directory FAULTS turns a fault on. OPERATION is `read`,
+ * `write` or `sync`. EFFECT is `fail` (EIO), `slow` (32 MiB/s in all) or `hold` (create
+ * FAULTS/waiting, and wait until the fault is removed). Files under .devmemfs are spared. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <fuse.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "dm/base.h"
+
+#define SLOW_BYTES_PER_MICROSECOND 32
+
+static int disk, faults;
+
+static const char *relative(const char *path)
+{
+	return path[1] ? path + 1 : ".";
+}
+
+static bool is_on(const char *effect, const char *operation)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "%s-%s", effect, operation);
+	return faccessat(faults, name, F_OK, 0) == 0;
+}
+
+static int misbehave(const char *path, const char *operation, size_t size)
+{
+	static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
+	if (path && strstr(path, "/.devmemfs"))
+		return 0;
+	if (is_on("hold", operation))
+		mknodat(faults, "waiting", S_IFREG | 0644, 0);
+	while (is_on("hold", operation))
+		usleep(5000);
+	if (is_on("slow", operation)) {
+		DM_LOCK(&one_at_a_time);
+		usleep(size / SLOW_BYTES_PER_MICROSECOND);
+	}
+	return is_on("fail", operation) ? -EIO : 0;
+}
+
+static void *on_init(struct fuse_conn_info *connection, struct fuse_config *config)
+{
+	config->use_ino = 1;
+	config->direct_io = 1;
+	config->entry_timeout = config->attr_timeout = config->negative_timeout = 0;
+	return NULL;
+}
+
+static int on_getattr(const char *path, struct stat *status, struct fuse_file_info *file)
+{
+	return dm_sys(file ? fstat((int)file->fh, status)
+			   : fstatat(disk, relative(path), status, AT_SYMLINK_NOFOLLOW));
+}
+
+static int on_readdir(const char *path, void *buffer, fuse_fill_dir_t fill, off_t offset,
+		      struct fuse_file_info *file, enum fuse_readdir_flags flags)
+{
+	struct dirent **entries;
+	int count = scandirat(disk, relative(path), &entries, NULL, NULL);
+
+	if (count < 0)
+		return -errno;
+	for (int i = 0; i < count; i++) {
+		struct stat status = { .st_ino = entries[i]->d_ino,
+				       .st_mode = DTTOIF(entries[i]->d_type) };
+
+		fill(buffer, entries[i]->d_name, &status, 0, 0);
+		free(entries[i]);
+	}
+	free(entries);
+	return 0;
+}
+
+static int on_create(const char *path, mode_t mode, struct fuse_file_info *file)
+{
+	int fd = openat(disk, relative(path), file->flags & ~O_DIRECT, mode);
+
+	file->fh = fd;
+	return fd < 0 ? -errno : 0;
+}
+
+static int on_open(const char *path, struct fuse_file_info *file)
+{
+	return on_create(path, 0, file);
+}
+
+static int on_release(const char *path, struct fuse_file_info *file)
+{
+	return dm_sys(close((int)file->fh));
+}
+
+static int on_read(const char *path, char *data, size_t size, off_t offset,
+		   struct fuse_file_info *file)
+{
+	return misbehave(path, "read", size) ?: dm_sys(pread((int)file->fh, data, size, offset));
+}
+
+static int on_write(const char *path, const char *data, size_t size, off_t offset,
+		    struct fuse_file_info *file)
+{
+	return misbehave(path, "write", size) ?: dm_sys(pwrite((int)file->fh, data, size, offset));
+}
+
+static int on_fsync(const char *path, int data_only, struct fuse_file_info *file)
+{
+	return misbehave(path, "sync", 0);
+}
+
+static int on_truncate(const char *path, off_t size, struct fuse_file_info *file)
+{
+	DM_AUTO_CLOSE int fd = file ? dup((int)file->fh) : openat(disk, relative(path), O_WRONLY);
+
+	return dm_sys(fd < 0 ? -1 : ftruncate(fd, size));
+}
+
+static int on_fallocate(const char *path, int mode, off_t offset, off_t length,
+			struct fuse_file_info *file)
+{
+	return dm_sys(fallocate((int)file->fh, mode, offset, length));
+}
+
+static int on_mkdir(const char *path, mode_t mode)
+{
+	return dm_sys(mkdirat(disk, relative(path), mode));
+}
+
+static int on_unlink(const char *path)
+{
+	return dm_sys(unlinkat(disk, relative(path), 0));
+}
+
+static int on_rmdir(const char *path)
+{
+	return dm_sys(unlinkat(disk, relative(path), AT_REMOVEDIR));
+}
+
+static int on_rename(const char *from, const char *to, unsigned int flags)
+{
+	return dm_sys(renameat2(disk, relative(from), disk, relative(to), flags));
+}
+
+static int on_chmod(const char *path, mode_t mode, struct fuse_file_info *file)
+{
+	return dm_sys(fchmodat(disk, relative(path), mode, 0));
+}
+
+static int on_chown(const char *path, uid_t uid, gid_t gid, struct fuse_file_info *file)
+{
+	return dm_sys(fchownat(disk, relative(path), uid, gid, AT_SYMLINK_NOFOLLOW));
+}
+
+static int on_utimens(const char *path, const struct timespec times[2], struct fuse_file_info *file)
+{
+	return dm_sys(utimensat(disk, relative(path), times, AT_SYMLINK_NOFOLLOW));
+}
+
+static int on_statfs(const char *path, struct statvfs *status)
+{
+	return dm_sys(fstatvfs(disk, status));
+}
+
+static const struct fuse_operations operations = {
+	.init = on_init,
+	.getattr = on_getattr,
+	.readdir = on_readdir,
+	.create = on_create,
+	.open = on_open,
+	.release = on_release,
+	.read = on_read,
+	.write = on_write,
+	.fsync = on_fsync,
+	.truncate = on_truncate,
+	.fallocate = on_fallocate,
+	.mkdir = on_mkdir,
+	.unlink = on_unlink,
+	.rmdir = on_rmdir,
+	.rename = on_rename,
+	.chmod = on_chmod,
+	.chown = on_chown,
+	.utimens = on_utimens,
+	.statfs = on_statfs,
+};
+
+int main(int argc, char **argv)
+{
+	if (argc != 4) {
+		fputs("usage: faultfs DISK FAULTS MOUNTPOINT\n", stderr);
+		return 2;
+	}
+	disk = open(argv[1], O_RDONLY | O_DIRECTORY);
+	faults = open(argv[2], O_RDONLY | O_DIRECTORY);
+	if (disk < 0 || faults < 0) {
+		perror("faultfs");
+		return 1;
+	}
+
+	/* Held requests must not use up libfuse's ten threads. */
+	char *arguments[] = { argv[0], argv[3], "-f", "-omax_threads=256" };
+	int count = fuse_version() >= 312 ? 4 : 3;
+
+	return fuse_main(count, arguments, &operations, NULL);
+}
