@@ -1,0 +1,161 @@
+"""What rows are made of: mounts, files, timed loops, units and targets."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+BUILD = Path(os.environ.get("BUILD", Path(__file__).resolve().parents[2] / "build"))
+
+
+class Skip(Exception):
+    """This machine cannot run the row."""
+
+
+class Failure(Exception):
+    """The row did not measure what it says."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    scale: float
+
+
+GB_S = Unit("GB/s", 1e9)
+MICROSECONDS = Unit("us", 1e-6)
+MILLISECONDS = Unit("ms", 1e-3)
+KIBIBYTES = Unit("KiB", KIB)
+MEBIBYTES = Unit("MiB", MIB)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the report: the ratio of `subject` to `baseline`, and its target.
+
+    `fixture` is a function of a Scene that mounts and makes what the row needs. `subject` and
+    `baseline` take one sample each from the same Scene. Neighbouring rows with the same fixture
+    share it.
+    """
+
+    name: str
+    fixture: Callable
+    subject: Callable
+    baseline: Callable
+    unit: Unit
+    at_least: Optional[float] = None
+    at_most: Optional[float] = None
+    rounds: int = 7
+    warm_up: bool = True
+
+    def target(self):
+        return f">= {self.at_least}" if self.at_most is None else f"<= {self.at_most}"
+
+    def met_by(self, ratio):
+        return ratio >= self.at_least if self.at_most is None else ratio <= self.at_most
+
+
+def run(*command):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise Failure(result.stderr.strip() or f"{command[0]} exited with {result.returncode}")
+    return result.stdout
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def timed(loop, path, n=1):
+    """Seconds that a loop of timed.c takes."""
+    return float(run(BUILD / "tests/bench/timed", loop, path, n))
+
+
+def rate(loop, path, n=1):
+    """Bytes a second, for a loop that covers the file once."""
+    return path.stat().st_size / timed(loop, path, n)
+
+
+def latency(loop, path, count=200_000):
+    return timed(loop, path, count) / count
+
+
+def make_file(path, size):
+    """Sets the size first, then fills the file with noise."""
+    with path.open("wb") as file:
+        file.truncate(size)
+    timed("write", path)
+    return path
+
+
+def drop_cache(path):
+    """Writes out and forgets this one file's page cache."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+class Device:
+    """A device's directory in a mount."""
+
+    def __init__(self, path):
+        self.path = path
+        self.buffers = path / "buffers"
+
+    def ctl(self, command):
+        with (self.path / "ctl").open("wb", buffering=0) as file:
+            file.write(command.encode() + b"\n")
+
+    def _lookup(self, name, key):
+        lines = (self.path / name).read_text().splitlines()
+        return next(line.partition(" ")[2] for line in lines if line.startswith(key + " "))
+
+    def info(self, key):
+        return self._lookup("info", key)
+
+    def stat(self, key):
+        return int(self._lookup("stats", key))
+
+
+class Scene(contextlib.ExitStack):
+    """Owns directories and mounts until it closes. A fixture keeps its own things on it too."""
+
+    def __init__(self, size, disk):
+        super().__init__()
+        self.size = size
+        self.disk = disk
+        self.mount_seconds = None
+
+    def inner(self):
+        """A scene for what one sample alone needs."""
+        return Scene(self.size, self.disk)
+
+    def directory(self, parent=None):
+        made = tempfile.TemporaryDirectory(prefix="devmemfs-bench.", dir=parent or self.disk)
+        return Path(self.enter_context(made))
+
+    def shm(self):
+        return self.directory("/dev/shm")
+
+    def mount(self, source="ram0", **options):
+        """Returns the first device of `source`; the others are beside it."""
+        # Not a TemporaryDirectory, which would empty a mount that failed to go away.
+        point = Path(tempfile.mkdtemp(prefix="devmemfs-bench."))
+        self.callback(point.rmdir)
+        text = ",".join(f"{key}={value}" for key, value in options.items())
+        try:
+            self.mount_seconds = seconds(run, BUILD / "devmemfs", source, point, "-o", text)
+        except Failure as failure:
+            if options.get("access") == "direct" and "direct" in str(failure):
+                raise Skip(failure) from None
+            raise
+        self.callback(run, BUILD / "umount.devmemfs", point)
+        return Device(point / source.split(",")[0])
