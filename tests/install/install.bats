@@ -46,11 +46,11 @@ load helpers
 @test "helpers in a private prefix run that prefix's daemon" {
 	make_here install PREFIX="$T/prefix"
 	"$T/prefix/sbin/mount.devmemfs" ram0 "$MNT" -n -o size=8M 3>&- 4>&-
-	daemon=$(info_of pid)
-	track "$daemon"
-	assert "$(readlink "/proc/$daemon/exe")" = "$T/prefix/bin/devmemfs"
+	DAEMON=$(info_of pid)
+	track "$DAEMON"
+	assert "$(readlink "/proc/$DAEMON/exe")" = "$T/prefix/bin/devmemfs"
 	"$T/prefix/sbin/umount.devmemfs" "$MNT"
-	is_gone "$daemon"
+	is_gone "$DAEMON"
 
 	rm "$T/prefix/bin/devmemfs"
 	exits_with 2 'is missing' "$T/prefix/sbin/mount.devmemfs" ram0 "$MNT"

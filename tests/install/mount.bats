@@ -34,11 +34,11 @@ setup() {
 	chown "$NOBODY" "$MNT" "$STORE"
 	echo "ram0 $MNT fuse.devmemfs noauto,user,size=8M,store=$STORE 0 0" >/etc/fstab
 	as_user "$NOBODY" mount "$MNT" 3>&- 4>&-
-	daemon=$(as_user "$NOBODY" sed -n 's/^pid //p' "$DEV/info")
-	track "$daemon"
+	DAEMON=$(as_user "$NOBODY" sed -n 's/^pid //p' "$DEV/info")
+	track "$DAEMON"
 	as_user "$NOBODY" put "$DEV/buffers/f" kept
 	as_user "$NOBODY" umount "$MNT"
-	is_gone "$daemon"
+	is_gone "$DAEMON"
 	assert "$(<"$STORE/f")" = kept
 }
 

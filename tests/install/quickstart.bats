@@ -16,11 +16,11 @@ quickstart() {
 @test "quickstart mounts, gives its tour, and leaves a live mount alone the second time" {
 	said=$(quickstart 'new dir')
 	export DEV="$T/new dir/ram1"
-	daemon=$(info_of pid) store=$(info_of store)
-	track "$daemon"
+	DAEMON=$(info_of pid) store=$(info_of store)
+	track "$DAEMON"
 	contains "$said" $'\nsaved\n' 'resident="0"' "pinned $((32 * M))" "umount $T/new\\ dir"
 	contains "$(quickstart 'new dir')" 'already mounted'
-	assert "$(info_of pid)" = "$daemon"
+	assert "$(info_of pid)" = "$DAEMON"
 	umount 'new dir'
 	rm -r "$store"
 }

@@ -147,11 +147,11 @@ mount_with_failing_store() {
 @test "root unmounts an ordinary user's mount, which it may not enter" {
 	chown "$NOBODY" "$MNT" "$STORE"
 	as_user "$NOBODY" /usr/local/bin/devmemfs ram0 "$MNT" -o "size=8M,store=$STORE" 3>&- 4>&-
-	daemon=$(as_user "$NOBODY" sed -n 's/^pid //p' "$DEV/info")
-	track "$daemon"
+	DAEMON=$(as_user "$NOBODY" sed -n 's/^pid //p' "$DEV/info")
+	track "$DAEMON"
 	as_user "$NOBODY" put "$DEV/buffers/f" kept
 	umount mnt
-	is_gone "$daemon"
+	is_gone "$DAEMON"
 	assert "$(<"$STORE/f")" = kept
 }
 
