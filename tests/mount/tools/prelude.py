@@ -1,6 +1,7 @@
 """Runs the Python program on stdin with these helpers at hand: see `py` in helpers.bash."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import linecache
@@ -71,6 +72,13 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def is_gone(pid):
+    try:
+        return b") Z " in slurp(f"/proc/{pid}/stat")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def in_parallel(functions):
     """Runs each function in a thread, and raises the first failure."""
     failures = []
@@ -90,10 +98,27 @@ def in_parallel(functions):
         raise failures[0]
 
 
+def map_and_close(path):
+    """A shared mapping with no descriptor left open: the mmap module would keep one."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    size = os.stat(path).st_size
+    fd = os.open(path, os.O_RDWR)
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    address = libc.mmap(None, ctypes.c_size_t(size), access, mmap.MAP_SHARED, fd, ctypes.c_long(0))
+    os.close(fd)
+    return (ctypes.c_char * size).from_address(address)
+
+
+def sync_mapping(mapping):
+    ms_sync = 4
+    equal(ctypes.CDLL(None).msync(mapping, ctypes.c_size_t(len(mapping)), ms_sync), 0)
+
+
 def main():
     source = sys.stdin.read()
     linecache.cache["test"] = (len(source), None, source.splitlines(True), "test")
-    modules = {"fcntl": fcntl, "mmap": mmap, "select": select, "signal": signal}
+    modules = {"fcntl": fcntl, "select": select, "signal": signal}
     try:
         exec(compile(source, "test", "exec"), {**globals(), **modules})  # noqa: S102
     except Exception:  # noqa: BLE001
