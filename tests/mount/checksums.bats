@@ -54,7 +54,7 @@ verify_says_unchecked() {
 	fails_with EIO cat buffers/f
 	fails_with EIO ctl pin buffers/f
 	assert_stat pinned -eq 0
-	cmp -n $M "$T/f" buffers/f
+	cmp -n "$M" "$T/f" buffers/f
 	cp "$T/f" buffers/f
 	ctl_write 'evict buffers/f\nverify buffers/f\n'
 	cmp "$T/f" buffers/f

@@ -34,7 +34,7 @@ by() {
 	fails_with ENOENT ctl alloc buffers/f size=1M bank=hbm0
 	fails_with EINVAL ctl alloc buffers/f size=0
 	assert "$(ls buffers) $(cat buffers/taken)" = 'taken data'
-	assert_stat used -lt $M
+	assert_stat used -lt "$M"
 }
 
 @test "with a store, alloc takes space there, and may exceed the device" {
@@ -204,7 +204,7 @@ by() {
 	mount_store size=8M
 	ctl pin .
 	assert_attr pinned buffers -eq 141
-	assert_stat used -lt $M
+	assert_stat used -lt "$M"
 }
 
 @test "commit saves its range, loads and evicts nothing, and sends clean data nowhere" {
@@ -216,7 +216,7 @@ by() {
 		before="$(attr resident buffers/f) $(stat_of store_read_bytes)"
 		by $door commit buffers/f offset=$((7 * M)) length=1
 		assert "$(peek $((6 * M)) 6 "$STORE/f")" = second
-		cmp -n $M "$T/f" "$STORE/f"
+		cmp -n "$M" "$T/f" "$STORE/f"
 		by $door commit buffers
 		assert "$(peek 0 5 "$STORE/f")" = first
 		assert_stat dirty -eq 0

@@ -87,7 +87,7 @@ load helpers
 	assert "$(cat size)" -eq $((16 * M))
 	printf '10m\r\n' >size
 	assert_stat capacity -eq $((10 * M))
-	fails_with ENOSPC random_file buffers/g $M
+	fails_with ENOSPC random_file buffers/g "$M"
 }
 
 @test "lowering size evicts, dirty data included, but not what is pinned" {

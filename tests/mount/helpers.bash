@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash
 # What tests on real mounts share. A .bats file needs only `load helpers`; one with a setup or
 # teardown of its own calls common_setup first, or common_teardown last.
 #

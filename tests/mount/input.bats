@@ -141,7 +141,7 @@ size_of() {
 }
 
 @test "a path is relative to the device, or absolute, and follows links" {
-	stored f $M
+	stored f "$M"
 	mount_store
 	mkdir buffers/d
 	ln -s ../f buffers/d/relative
@@ -149,13 +149,13 @@ size_of() {
 	for path in buffers/f ./buffers//d/../f ../ram0/buffers/f "$DEV/buffers/f" \
 		buffers/d/relative buffers/absolute buffers/ .; do
 		ctl pin "$path"
-		assert_attr pinned buffers/f -eq $M
+		assert_attr pinned buffers/f -eq "$M"
 		ctl unpin-all
 	done
 }
 
 @test "a path never leads out of the mount" {
-	stored f $M
+	stored f "$M"
 	mount_store
 	ln -s "$T/f" buffers/absolute
 	ln -s ../../../f buffers/relative
@@ -231,7 +231,7 @@ size_of() {
 	fails_with EINVAL ctl end
 	exec {fd}>&-
 	assert "$(ls buffers)" = other
-	assert_stat used -lt $M
+	assert_stat used -lt "$M"
 }
 
 @test "a batch outlives a child that inherited its descriptor" {
@@ -260,9 +260,9 @@ size_of() {
 
 @test "the attribute takes one command without its path, and none that makes names" {
 	mount_ram
-	random_file buffers/f $M
+	random_file buffers/f "$M"
 	xctl buffers/f $'PIN\tlength=4k\r\n'
-	assert_attr pinned buffers/f -eq $M
+	assert_attr pinned buffers/f -eq "$M"
 	fails_with EINVAL xctl buffers/f $'unpin\npin'
 	fails_with EINVAL xctl buffers/f unpin buffers/f
 	fails_with EINVAL xctl buffers/f begin
@@ -270,7 +270,7 @@ size_of() {
 	fails_with ERANGE xctl buffers/f pin offset=2M length=1
 	matches "$(last_error)" '^[0-9]+ ERANGE pin .*buffers/f'
 	refute attr ctl buffers/f
-	assert_attr pinned buffers/f -eq $M
+	assert_attr pinned buffers/f -eq "$M"
 }
 
 @test "errors keeps the last 64 failures, numbered, newest last, and the log has them too" {

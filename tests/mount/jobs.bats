@@ -112,7 +112,7 @@ has_job() {
 	ctl cancel buffers/f
 	has_job buffers/big
 	ctl_write 'cancel buffers/big\nwait\n'
-	assert_attr resident buffers/big -lt $G
+	assert_attr resident buffers/big -lt "$G"
 	assert_stat pinned -eq 0
 	assert -z "$(cat jobs errors)"
 }
@@ -147,7 +147,7 @@ has_job() {
 	eventually has_job 'done=[1-9]'
 	kill -KILL $!
 	eventually refute has_job prefetch
-	assert_attr resident buffers/big -lt $G
+	assert_attr resident buffers/big -lt "$G"
 	ctl prefetch buffers/big async
 	run timeout 0.2 sh -c 'echo wait >ctl'
 	assert "$status" -eq 124

@@ -64,7 +64,7 @@ load helpers
 	random_file "$T/f" $((3 * M))
 	cp "$T/f" buffers/f
 	ctl commit buffers/f
-	random_file buffers/uncommitted $M
+	random_file buffers/uncommitted "$M"
 	kill_daemon
 	fails_with ENOTCONN ls "$MNT"
 	mount_background ram0 "$MNT" -o "store=$STORE"
@@ -87,7 +87,7 @@ load helpers
 }
 
 @test "one device writes a store at a time, and any number read it" {
-	stored f $M
+	stored f "$M"
 	mount_store
 	mkdir "$T/second"
 	mount_refused "$STORE" ram0 "$T/second" -o "store=$STORE"
@@ -103,7 +103,7 @@ load helpers
 @test "a new mount waits for the daemon that is still saving" {
 	faulty_store
 	mount_store
-	random_file "$T/f" $M
+	random_file "$T/f" "$M"
 	cp "$T/f" buffers/f
 	fault hold-write
 	cd "$T"

@@ -118,7 +118,7 @@ load helpers
 @test "files move between devices by copying, and commands reach across" {
 	mount_fs ram0,ram1 -o "ram0.size=8M,ram1.size=8M,ram1.store=$STORE"
 	cd "$DEV"
-	random_file "$T/f" $M
+	random_file "$T/f" "$M"
 	cp "$T/f" buffers/f
 	fails_with EXDEV ln buffers/f ../ram1/buffers/f
 	mv buffers/f ../ram1/buffers/f
@@ -133,8 +133,8 @@ load helpers
 		printf '; the other\n[ram1]\nsize = 16M\nstore = %s\nreadonly\n' "$STORE"
 		printf 'pin = buffers/a\npin = buffers/b\npage_size = 64K'
 	} >devices.ini
-	stored a $M
-	stored b $M
+	stored a "$M"
+	stored b "$M"
 	mount_fs "$T/devices.ini" -o scratch.size=4M
 	assert "$(cat "$MNT"/{scratch,ram1}/size | xargs)" = "$((4 * M)) $((16 * M))"
 	DEV=$MNT/ram1

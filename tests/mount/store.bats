@@ -132,7 +132,7 @@ load helpers
 }
 
 @test "ro is a read-only mount" {
-	stored f $M
+	stored f "$M"
 	mount_store ro
 	contains "$(grep " $MNT " /proc/self/mounts)" ' ro,'
 	cmp "$T/f" buffers/f
@@ -142,7 +142,7 @@ load helpers
 }
 
 @test "files added to or removed from the store from outside are seen" {
-	stored old $M
+	stored old "$M"
 	mount_store
 	ctl pin buffers/old
 	assert "$(ls buffers)" = old

@@ -108,11 +108,11 @@ as_fuse_user() {
 
 @test "a guest who may write a file may prefetch and commit it, but not pin or evict" {
 	needs_root
-	stored f $M
+	stored f "$M"
 	chmod 666 "$STORE/f"
 	mount_store
 	as_user "$NOBODY" xctl buffers/f prefetch
-	assert_attr resident buffers/f -eq $M
+	assert_attr resident buffers/f -eq "$M"
 	as_user "$NOBODY" poke 0 guest buffers/f
 	as_user "$NOBODY" xctl buffers/f commit
 	assert "$(peek 0 5 "$STORE/f")" = guest
@@ -124,9 +124,9 @@ as_fuse_user() {
 @test "the device's owner cannot use commands on files that are closed to them" {
 	needs_root
 	mkdir -m 700 "$STORE/private"
-	stored private-f $M
+	stored private-f "$M"
 	mv "$STORE/private-f" "$STORE/private/f"
-	stored readable $M
+	stored readable "$M"
 	mount_store "uid=$NOBODY"
 	as_user "$NOBODY" ctl prefetch buffers/readable
 	fails_with EACCES as_user "$NOBODY" ctl unmap buffers/readable discard

@@ -9,7 +9,7 @@ pinned_and_not() {
 	program=$(cat)
 	stored pinned $((4 * M))
 	stored loose $((4 * M))
-	mount_store "$@"
+	mount_store
 	ctl pin buffers/pinned
 	for name in pinned loose; do
 		py <<-EOF
@@ -55,7 +55,7 @@ pinned_and_not() {
 		os._exit(0)
 	EOF
 	unmount_fs
-	poke $M unsync "$T"/{pinned,loose}
+	poke "$M" unsync "$T"/{pinned,loose}
 	cmp "$T/pinned" "$STORE/pinned"
 	cmp "$T/loose" "$STORE/loose"
 }
@@ -74,7 +74,7 @@ pinned_and_not() {
 		eventually(lambda: is_gone(daemon))
 	EOF
 	await_daemon
-	assert "$(peek $M 4 "$STORE/pinned") $(peek $M 4 "$STORE/loose")" = 'live live'
+	assert "$(peek "$M" 4 "$STORE/pinned") $(peek "$M" 4 "$STORE/loose")" = 'live live'
 }
 
 @test "a mapping larger than the device pages in and out" {

@@ -41,7 +41,7 @@ load ../helpers
 }
 
 @test "a pin on a whole file follows its growth while the budget lasts" {
-	stored f $M
+	stored f "$M"
 	mount_store size=16M,pin_limit=6M
 	ctl pin buffers/f
 	head -c 3M /dev/urandom | tee -a "$T/f" >>buffers/f
@@ -95,7 +95,7 @@ load ../helpers
 }
 
 @test "write-back never overwrites a change from outside that no open has seen" {
-	stored f $M
+	stored f "$M"
 	mount_store
 	poke 0 ours buffers/f
 	poke 0 THEIRS "$STORE/f" "$T/f"
@@ -135,12 +135,12 @@ load ../helpers
 	faulty_store
 	mount_store
 	for failure in fail-write fail-sync; do
-		random_file "$T/f" $M
+		random_file "$T/f" "$M"
 		cp "$T/f" buffers/f
 		fault $failure
 		fails_with EIO sync buffers/f
 		fails_with EIO ctl commit buffers/f
-		assert_attr dirty buffers/f -eq $M
+		assert_attr dirty buffers/f -eq "$M"
 		fault
 		ctl commit buffers/f
 		cmp "$T/f" "$STORE/f"
@@ -162,7 +162,7 @@ load ../helpers
 @test "a write during a commit is not taken for clean" {
 	faulty_store
 	mount_store
-	random_file "$T/f" $M
+	random_file "$T/f" "$M"
 	cp "$T/f" buffers/f
 	fault hold-write
 	ctl commit buffers/f async

@@ -19,7 +19,7 @@ load setup
 	rm old
 	truncate -s 256M a
 	is_zero a 0 $((8 * M))
-	is_zero a $((255 * M)) $M
+	is_zero a $((255 * M)) "$M"
 	fallocate -l 3M b
 	is_zero b
 	random_file c $((3 * M))
