@@ -86,7 +86,7 @@ def in_parallel(functions):
     def run(function):
         try:
             function()
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             failures.append(error)
 
     threads = [threading.Thread(target=run, args=(function,)) for function in functions]
@@ -120,8 +120,8 @@ def main():
     linecache.cache["test"] = (len(source), None, source.splitlines(True), "test")
     modules = {"fcntl": fcntl, "select": select, "signal": signal}
     try:
-        exec(compile(source, "test", "exec"), {**globals(), **modules})  # noqa: S102
-    except Exception:  # noqa: BLE001
+        exec(compile(source, "test", "exec"), {**globals(), **modules})
+    except Exception:
         sys.exit(traceback.format_exc())
 
 
