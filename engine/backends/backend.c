@@ -1,14 +1,15 @@
 /* The list of back ends, and the wrappers through which the engine calls them. */
-#include <dm/backend.h>
+#include "backends.h"
 
 #include <fcntl.h>
 
 #define SMALLEST_CAPACITY (64 * DM_KIB)
 #define CAPACITY_UNIT (4 * DM_KIB)
 
-extern const struct dm_backend dm_ram_backend;
-
-const struct dm_backend *const dm_backends[] = { &dm_ram_backend, NULL };
+const struct dm_backend *const dm_backends[] = {
+	&dm_ram_backend,    &dm_cuda_backend, &dm_opencl_backend,
+	&dm_mapped_backend, &dm_dma_backend,  NULL,
+};
 
 const struct dm_backend *dm_backend_find(const char *type)
 {

@@ -1,0 +1,315 @@
+/* NVIDIA GPUs, through the driver's virtual memory API. */
+#include "../backends.h"
+#include "../sparse/sparse.h"
+#include "queue.h"
+
+#include <fcntl.h>
+
+#define MOST_GPUS 64
+
+struct gpu {
+	struct dm_pool pool;
+	struct dm_cuda_queue queue;
+	const struct dm_libcuda *cuda;
+	CUdevice device;
+	CUmemAllocationProp properties;
+};
+
+/* Physical memory, mapped at an address of its own. It is never reused, because a process that
+ * once imported it may still reach it. */
+struct allocation {
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr address;
+};
+
+static struct gpu *gpu_from(struct dm_pool *pool)
+{
+	return DM_CONTAINER(pool, struct gpu, pool);
+}
+
+static CUdeviceptr address_of(struct dm_place place)
+{
+	return ((const struct allocation *)place.allocation)->address + place.offset;
+}
+
+static int failure(const struct gpu *gpu, CUresult result, const char *action,
+		   struct dm_error *error)
+{
+	if (!result)
+		return 0;
+	return dm_fail(error, EIO, "the NVIDIA driver cannot %s: %s", action,
+		       dm_libcuda_describe(gpu->cuda, result));
+}
+
+static CUresult map_allocation(struct gpu *gpu, struct allocation *allocation, uint64_t length)
+{
+	const struct dm_libcuda *cuda = gpu->cuda;
+	CUmemAccessDesc access = { gpu->properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUresult result = cuda->cuMemAddressReserve(&allocation->address, length, 0, 0, 0);
+
+	if (result)
+		return result;
+	result = cuda->cuMemMap(allocation->address, length, 0, allocation->handle, 0);
+	if (!result) {
+		result = cuda->cuMemSetAccess(allocation->address, length, &access, 1);
+		if (result)
+			cuda->cuMemUnmap(allocation->address, length);
+	}
+	if (result)
+		cuda->cuMemAddressFree(allocation->address, length);
+	return result;
+}
+
+static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+			struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+	DM_AUTO_FREE struct allocation *allocation = malloc(sizeof(*allocation));
+	CUresult result;
+
+	if (!allocation)
+		return -ENOMEM;
+	result =
+		dm_cuda_enter(&gpu->queue)
+			?: gpu->cuda->cuMemCreate(&allocation->handle, length, &gpu->properties, 0);
+	if (!result) {
+		result = map_allocation(gpu, allocation, length);
+		if (result)
+			gpu->cuda->cuMemRelease(allocation->handle);
+	}
+	if (result == CUDA_ERROR_OUT_OF_MEMORY)
+		return -ENOSPC;
+	if (!result)
+		*place = (struct dm_place){ DM_TAKE(allocation), 0 };
+	return failure(gpu, result, "allocate memory", error);
+}
+
+static void gpu_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+{
+	struct gpu *gpu = gpu_from(pool);
+	DM_AUTO_FREE struct allocation *allocation = place.allocation;
+
+	/* Unmapping does not wait for copies that are still on their way. */
+	dm_cuda_finish(&gpu->queue);
+	gpu->cuda->cuMemUnmap(allocation->address, length);
+	gpu->cuda->cuMemAddressFree(allocation->address, length);
+	gpu->cuda->cuMemRelease(allocation->handle);
+}
+
+static int gpu_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+		    struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+
+	return failure(gpu, dm_cuda_read(&gpu->queue, address_of(from), length, data), "read",
+		       error);
+}
+
+static int gpu_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+		     struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+
+	return failure(gpu, dm_cuda_write(&gpu->queue, address_of(to), length, data), "write",
+		       error);
+}
+
+static int gpu_zero(struct dm_pool *pool, struct dm_place to, uint64_t length,
+		    struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+	CUresult result = dm_cuda_enter(&gpu->queue);
+
+	result = result ?: gpu->cuda->cuMemsetD8Async(address_of(to), 0, length, gpu->queue.stream);
+	return failure(gpu, result, "zero memory", error);
+}
+
+static int gpu_copy(struct dm_pool *pool, struct dm_place to, struct dm_place from, uint64_t length,
+		    struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+	CUresult result = dm_cuda_enter(&gpu->queue);
+
+	if (!result)
+		result = gpu->cuda->cuMemcpyDtoDAsync(address_of(to), address_of(from), length,
+						      gpu->queue.stream);
+	return failure(gpu, result, "copy", error);
+}
+
+static int gpu_finish(struct dm_pool *pool, struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+
+	return failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", error);
+}
+
+static int gpu_export(struct dm_pool *pool, void *allocation, struct dm_error *error)
+{
+	struct gpu *gpu = gpu_from(pool);
+	CUresult result = dm_cuda_enter(&gpu->queue);
+	int fd = -1;
+
+	if (!result)
+		result = gpu->cuda->cuMemExportToShareableHandle(
+			&fd, ((struct allocation *)allocation)->handle,
+			CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+	if (result)
+		return failure(gpu, result, "export memory", error);
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	return fd;
+}
+
+static const struct dm_driver gpu_driver = {
+	.allocate = gpu_allocate,
+	.free = gpu_free,
+	.read = gpu_read,
+	.write = gpu_write,
+	.zero = gpu_zero,
+	.copy = gpu_copy,
+	.finish = gpu_finish,
+	.export = gpu_export,
+};
+
+struct slot {
+	char bus_id[32]; /* fixed-width hexadecimal, so it sorts as text */
+	CUdevice device;
+};
+
+static int compare_slots(const void *a, const void *b)
+{
+	return strcasecmp(((const struct slot *)a)->bus_id, ((const struct slot *)b)->bus_id);
+}
+
+static bool has(const struct dm_libcuda *cuda, CUdevice device, CUdevice_attribute attribute)
+{
+	int value = 0;
+
+	return !cuda->cuDeviceGetAttribute(&value, attribute, device) && value;
+}
+
+/* The driver puts the fastest GPU first; nvidia-smi, and so our users, go by the PCI bus. */
+static unsigned list_gpus(const struct dm_libcuda *cuda, struct slot slots[MOST_GPUS])
+{
+	unsigned found = 0;
+	int count = 0;
+
+	cuda->cuDeviceGetCount(&count);
+	for (int i = 0; i < count && found < MOST_GPUS; i++) {
+		struct slot *slot = &slots[found];
+
+		if (!cuda->cuDeviceGet(&slot->device, i) &&
+		    !cuda->cuDeviceGetPCIBusId(slot->bus_id, sizeof(slot->bus_id), slot->device))
+			found++;
+	}
+	qsort(slots, found, sizeof(*slots), compare_slots);
+	return found;
+}
+
+static unsigned cuda_discover(void)
+{
+	struct slot slots[MOST_GPUS];
+	const char *why;
+	const struct dm_libcuda *cuda = dm_libcuda_load(&why);
+	unsigned count = cuda ? list_gpus(cuda, slots) : 0;
+	unsigned usable = 0;
+
+	while (usable < count && has(cuda, slots[usable].device,
+				     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+		usable++;
+	return usable;
+}
+
+static int choose_gpu(struct gpu *gpu, const char *index, struct dm_error *error)
+{
+	struct slot slots[MOST_GPUS];
+	unsigned count = list_gpus(gpu->cuda, slots);
+	uint64_t number;
+
+	if (dm_parse_number(index, 10, UINT32_MAX, &number, NULL)) {
+		if (dm_libcuda_find(gpu->cuda, index, &gpu->device))
+			return dm_fail(error, ENODEV, "no NVIDIA GPU has the UUID '%s'", index);
+	} else if (number < count) {
+		gpu->device = slots[number].device;
+	} else {
+		return dm_fail(error, ENODEV, "there is no NVIDIA GPU %s: the driver shows %u",
+			       index, count);
+	}
+	if (!has(gpu->cuda, gpu->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+		return dm_fail(error, EOPNOTSUPP,
+			       "NVIDIA GPU %s has no virtual memory management; try type=opencl",
+			       index);
+	return 0;
+}
+
+static CUresult describe_gpu(struct gpu *gpu, size_t *granule)
+{
+	const struct dm_libcuda *cuda = gpu->cuda;
+	struct dm_memory *memory = &gpu->pool.memory;
+	size_t total = 0;
+	CUresult result = cuda->cuDeviceTotalMem(&total, gpu->device);
+
+	memory->total = total;
+	gpu->properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+	gpu->properties.location = (CUmemLocation){ CU_MEM_LOCATION_TYPE_DEVICE, gpu->device };
+	if (has(cuda, gpu->device,
+		CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+		gpu->properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+		memory->exports = DM_EXPORT_CUDA;
+	}
+	result = result ?: cuda->cuDeviceGetName(memory->model, sizeof(memory->model), gpu->device);
+	result = result ?: dm_libcuda_uuid(cuda, gpu->device, memory->uuid);
+	return result
+		       ?: cuda->cuMemGetAllocationGranularity(granule, &gpu->properties,
+							      CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+}
+
+static void cuda_close(struct dm_memory *memory)
+{
+	struct gpu *gpu = gpu_from(dm_pool_from(memory));
+
+	dm_pool_destroy(&gpu->pool);
+	dm_cuda_queue_close(&gpu->queue);
+	gpu->cuda->cuCtxSetCurrent(NULL);
+	gpu->cuda->cuDevicePrimaryCtxRelease(gpu->device);
+	free(gpu);
+}
+
+static int cuda_open(const struct dm_memory_config *config, struct dm_memory **memory,
+		     struct dm_error *error)
+{
+	DM_AUTO_FREE struct gpu *gpu = calloc(1, sizeof(*gpu));
+	size_t granule = 0;
+	CUcontext context;
+	const char *why;
+	int result;
+
+	if (!gpu)
+		return -ENOMEM;
+	gpu->cuda = gpu->queue.cuda = dm_libcuda_load(&why);
+	if (!gpu->cuda)
+		return dm_fail(error, ENODEV, "%s", why);
+	result = choose_gpu(gpu, config->index ?: "0", error)
+			 ?: failure(gpu, gpu->cuda->cuDevicePrimaryCtxRetain(&context, gpu->device),
+				    "open the GPU", error);
+	if (result)
+		return result;
+	result = failure(gpu,
+			 dm_cuda_queue_open(&gpu->queue, context) ?: describe_gpu(gpu, &granule),
+			 "prepare the GPU", error);
+	dm_pool_init(&gpu->pool, &gpu_driver, granule, config);
+	*memory = &DM_TAKE(gpu)->pool.memory;
+	if (result)
+		cuda_close(*memory);
+	return result;
+}
+
+const struct dm_backend dm_cuda_backend = {
+	.type = "cuda",
+	.size_percent = 90,
+	.pin_percent = 100,
+	.open = cuda_open,
+	.close = cuda_close,
+	.discover = cuda_discover,
+	.set_capacity = dm_pool_check_capacity,
+	DM_SPARSE_CALLS,
+};

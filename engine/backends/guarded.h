@@ -1,0 +1,9 @@
+/* Copying to or from a mapping that may be taken away, as when its file shrinks, its filesystem
+ * fills or its memory is poisoned. */
+#pragma once
+
+#include <dm/base.h>
+
+/* memcpy(), but returns -EIO where that would raise SIGBUS. The first call installs a handler for
+ * the process; any other SIGBUS is dealt with as it was before. */
+int dm_guarded_copy(void *to, const void *from, size_t length);

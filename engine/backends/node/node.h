@@ -1,0 +1,37 @@
+/* A range of a device node, or of a file that stands in for one, as a pool. A place's offset is its
+ * address in the node. `mapped` and `dma` differ only in how bytes get there. */
+#pragma once
+
+#include "../sparse/sparse.h"
+
+struct dm_node {
+	struct dm_pool pool;
+	char *path;
+	int fd;
+	struct dm_range range; /* no byte outside it is ever touched */
+	char *window;          /* `mapped` only: the whole pages that hold `range` */
+	struct dm_range window_range;
+	pthread_mutex_t lock; /* for `unused` */
+	struct dm_ranges unused;
+};
+
+static inline struct dm_node *dm_node_from(struct dm_pool *pool)
+{
+	return DM_CONTAINER(pool, struct dm_node, pool);
+}
+
+/* Opens `config->path`, and locks the range against other mounts. */
+int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *driver,
+		 struct dm_memory **memory, struct dm_error *error);
+
+/* For struct dm_backend. */
+void dm_node_close(struct dm_memory *memory);
+int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+
+/* For struct dm_driver. */
+int dm_node_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+		     struct dm_error *error);
+void dm_node_free(struct dm_pool *pool, struct dm_place place, uint64_t length);
+
+/* A number from the sysfs directory of a character device; 0 if it has no such attribute. */
+uint64_t dm_node_attribute(const struct dm_node *node, const char *name);

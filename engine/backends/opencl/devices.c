@@ -1,0 +1,123 @@
+#include "devices.h"
+
+#include "../backends.h"
+
+#define MOST_PLATFORMS 16
+#define MOST_DEVICES 64
+#define NVIDIA 0x10de
+
+struct list {
+	cl_device_id devices[MOST_DEVICES];
+	unsigned count;
+	unsigned automatic; /* the first so many */
+};
+
+uint64_t dm_opencl_number(const struct dm_libopencl *cl, cl_device_id device, uint32_t key)
+{
+	union {
+		uint32_t narrow;
+		uint64_t wide;
+	} value = { .wide = 0 };
+	size_t length = 0;
+
+	if (cl->clGetDeviceInfo(device, key, sizeof(value), &value, &length))
+		return 0;
+	return length == sizeof(value.narrow) ? value.narrow : value.wide;
+}
+
+void dm_opencl_uuid(const struct dm_libopencl *cl, cl_device_id device,
+		    char text[DM_OPENCL_UUID_SIZE])
+{
+	unsigned char uuid[16];
+
+	*text = '\0';
+	if (cl->clGetDeviceInfo(device, CL_DEVICE_UUID_KHR, sizeof(uuid), uuid, NULL))
+		return;
+	for (size_t i = 0; i < sizeof(uuid); i++) {
+		if (i == 4 || i == 6 || i == 8 || i == 10)
+			*text++ = '-';
+		text += snprintf(text, 3, "%02x", uuid[i]);
+	}
+}
+
+static bool has_uuid(const struct dm_libopencl *cl, cl_device_id device, const char *uuid)
+{
+	char own[DM_OPENCL_UUID_SIZE];
+
+	dm_opencl_uuid(cl, device, own);
+	return *own && !strcasecmp(own, uuid);
+}
+
+static bool is_automatic(const struct dm_libopencl *cl, const struct list *list,
+			 cl_device_id device)
+{
+	char uuid[DM_OPENCL_UUID_SIZE];
+
+	if (!(dm_opencl_number(cl, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU))
+		return false;
+	if (dm_opencl_number(cl, device, CL_DEVICE_VENDOR_ID) == NVIDIA &&
+	    dm_cuda_backend.discover())
+		return false;
+	/* Two platforms may drive one GPU. */
+	dm_opencl_uuid(cl, device, uuid);
+	for (unsigned i = 0; i < list->automatic; i++)
+		if (has_uuid(cl, list->devices[i], uuid))
+			return false;
+	return true;
+}
+
+static void add_platform(const struct dm_libopencl *cl, cl_platform_id platform, struct list *list)
+{
+	cl_device_id devices[MOST_DEVICES];
+	uint32_t count = 0;
+
+	if (cl->clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_DEVICES, devices, &count))
+		return;
+	for (uint32_t i = 0; i < count && list->count < MOST_DEVICES; i++) {
+		unsigned at = is_automatic(cl, list, devices[i]) ? list->automatic++ : list->count;
+
+		for (unsigned later = list->count++; later > at; later--)
+			list->devices[later] = list->devices[later - 1];
+		list->devices[at] = devices[i];
+	}
+}
+
+static struct list list_devices(const struct dm_libopencl *cl)
+{
+	cl_platform_id platforms[MOST_PLATFORMS];
+	struct list list = { 0 };
+	uint32_t count = 0;
+
+	if (!cl->clGetPlatformIDs(MOST_PLATFORMS, platforms, &count))
+		for (uint32_t i = 0; i < dm_min(count, MOST_PLATFORMS); i++)
+			add_platform(cl, platforms[i], &list);
+	return list;
+}
+
+unsigned dm_opencl_discover(void)
+{
+	const char *why;
+	const struct dm_libopencl *cl = dm_libopencl_load(&why);
+
+	return cl ? list_devices(cl).automatic : 0;
+}
+
+int dm_opencl_choose(const struct dm_libopencl *cl, const char *index, cl_device_id *device,
+		     struct dm_error *error)
+{
+	struct list list = list_devices(cl);
+	uint64_t number;
+
+	if (dm_parse_number(index, 10, UINT32_MAX, &number, NULL)) {
+		for (number = 0; number < list.count; number++)
+			if (has_uuid(cl, list.devices[number], index))
+				break;
+		if (number == list.count)
+			return dm_fail(error, ENODEV, "no OpenCL device has the UUID '%s'", index);
+	}
+	if (number >= list.count)
+		return dm_fail(error, ENODEV, "there is no OpenCL device %s: the drivers show %u",
+			       index, list.count);
+	*device = list.devices[number];
+	return 0;
+}

@@ -1,0 +1,179 @@
+/* Any OpenCL device. One in-order queue carries everything, since OpenCL does not define what two
+ * queues do to one buffer. Transfers block, and need no staging memory of ours. */
+#include "../backends.h"
+#include "../sparse/sparse.h"
+#include "devices.h"
+
+#define LARGEST_GRANULE (2 * DM_MIB)
+#define SMALLEST_GRANULE (64 * DM_KIB)
+#define FEWEST_GRANULES 64
+#define NO_EVENTS 0, NULL, NULL
+
+struct opencl {
+	struct dm_pool pool;
+	const struct dm_libopencl *cl;
+	cl_context context;
+	cl_command_queue queue;
+};
+
+static struct opencl *opencl_from(struct dm_pool *pool)
+{
+	return DM_CONTAINER(pool, struct opencl, pool);
+}
+
+static int failure(int32_t result, const char *action, struct dm_error *error)
+{
+	return result ? dm_fail(error, EIO, "the OpenCL driver cannot %s: error %d", action, result)
+		      : 0;
+}
+
+static bool is_out_of_memory(int32_t result)
+{
+	return result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_RESOURCES ||
+	       result == CL_OUT_OF_HOST_MEMORY || result == CL_INVALID_BUFFER_SIZE;
+}
+
+static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+			   struct dm_error *error)
+{
+	struct opencl *opencl = opencl_from(pool);
+	const struct dm_libopencl *cl = opencl->cl;
+	int32_t result;
+	cl_mem buffer =
+		cl->clCreateBuffer(opencl->context, CL_MEM_READ_WRITE, length, NULL, &result);
+
+	if (!result) {
+		/* Drivers take the memory at first use, and only then find that there is none. */
+		result = cl->clEnqueueWriteBuffer(opencl->queue, buffer, CL_TRUE, 0, 1, "",
+						  NO_EVENTS);
+		if (result)
+			cl->clReleaseMemObject(buffer);
+	}
+	*place = (struct dm_place){ buffer, 0 };
+	return is_out_of_memory(result) ? -ENOSPC : failure(result, "allocate memory", error);
+}
+
+static void opencl_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+{
+	opencl_from(pool)->cl->clReleaseMemObject(place.allocation);
+}
+
+static int opencl_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+		       struct dm_error *error)
+{
+	struct opencl *opencl = opencl_from(pool);
+
+	return failure(opencl->cl->clEnqueueReadBuffer(opencl->queue, from.allocation, CL_TRUE,
+						       from.offset, length, data, NO_EVENTS),
+		       "read", error);
+}
+
+static int opencl_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+			struct dm_error *error)
+{
+	struct opencl *opencl = opencl_from(pool);
+
+	return failure(opencl->cl->clEnqueueWriteBuffer(opencl->queue, to.allocation, CL_TRUE,
+							to.offset, length, data, NO_EVENTS),
+		       "write", error);
+}
+
+static int opencl_copy(struct dm_pool *pool, struct dm_place to, struct dm_place from,
+		       uint64_t length, struct dm_error *error)
+{
+	struct opencl *opencl = opencl_from(pool);
+
+	return failure(opencl->cl->clEnqueueCopyBuffer(opencl->queue, from.allocation,
+						       to.allocation, from.offset, to.offset,
+						       length, NO_EVENTS),
+		       "copy", error);
+}
+
+static int opencl_finish(struct dm_pool *pool, struct dm_error *error)
+{
+	struct opencl *opencl = opencl_from(pool);
+
+	return failure(opencl->cl->clFinish(opencl->queue), "finish a copy", error);
+}
+
+static const struct dm_driver opencl_driver = {
+	.allocate = opencl_allocate,
+	.free = opencl_free,
+	.read = opencl_read,
+	.write = opencl_write,
+	.copy = opencl_copy,
+	.finish = opencl_finish,
+};
+
+static void describe_device(struct opencl *opencl, cl_device_id device)
+{
+	struct dm_memory *memory = &opencl->pool.memory;
+	char name[1024] = "OpenCL device";
+
+	memory->total = dm_opencl_number(opencl->cl, device, CL_DEVICE_GLOBAL_MEM_SIZE);
+	opencl->cl->clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof(name), name, NULL);
+	snprintf(memory->model, sizeof(memory->model), "%.*s", (int)sizeof(memory->model) - 1,
+		 name);
+	dm_opencl_uuid(opencl->cl, device, memory->uuid);
+}
+
+/* OpenCL has no granule of its own, but many small buffers are slow and waste memory. */
+static uint64_t granule_for(uint64_t capacity)
+{
+	uint64_t granule = LARGEST_GRANULE;
+
+	while (granule > SMALLEST_GRANULE && granule > capacity / FEWEST_GRANULES)
+		granule /= 2;
+	return granule;
+}
+
+static int opencl_open(const struct dm_memory_config *config, struct dm_memory **memory,
+		       struct dm_error *error)
+{
+	DM_AUTO_FREE struct opencl *opencl = calloc(1, sizeof(*opencl));
+	const char *why;
+	const struct dm_libopencl *cl = dm_libopencl_load(&why);
+	cl_device_id device;
+	int32_t result;
+
+	if (!cl)
+		return dm_fail(error, ENODEV, "%s", why);
+	result = opencl ? dm_opencl_choose(cl, config->index ?: "0", &device, error) : -ENOMEM;
+	if (result)
+		return result;
+	opencl->cl = cl;
+	opencl->context = cl->clCreateContext(NULL, 1, &device, NULL, NULL, &result);
+	if (result)
+		return failure(result, "open the device", error);
+	opencl->queue = cl->clCreateCommandQueue(opencl->context, device, 0, &result);
+	if (result) {
+		cl->clReleaseContext(opencl->context);
+		return failure(result, "make a queue", error);
+	}
+	describe_device(opencl, device);
+	dm_pool_init(&opencl->pool, &opencl_driver,
+		     granule_for(dm_amount_of(config->size, opencl->pool.memory.total)), config);
+	*memory = &DM_TAKE(opencl)->pool.memory;
+	return 0;
+}
+
+static void opencl_close(struct dm_memory *memory)
+{
+	struct opencl *opencl = opencl_from(dm_pool_from(memory));
+
+	dm_pool_destroy(&opencl->pool);
+	opencl->cl->clReleaseCommandQueue(opencl->queue);
+	opencl->cl->clReleaseContext(opencl->context);
+	free(opencl);
+}
+
+const struct dm_backend dm_opencl_backend = {
+	.type = "opencl",
+	.size_percent = 90,
+	.pin_percent = 100,
+	.open = opencl_open,
+	.close = opencl_close,
+	.discover = dm_opencl_discover,
+	.set_capacity = dm_pool_check_capacity,
+	DM_SPARSE_CALLS,
+};

@@ -1,0 +1,163 @@
+/* The free ranges are a treap ordered by address, in which each node knows the longest range
+ * beneath it. */
+#include "ranges.h"
+
+#include <xxhash.h>
+
+struct dm_free_range {
+	struct dm_range range;
+	uint64_t longest;
+	uint64_t priority;
+	struct dm_free_range *low, *high;
+};
+
+static uint64_t longest_in(const struct dm_free_range *tree)
+{
+	return tree ? tree->longest : 0;
+}
+
+static struct dm_free_range *updated(struct dm_free_range *node)
+{
+	node->longest =
+		dm_max(node->range.length, dm_max(longest_in(node->low), longest_in(node->high)));
+	return node;
+}
+
+/* Parts the ranges that start below `address` from the rest. */
+static void split(struct dm_free_range *tree, uint64_t address, struct dm_free_range **low,
+		  struct dm_free_range **high)
+{
+	if (!tree) {
+		*low = *high = NULL;
+	} else if (tree->range.offset < address) {
+		split(tree->high, address, &tree->high, high);
+		*low = updated(tree);
+	} else {
+		split(tree->low, address, low, &tree->low);
+		*high = updated(tree);
+	}
+}
+
+static struct dm_free_range *join(struct dm_free_range *low, struct dm_free_range *high)
+{
+	if (!low || !high)
+		return low ?: high;
+	if (low->priority > high->priority) {
+		low->high = join(low->high, high);
+		return updated(low);
+	}
+	high->low = join(low, high->low);
+	return updated(high);
+}
+
+/* Enters `range` by way of `node`, which is freed if the range is empty. */
+static void insert(struct dm_ranges *ranges, struct dm_free_range *node, struct dm_range range)
+{
+	struct dm_free_range *low, *high;
+
+	if (!range.length) {
+		free(node);
+		return;
+	}
+	*node = (struct dm_free_range){ .range = range,
+					.priority = XXH3_64bits(&range, sizeof(range)) };
+	split(ranges->root, range.offset, &low, &high);
+	ranges->root = join(join(low, updated(node)), high);
+}
+
+static struct dm_free_range *without(struct dm_free_range *tree, const struct dm_free_range *node)
+{
+	if (!tree)
+		return NULL;
+	if (tree == node)
+		return join(tree->low, tree->high);
+	if (node->range.offset < tree->range.offset)
+		tree->low = without(tree->low, node);
+	else
+		tree->high = without(tree->high, node);
+	return updated(tree);
+}
+
+static struct dm_free_range *containing(const struct dm_ranges *ranges, uint64_t address)
+{
+	struct dm_free_range *node = ranges->root;
+
+	while (node && (address < node->range.offset || address >= dm_end(node->range)))
+		node = address < node->range.offset ? node->low : node->high;
+	return node;
+}
+
+int dm_ranges_give(struct dm_ranges *ranges, struct dm_range range)
+{
+	struct dm_free_range *before = range.offset ? containing(ranges, range.offset - 1) : NULL;
+	struct dm_free_range *after = containing(ranges, dm_end(range));
+	struct dm_free_range *node = before ?: after ?: malloc(sizeof(*node));
+
+	if (!node)
+		return -ENOMEM;
+	if (before) {
+		range = dm_span(before->range.offset, dm_end(range));
+		ranges->root = without(ranges->root, before);
+	}
+	if (after) {
+		range.length += after->range.length;
+		ranges->root = without(ranges->root, after);
+		if (before)
+			free(after);
+	}
+	insert(ranges, node, range);
+	return 0;
+}
+
+int dm_ranges_take_at(struct dm_ranges *ranges, struct dm_range range)
+{
+	struct dm_free_range *node = containing(ranges, range.offset);
+	struct dm_free_range *second = NULL;
+	struct dm_range before, after;
+
+	if (!node || range.length > dm_end(node->range) - range.offset)
+		return -ENOSPC;
+	before = dm_span(node->range.offset, range.offset);
+	after = dm_span(dm_end(range), dm_end(node->range));
+	if (before.length && after.length) {
+		second = malloc(sizeof(*second));
+		if (!second)
+			return -ENOMEM;
+	}
+	ranges->root = without(ranges->root, node);
+	insert(ranges, node, before.length ? before : after);
+	if (second)
+		insert(ranges, second, after);
+	return 0;
+}
+
+int dm_ranges_take(struct dm_ranges *ranges, uint64_t length, uint64_t *address)
+{
+	const struct dm_free_range *node = ranges->root;
+
+	while (node && (longest_in(node->low) >= length || node->range.length < length))
+		node = longest_in(node->low) >= length ? node->low : node->high;
+	if (!node)
+		return -ENOSPC;
+	*address = node->range.offset;
+	return dm_ranges_take_at(ranges, (struct dm_range){ *address, length });
+}
+
+uint64_t dm_ranges_longest(const struct dm_ranges *ranges)
+{
+	return longest_in(ranges->root);
+}
+
+static void free_tree(struct dm_free_range *tree)
+{
+	if (!tree)
+		return;
+	free_tree(tree->low);
+	free_tree(tree->high);
+	free(tree);
+}
+
+void dm_ranges_clear(struct dm_ranges *ranges)
+{
+	free_tree(DM_TAKE(ranges->root));
+}

@@ -1,0 +1,24 @@
+/* A first-fit allocator of address ranges. It keeps only what is free, and every call takes time
+ * logarithmic in the number of free ranges. The caller locks. */
+#pragma once
+
+#include <dm/base.h>
+
+/* All zeros has nothing free. Ranges are as aligned as those that were given and taken. */
+struct dm_ranges {
+	struct dm_free_range *root;
+};
+
+/* Adds a range, none of which is free yet. Returns 0 or -ENOMEM. */
+int dm_ranges_give(struct dm_ranges *ranges, struct dm_range range);
+
+/* Takes the lowest `length` contiguous bytes. Returns 0 or -ENOSPC. */
+int dm_ranges_take(struct dm_ranges *ranges, uint64_t length, uint64_t *address);
+
+/* Takes exactly `range`. Returns 0, -ENOSPC if part of it is not free, or -ENOMEM. */
+int dm_ranges_take_at(struct dm_ranges *ranges, struct dm_range range);
+
+/* The most that dm_ranges_take() could give. */
+uint64_t dm_ranges_longest(const struct dm_ranges *ranges);
+
+void dm_ranges_clear(struct dm_ranges *ranges);
