@@ -10,19 +10,18 @@ setup() {
 }
 
 quickstart() {
-	env -u MAKEFLAGS "$TREE/quickstart" "$@" 3>&- 4>&-
+	env -u MAKEFLAGS TMPDIR="$T" "$TREE/quickstart" "$@" 3>&- 4>&-
 }
 
 @test "quickstart mounts, gives its tour, and leaves a live mount alone the second time" {
 	said=$(quickstart 'new dir')
 	export DEV="$T/new dir/ram1"
-	DAEMON=$(info_of pid) store=$(info_of store)
+	DAEMON=$(info_of pid)
 	track "$DAEMON"
 	contains "$said" $'\nsaved\n' 'resident="0"' "pinned $((32 * M))" "umount $T/new\\ dir"
 	contains "$(quickstart 'new dir')" 'already mounted'
 	assert "$(info_of pid)" = "$DAEMON"
 	umount 'new dir'
-	rm -r "$store"
 }
 
 @test "quickstart does not hide a directory's files" {
