@@ -1,14 +1,19 @@
-# A libcuda.so.1 for machines without a GPU: LD_LIBRARY_PATH=$(BUILD)/tests/stand-in selects it.
-# stand-in.h describes it.
+# Libraries that stand in for GPU drivers. LD_LIBRARY_PATH=$(BUILD)/tests/stand-in selects the one
+# for CUDA, which stand-in.h describes.
 
 STAND_IN_CUDA := $(BUILD)/tests/stand-in/libcuda.so.1
+STAND_IN_OPENCL := $(BUILD)/tests/stand-in/opencl/libOpenCL.so.1
 
-# Never sanitized, so that any program can load it.
-$(STAND_IN_CUDA): $(wildcard tests/stand-in/*.[ch] engine/backends/cuda/*.h) include/dm/base.h
+$(STAND_IN_CUDA): $(wildcard tests/stand-in/*.[ch] engine/backends/cuda/*.h)
+$(STAND_IN_CUDA): STAND_IN_FLAGS := -fvisibility=hidden
+$(STAND_IN_OPENCL): $(wildcard tests/stand-in/opencl/*.c) engine/backends/opencl/libopencl.h
+
+# Never sanitized, so that any program can load them.
+$(STAND_IN_CUDA) $(STAND_IN_OPENCL): include/dm/base.h
 	@mkdir -p $(@D)
-	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -fvisibility=hidden \
+	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) $(STAND_IN_FLAGS) -fPIC \
 		-shared -Wl,-soname,$(@F) $(LDFLAGS) $(filter %.c,$^) -o $@
 
-stand-in: $(STAND_IN_CUDA)
+stand-in: $(STAND_IN_CUDA) $(STAND_IN_OPENCL)
 
 .PHONY: stand-in

@@ -17,14 +17,10 @@ enum {
 	CL_DEVICE_TYPE_GPU = 4,
 	CL_DEVICE_TYPE = 0x1000,
 	CL_DEVICE_VENDOR_ID = 0x1001,
-	CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
 	CL_DEVICE_GLOBAL_MEM_SIZE = 0x101f,
 	CL_DEVICE_NAME = 0x102b,
-	CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
 	CL_DEVICE_UUID_KHR = 0x106a,
 	CL_MEM_READ_WRITE = 1,
-	CL_MAP_READ = 1,
-	CL_MAP_WRITE = 2,
 	CL_TRUE = 1,
 	CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
 	CL_OUT_OF_RESOURCES = -5,
@@ -63,12 +59,7 @@ enum {
 					  DM_CL_EVENTS)) \
 	X(int32_t, clEnqueueCopyBuffer, (cl_command_queue queue, cl_mem from, cl_mem to, \
 					 size_t from_offset, size_t to_offset, size_t length, \
-					 DM_CL_EVENTS)) \
-	X(void *, clEnqueueMapBuffer, (cl_command_queue queue, cl_mem buffer, uint32_t blocking, \
-				       uint64_t flags, size_t offset, size_t length, DM_CL_EVENTS, \
-				       int32_t *result)) \
-	X(int32_t, clEnqueueUnmapMemObject, (cl_command_queue queue, cl_mem buffer, void *host, \
-					     DM_CL_EVENTS))
+					 DM_CL_EVENTS))
 /* clang-format on */
 
 struct dm_libopencl {

@@ -1,0 +1,54 @@
+/* The range allocator, against an array with one flag for each address. */
+#include "../../engine/backends/ranges.h"
+#include "rig.h"
+
+#define ADDRESSES 500
+
+static bool is_free[ADDRESSES];
+
+static bool all_are(struct dm_range range, bool state)
+{
+	return dm_end(range) <= ADDRESSES && !memchr(is_free + range.offset, !state, range.length);
+}
+
+static void check_take(struct dm_ranges *ranges, uint64_t length)
+{
+	uint64_t first = 0, address = ADDRESSES;
+
+	while (first < ADDRESSES && !all_are(RANGE(first, length), true))
+		first++;
+	ck_assert_int_eq(dm_ranges_longest(ranges) >= length, first < ADDRESSES);
+	ck_assert_int_eq(dm_ranges_take(ranges, length, &address), first < ADDRESSES ? 0 : -ENOSPC);
+	ck_assert_uint_eq(address, first);
+	if (first < ADDRESSES)
+		memset(is_free + first, false, length);
+}
+
+START_TEST(ranges_are_taken_first_fit_and_join_when_given_back)
+{
+	struct dm_ranges ranges = { 0 };
+	uint64_t state = 1;
+
+	for (int i = 0; i < 20000; i++) {
+		struct dm_range range = RANGE(next_random(&state) % ADDRESSES, 1);
+
+		range.length += next_random(&state) % 12;
+		if (i % 8 == 0) {
+			check_take(&ranges, range.length);
+		} else if (all_are(range, false)) {
+			ok(dm_ranges_give(&ranges, range));
+			memset(is_free + range.offset, true, range.length);
+		} else if (all_are(range, true)) {
+			ok(dm_ranges_take_at(&ranges, range));
+			memset(is_free + range.offset, false, range.length);
+		} else {
+			ck_assert_int_eq(dm_ranges_take_at(&ranges, range), -ENOSPC);
+		}
+	}
+	dm_ranges_clear(&ranges);
+}
+
+void add_range_tests(TCase *tests)
+{
+	tcase_add_test(tests, ranges_are_taken_first_fit_and_join_when_given_back);
+}
