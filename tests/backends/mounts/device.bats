@@ -90,3 +90,14 @@ model() {
 	ctl evict buffers
 	assert_stat used -eq 0
 }
+
+# Drivers start threads and install signal handlers of their own.
+@test "SIGTERM saves what is dirty on the device" {
+	random_file "$T/file" $((3 * M))
+	mount_device "size=16M,store=$STORE,commit_interval=0"
+	cp "$T/file" buffers
+	cd "$T"
+	kill -TERM "$DAEMON"
+	await_daemon
+	cmp "$T/file" "$STORE/file"
+}
