@@ -1,6 +1,5 @@
 #!/usr/bin/env bats
 # The mount helper, through mount(8) and fstab.
-# shellcheck disable=SC2030,SC2031 # Each test has its own variables.
 
 load helpers
 

@@ -1,6 +1,7 @@
 # `make lint` checks every file that git tracks or would track. `make -k lint` goes on after a
 # finding, and `make lint FILES='a.c b.sh'` looks at those files alone.
 
+SHELLCHECK ?= shellcheck --external-sources --source-path=SCRIPTDIR
 RUFF ?= ruff
 MYPY ?= mypy
 LINT_JOBS ?= $(shell nproc)
@@ -37,8 +38,10 @@ lint-werror:
 	@echo '$(CC) -Werror'
 	@$(MAKE) -s BUILD=$(BUILD)/werror CFLAGS='$(CFLAGS) -Werror' all
 
+# shellcheck takes each bats test for a subshell that loses its variables by mistake.
 lint-shell:
-	$(call lint_each,shellcheck --external-sources --source-path=SCRIPTDIR,$(lint_shell),4)
+	$(call lint_each,$(SHELLCHECK),$(filter-out %.bats,$(lint_shell)),4)
+	$(call lint_each,$(SHELLCHECK) -e SC2030 -e SC2031,$(filter %.bats,$(lint_shell)),4)
 
 lint-python:
 	$(call lint_each,$(RUFF) check --quiet,$(lint_python))
