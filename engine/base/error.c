@@ -20,8 +20,10 @@ void dm_explain(struct dm_error *error, const char *format, ...)
 static void append(struct dm_error *error, const char *text)
 {
 	size_t length = strlen(error->text);
+	size_t room = sizeof(error->text) - length;
 
-	snprintf(error->text + length, sizeof(error->text) - length, ": %s", text);
+	if (room > sizeof(": "))
+		snprintf(error->text + length, room, ": %.*s", (int)(room - sizeof(": ")), text);
 }
 
 void dm_explain_cause(struct dm_error *error, int result)

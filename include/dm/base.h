@@ -74,6 +74,22 @@ static inline struct dm_range dm_clip(struct dm_range range, uint64_t size)
 	return dm_span(range.offset, dm_min(dm_end(range), size));
 }
 
+static inline struct dm_range dm_overlap(struct dm_range a, struct dm_range b)
+{
+	return dm_span(dm_max(a.offset, b.offset), dm_min(dm_end(a), dm_end(b)));
+}
+
+/* The start of `range`, up to the next multiple of `unit`. */
+static inline struct dm_range dm_first_piece(struct dm_range range, uint64_t unit)
+{
+	return dm_clip(range, dm_round_down(range.offset, unit) + unit);
+}
+
+/* Visits `range` in pieces that cross no multiple of `unit`. */
+#define DM_FOR_PIECES(piece, range, unit)                                                          \
+	for (struct dm_range piece = dm_first_piece(range, unit); (piece).length;                  \
+	     (piece) = dm_first_piece(dm_span(dm_end(piece), dm_end(range)), unit))
+
 /* The smallest run of whole units that contains `range`. */
 static inline struct dm_range dm_widen(struct dm_range range, uint64_t unit)
 {

@@ -1,0 +1,37 @@
+#include <dm/process.h>
+
+#include <fcntl.h>
+
+static const char *field(const char *status, const char *label)
+{
+	const char *found = strstr(status, label);
+
+	return found ? found + strlen(label) : "";
+}
+
+static uint64_t signals(const char *status, const char *label)
+{
+	return strtoull(field(status, label), NULL, 16);
+}
+
+int dm_process_read(pid_t thread, struct dm_process *process)
+{
+	DM_AUTO_CLOSE int fd = -1;
+	char status[8192];
+	const char *name;
+	ssize_t length;
+
+	*process = (struct dm_process){ .pid = thread, .name = "?" };
+	snprintf(status, sizeof(status), "/proc/%d/status", thread);
+	fd = open(status, O_RDONLY | O_CLOEXEC);
+	length = fd < 0 ? -1 : read(fd, status, sizeof(status) - 1);
+	if (length < 0)
+		return -errno;
+	status[length] = '\0';
+	name = field(status, "Name:\t");
+	snprintf(process->name, sizeof(process->name), "%.*s", (int)strcspn(name, "\n"), name);
+	process->pid = (pid_t)strtol(field(status, "\nTgid:"), NULL, 10);
+	process->pending = (signals(status, "\nSigPnd:") | signals(status, "\nShdPnd:")) &
+			   ~signals(status, "\nSigBlk:");
+	return 0;
+}

@@ -1,0 +1,52 @@
+/* alloc. */
+#include <dm/commands.h>
+
+int dm_placement_check(struct dm_device *device, const struct dm_placement *placement,
+		       struct dm_error *error)
+{
+	if (placement->bank && strcasecmp(placement->bank, DM_DEFAULT_BANK) != 0)
+		return dm_fail(error, ENOENT, "%s has no bank '%s', only '%s'", device->config.name,
+			       placement->bank, DM_DEFAULT_BANK);
+	if (placement->port || placement->argument)
+		return dm_fail(error, ENOENT, "%s has no port for '%s'", device->config.name,
+			       placement->port ?: placement->argument);
+	return 0;
+}
+
+static int furnish(struct dm_node *node, uint64_t size, const struct dm_tensor *tensor,
+		   struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	int result = file ? dm_file_allocate(file, dm_span(0, size), false, error) : -ENOENT;
+
+	/* A store that cannot set space aside still takes a sparse file. */
+	if (result == -EOPNOTSUPP)
+		result = dm_file_resize(file, size, error);
+	return result ?: dm_tensor_store(node, tensor, error);
+}
+
+int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
+	     const struct dm_tensor *tensor, const struct dm_caller *caller, struct dm_error *error)
+{
+	const struct dm_birth birth = { .mode = S_IFREG | 0644,
+					.uid = caller->uid,
+					.gid = caller->gid };
+	struct dm_device *device = name.directory->tree->device;
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	int result;
+
+	if (name.directory->tree != &device->buffers)
+		return dm_fail(error, EINVAL, "a buffer goes under buffers/");
+	result = dm_tensor_check_given(tensor, &size, error)
+			 ?: dm_placement_check(device, placement, error)
+			 ?: dm_tree_create(name, &birth, &node, error);
+	if (result == -EEXIST)
+		return dm_fail(error, EEXIST, "the name is taken");
+	if (result)
+		return result;
+	result = furnish(node, size, tensor, error);
+	if (result)
+		dm_tree_remove(name, NULL);
+	device->engine->host->forget_attributes(device->engine->host, name.directory);
+	return result;
+}

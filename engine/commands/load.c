@@ -1,0 +1,231 @@
+/* prefetch, pin and unpin. */
+#include "order.h"
+
+#include <dm/pin.h>
+
+#define SMALL_PAGE (4 * DM_KIB)
+#define CHECK_EVERY_MS 50
+
+/* What a load asks for, and what stands in its way. */
+struct demand {
+	uint64_t bytes;
+	uint64_t memory; /* with each file rounded up as the device will */
+	uint64_t pinned; /* of that, already */
+	uint64_t held;
+};
+
+static int add_demand(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct demand *demand = work->context;
+	struct dm_range range = dm_work_pages(work, file);
+
+	DM_LOCK(&file->node->lock);
+	demand->bytes += range.length;
+	demand->memory += dm_round_up(range.length, SMALL_PAGE);
+	demand->pinned += dm_ranges_overlap(&file->pins, range);
+	demand->held += file->holders ? range.length : 0;
+	return 0;
+}
+
+static struct demand measure(struct dm_work *work)
+{
+	struct demand demand = { 0 };
+	void *context = work->context;
+
+	work->context = &demand;
+	dm_work_run(work, DM_IN_TURN, add_demand, NULL);
+	work->context = context;
+	return demand;
+}
+
+/* Refuses what cannot fit, before anything is evicted for it. */
+static int check_room(struct dm_device *device, const struct demand *demand, struct dm_error *error)
+{
+	uint64_t capacity = device->memory->capacity;
+	uint64_t pinned = device->pins.pinned;
+	uint64_t held;
+	uint64_t room;
+
+	dm_holds_reap(device);
+	held = dm_holds_bytes(device);
+	pinned -= dm_min(pinned, demand->pinned);
+	held -= dm_min(held, demand->held);
+	room = capacity - dm_min(capacity, dm_max(pinned, held));
+	if (demand->memory <= room)
+		return 0;
+	if (held)
+		return dm_fail(error, ENOSPC,
+			       "needs %s, but the device (%s) has room for %s: %s is held by %s",
+			       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room),
+			       DM_HUMAN(held), dm_holds_describe(device, NULL).text);
+	return dm_fail(error, ENOSPC,
+		       "needs %s, but the device (%s) has room for %s beside its pins",
+		       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room));
+}
+
+static int load_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	if (!file->ops->load)
+		return 0;
+	return file->ops->load(file, dm_work_pages(work, file), true, work->order->job, error);
+}
+
+int dm_work_load(struct dm_work *work, struct dm_error *error)
+{
+	struct demand demand = measure(work);
+	int result;
+
+	if (!work->order->target->tree->store)
+		return 0;
+	result = check_room(work->device, &demand, error);
+	dm_job_expect(work->order->job, demand.bytes);
+	return result ?: dm_work_run(work, DM_AT_ONCE, load_file, error);
+}
+
+static int unkeep_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	if (file->ops->unkeep)
+		file->ops->unkeep(file, dm_clip(work->order->range, DM_SIZE_MAX));
+	return 0;
+}
+
+void dm_work_unkeep(struct dm_work *work)
+{
+	dm_work_run(work, DM_IN_TURN, unkeep_file, NULL);
+}
+
+int dm_prefetch(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+	int result = dm_work_begin(&work, order, R_OK, error);
+
+	if (result)
+		return result;
+	result = dm_work_load(&work, error);
+	dm_work_unkeep(&work);
+	return result;
+}
+
+static bool any_being_pinned(const struct dm_nodes *nodes)
+{
+	for (size_t i = 0; i < nodes->count; i++)
+		if (nodes->items[i]->file && nodes->items[i]->file->being_pinned)
+			return true;
+	return false;
+}
+
+static void set_being_pinned(const struct dm_nodes *nodes, bool value)
+{
+	for (size_t i = 0; i < nodes->count; i++)
+		if (nodes->items[i]->file)
+			nodes->items[i]->file->being_pinned = value;
+}
+
+/* Two pins of one file take turns, so that the second finds the pages pinned and needs no budget.
+ */
+static int claim_files(struct dm_work *work, struct dm_error *error)
+{
+	struct dm_pin_budget *budget = &work->device->pins;
+	int result = 0;
+
+	DM_LOCK(&budget->lock);
+	while (!result && any_being_pinned(&work->nodes)) {
+		dm_wait_ms(&budget->released, &budget->lock, CHECK_EVERY_MS);
+		result = dm_job_check(work->order->job, error);
+	}
+	if (!result)
+		set_being_pinned(&work->nodes, true);
+	return result;
+}
+
+static void release_files(struct dm_work *work)
+{
+	DM_LOCK(&work->device->pins.lock);
+	set_being_pinned(&work->nodes, false);
+	pthread_cond_broadcast(&work->device->pins.released);
+}
+
+static int note_size(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	file->size_being_pinned = dm_file_size(file);
+	return 0;
+}
+
+static int add_pins(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_range asked = work->order->range;
+	/* Growth since then was neither reserved nor loaded: it is followed like any other. */
+	struct dm_range pages = dm_clip(dm_work_pages(work, file), file->size_being_pinned);
+	int result;
+
+	pthread_mutex_lock(&file->node->lock);
+	file->pins_follow |= !asked.offset && asked.length >= file->size_being_pinned;
+	result = dm_pins_add(file, pages, work->context);
+	pthread_mutex_unlock(&file->node->lock);
+	dm_pins_fit(file);
+	return result;
+}
+
+static int pin_claimed(struct dm_work *work, struct dm_error *error)
+{
+	struct demand demand;
+	uint64_t reserved;
+	int result;
+
+	dm_work_run(work, DM_IN_TURN, note_size, NULL);
+	demand = measure(work);
+	reserved = demand.bytes - demand.pinned;
+	result = dm_pins_reserve(work->device, reserved, error);
+	if (result)
+		return result;
+	work->context = &reserved;
+	result = dm_work_load(work, error) ?: dm_work_run(work, DM_IN_TURN, add_pins, error);
+	work->context = NULL;
+	dm_work_unkeep(work);
+	dm_pins_unreserve(work->device, reserved);
+	return result;
+}
+
+int dm_pin(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+	int result = dm_work_begin(&work, order, R_OK, error) ?: claim_files(&work, error);
+
+	if (result)
+		return result;
+	result = pin_claimed(&work, error);
+	release_files(&work);
+	return result;
+}
+
+static int unpin_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_range range = work->order->has_range ? dm_work_pages(work, file) : DM_WHOLE;
+
+	DM_LOCK(&file->node->lock);
+	return dm_pins_remove(file, range);
+}
+
+int dm_unpin(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+
+	return dm_work_begin(&work, order, DM_SELECT_CACHED, error)
+		       ?: dm_work_run(&work, DM_IN_TURN, unpin_file, error);
+}
+
+int dm_unpin_all(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	struct dm_device *device = order->target->tree->device;
+	/* Also files that have lost their names, which no path can reach. */
+	int result = dm_nodes_add_tree(&nodes, &device->buffers)
+			     ?: dm_nodes_add_tree(&nodes, &device->regions);
+
+	for (size_t i = 0; i < nodes.count; i++) {
+		DM_LOCK(&nodes.items[i]->lock);
+		if (nodes.items[i]->file)
+			dm_pins_remove(nodes.items[i]->file, DM_WHOLE);
+	}
+	return result;
+}

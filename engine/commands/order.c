@@ -1,0 +1,107 @@
+#include "order.h"
+
+#include <inttypes.h>
+
+#define FILES_AT_ONCE 16
+
+int dm_order_check(const struct dm_order *order, struct dm_error *error)
+{
+	struct dm_file *file = order->target->file;
+	struct dm_range range = order->range;
+	uint64_t size;
+
+	if (!file && !S_ISDIR(order->target->type))
+		return dm_fail(error, EINVAL, "not a regular file or a directory");
+	if (!order->has_range)
+		return 0;
+	if (!file)
+		return dm_fail(error, EINVAL, "offset= and length= need a file, not a directory");
+	size = dm_file_size(file);
+	if (range.length == DM_SIZE_MAX && range.offset >= size && range.offset)
+		return dm_fail(error, ERANGE,
+			       "offset %" PRIu64 " is past the end of the file (%" PRIu64 " bytes)",
+			       range.offset, size);
+	if (range.length != DM_SIZE_MAX && dm_end(range) > size)
+		return dm_fail(error, ERANGE,
+			       "the range ends at %" PRIu64 ", past the end of the file (%" PRIu64
+			       " bytes)",
+			       dm_end(range), size);
+	return 0;
+}
+
+static int check_rights(struct dm_work *work, int wanted, struct dm_error *error)
+{
+	for (size_t i = 0; i < work->nodes.count && wanted; i++) {
+		struct dm_node *node = work->nodes.items[i];
+
+		if (!node->file || dm_node_allows(node, work->order->caller, wanted))
+			continue;
+		dm_explain(error, "no permission to %s it", wanted & W_OK ? "write" : "read");
+		return dm_node_blame(node, -EACCES, error);
+	}
+	return 0;
+}
+
+int dm_work_begin(struct dm_work *work, const struct dm_order *order, int flags,
+		  struct dm_error *error)
+{
+	int result = dm_order_check(order, error);
+
+	work->order = order;
+	work->device = order->target->tree->device;
+	if (!result)
+		result = (flags & DM_SELECT_CACHED ? dm_path_select_cached : dm_path_select)(
+			order->target, order->caller, &work->nodes, order->job, error);
+	return result ?: check_rights(work, flags & (R_OK | W_OK), error);
+}
+
+void dm_work_free(struct dm_work *work)
+{
+	dm_nodes_free(&work->nodes);
+}
+
+struct dm_range dm_work_range(const struct dm_work *work, struct dm_file *file)
+{
+	return dm_clip(work->order->range, dm_file_size(file));
+}
+
+struct dm_range dm_work_pages(const struct dm_work *work, struct dm_file *file)
+{
+	uint64_t size = dm_file_size(file);
+
+	return dm_clip(dm_widen(dm_clip(work->order->range, size), work->device->config.page_size),
+		       size);
+}
+
+struct stepper {
+	struct dm_work *work;
+	dm_work_step *step;
+};
+
+static int run_step(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct stepper *stepper = context;
+	struct dm_work *work = stepper->work;
+	struct dm_node *node = work->nodes.items[index];
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	int result;
+
+	if (!file)
+		return 0;
+	result = stepper->step(work, file, error);
+	if (node == work->order->target || result == -EINTR || result == -ECANCELED)
+		return result;
+	return dm_node_blame(node, result, error);
+}
+
+int dm_work_run(struct dm_work *work, enum dm_pace pace, dm_work_step *step, struct dm_error *error)
+{
+	struct stepper stepper = { work, step };
+
+	return dm_parallel((struct dm_loop){ .count = work->nodes.count,
+					     .width = pace == DM_IN_TURN ? 1 : FILES_AT_ONCE,
+					     .keep_going = pace == DM_AT_ONCE_REGARDLESS,
+					     .run = run_step,
+					     .context = &stepper },
+			   error);
+}

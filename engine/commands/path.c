@@ -1,0 +1,194 @@
+#include <dm/path.h>
+
+#define MOST_LINKS 40
+
+struct walker {
+	struct dm_engine *engine;
+	const struct dm_caller *caller;
+	struct dm_place *place;
+	unsigned links;
+	struct dm_error *error;
+};
+
+void dm_place_cleanup(struct dm_place *place)
+{
+	dm_node_cleanup(&place->node);
+	dm_node_cleanup(&place->via);
+}
+
+/* Takes over the reference to `node`. */
+static void move_to(struct dm_place *place, struct dm_device *device, struct dm_node *node)
+{
+	dm_node_put(place->node);
+	place->device = device;
+	place->node = node;
+}
+
+/* Skips slashes and "." names. */
+static const char *skip_separators(const char *path)
+{
+	while (*path == '/' || (*path == '.' && (path[1] == '/' || !path[1])))
+		path++;
+	return path;
+}
+
+/* What follows `prefix` in `path`, or NULL. Both are absolute. */
+static const char *after_prefix(const char *path, const char *prefix)
+{
+	for (;;) {
+		size_t length;
+
+		path = skip_separators(path);
+		prefix = skip_separators(prefix);
+		length = strcspn(prefix, "/");
+		if (!length)
+			return path;
+		if (strcspn(path, "/") != length || strncmp(path, prefix, length) != 0)
+			return NULL;
+		path += length;
+		prefix += length;
+	}
+}
+
+static int leave_mount(struct walker *walker)
+{
+	return dm_fail(walker->error, ENOENT, "the path leads out of the mount, %s",
+		       walker->engine->mountpoint);
+}
+
+static int step_up(struct walker *walker)
+{
+	struct dm_place *place = walker->place;
+
+	if (!place->device)
+		return leave_mount(walker);
+	if (place->node && !dm_node_is_named(place->node))
+		return dm_fail(walker->error, ENOENT, "a directory on the path has been removed");
+	move_to(place, place->node ? place->device : NULL,
+		place->node ? dm_node_parent(place->node) : NULL);
+	return 0;
+}
+
+static int step_outside_trees(struct walker *walker, const char *name)
+{
+	struct dm_place *place = walker->place;
+	struct dm_device *device = place->device;
+
+	if (!device) {
+		place->device = dm_engine_find(walker->engine, name);
+		return place->device
+			       ? 0
+			       : dm_fail(walker->error, ENOENT, "there is no device '%s'", name);
+	}
+	if (!strcmp(name, device->buffers.name))
+		place->node = dm_node_get(device->buffers.root);
+	else if (!strcmp(name, device->regions.name))
+		place->node = dm_node_get(device->regions.root);
+	else
+		return dm_fail(walker->error, ENOENT,
+			       "no such path: one in this device starts with buffers/ or regions/");
+	return 0;
+}
+
+static int walk(struct walker *walker, const char *path);
+
+static int follow(struct walker *walker, struct dm_node *link)
+{
+	DM_AUTO_FREE char *target = NULL;
+	int result;
+
+	if (++walker->links > MOST_LINKS)
+		return dm_fail(walker->error, ELOOP, "too many symbolic links");
+	result = dm_node_read_link(link, &target);
+	return result ? dm_node_blame(link, result, walker->error) : walk(walker, target);
+}
+
+static int step(struct walker *walker, const char *name, bool last)
+{
+	DM_AUTO_NODE struct dm_node *child = NULL;
+	struct dm_place *place = walker->place;
+	int result;
+
+	if (place->node && !S_ISDIR(place->node->type))
+		return dm_node_blame(place->node, -ENOTDIR, walker->error);
+	if (place->node && !dm_node_allows(place->node, walker->caller, X_OK))
+		return dm_node_blame(place->node, -EACCES, walker->error);
+	if (!strcmp(name, ".."))
+		return step_up(walker);
+	if (!place->node)
+		return step_outside_trees(walker, name);
+	result = dm_tree_lookup((struct dm_name){ place->node, name }, &child);
+	if (result == -ENOENT)
+		return dm_fail(walker->error, ENOENT, "no such file or directory: '%s'", name);
+	if (result)
+		return dm_fail_call(walker->error, result, "cannot look up '%.300s'", name);
+	if (!S_ISLNK(child->type)) {
+		move_to(place, place->device, DM_TAKE(child));
+		return 0;
+	}
+	if (last && !place->via)
+		place->via = dm_node_get(place->node);
+	return follow(walker, child);
+}
+
+static int walk(struct walker *walker, const char *path)
+{
+	int result = 0;
+
+	if (*path == '/') {
+		path = after_prefix(path, walker->engine->mountpoint)
+			       ?: after_prefix(path, walker->engine->mountpoint_given);
+		if (!path)
+			return leave_mount(walker);
+		move_to(walker->place, NULL, NULL);
+	}
+	for (path = skip_separators(path); *path && !result;) {
+		size_t length = strcspn(path, "/");
+		DM_AUTO_FREE char *name = strndup(path, length);
+
+		path = skip_separators(path + length);
+		result = name ? step(walker, name, !*path) : -ENOMEM;
+	}
+	return result;
+}
+
+int dm_path_resolve_from(struct dm_place *place, const char *path, const struct dm_caller *caller,
+			 struct dm_error *error)
+{
+	struct walker walker = { place->device->engine, caller, place, 0, error };
+
+	return *path ? walk(&walker, path) : dm_fail(error, ENOENT, "the path is empty");
+}
+
+int dm_path_resolve(struct dm_device *device, const char *path, const struct dm_caller *caller,
+		    struct dm_place *place, struct dm_error *error)
+{
+	*place = (struct dm_place){ .device = device };
+	return dm_path_resolve_from(place, path, caller, error);
+}
+
+int dm_path_resolve_new(struct dm_device *device, char *path, const struct dm_caller *caller,
+			struct dm_name *name, struct dm_error *error)
+{
+	DM_AUTO_PLACE struct dm_place place = { .device = device };
+	char *slash = strrchr(path, '/');
+	const char *last = slash ? slash + 1 : path;
+	int result = 0;
+
+	if (!*last || !strcmp(last, ".") || !strcmp(last, ".."))
+		return dm_fail(error, EINVAL, "the path must end in a new name");
+	if (slash) {
+		*slash = '\0';
+		result = dm_path_resolve_from(&place, slash == path ? "/" : path, caller, error);
+	}
+	if (result)
+		return result;
+	if (!place.node)
+		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
+	if (!S_ISDIR(place.node->type))
+		return dm_node_blame(place.node, -ENOTDIR, error);
+	if (!dm_node_allows(place.node, caller, W_OK | X_OK))
+		return dm_node_blame(place.node, -EACCES, error);
+	*name = (struct dm_name){ DM_TAKE(place.node), last };
+	return 0;
+}

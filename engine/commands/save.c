@@ -1,0 +1,228 @@
+/* commit, evict, unmap and invalidate: getting data out of where it is cached. */
+#include "order.h"
+
+#include <dm/pin.h>
+
+#include <inttypes.h>
+
+/* The kernel tells us of a close a moment after it returns. */
+#define CLOSE_GRACE_MS 200
+#define CLOSE_POLL_MS 2
+
+static int expect_dirty(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_residency residency = { 0 };
+
+	dm_file_residency(file, &residency);
+	dm_job_expect(work->order->job, dm_min(residency.dirty, dm_work_pages(work, file).length));
+	return 0;
+}
+
+/* Without a range, also what is appended while the command runs. */
+static struct dm_range pages_or_all(const struct dm_work *work, struct dm_file *file)
+{
+	return work->order->has_range ? dm_work_pages(work, file) : DM_WHOLE;
+}
+
+static int commit_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	return dm_file_commit(file, pages_or_all(work, file), work->order->job, error);
+}
+
+static int sync_directories(struct dm_work *work, struct dm_error *error)
+{
+	struct dm_node *target = work->order->target;
+	int result = 0;
+
+	if (target == target->tree->root)
+		return dm_tree_sync_all(target->tree, error);
+	for (size_t i = 0; i < work->nodes.count && !result; i++)
+		if (!work->nodes.items[i]->file)
+			result = dm_node_sync(work->nodes.items[i], error);
+	return result;
+}
+
+static int commit_work(struct dm_work *work, struct dm_error *error)
+{
+	dm_work_run(work, DM_IN_TURN, expect_dirty, NULL);
+	return dm_work_run(work, DM_AT_ONCE_REGARDLESS, commit_file, error)
+		       ?: sync_directories(work, error);
+}
+
+int dm_commit(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+	int rights = order->caller->uid == order->target->tree->device->owner ? 0 : W_OK;
+
+	return dm_work_begin(&work, order, DM_SELECT_CACHED | rights, error)
+		       ?: commit_work(&work, error);
+}
+
+static int commit_data(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	dm_file_collect(file, DM_WHOLE);
+	return file->ops->commit ? file->ops->commit(file, DM_WHOLE, NULL, error) : 0;
+}
+
+int dm_commit_in_memory(struct dm_node *top, struct dm_error *error)
+{
+	const struct dm_order order = { .target = top, .range = DM_WHOLE };
+	DM_AUTO_WORK struct dm_work work = { .order = &order, .device = top->tree->device };
+	int result = dm_nodes_add(&work.nodes, top);
+
+	for (size_t i = 0; i < work.nodes.count && !result; i++)
+		if (S_ISDIR(work.nodes.items[i]->type))
+			result = dm_nodes_add_children(&work.nodes, work.nodes.items[i]);
+	return result ?: dm_work_run(&work, DM_AT_ONCE, commit_data, error);
+}
+
+static bool is_held(struct dm_file *file)
+{
+	dm_holds_reap_file(file);
+	DM_LOCK(&file->node->lock);
+	return file->holders;
+}
+
+static int check_not_held(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	for (unsigned waited = 0; is_held(file); waited += CLOSE_POLL_MS) {
+		if (waited >= CLOSE_GRACE_MS)
+			return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(file->size),
+				       dm_holds_describe(work->device, file).text);
+		dm_sleep_ms(CLOSE_POLL_MS);
+	}
+	return 0;
+}
+
+static int check_evictable(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_range range = dm_work_pages(work, file);
+	uint64_t pinned;
+
+	pthread_mutex_lock(&file->node->lock);
+	pinned = dm_ranges_overlap(&file->pins, range);
+	pthread_mutex_unlock(&file->node->lock);
+	if (pinned)
+		return dm_fail(error, EBUSY, "%s is pinned; unpin it first", DM_HUMAN(pinned));
+	return check_not_held(work, file, error);
+}
+
+static int evict_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_range range = pages_or_all(work, file);
+
+	/* The host's copy goes too, or it would be served in place of a load. */
+	dm_file_renew(file, range);
+	return file->ops->evict(file, range, work->order->job, error);
+}
+
+static int check_has_store(const struct dm_order *order, struct dm_error *error)
+{
+	if (order->target->tree->store)
+		return 0;
+	return dm_fail(error, EOPNOTSUPP,
+		       "there is no store, so device memory has the only copy; rm frees it");
+}
+
+int dm_evict(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+
+	return check_has_store(order, error)
+		       ?: dm_work_begin(&work, order, DM_SELECT_CACHED, error)
+		       ?: dm_work_run(&work, DM_IN_TURN, check_evictable, error)
+		       ?: commit_work(&work, error)
+		       ?: dm_work_run(&work, DM_AT_ONCE, evict_file, error);
+}
+
+static int check_alignment(const struct dm_order *order, struct dm_error *error)
+{
+	uint64_t align = order->target->tree->device->config.unmap_align;
+	struct dm_range range = order->range;
+
+	if (!order->has_range ||
+	    (range.offset % align == 0 &&
+	     (range.length % align == 0 || dm_end(range) >= dm_file_size(order->target->file))))
+		return 0;
+	return dm_fail(error, EINVAL,
+		       "offset and length must be multiples of unmap_align (%s, %" PRIu64 " bytes)",
+		       DM_HUMAN(align), align);
+}
+
+static int unpin_and_evict(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	struct dm_range range = pages_or_all(work, file);
+	int result;
+
+	pthread_mutex_lock(&file->node->lock);
+	result = dm_pins_remove(file, range);
+	pthread_mutex_unlock(&file->node->lock);
+	return result ?: evict_file(work, file, error);
+}
+
+static int discard_range(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	uint64_t page_size = work->device->config.page_size;
+	struct dm_range range = dm_work_range(work, file);
+	struct dm_range whole_pages = dm_narrow(
+		dm_end(range) < file->size ? range : dm_span(range.offset, DM_SIZE_MAX), page_size);
+	int result;
+
+	/* Before, so that a mapping's changes cannot land afterwards. */
+	dm_file_renew(file, range);
+	result = range.length ? dm_file_punch(file, range, error) : 0;
+	if (!result) {
+		DM_LOCK(&file->node->lock);
+		result = dm_pins_remove(file, whole_pages);
+	}
+	if (!result && file->ops->evict && whole_pages.length)
+		result = file->ops->evict(file, whole_pages, work->order->job, error);
+	dm_file_renew(file, range);
+	return result;
+}
+
+static int check_unmap(const struct dm_order *order, struct dm_error *error)
+{
+	if (!order->discard)
+		return check_has_store(order, error);
+	if (!order->target->file || (order->job && order->job->via))
+		return dm_fail(error, EINVAL,
+			       "discard takes one regular file, and no directory or link");
+	return dm_tree_check_writable(order->target->tree, error);
+}
+
+int dm_unmap(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+	struct dm_job_filter loads = { .device = order->target->tree->device,
+				       .top = order->target,
+				       .uid = order->caller->uid,
+				       .loads_only = true,
+				       .range = order->range };
+	int result = check_unmap(order, error)
+			     ?: dm_work_begin(&work, order, order->discard ? W_OK : DM_SELECT_CACHED, error)
+			     ?: check_alignment(order, error)
+			     ?: dm_work_run(&work, DM_IN_TURN, check_not_held, error)
+			     ?: dm_jobs_cancel(loads, order->job, error);
+
+	if (result)
+		return result;
+	if (order->discard)
+		return dm_work_run(&work, DM_IN_TURN, discard_range, error);
+	/* The pins go only once the data is safe. */
+	return commit_work(&work, error) ?: dm_work_run(&work, DM_AT_ONCE, unpin_and_evict, error);
+}
+
+static int invalidate_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+{
+	dm_file_renew(file, dm_work_range(work, file));
+	return dm_file_check_lost_write(file, error);
+}
+
+int dm_invalidate(const struct dm_order *order, struct dm_error *error)
+{
+	DM_AUTO_WORK struct dm_work work = { 0 };
+
+	return dm_work_begin(&work, order, DM_SELECT_CACHED | R_OK, error)
+		       ?: dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
+}

@@ -1,0 +1,96 @@
+/* Gathering the nodes of a tree for a command. */
+#include <dm/path.h>
+#include <dm/radix.h>
+
+struct selector {
+	const struct dm_caller *caller;
+	struct dm_nodes *nodes;
+	struct dm_radix seen; /* a bit for each address that a node can have */
+};
+
+static int add_once(struct selector *selector, struct dm_node *node)
+{
+	struct dm_range bit = { (uintptr_t)node / sizeof(*node), 1 };
+
+	if (!(node->file || S_ISDIR(node->type)) || dm_bits_count(&selector->seen, bit))
+		return 0;
+	return dm_nodes_add(selector->nodes, node) ?: dm_bits_set(&selector->seen, bit);
+}
+
+static int collect_name(void *out, const char *name, uint64_t id, mode_t type)
+{
+	return fwrite(name, strlen(name) + 1, 1, out) == 1 ? 0 : -ENOMEM;
+}
+
+/* Sets `*names` to the directory's names, each ending in NUL. */
+static int list_names(struct dm_node *directory, char **names, size_t *size)
+{
+	FILE *out = open_memstream(names, size);
+	int result = out ? dm_tree_list(directory, collect_name, out) : -ENOMEM;
+
+	return out && (fclose(out) || !*names) ? -ENOMEM : result;
+}
+
+static int add_child(struct selector *selector, struct dm_node *directory, const char *name,
+		     struct dm_error *error)
+{
+	DM_AUTO_PLACE struct dm_place place = { directory->tree->device, dm_node_get(directory),
+						NULL };
+	struct dm_error problem = { 0 };
+	int result = dm_path_resolve_from(&place, name, selector->caller, &problem);
+
+	/* A name that has just gone, or a link that leads nowhere that we can go. */
+	if (result == -ENOENT || result == -ELOOP || result == -ENOTDIR ||
+	    result == -ENAMETOOLONG || (result == -EACCES && place.via))
+		return 0;
+	if (result)
+		return dm_fail(error, -result, "%s", problem.text);
+	return place.node && place.node->tree == directory->tree ? add_once(selector, place.node)
+								 : 0;
+}
+
+static int add_children(struct selector *selector, struct dm_node *directory, struct dm_job *job,
+			struct dm_error *error)
+{
+	DM_AUTO_FREE char *names = NULL;
+	size_t size = 0;
+	int result = dm_node_allows(directory, selector->caller, R_OK | X_OK)
+			     ? list_names(directory, &names, &size)
+			     : -EACCES;
+
+	if (result)
+		return dm_node_blame(directory, result, error);
+	for (size_t at = 0; at < size && !result; at += strlen(names + at) + 1)
+		result = dm_job_check(job, error)
+				 ?: add_child(selector, directory, names + at, error);
+	return result;
+}
+
+int dm_path_select(struct dm_node *top, const struct dm_caller *caller, struct dm_nodes *nodes,
+		   struct dm_job *job, struct dm_error *error)
+{
+	struct selector selector = { .caller = caller, .nodes = nodes };
+	size_t next = nodes->count;
+	int result = add_once(&selector, top);
+
+	for (; next < nodes->count && !result; next++)
+		if (S_ISDIR(nodes->items[next]->type))
+			result = add_children(&selector, nodes->items[next], job, error);
+	dm_radix_clear(&selector.seen);
+	return result;
+}
+
+int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
+			  struct dm_nodes *nodes, struct dm_job *job, struct dm_error *error)
+{
+	DM_AUTO_NODES struct dm_nodes all = { 0 };
+	int result;
+
+	if (top != top->tree->root || (caller->uid != 0 && caller->uid != top->tree->device->owner))
+		return dm_path_select(top, caller, nodes, job, error);
+	result = dm_nodes_add_tree(&all, top->tree);
+	for (size_t i = 0; i < all.count && !result; i++)
+		if (dm_node_is_named(all.items[i]))
+			result = dm_nodes_add(nodes, all.items[i]);
+	return result;
+}

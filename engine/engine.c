@@ -1,0 +1,221 @@
+/* The life of an engine: opening its devices, and saving them before it ends. */
+#include <dm/file.h>
+#include <dm/store.h>
+
+#include <syslog.h>
+
+#define SAVE_TRIES 3
+#define SAVE_PAUSE_MS 500
+#define FILES_AT_ONCE 16
+
+static void close_device(struct dm_device *device)
+{
+	dm_holds_free(&device->holds);
+	dm_tree_free_nodes(&device->regions);
+	dm_tree_free_nodes(&device->buffers);
+	dm_cache_free(&device->cache);
+	dm_failures_free(&device->failures);
+	if (device->memory)
+		dm_memory_close(device->memory);
+	dm_store_close(device->store);
+	free(device);
+}
+
+static int open_memory(struct dm_device *device, struct dm_error *error)
+{
+	struct dm_device_config *config = &device->config;
+	const struct dm_backend *backend = dm_backend_find(config->type);
+	struct dm_amount pin_limit = config->pin_limit;
+	int result;
+
+	if (!backend)
+		return dm_fail(error, ENODEV, "there is no device type '%s'", config->type);
+	config->memory.name = config->name;
+	config->memory.page_size = config->store ? config->page_size : 0;
+	result = dm_memory_open(backend, &config->memory, &device->memory, error);
+	if (result)
+		return result;
+	if (pin_limit.unit == DM_UNSET)
+		pin_limit =
+			(struct dm_amount){ .unit = DM_PERCENT, .percent = backend->pin_percent };
+	return dm_device_set_pin_limit(device, pin_limit, error);
+}
+
+static int open_device(struct dm_device *device, struct dm_error *error)
+{
+	struct dm_device_config *config = &device->config;
+	struct dm_engine *engine = device->engine;
+	int result = 0;
+
+	device->owner = config->root.uid == (uid_t)-1 ? engine->owner : config->root.uid;
+	device->group = config->root.gid == (gid_t)-1 ? engine->group : config->root.gid;
+	config->unmap_align = config->unmap_align ?: config->page_size;
+	pthread_mutex_init(&device->pins.lock, NULL);
+	pthread_cond_init(&device->pins.released, NULL);
+	pthread_mutex_init(&device->failures.lock, NULL);
+	dm_holds_init(&device->holds);
+	dm_keeper_init(&device->keeper);
+	/* The store comes first: the daemon that we may wait for still has its device memory. */
+	if (config->store)
+		result = dm_store_open(config->store, config->readonly, engine->mountpoint,
+				       &device->store, error);
+	result = result ?: open_memory(device, error);
+	if (result)
+		return result;
+	return dm_cache_init(&device->cache, device->memory->capacity / config->page_size)
+		       ?: dm_tree_open(&device->buffers, device, "buffers", device->store, &config->root)
+		       ?: dm_tree_open(&device->regions, device, "regions", NULL, &config->root);
+}
+
+void dm_engine_init(struct dm_engine *engine)
+{
+	dm_jobs_init(&engine->jobs);
+}
+
+int dm_engine_add_device(struct dm_engine *engine, const struct dm_device_config *config,
+			 struct dm_error *error)
+{
+	struct dm_device *device;
+	int result;
+
+	if (engine->device_count == DM_MOST_DEVICES)
+		return dm_fail(error, E2BIG, "a mount has at most %d devices", DM_MOST_DEVICES);
+	device = calloc(1, sizeof(*device));
+	if (!device)
+		return -ENOMEM;
+	device->engine = engine;
+	device->number = engine->device_count;
+	device->config = *config;
+	result = open_device(device, error);
+	if (result) {
+		close_device(device);
+		return dm_error_prefix(error, result, "%s", config->name);
+	}
+	engine->devices[engine->device_count++] = device;
+	return 0;
+}
+
+static int choose_access(struct dm_device *device, enum dm_access best, struct dm_error *error)
+{
+	enum dm_access wanted = device->config.access;
+
+	if (wanted == DM_ACCESS_DIRECT && best < wanted)
+		return dm_fail(error, EOPNOTSUPP,
+			       "access=direct needs FUSE passthrough: Linux 6.9, libfuse 3.14 and "
+			       "root's privileges");
+	if (best < wanted)
+		return dm_fail(error, EOPNOTSUPP, "access=copy needs Linux 6.6 and libfuse 3.14");
+	if (!device->memory->has_host_files && best == DM_ACCESS_DIRECT)
+		best = DM_ACCESS_COPY;
+	if (best < wanted)
+		return dm_fail(error, EOPNOTSUPP,
+			       "access=direct needs memory that the kernel can map as a file");
+	device->access = wanted ?: best;
+	return 0;
+}
+
+int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error)
+{
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+		int result = choose_access(device, best, error)
+				     ?: dm_ticker_start(&device->holds.ticker, "holds")
+				     ?: dm_ticker_start(&device->keeper.ticker, "keeper");
+
+		if (result)
+			return dm_error_prefix(error, result, "%s", device->config.name);
+	}
+	return 0;
+}
+
+void dm_engine_quiesce(struct dm_engine *engine)
+{
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (engine->devices[i]->store)
+			dm_store_announce_leaving(engine->devices[i]->store);
+	dm_jobs_close(&engine->jobs);
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+
+		if (engine->devices[i]->store)
+			dm_nodes_add_tree(&nodes, &engine->devices[i]->buffers);
+		for (size_t j = 0; j < nodes.count; j++)
+			if (nodes.items[j]->file)
+				dm_file_collect(nodes.items[j]->file, DM_WHOLE);
+	}
+}
+
+static void stop_threads(struct dm_device *device)
+{
+	dm_ticker_stop(&device->holds.ticker);
+	dm_keeper_stop(&device->keeper);
+}
+
+struct saving {
+	struct dm_nodes nodes;
+	bool last_try;
+};
+
+static int save_file(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct saving *saving = context;
+	struct dm_node *node = saving->nodes.items[index];
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
+
+	if (dm_node_blame(node, result, error) && saving->last_try)
+		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name, error->text);
+	return result;
+}
+
+static int save_device(struct dm_device *device, struct dm_error *error)
+{
+	int result = -EAGAIN;
+
+	stop_threads(device);
+	if (!device->store || device->config.readonly)
+		return 0;
+	for (unsigned try = 1; result && try <= SAVE_TRIES; try++) {
+		struct saving saving = { .last_try = try == SAVE_TRIES };
+
+		if (try > 1)
+			dm_sleep_ms(SAVE_PAUSE_MS);
+		result = dm_nodes_add_tree(&saving.nodes, &device->buffers)
+				 ?: dm_parallel((struct dm_loop){ saving.nodes.count, FILES_AT_ONCE,
+								  true, save_file, &saving },
+						error);
+		dm_nodes_free(&saving.nodes);
+	}
+	if (!result)
+		result = dm_tree_sync_all(&device->buffers, error);
+	return result ? dm_error_prefix(error, result, "%s: not everything could be saved",
+					device->config.name)
+		      : 0;
+}
+
+int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
+{
+	int result = 0;
+
+	for (unsigned i = 0; i < engine->device_count; i++)
+		result = save_device(engine->devices[i], result ? NULL : error) ?: result;
+	return result;
+}
+
+void dm_engine_close(struct dm_engine *engine)
+{
+	dm_jobs_close(&engine->jobs);
+	for (unsigned i = 0; i < engine->device_count; i++)
+		stop_threads(engine->devices[i]);
+	dm_tasks_drain();
+	while (engine->device_count)
+		close_device(engine->devices[--engine->device_count]);
+}
+
+struct dm_device *dm_engine_find(struct dm_engine *engine, const char *name)
+{
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (!strcmp(engine->devices[i]->config.name, name))
+			return engine->devices[i];
+	return NULL;
+}

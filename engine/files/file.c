@@ -1,0 +1,207 @@
+/* The life of a file's contents: uses and opens. */
+#include <dm/file.h>
+#include <dm/pin.h>
+
+#include <fcntl.h>
+
+void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm_node *node)
+{
+	file->ops = ops;
+	file->node = node;
+	dm_rwlock_init(&file->shape);
+	node->file = file;
+}
+
+void dm_file_destroy(struct dm_file *file)
+{
+	dm_ranges_remove(&file->pins, DM_WHOLE);
+	pthread_rwlock_destroy(&file->shape);
+	file->ops->destroy(file);
+}
+
+void dm_file_anchor(struct dm_file *file, bool has_contents)
+{
+	bool wanted = has_contents || file->pins.count || file->pins_follow;
+
+	if (wanted && !file->anchored)
+		dm_node_get(file->node);
+	else if (!wanted && file->anchored)
+		dm_node_put(file->node);
+	file->anchored = wanted;
+}
+
+struct dm_file *dm_file_use(struct dm_file *file)
+{
+	if (!file)
+		return NULL;
+	DM_LOCK(&file->node->lock);
+	if (file->state == DM_FILE_GONE)
+		return NULL;
+	file->uses++;
+	return file;
+}
+
+static bool is_stale(struct dm_file *file)
+{
+	return file->ops->is_stale && file->ops->is_stale(file);
+}
+
+/* Ends a use, unless it is the last of a file that nothing can reach: then shuts everyone else
+ * out and returns true. */
+static bool leave(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	if (file->uses == 1 && (!dm_node_is_named(file->node) || is_stale(file))) {
+		file->state = DM_FILE_GONE;
+		return true;
+	}
+	if (!--file->uses)
+		file->ops->idle(file);
+	return false;
+}
+
+static void abandon(struct dm_file *file)
+{
+	struct dm_error error = { 0 };
+	int result = file->ops->abandon(file, &error);
+
+	if (result)
+		dm_report_node(file->node, geteuid(), "write-back", result, &error);
+	DM_LOCK(&file->node->lock);
+	file->uses--;
+	/* What could not be saved stays, descriptors and all, for the keeper to try again. */
+	if (result) {
+		file->state = DM_FILE_LIVE;
+		return;
+	}
+	/* A stale file that still has its name leaves its pins to its successor. */
+	if (!dm_node_is_named(file->node))
+		dm_pins_remove(file, DM_WHOLE);
+	file->ops->idle(file);
+}
+
+void dm_file_unuse(struct dm_file **used)
+{
+	struct dm_file *file = DM_TAKE(*used);
+
+	if (file && leave(file))
+		abandon(file);
+}
+
+void dm_file_review(struct dm_file *file)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+
+	DM_LOCK(&file->node->lock);
+	if (!used && !dm_node_is_named(file->node))
+		dm_pins_remove(file, DM_WHOLE);
+}
+
+/* The kernel cannot mix direct and other opens of one file, so the first open chooses for all. */
+static bool should_be_direct(const struct dm_handle *handle)
+{
+	struct dm_file *file = handle->file;
+	struct dm_residency residency = { 0 };
+
+	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space)
+		return false;
+	if (!file->ops->load || file->holders)
+		return true;
+	/* Such an open cannot be mapped, and a hold would only stop the file outgrowing the device.
+	 */
+	if (!handle->readable)
+		return false;
+	file->ops->residency(file, &residency);
+	return (file->pins.count || file->pins_follow) && file->pins.total == file->size &&
+	       residency.resident == file->size;
+}
+
+static int expose(struct dm_file *file, struct dm_error *error)
+{
+	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_space *space = file->ops->space(file);
+	int result = space ? dm_space_descriptor(space, error) : -ENOMEM;
+
+	if (result >= 0)
+		result = host->expose(host, result);
+	if (result < 0)
+		return dm_fail_call(error, result, "cannot give the kernel its memory");
+	file->token = result;
+	return 0;
+}
+
+/* Holds the node's lock. */
+static void count_close(struct dm_handle *handle)
+{
+	struct dm_file *file = handle->file;
+	struct dm_host *host = dm_file_device(file)->engine->host;
+
+	file->writers -= handle->writable;
+	if (!--file->opens && file->token) {
+		host->withdraw(host, file->token);
+		file->token = 0;
+	}
+}
+
+static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
+		      struct dm_error *error)
+{
+	struct dm_file *file = handle->file;
+	int result = 0;
+
+	DM_LOCK(&file->node->lock);
+	if (!file->opens && should_be_direct(handle))
+		result = expose(file, error);
+	if (result)
+		return result;
+	file->opens++;
+	file->writers += handle->writable;
+	handle->token = file->token;
+	if (!file->token || !file->ops->load)
+		return 0;
+	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
+	if (result)
+		count_close(handle);
+	return result;
+}
+
+int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
+		 struct dm_handle **opened, struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
+	int result = 0;
+
+	if (!used || !handle)
+		return used ? -ENOMEM : -ESTALE;
+	handle->file = file;
+	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
+	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
+	DM_LOCK_SHARED(&file->shape);
+	if (handle->writable)
+		result = dm_tree_check_writable(file->node->tree, error);
+	if (!result && file->ops->open)
+		result = file->ops->open(file, handle->writable, error);
+	result = result ?: count_open(handle, caller, error);
+	if (result)
+		return result;
+	dm_node_get(DM_TAKE(used)->node);
+	*opened = DM_TAKE(handle);
+	return 0;
+}
+
+void dm_file_close(struct dm_handle *closed)
+{
+	DM_AUTO_FREE struct dm_handle *handle = closed;
+	DM_AUTO_NODE struct dm_node *node = handle->file->node;
+	DM_AUTO_USE struct dm_file *file = handle->file;
+
+	pthread_mutex_lock(&node->lock);
+	count_close(handle);
+	if (handle->writable && file->ops->due &&
+	    file->ops->due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
+		dm_keeper_watch(file);
+	pthread_mutex_unlock(&node->lock);
+	if (handle->holder)
+		dm_hold_linger(handle->holder);
+}

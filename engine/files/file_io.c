@@ -1,0 +1,216 @@
+/* Reading, changing and describing a file of any kind. */
+#include <dm/file.h>
+#include <dm/pin.h>
+
+/* Holds the node's lock. */
+static void refresh(struct dm_file *file)
+{
+	if (file->ops->refresh)
+		file->ops->refresh(file);
+}
+
+uint64_t dm_file_size(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	refresh(file);
+	return file->size;
+}
+
+void dm_file_stat(struct dm_file *file, struct stat *status)
+{
+	refresh(file);
+	status->st_size = (off_t)file->size;
+	status->st_blocks = (blkcnt_t)dm_div_up(file->ops->allocated(file), 512);
+}
+
+void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
+{
+	DM_AUTO_USE struct dm_file *used = file->ops->set_times ? dm_file_use(file) : NULL;
+
+	if (used)
+		file->ops->set_times(file, times);
+}
+
+void dm_file_residency(struct dm_file *file, struct dm_residency *sum)
+{
+	DM_LOCK(&file->node->lock);
+	refresh(file);
+	sum->pinned += file->pins.total;
+	if (file->ops->residency)
+		file->ops->residency(file, sum);
+	else if (file->state != DM_FILE_GONE)
+		sum->resident += file->size;
+}
+
+static unsigned state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+{
+	uint64_t limit = DM_SIZE_MAX;
+	unsigned state =
+		file->ops->state_at ? file->ops->state_at(file, offset, &limit) : DM_RESIDENT;
+
+	if (dm_ranges_at(&file->pins, offset, until) && state)
+		state |= DM_PINNED;
+	*until = dm_min(dm_min(*until, limit), file->size);
+	return state;
+}
+
+unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+{
+	unsigned state;
+
+	DM_LOCK(&file->node->lock);
+	state = state_at(file, offset, until);
+	for (uint64_t next; *until < file->size && state_at(file, *until, &next) == state;)
+		*until = next;
+	return state;
+}
+
+bool dm_file_may_lag(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->writers && !file->token;
+}
+
+void dm_file_renew(struct dm_file *file, struct dm_range range)
+{
+	struct dm_host *host = dm_file_device(file)->engine->host;
+
+	host->sync(host, file->node, range);
+}
+
+void dm_file_collect(struct dm_file *file, struct dm_range range)
+{
+	if (dm_file_may_lag(file))
+		dm_file_renew(file, range);
+}
+
+int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
+		 struct dm_error *error)
+{
+	DM_LOCK_SHARED(&file->shape);
+	range = dm_clip(range, dm_file_size(file));
+	*count = range.length;
+	return range.length ? file->ops->read(file, range, data, error) : 0;
+}
+
+int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
+		   void *context, struct dm_error *error)
+{
+	struct dm_file *file = handle->file;
+	int result = 0;
+
+	if (file->ops->advise)
+		file->ops->advise(handle, range);
+	DM_LOCK_SHARED(&file->shape);
+	range = dm_clip(range, dm_file_size(file));
+	if (range.length && file->ops->lend && file->ops->lend(file, range, sink, context))
+		return 0;
+	if (range.length)
+		result = file->ops->read(file, range, scratch, error);
+	if (!result)
+		sink(context, scratch, range.length);
+	return result;
+}
+
+static int check_change(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	if (range.offset > DM_SIZE_MAX || range.length > DM_SIZE_MAX - range.offset)
+		return dm_fail(error, EFBIG, "the range runs past the largest file size");
+	return dm_tree_check_writable(file->node->tree, error);
+}
+
+int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
+		  struct dm_error *error)
+{
+	int result = check_change(file, range, error);
+	bool grows = dm_end(range) > file->size;
+
+	if (result || !range.length)
+		return result;
+	pthread_rwlock_rdlock(&file->shape);
+	result = file->ops->write(file, range, data, error);
+	pthread_rwlock_unlock(&file->shape);
+	if (grows)
+		dm_pins_fit(file);
+	return result;
+}
+
+int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void *data,
+			 struct dm_error *error)
+{
+	int result;
+
+	DM_LOCK_SHARED(&file->shape);
+	range = dm_clip(range, file->size);
+	result = range.length ? file->ops->write(file, range, data, error) : 0;
+	if (result) {
+		DM_LOCK(&file->node->lock);
+		file->lost_write = result;
+	}
+	return result;
+}
+
+int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
+{
+	int result = check_change(file, dm_span(0, size), error);
+
+	if (result)
+		return result;
+	pthread_rwlock_wrlock(&file->shape);
+	result = file->ops->resize(file, size, error);
+	pthread_rwlock_unlock(&file->shape);
+	dm_pins_fit(file);
+	return result;
+}
+
+int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
+		     struct dm_error *error)
+{
+	int result = check_change(file, range, error);
+
+	if (result)
+		return result;
+	pthread_rwlock_wrlock(&file->shape);
+	result = file->ops->allocate(file, range, keep_size, error);
+	pthread_rwlock_unlock(&file->shape);
+	dm_pins_fit(file);
+	return result;
+}
+
+int dm_file_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	return check_change(file, range, error) ?: file->ops->punch(file, range, error);
+}
+
+int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *found)
+{
+	uint64_t size;
+
+	DM_LOCK_SHARED(&file->shape);
+	size = dm_file_size(file);
+	if (offset >= size)
+		return -ENXIO;
+	*found = dm_min(file->ops->seek(file, offset, hole), size);
+	return hole || *found < size ? 0 : -ENXIO;
+}
+
+int dm_file_check_lost_write(struct dm_file *file, struct dm_error *error)
+{
+	int result;
+
+	DM_LOCK(&file->node->lock);
+	result = file->lost_write;
+	file->lost_write = 0;
+	return result ? dm_fail_call(error, result, "an earlier write was lost") : 0;
+}
+
+int dm_file_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		   struct dm_error *error)
+{
+	int result;
+
+	dm_file_collect(file, range);
+	result = file->ops->commit ? file->ops->commit(file, range, job, error) : 0;
+	return result ?: dm_node_sync(file->node, error) ?: dm_file_check_lost_write(file, error);
+}

@@ -1,0 +1,286 @@
+#include <dm/file.h>
+#include <dm/process.h>
+
+#include <signal.h>
+
+#define LOOK_EVERY_MS 100
+
+TAILQ_HEAD(holders, dm_holder);
+
+/* A file and its holders. */
+struct dm_held {
+	struct dm_file *file;
+	struct holders holders;
+	UT_hash_handle hh;
+};
+
+static struct dm_holds *holds_of(const struct dm_file *file)
+{
+	return &dm_file_device(file)->holds;
+}
+
+/* Holds the lock of the holds. */
+static struct dm_held *find(struct dm_holds *holds, const struct dm_file *file)
+{
+	struct dm_held *held;
+
+	HASH_FIND_PTR(holds->by_file, &file, held);
+	return held;
+}
+
+static int enlist(struct dm_holder *holder)
+{
+	struct dm_holds *holds = holds_of(holder->file);
+	struct dm_held *held;
+
+	DM_LOCK(&holds->lock);
+	held = find(holds, holder->file);
+	if (!held) {
+		held = calloc(1, sizeof(*held));
+		if (!held)
+			return -ENOMEM;
+		held->file = holder->file;
+		TAILQ_INIT(&held->holders);
+		HASH_ADD_PTR(holds->by_file, file, held);
+		if (!DM_HASH_ADDED(held)) {
+			free(held);
+			return -ENOMEM;
+		}
+	}
+	TAILQ_INSERT_TAIL(&held->holders, holder, link);
+	return 0;
+}
+
+/* Holds the lock of the holds. Returns whether the file has holders left. */
+static bool delist(struct dm_holds *holds, struct dm_held *held, struct dm_holder *holder)
+{
+	TAILQ_REMOVE(&held->holders, holder, link);
+	if (!TAILQ_EMPTY(&held->holders))
+		return true;
+	HASH_DEL(holds->by_file, held);
+	free(held);
+	return false;
+}
+
+int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		  struct dm_holder **begun)
+{
+	DM_AUTO_FREE struct dm_holder *holder = malloc(sizeof(*holder));
+	struct dm_process process;
+
+	if (!holder)
+		return -ENOMEM;
+	dm_process_read(caller->pid, &process);
+	*holder = (struct dm_holder){
+		.file = file, .pid = process.pid, .uid = caller->uid, .writable = writable
+	};
+	memcpy(holder->name, process.name, sizeof(holder->name));
+	if (enlist(holder))
+		return -ENOMEM;
+	dm_node_get(file->node);
+	file->uses++;
+	file->holders++;
+	file->writing_holders += writable;
+	if (file->ops->reconsider)
+		file->ops->reconsider(file, DM_WHOLE);
+	*begun = DM_TAKE(holder);
+	return 0;
+}
+
+/* Frees a holder that is off the list. */
+static void release(struct dm_holder *ended)
+{
+	DM_AUTO_FREE struct dm_holder *holder = ended;
+	DM_AUTO_NODE struct dm_node *node = holder->file->node;
+	DM_AUTO_USE struct dm_file *file = holder->file;
+
+	DM_LOCK(&node->lock);
+	file->holders--;
+	file->writing_holders -= holder->writable;
+	if (file->ops->reconsider)
+		file->ops->reconsider(file, DM_WHOLE);
+}
+
+void dm_hold_end(struct dm_holder *holder)
+{
+	struct dm_holds *holds = holds_of(holder->file);
+
+	pthread_mutex_lock(&holds->lock);
+	delist(holds, find(holds, holder->file), holder);
+	pthread_mutex_unlock(&holds->lock);
+	release(holder);
+}
+
+/* Nobody can tell whose mapping is left. So that the list stays short, a lingering holder goes
+ * early if it is dead or listed twice, and another that lingers holds as much in its place. */
+static bool is_redundant(const struct dm_held *held, const struct dm_holder *holder)
+{
+	bool dead = kill(holder->pid, 0) && errno == ESRCH;
+	const struct dm_holder *other;
+
+	TAILQ_FOREACH(other, &held->holders, link)
+		if (other != holder && other->lingers && other->writable >= holder->writable &&
+		    (dead || other->pid == holder->pid))
+			return true;
+	return false;
+}
+
+static void take_ended(struct dm_file *file, struct holders *ended)
+{
+	struct dm_holds *holds = holds_of(file);
+	struct dm_holder *next;
+	struct dm_held *held;
+	bool over;
+
+	DM_LOCK(&file->node->lock);
+	if (!file->holders)
+		return;
+	over = !file->opens && !dm_space_is_shared(file->ops->space(file));
+	DM_LOCK(&holds->lock);
+	held = find(holds, file);
+	next = held ? TAILQ_FIRST(&held->holders) : NULL;
+	for (struct dm_holder *holder; (holder = next);) {
+		next = TAILQ_NEXT(holder, link);
+		if (!holder->lingers || !(over || is_redundant(held, holder)))
+			continue;
+		if (!delist(holds, held, holder))
+			next = NULL;
+		TAILQ_INSERT_TAIL(ended, holder, link);
+	}
+}
+
+void dm_holds_reap_file(struct dm_file *file)
+{
+	struct holders ended = TAILQ_HEAD_INITIALIZER(ended);
+
+	take_ended(file, &ended);
+	for (struct dm_holder *holder, *next = TAILQ_FIRST(&ended); (holder = next);) {
+		next = TAILQ_NEXT(holder, link);
+		release(holder);
+	}
+}
+
+void dm_hold_linger(struct dm_holder *holder)
+{
+	struct dm_file *file = holder->file;
+	struct dm_holds *holds = holds_of(file);
+
+	pthread_mutex_lock(&holds->lock);
+	holder->lingers = true;
+	pthread_mutex_unlock(&holds->lock);
+	dm_holds_reap_file(file);
+	dm_ticker_wake(&holds->ticker);
+}
+
+static bool has_lingerer(const struct dm_held *held)
+{
+	const struct dm_holder *holder;
+
+	TAILQ_FOREACH(holder, &held->holders, link)
+		if (holder->lingers)
+			return true;
+	return false;
+}
+
+/* Returns whether there was anything to look at. */
+static bool reap(struct dm_holds *holds)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	bool any = false;
+
+	pthread_mutex_lock(&holds->lock);
+	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next) {
+		if (has_lingerer(held)) {
+			dm_nodes_add(&nodes, held->file->node);
+			any = true;
+		}
+	}
+	pthread_mutex_unlock(&holds->lock);
+	for (size_t i = 0; i < nodes.count; i++)
+		dm_holds_reap_file(nodes.items[i]->file);
+	return any;
+}
+
+void dm_holds_reap(struct dm_device *device)
+{
+	reap(&device->holds);
+}
+
+static bool tick(struct dm_ticker *ticker)
+{
+	return reap(DM_CONTAINER(ticker, struct dm_holds, ticker));
+}
+
+void dm_holds_init(struct dm_holds *holds)
+{
+	pthread_mutex_init(&holds->lock, NULL);
+	dm_ticker_init(&holds->ticker, LOOK_EVERY_MS, tick);
+}
+
+void dm_holds_free(struct dm_holds *holds)
+{
+	while (holds->by_file) {
+		DM_AUTO_FREE struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
+
+		delist(holds, holds->by_file, holder);
+	}
+}
+
+uint64_t dm_holds_bytes(struct dm_device *device)
+{
+	uint64_t bytes = 0;
+
+	DM_LOCK(&device->holds.lock);
+	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next)
+		bytes += held->file->size;
+	return bytes;
+}
+
+static void print_holder(const struct dm_holder *holder, const char *path, FILE *out)
+{
+	fprintf(out, "%d name=", holder->pid);
+	dm_print_word(out, holder->name);
+	fprintf(out, " mode=%s", holder->writable ? "rw" : "r");
+	if (path) {
+		fputs(" path=", out);
+		dm_print_word(out, path);
+	}
+	fputc('\n', out);
+}
+
+void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out)
+{
+	const struct dm_holder *holder;
+
+	DM_LOCK(&device->holds.lock);
+	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next) {
+		DM_AUTO_FREE char *path = dm_node_path(held->file->node);
+
+		TAILQ_FOREACH(holder, &held->holders, link)
+			print_holder(holder, dm_may_see(device, reader, holder->uid) ? path : NULL,
+				     out);
+	}
+}
+
+struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file)
+{
+	struct dm_holder_names names = { "nobody" };
+	const struct dm_holder *holder;
+	size_t length = 0;
+	pid_t last = -1;
+
+	DM_LOCK(&device->holds.lock);
+	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next) {
+		if (file && held->file != file)
+			continue;
+		TAILQ_FOREACH(holder, &held->holders, link) {
+			if (holder->pid != last && length < sizeof(names.text))
+				length += (size_t)snprintf(names.text + length,
+							   sizeof(names.text) - length,
+							   "%s%s (pid %d)", length ? ", " : "",
+							   holder->name, holder->pid);
+			last = holder->pid;
+		}
+	}
+	return names;
+}

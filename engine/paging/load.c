@@ -1,0 +1,241 @@
+/* Bringing pages in from the store: on demand, by command, and ahead of a sequential reader. */
+#include "paging.h"
+
+#define READS_IN_FLIGHT 16
+#define MOST_YIELDS 8
+#define MOST_READ_AHEAD (32 * DM_MIB)
+#define MOST_READ_AHEAD_TASKS 16
+/* The kernel's own read-ahead arrives slightly out of order. */
+#define SEQUENTIAL_SLACK (2 * DM_MIB)
+
+int dm_paged_populate(struct dm_paged *paged, struct dm_range range, bool patient,
+		      struct dm_error *error)
+{
+	struct dm_device *device = dm_paged_device(paged);
+	int result;
+
+	while ((result = dm_space_populate(paged->space, range, error)) == -ENOSPC &&
+	       range.length <= device->memory->capacity)
+		if (dm_cache_evict(device, patient, error))
+			break;
+	return result;
+}
+
+static int read_in(struct dm_paged *paged, struct dm_range range, struct dm_error *error)
+{
+	void *memory = dm_space_map(paged->space, range);
+	DM_AUTO_STAGING void *staging = NULL;
+	int result = 0;
+
+	if (memory)
+		return dm_stored_read(&paged->stored, range, memory, error);
+	staging = dm_staging_take();
+	if (!staging)
+		return -ENOMEM;
+	DM_FOR_PIECES(piece, range, DM_STAGING_SIZE) {
+		result = dm_stored_read(&paged->stored, piece, staging, error)
+				 ?: dm_space_write(paged->space, piece, staging, error);
+		if (result)
+			break;
+	}
+	return result;
+}
+
+/* What the store has of a page. The rest is zeros, as new memory is. */
+static struct dm_range stored_part(const struct dm_page *page)
+{
+	DM_LOCK(dm_paged_lock(page->paged));
+	return dm_clip(dm_page_range(page),
+		       dm_min(page->paged->stored.size, page->paged->file.size));
+}
+
+int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,
+		 struct dm_error *error)
+{
+	struct dm_paged *paged = page->paged;
+	struct dm_range there = stored_part(page);
+	struct dm_range needed =
+		dm_clip(dm_page_range(page), dm_max(paged->file.size, dm_end(write)));
+	int result = dm_paged_populate(paged, needed, patient, error);
+
+	if (!result && dm_overlap(write, there).length < there.length)
+		result = read_in(paged, there, error);
+	if (!result)
+		result = dm_space_write(paged->space, write, data, error);
+	if (result) {
+		dm_space_release(paged->space, dm_page_range(page), NULL);
+		return result;
+	}
+	DM_LOCK(dm_paged_lock(paged));
+	page->resident = true;
+	paged->resident_pages++;
+	dm_page_reconsider(page);
+	pthread_cond_broadcast(&paged->changed);
+	return 0;
+}
+
+struct load {
+	struct dm_paged *paged;
+	struct dm_range range;
+	struct dm_job *job;
+	bool keep;
+	bool ahead;         /* nobody asked: gives up easily */
+	unsigned evictions; /* of the file, when it began */
+};
+
+/* Someone is waiting for a demand read, so it gets the disk first. */
+static void yield_to_demand(struct dm_device *device)
+{
+	for (unsigned i = 0; i < MOST_YIELDS && device->cache.demand_loads; i++)
+		dm_sleep_ms(1);
+}
+
+static int load_page(const struct load *load, struct dm_range piece, struct dm_error *error)
+{
+	struct dm_paged *paged = load->paged;
+	DM_AUTO_PAGE struct dm_page *page = NULL;
+	int result = dm_page_take(paged, piece.offset / dm_page_size(paged), &page, error);
+
+	if (result)
+		return result;
+	if (load->keep) {
+		DM_LOCK(dm_paged_lock(paged));
+		page->keeps++;
+		page->favoured = true;
+		dm_page_reconsider(page);
+	}
+	if (!page->resident)
+		return dm_page_fill(page, !load->ahead, dm_span(0, 0), NULL, error);
+	/* A resident page lacks memory where the file has grown or been punched since. */
+	return load->ahead ? 0 : dm_paged_populate(paged, piece, true, error);
+}
+
+static bool is_resident(struct dm_paged *paged, uint64_t offset)
+{
+	DM_LOCK(dm_paged_lock(paged));
+	return dm_page_find(paged, offset / dm_page_size(paged));
+}
+
+static int load_one(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct load *load = context;
+	struct dm_paged *paged = load->paged;
+	struct dm_range page = { load->range.offset + index * dm_page_size(paged),
+				 dm_page_size(paged) };
+	int result = dm_job_check(load->job, error);
+
+	if (result)
+		return result;
+	if (load->job && !is_resident(paged, page.offset))
+		yield_to_demand(dm_paged_device(paged));
+	DM_LOCK_SHARED(&paged->file.shape);
+	if (load->ahead && load->evictions != paged->evictions)
+		return -ECANCELED;
+	page = dm_clip(page, paged->file.size);
+	result = page.length ? load_page(load, page, error) : 0;
+	if (!result)
+		dm_job_advance(load->job, page.length);
+	return result;
+}
+
+static int run(struct load *load, struct dm_error *error)
+{
+	uint64_t page_size = dm_page_size(load->paged);
+
+	load->range = dm_widen(dm_clip(load->range, load->paged->file.size), page_size);
+	return dm_parallel((struct dm_loop){ .count = load->range.length / page_size,
+					     .width = READS_IN_FLIGHT,
+					     .run = load_one,
+					     .context = load },
+			   error);
+}
+
+int dm_paged_load(struct dm_file *file, struct dm_range range, bool keep, struct dm_job *job,
+		  struct dm_error *error)
+{
+	struct load load = {
+		.paged = dm_paged_from(file), .range = range, .job = job, .keep = keep
+	};
+
+	return run(&load, error);
+}
+
+void dm_paged_unkeep(struct dm_file *file, struct dm_range range)
+{
+	struct dm_paged *paged = dm_paged_from(file);
+	struct dm_page *page;
+
+	DM_LOCK(dm_paged_lock(paged));
+	DM_FOR_PAGES(page, paged, range) {
+		page->keeps -= page->keeps != 0;
+		dm_page_reconsider(page);
+	}
+}
+
+static _Atomic uint64_t read_ahead_tasks;
+
+static void end_read_ahead(struct load *ended)
+{
+	DM_AUTO_FREE struct load *load = ended;
+	DM_AUTO_NODE struct dm_node *node = load->paged->file.node;
+	DM_AUTO_USE struct dm_file *file = &load->paged->file;
+
+	read_ahead_tasks--;
+}
+
+/* A failure is left for the reader to meet. */
+static void read_ahead(void *load)
+{
+	run(load, NULL);
+	end_read_ahead(load);
+}
+
+/* Follows the reader, and returns what to load ahead of it now. */
+static struct dm_range plan(struct dm_handle *handle, struct dm_range range)
+{
+	struct dm_paged *paged = dm_paged_from(handle->file);
+	uint64_t page_size = dm_page_size(paged);
+	/* More than half of probation, and pages would be evicted before they were read. */
+	uint64_t most = dm_min(MOST_READ_AHEAD, dm_paged_device(paged)->memory->capacity / 10);
+	bool sequential;
+	uint64_t window;
+	uint64_t start;
+	uint64_t end;
+
+	DM_LOCK(dm_paged_lock(paged));
+	sequential = handle->next && range.offset <= handle->next + SEQUENTIAL_SLACK / 2 &&
+		     range.offset + SEQUENTIAL_SLACK >= handle->next;
+	handle->streak = sequential ? handle->streak + range.length : range.length;
+	handle->next = dm_end(range);
+	if (!sequential)
+		handle->ahead = 0;
+	if (!sequential || handle->streak < page_size / 2)
+		return dm_span(0, 0);
+	window = dm_max(page_size, dm_min(2 * handle->streak, most));
+	start = dm_max(handle->ahead, dm_round_up(handle->next, page_size));
+	end = dm_min(dm_round_down(handle->next + window, page_size) + page_size, paged->file.size);
+	if (page_size > 2 * most || start > handle->next + dm_max(window / 2, page_size))
+		return dm_span(0, 0);
+	handle->ahead = dm_round_up(end, page_size);
+	while (start < end && dm_page_find(paged, start / page_size))
+		start += page_size;
+	return dm_span(start, end);
+}
+
+void dm_paged_advise(struct dm_handle *handle, struct dm_range range)
+{
+	struct dm_paged *paged = dm_paged_from(handle->file);
+	struct dm_range wanted = plan(handle, range);
+	struct load *load = wanted.length ? malloc(sizeof(*load)) : NULL;
+
+	if (!load || !dm_add_within(&read_ahead_tasks, 1, MOST_READ_AHEAD_TASKS)) {
+		free(load);
+		return;
+	}
+	*load = (struct load){
+		.paged = paged, .range = wanted, .ahead = true, .evictions = paged->evictions
+	};
+	dm_node_get(dm_file_use(handle->file)->node);
+	if (dm_task_start(read_ahead, load))
+		end_read_ahead(load);
+}

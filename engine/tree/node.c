@@ -1,0 +1,212 @@
+/* The life of a node. */
+#include "xattrs.h"
+
+#include <dm/file.h>
+
+struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode)
+{
+	struct dm_node *node = calloc(1, sizeof(*node));
+
+	if (!node)
+		return NULL;
+	node->tree = tree;
+	node->references = 1;
+	node->type = mode & S_IFMT;
+	node->mode = mode & ALLPERMS;
+	node->atime = node->mtime = node->ctime = dm_now();
+	node->changes = tree->forgot_changes;
+	pthread_mutex_init(&node->lock, NULL);
+	DM_LOCK(&tree->lock);
+	LIST_INSERT_HEAD(&tree->nodes, node, link);
+	return node;
+}
+
+struct dm_node *dm_node_get(struct dm_node *node)
+{
+	if (node)
+		node->references++;
+	return node;
+}
+
+/* Holds the tree's lock. */
+static void unindex(struct dm_node *node)
+{
+	if (node->indexed)
+		HASH_DEL(node->tree->by_key, node);
+	node->indexed = false;
+}
+
+/* Drops references. If they were the last, makes the node unreachable and returns true. */
+static bool unreference(struct dm_node *node, uint64_t count)
+{
+	uint64_t before = node->references;
+
+	while (before > count)
+		if (atomic_compare_exchange_weak(&node->references, &before, before - count))
+			return false;
+	/* Lookups take their references under this lock, so none can revive the node. */
+	DM_LOCK(&node->tree->lock);
+	if (atomic_fetch_sub(&node->references, count) > count)
+		return false;
+	for (struct dm_entry *entry = node->names; entry; entry = entry->next)
+		HASH_DEL(entry->directory->children, entry);
+	unindex(node);
+	LIST_REMOVE(node, link);
+	return true;
+}
+
+static void destroy(struct dm_node *node)
+{
+	if (node->file)
+		dm_file_destroy(node->file);
+	dm_xattrs_free(node->xattrs);
+	pthread_mutex_destroy(&node->lock);
+	free(node->target);
+	free(node);
+}
+
+void dm_node_put_many(struct dm_node *node, uint64_t count)
+{
+	/* A loop, not recursion: the last file of a deep tree takes all its directories along. */
+	while (node && unreference(node, count)) {
+		struct dm_entry *entry = node->names ?: node->former;
+		struct dm_node *parent = NULL;
+
+		if (node->changes != node->synced && node->nlink)
+			node->tree->forgot_changes = true;
+		destroy(node);
+		while (entry) {
+			struct dm_entry *next = entry->next;
+
+			dm_node_put(parent);
+			parent = entry->directory;
+			free(entry);
+			entry = next;
+		}
+		node = parent;
+		count = 1;
+	}
+}
+
+void dm_node_put(struct dm_node *node)
+{
+	dm_node_put_many(node, 1);
+}
+
+void dm_node_cleanup(struct dm_node **node)
+{
+	dm_node_put(DM_TAKE(*node));
+}
+
+void dm_tree_free_nodes(struct dm_tree *tree)
+{
+	struct dm_node *node;
+
+	HASH_CLEAR(hh, tree->by_key);
+	LIST_FOREACH(node, &tree->nodes, link)
+		HASH_CLEAR(hh, node->children);
+	for (struct dm_node *next = LIST_FIRST(&tree->nodes); (node = next);) {
+		next = LIST_NEXT(node, link);
+		for (struct dm_entry *entry = node->names ?: node->former; entry;) {
+			DM_AUTO_FREE struct dm_entry *spent = entry;
+
+			entry = entry->next;
+		}
+		destroy(node);
+	}
+	LIST_INIT(&tree->nodes);
+	tree->root = NULL;
+}
+
+int dm_node_index(struct dm_node *node, struct dm_node **other)
+{
+	struct dm_tree *tree = node->tree;
+	struct dm_node *found;
+
+	DM_LOCK(&tree->lock);
+	HASH_FIND(hh, tree->by_key, &node->key, sizeof(node->key), found);
+	*other = dm_node_get(found);
+	if (found)
+		return 0;
+	HASH_ADD(hh, tree->by_key, key, sizeof(node->key), node);
+	node->indexed = DM_HASH_ADDED(node);
+	return node->indexed ? 0 : -ENOMEM;
+}
+
+void dm_node_unindex(struct dm_node *node)
+{
+	DM_LOCK(&node->tree->lock);
+	unindex(node);
+}
+
+static bool in_group(const struct dm_caller *caller, gid_t group)
+{
+	for (size_t i = 0; i < caller->group_count; i++)
+		if (caller->groups[i] == group)
+			return true;
+	return caller->gid == group;
+}
+
+bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted)
+{
+	int shift;
+
+	DM_LOCK(&node->lock);
+	shift = caller->uid == node->uid ? 6 : in_group(caller, node->gid) ? 3 : 0;
+	return caller->uid == 0 || ((int)(node->mode >> shift) & wanted) == wanted;
+}
+
+void dm_node_modified(struct dm_node *node)
+{
+	node->mtime = node->ctime = dm_now();
+}
+
+void dm_node_changed(struct dm_node *node)
+{
+	node->ctime = dm_now();
+}
+
+int dm_nodes_add(struct dm_nodes *nodes, struct dm_node *node)
+{
+	if (nodes->count == nodes->room) {
+		size_t room = nodes->room * 2 + 8;
+		struct dm_node **items = reallocarray(nodes->items, room, sizeof(struct dm_node *));
+
+		if (!items)
+			return -ENOMEM;
+		nodes->items = items;
+		nodes->room = room;
+	}
+	nodes->items[nodes->count++] = dm_node_get(node);
+	return 0;
+}
+
+int dm_nodes_add_children(struct dm_nodes *nodes, struct dm_node *directory)
+{
+	int result = 0;
+
+	DM_LOCK(&directory->tree->lock);
+	for (struct dm_entry *entry = directory->children; entry && !result; entry = entry->hh.next)
+		result = dm_nodes_add(nodes, entry->node);
+	return result;
+}
+
+int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree)
+{
+	struct dm_node *node;
+
+	DM_LOCK(&tree->lock);
+	/* A node that has never had a name is still being made. */
+	LIST_FOREACH(node, &tree->nodes, link)
+		if ((dm_node_is_named(node) || node->former) && dm_nodes_add(nodes, node))
+			return -ENOMEM;
+	return 0;
+}
+
+void dm_nodes_free(struct dm_nodes *nodes)
+{
+	for (size_t i = 0; i < nodes->count; i++)
+		dm_node_put(nodes->items[i]);
+	free(nodes->items);
+	*nodes = (struct dm_nodes){ 0 };
+}

@@ -1,0 +1,286 @@
+/* A tree over a store. It fills on lookup, and every change of a name goes to the store first. */
+#include "kinds.h"
+#include "store_nodes.h"
+
+#include <dm/commands.h>
+#include <dm/hash.h>
+#include <dm/io.h>
+
+#include <dirent.h>
+#include <fcntl.h>
+
+static struct dm_store *store_of(struct dm_name name)
+{
+	return name.directory->tree->store;
+}
+
+static pthread_mutex_t *lock_of(struct dm_name name)
+{
+	uint64_t hash = XXH3_64bits(name.text, strlen(name.text)) + name.directory->id;
+
+	return &store_of(name)->names[hash % DM_COUNT(store_of(name)->names)];
+}
+
+/* Keeps a name, and the path to it, to this thread until the end of the block. */
+#define LOCK_NAME(name)                                                                            \
+	DM_LOCK_SHARED(&store_of(name)->paths);                                                    \
+	DM_CLEANUP(dm_cleanup_mutex) pthread_mutex_t *name_guard = dm_lock_(lock_of(name))
+
+static bool is_private(struct dm_name name)
+{
+	return name.directory == name.directory->tree->root && !strcmp(name.text, DM_STORE_PRIVATE);
+}
+
+static int open_parent(struct dm_name name)
+{
+	int fd = is_private(name) ? -EPERM : dm_store_reach_locked(name.directory);
+
+	return fd == -ESTALE ? -ENOENT : fd;
+}
+
+/* Makes memory agree with the store about one name, which is locked. Sets `*old` to a node that
+ * had the name and has lost it. */
+static int adopt(struct dm_name name, int directory, bool is_new, struct dm_node **found,
+		 struct dm_node **old)
+{
+	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
+	struct stat status;
+	int result = directory < 0
+			     ? directory
+			     : dm_sys(fstatat(directory, name.text, &status, AT_SYMLINK_NOFOLLOW));
+
+	if (result && result != -ENOENT)
+		return result;
+	if (node &&
+	    (result || is_new || !dm_store_node_is_at(node, directory, name.text, &status))) {
+		dm_entry_remove(name, old);
+		dm_node_cleanup(&node);
+	}
+	if (!result && !node)
+		result = dm_store_node_for(name.directory->tree, directory, name.text, &status,
+					   is_new, &node)
+				 ?: dm_entry_add(name, node);
+	if (!result)
+		*found = DM_TAKE(node);
+	return result;
+}
+
+static int look(struct dm_name name, struct dm_node **node, struct dm_node **old)
+{
+	LOCK_NAME(name);
+	DM_AUTO_CLOSE int directory = open_parent(name);
+
+	return adopt(name, directory, false, node, old);
+}
+
+static int store_lookup(struct dm_name name, struct dm_node **node)
+{
+	DM_AUTO_NODE struct dm_node *old = NULL;
+	int result = is_private(name) ? -ENOENT : look(name, node, &old);
+
+	if (old)
+		dm_store_node_retire(old, result ? NULL : *node);
+	return result;
+}
+
+static void close_directory(DIR **stream)
+{
+	if (*stream)
+		closedir(*stream);
+}
+
+static int store_list(struct dm_node *node, dm_entry_visitor *visit, void *context)
+{
+	DM_AUTO_CLOSE int place = dm_store_reach(node);
+	DM_CLEANUP(close_directory) DIR *stream = place < 0 ? NULL : opendir(DM_FD_PATH(place));
+	const struct dirent *entry;
+	int result = 0;
+
+	if (!stream)
+		return place == -ESTALE ? 0 : place < 0 ? place : -errno;
+	while (!result && (errno = 0, entry = readdir(stream))) {
+		struct dm_inode_key key = { node->key.device, entry->d_ino };
+
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		    !is_private((struct dm_name){ node, entry->d_name }))
+			result = visit(context, entry->d_name,
+				       dm_device_store_id(node->tree->device, key),
+				       DTTOIF(entry->d_type));
+	}
+	return result ?: -errno;
+}
+
+static int make_inode(int directory, const char *name, const struct dm_birth *birth)
+{
+	DM_CREATE_AS(birth->uid, birth->gid);
+	DM_AUTO_CLOSE int fd = -1;
+
+	switch (birth->mode & S_IFMT) {
+	case S_IFDIR:
+		return dm_sys(mkdirat(directory, name, birth->mode));
+	case S_IFLNK:
+		return dm_sys(symlinkat(birth->target, directory, name));
+	case S_IFREG:
+		fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, birth->mode);
+		return fd < 0 ? -errno : 0;
+	default:
+		return dm_sys(mknodat(directory, name, birth->mode, birth->rdev));
+	}
+}
+
+static int make(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+		struct dm_node **old)
+{
+	LOCK_NAME(name);
+	DM_AUTO_CLOSE int directory = open_parent(name);
+	int result = directory < 0 ? directory : make_inode(directory, name.text, birth);
+
+	if (result)
+		return result;
+	dm_store_node_changed(name.directory);
+	return adopt(name, directory, true, node, old);
+}
+
+static int store_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node)
+{
+	DM_AUTO_NODE struct dm_node *old = NULL;
+	int result = make(name, birth, node, &old);
+
+	if (old)
+		dm_store_node_retire(old, NULL);
+	if (!result) {
+		DM_LOCK(&(*node)->lock);
+		(*node)->changes++;
+	}
+	return result;
+}
+
+static int store_link(struct dm_name name, struct dm_node *node)
+{
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
+	LOCK_NAME(name);
+	DM_AUTO_CLOSE int directory = inode.fd < 0 ? inode.fd : open_parent(name);
+
+	if (directory < 0)
+		return directory;
+	if (linkat(AT_FDCWD, DM_FD_PATH(inode.fd), directory, name.text, AT_SYMLINK_FOLLOW))
+		return -errno;
+	dm_store_node_changed(name.directory);
+	/* Should this fail, the next lookup enters the name. */
+	dm_entry_add(name, node);
+	return 0;
+}
+
+static bool had_one_name(struct dm_node *node)
+{
+	DM_LOCK(&node->lock);
+	return node->nlink <= 1;
+}
+
+/* `node` has lost a name in the store by our hand, and is yet to be stamped. Holds no lock. */
+static void note_removal(struct dm_node *node)
+{
+	if (node->file && had_one_name(node))
+		dm_sums_unseal(node->tree->store, node->key.number, false);
+	/* It may have entries in memory that the store no longer had. */
+	if (S_ISDIR(node->type))
+		dm_store_node_retire(node, NULL);
+}
+
+static int remove_name(struct dm_name name, const struct dm_node *node, struct dm_node **removed)
+{
+	LOCK_NAME(name);
+	DM_AUTO_CLOSE int directory = open_parent(name);
+
+	if (directory < 0)
+		return directory;
+	if (unlinkat(directory, name.text, S_ISDIR(node->type) ? AT_REMOVEDIR : 0))
+		return -errno;
+	dm_entry_remove(name, removed);
+	dm_store_node_changed(name.directory);
+	return 0;
+}
+
+static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *removed = NULL;
+	/* This keeps hold of the inode for the file's remaining users. */
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
+	int result =
+		inode.fd < 0 && inode.fd != -ESTALE ? inode.fd : remove_name(name, node, &removed);
+
+	if (!result)
+		note_removal(node);
+	return result;
+}
+
+static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
+		     struct dm_node **replaced)
+{
+	DM_LOCK_EXCLUSIVE(&store_of(from)->paths);
+	DM_AUTO_CLOSE int source = open_parent(from);
+	DM_AUTO_CLOSE int target = source < 0 ? source : open_parent(to);
+
+	if (target < 0)
+		return target;
+	if (renameat2(source, from.text, target, to.text, flags))
+		return -errno;
+	/* Should this fail, lookups find the change as they would anyone else's. */
+	dm_entry_move(from, to, flags, replaced);
+	dm_store_node_changed(from.directory);
+	dm_store_node_changed(to.directory);
+	return 0;
+}
+
+static int rename_inodes(struct dm_name from, struct dm_name to, unsigned flags,
+			 struct dm_node *moved, struct dm_node *target)
+{
+	DM_AUTO_NODE struct dm_node *replaced = NULL;
+	DM_AUTO_INODE struct dm_inode source = dm_inode_open(moved, true);
+	DM_AUTO_INODE struct dm_inode victim = dm_inode_open(target, true);
+	int result = source.fd < 0 ? source.fd : 0;
+
+	if (!result && target && victim.fd < 0 && victim.fd != -ESTALE)
+		result = victim.fd;
+	result = result ?: move_name(from, to, flags, &replaced);
+	if (!result && target && !(flags & RENAME_EXCHANGE))
+		note_removal(target);
+	return result;
+}
+
+static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
+			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
+{
+	/* So that after a crash the new name never shows half-written data. */
+	int result = dm_commit_in_memory(moved, error);
+
+	if (!result && target && flags & RENAME_EXCHANGE)
+		result = dm_commit_in_memory(target, error);
+	return result ?: rename_inodes(from, to, flags, moved, target);
+}
+
+static const struct dm_tree_ops store_tree_ops = {
+	.lookup = store_lookup,
+	.list = store_list,
+	.create = store_create,
+	.link = store_link,
+	.remove = store_remove,
+	.rename = store_rename,
+	.set_attributes = dm_store_node_set_attributes,
+	.read_link = dm_store_node_read_link,
+	.get_xattr = dm_store_node_get_xattr,
+	.list_xattrs = dm_store_node_list_xattrs,
+	.set_xattr = dm_store_node_set_xattr,
+	.refresh = dm_store_node_refresh,
+	.sync = dm_store_node_sync,
+};
+
+int dm_store_tree_open(struct dm_tree *tree)
+{
+	struct stat status;
+
+	tree->ops = &store_tree_ops;
+	if (fstat(tree->store->root, &status))
+		return -errno;
+	return dm_store_node_for(tree, tree->store->root, ".", &status, true, &tree->root);
+}

@@ -1,0 +1,195 @@
+/* The checks that both kinds of tree share. */
+#include "kinds.h"
+
+#include <dm/device.h>
+#include <dm/file.h>
+#include <dm/store.h>
+
+#include <limits.h>
+
+#define BLOCK_SIZE_HINT DM_MIB
+
+int dm_tree_open(struct dm_tree *tree, struct dm_device *device, const char *name,
+		 struct dm_store *store, const struct dm_attributes *root)
+{
+	int result;
+
+	*tree = (struct dm_tree){
+		.device = device, .name = name, .store = store, .lock = PTHREAD_MUTEX_INITIALIZER
+	};
+	result = store ? dm_store_tree_open(tree) : dm_memory_tree_open(tree);
+	if (!result)
+		dm_node_apply(tree->root, root);
+	return result;
+}
+
+static int check_name(struct dm_name name)
+{
+	return strlen(name.text) > NAME_MAX ? -ENAMETOOLONG : 0;
+}
+
+int dm_tree_lookup(struct dm_name name, struct dm_node **node)
+{
+	return check_name(name) ?: name.directory->tree->ops->lookup(name, node);
+}
+
+int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *context)
+{
+	return directory->tree->ops->list(directory, visit, context);
+}
+
+int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+		   struct dm_error *error)
+{
+	struct dm_tree *tree = name.directory->tree;
+	int result = check_name(name) ?: dm_tree_check_writable(tree, error);
+
+	if (result)
+		return result;
+	if (S_ISREG(birth->mode) && tree == &tree->device->regions)
+		return dm_fail(error, EPERM, "regions are made by commands; files go in buffers/");
+	if (S_ISREG(birth->mode))
+		result = dm_device_check_init(tree->device, error);
+	return result ?: tree->ops->create(name, birth, node);
+}
+
+int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error)
+{
+	struct dm_tree *tree = name.directory->tree;
+
+	if (node->tree != tree)
+		return -EXDEV;
+	return check_name(name) ?: dm_tree_check_writable(tree, error) ?: tree->ops->link(name, node);
+}
+
+int dm_tree_remove(struct dm_name name, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	struct dm_tree *tree = name.directory->tree;
+	int result = dm_tree_check_writable(tree, error) ?: dm_tree_lookup(name, &node);
+
+	return result ?: tree->ops->remove(name, node, error);
+}
+
+int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *moved = NULL;
+	DM_AUTO_NODE struct dm_node *target = NULL;
+	struct dm_tree *tree = from.directory->tree;
+	int result;
+
+	if (to.directory->tree != tree)
+		return -EXDEV;
+	if (flags & ~(unsigned)(RENAME_NOREPLACE | RENAME_EXCHANGE))
+		return -EINVAL;
+	result = dm_tree_check_writable(tree, error) ?: dm_tree_lookup(from, &moved);
+	if (result)
+		return result;
+	result = dm_tree_lookup(to, &target);
+	if (result && result != -ENOENT)
+		return result;
+	if (target == moved)
+		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
+	return tree->ops->rename(from, to, flags, moved, target, error);
+}
+
+void dm_node_stat(struct dm_node *node, struct stat *status)
+{
+	DM_LOCK(&node->lock);
+	*status = (struct stat){ .st_size = (off_t)node->size, .st_blksize = 4096 };
+	if (node->file) {
+		dm_file_stat(node->file, status);
+		/* Tools size their transfers by this, and each transfer may be a request. */
+		if ((uint64_t)status->st_size >= BLOCK_SIZE_HINT)
+			status->st_blksize = BLOCK_SIZE_HINT;
+	}
+	status->st_ino = node->id;
+	status->st_mode = node->type | node->mode;
+	status->st_nlink = node->nlink;
+	status->st_uid = node->uid;
+	status->st_gid = node->gid;
+	status->st_rdev = node->rdev;
+	status->st_atim = node->atime;
+	status->st_mtim = node->mtime;
+	status->st_ctim = node->ctime;
+}
+
+void dm_node_refresh(struct dm_node *node)
+{
+	if (node->tree->ops->refresh)
+		node->tree->ops->refresh(node);
+}
+
+void dm_node_apply(struct dm_node *node, const struct dm_attributes *attributes)
+{
+	if (attributes->has_mode)
+		node->mode = attributes->mode & ALLPERMS;
+	if (attributes->uid != (uid_t)-1)
+		node->uid = attributes->uid;
+	if (attributes->gid != (gid_t)-1)
+		node->gid = attributes->gid;
+	if (attributes->times[0].tv_nsec != UTIME_OMIT)
+		node->atime = attributes->times[0];
+	if (attributes->times[1].tv_nsec != UTIME_OMIT)
+		node->mtime = attributes->times[1];
+	dm_node_changed(node);
+}
+
+int dm_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes)
+{
+	return dm_tree_check_writable(node->tree, NULL)
+		       ?: node->tree->ops->set_attributes(node, attributes);
+}
+
+int dm_node_drop_set_id(struct dm_node *node)
+{
+	struct dm_attributes change = DM_NO_ATTRIBUTES;
+	mode_t bits;
+
+	pthread_mutex_lock(&node->lock);
+	/* Without the right to execute, S_ISGID grants nothing, and stays. */
+	bits = node->mode & (S_ISUID | (node->mode & S_IXGRP ? S_ISGID : 0));
+	change.mode = node->mode & ~bits;
+	pthread_mutex_unlock(&node->lock);
+	change.has_mode = true;
+	return bits && !S_ISDIR(node->type) ? dm_node_set_attributes(node, &change) : 0;
+}
+
+int dm_node_read_link(struct dm_node *node, char **target)
+{
+	return S_ISLNK(node->type) ? node->tree->ops->read_link(node, target) : -EINVAL;
+}
+
+int dm_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size)
+{
+	return node->tree->ops->get_xattr(node, name, value, size);
+}
+
+int dm_node_list_xattrs(struct dm_node *node, char *names, size_t size)
+{
+	return node->tree->ops->list_xattrs(node, names, size);
+}
+
+int dm_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
+		      int flags)
+{
+	return dm_tree_check_writable(node->tree, NULL)
+		       ?: node->tree->ops->set_xattr(node, name, value, size, flags);
+}
+
+int dm_node_sync(struct dm_node *node, struct dm_error *error)
+{
+	return node->tree->ops->sync ? node->tree->ops->sync(node, error) : 0;
+}
+
+int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	int result = tree->store ? dm_nodes_add_tree(&nodes, tree) : 0;
+
+	if (!result && tree->forgot_changes && syncfs(tree->store->root))
+		return dm_fail_call(error, -errno, "cannot sync the store");
+	for (size_t i = 0; i < nodes.count && !result; i++)
+		result = dm_node_sync(nodes.items[i], error);
+	return result;
+}

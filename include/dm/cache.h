@@ -1,0 +1,49 @@
+/* Which resident page goes when a device needs room.
+ *
+ * New pages wait in a probation queue. One that is used again there, or that comes back soon after
+ * it was evicted, joins the main queue, which is a clock. A scan uses each page once, so it
+ * churns only the probation queue. Pages that are pinned, held or kept are in neither. */
+#pragma once
+
+#include <dm/error.h>
+
+#include <sys/queue.h>
+
+struct dm_device;
+struct dm_page;
+
+enum dm_queue {
+	DM_NO_QUEUE,
+	DM_PROBATION,
+	DM_MAIN,
+	DM_QUEUES
+};
+
+/* A page that was evicted from probation, and when. */
+struct dm_ghost {
+	uint64_t key;
+	uint64_t evicted_before;
+};
+
+struct dm_cache {
+	pthread_mutex_t lock;
+	TAILQ_HEAD(dm_pages, dm_page) queues[DM_QUEUES];
+	uint64_t bytes[DM_QUEUES];
+	uint64_t count;
+	uint64_t evicted_bytes;
+	struct dm_ghost *ghosts;
+	size_t ghost_count;
+	_Atomic unsigned demand_loads; /* under way: bulk loads let them pass */
+	_Atomic unsigned rescans; /* files whose pages will be evictable once they are examined */
+};
+
+int dm_cache_init(struct dm_cache *cache, uint64_t pages);
+void dm_cache_free(struct dm_cache *cache);
+
+/* Evicts one page, after writing it back if need be, or gives -ENOSPC. A `patient` caller waits
+ * for pages that are busy; nobody waits for a pin or a hold. Holds no lock past the first. */
+int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *error);
+
+/* These hold the lock of the page's node. */
+void dm_cache_place(struct dm_device *device, struct dm_page *page, bool evictable);
+void dm_cache_note_use(struct dm_page *page, struct dm_range range);

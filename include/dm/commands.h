@@ -1,0 +1,51 @@
+/* What the commands do, once their text has been read. They may wait for the store and call
+ * dm_host.sync, so they run on tasks. */
+#pragma once
+
+#include <dm/file.h>
+#include <dm/tensor.h>
+
+/* A command on a file or a tree. */
+struct dm_order {
+	struct dm_node *target;
+	bool whole_device; /* no path was given, or the device's own: the target is its buffers/ */
+	bool has_range;
+	struct dm_range range; /* DM_WHOLE without one; DM_SIZE_MAX long to mean "to the end" */
+	bool discard;
+	const struct dm_caller *caller;
+	struct dm_job *job; /* or NULL */
+};
+
+typedef int dm_command(const struct dm_order *order, struct dm_error *error);
+
+/* What can be refused without any work: a range that does not suit the target. */
+dm_command dm_order_check;
+
+dm_command dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
+dm_command dm_unpin_all, dm_wait, dm_cancel;
+
+/* Commits the data of what is in memory at or under `top`, following no link. */
+int dm_commit_in_memory(struct dm_node *top, struct dm_error *error);
+
+/* The figures of a file, or the sums of a tree. */
+int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_residency *sum,
+	       struct dm_job *job, struct dm_error *error);
+
+/* XXH3-128 of the contents, in hexadecimal. */
+int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *job,
+		     struct dm_error *error);
+
+/* Where a new buffer goes. Each is NULL unless given. */
+struct dm_placement {
+	const char *bank, *port, *argument;
+};
+
+#define DM_DEFAULT_BANK "mem"
+int dm_placement_check(struct dm_device *device, const struct dm_placement *placement,
+		       struct dm_error *error);
+
+/* Creates a buffer and takes its memory, or its space in the store. `size` may be 0 if `tensor` has
+ * a dtype and a shape. */
+int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
+	     const struct dm_tensor *tensor, const struct dm_caller *caller,
+	     struct dm_error *error);

@@ -1,0 +1,135 @@
+/* The engine of one mount, and its devices. */
+#pragma once
+
+#include <dm/backend.h>
+#include <dm/cache.h>
+#include <dm/failures.h>
+#include <dm/hold.h>
+#include <dm/job.h>
+#include <dm/keeper.h>
+#include <dm/tree.h>
+
+#define DM_MOST_DEVICES 64
+
+/* How the host reaches a device's files. The order runs from the least that a kernel offers. */
+enum dm_access {
+	DM_ACCESS_AUTO,
+	DM_ACCESS_CACHED,
+	DM_ACCESS_COPY,
+	DM_ACCESS_DIRECT,
+};
+
+extern const char *const dm_access_names[DM_ACCESS_DIRECT + 1];
+
+/* What the engine asks of the kernel's side. */
+struct dm_host {
+	/* Has the kernel send what mappings changed in `range`, and then forget its copy. Waits for
+	 * requests to be served, so it runs on a task, with no lock held. */
+	void (*sync)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	/* Has the kernel forget the node's attributes. Never waits. */
+	void (*forget_attributes)(struct dm_host *host, struct dm_node *node);
+	/* Lets the kernel reach `fd` by itself. Returns a positive token, or -errno. */
+	int (*expose)(struct dm_host *host, int fd);
+	void (*withdraw)(struct dm_host *host, int token);
+	/* The list of jobs has changed. */
+	void (*jobs_changed)(struct dm_host *host);
+};
+
+/* Its strings outlive the device. */
+struct dm_device_config {
+	char *name;
+	char *type;
+	char *store; /* an absolute path, or NULL */
+	struct dm_memory_config memory;
+	struct dm_amount pin_limit;
+	uint64_t page_size;
+	uint64_t unmap_align;     /* 0: the page size */
+	uint64_t commit_interval; /* seconds */
+	enum dm_access access;
+	bool readonly;
+	bool trust_readers;
+	struct dm_attributes root; /* `uid`, `gid` and `mode`, where given */
+};
+
+#define DM_DEFAULT_DEVICE_CONFIG                                                                   \
+	((struct dm_device_config){                                                                \
+		.page_size = 2 * DM_MIB, .commit_interval = 30, .root = DM_NO_ATTRIBUTES })
+
+struct dm_stats {
+	_Atomic uint64_t dirty, hits, misses, evictions, dirty_evictions;
+	_Atomic uint64_t store_read_bytes, store_write_bytes, checksum_errors;
+};
+
+struct dm_pin_budget {
+	pthread_mutex_t lock;
+	pthread_cond_t released; /* a pin command has given up its files */
+	struct dm_amount setting;
+	_Atomic uint64_t limit;
+	_Atomic uint64_t pinned;
+	_Atomic uint64_t spoken_for; /* pinned, and what running commands are about to pin */
+};
+
+struct dm_device {
+	struct dm_engine *engine;
+	unsigned number;
+	struct dm_device_config config;
+	uid_t owner;
+	gid_t group;
+	enum dm_access access;
+	atomic_bool operational;
+	_Atomic uint64_t last_id;
+
+	struct dm_memory *memory;
+	struct dm_store *store; /* or NULL */
+	struct dm_tree buffers, regions;
+
+	struct dm_stats stats;
+	struct dm_pin_budget pins;
+	struct dm_cache cache;
+	struct dm_holds holds;
+	struct dm_keeper keeper;
+	struct dm_failures failures;
+};
+
+struct dm_engine {
+	struct dm_host *host;
+	const char *mountpoint;       /* with no links in it */
+	const char *mountpoint_given; /* absolute, as the user spelt it */
+	uid_t owner;                  /* whoever mounts */
+	gid_t group;
+	struct dm_device *devices[DM_MOST_DEVICES];
+	unsigned device_count;
+	struct dm_jobs jobs;
+};
+
+/* The life of an engine, in order. The caller has zeroed it and set the members before `devices`,
+ * and may skip to dm_engine_close() after a failure. */
+
+void dm_engine_init(struct dm_engine *engine);
+/* May wait for an earlier daemon to finish with the store. */
+int dm_engine_add_device(struct dm_engine *engine, const struct dm_device_config *config,
+			 struct dm_error *error);
+/* Settles each device's access, given the `best` that the kernel allows, and starts its threads. */
+int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error);
+/* Ends all jobs and collects what mappings changed. The host still serves requests. */
+void dm_engine_quiesce(struct dm_engine *engine);
+/* Saves everything, with no requests left. Logs each file that it cannot save. */
+int dm_engine_save(struct dm_engine *engine, struct dm_error *error);
+void dm_engine_close(struct dm_engine *engine);
+
+struct dm_device *dm_engine_find(struct dm_engine *engine, const char *name);
+
+/* Lowering the size evicts, or gives -EBUSY. So does a limit below what is pinned. */
+int dm_device_set_size(struct dm_device *device, struct dm_amount size, struct dm_error *error);
+int dm_device_set_pin_limit(struct dm_device *device, struct dm_amount setting,
+			    struct dm_error *error);
+int dm_device_statfs(struct dm_device *device, struct statvfs *status);
+
+/* -EPERM in the operational state. */
+int dm_device_check_init(const struct dm_device *device, struct dm_error *error);
+/* -EROFS for the buffers of a `readonly` device. */
+int dm_tree_check_writable(const struct dm_tree *tree, struct dm_error *error);
+
+/* An id that no other node of the mount has; and the lasting id of a store's inode. */
+uint64_t dm_device_new_id(struct dm_device *device);
+uint64_t dm_device_store_id(const struct dm_device *device, struct dm_inode_key key);

@@ -1,0 +1,206 @@
+/* The contents of a regular file. Each kind is one table of operations, called through the
+ * functions below, which do the locking, the clipping and the book-keeping that all share. */
+#pragma once
+
+#include <dm/device.h>
+#include <dm/ranges.h>
+
+struct dm_file_ops;
+
+struct dm_file {
+	const struct dm_file_ops *ops;
+	struct dm_node *node;
+	pthread_rwlock_t shape;
+	_Atomic uint64_t size; /* changed under the node's lock */
+
+	/* Under the node's lock. */
+	enum {
+		DM_FILE_LIVE,
+		DM_FILE_GONE, /* no name leads here and nobody uses it: the contents are freed */
+	} state;
+	unsigned uses;    /* opens, holds, commands at work: while not 0, descriptors stay open */
+	unsigned opens;   /* by the kernel */
+	unsigned writers; /* opens that may write */
+	int token;        /* from dm_host.expose, while the opens are direct */
+	int lost_write;   /* -errno of a write that had no caller to tell */
+	unsigned holders, writing_holders;
+	struct dm_ranges pins;
+	bool pins_follow; /* pinned whole, and so is any growth */
+	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
+	bool watched;
+
+	bool being_pinned;            /* under the pin budget's lock */
+	uint64_t size_being_pinned;   /* belongs to the command that set `being_pinned` */
+	struct dm_file *next_watched; /* the keeper's */
+};
+
+/* One open of a file. It keeps the node alive. */
+struct dm_handle {
+	struct dm_file *file;
+	bool readable, writable;
+	int token; /* positive if the kernel reaches the memory by itself */
+	struct dm_holder *holder;
+	/* For read-ahead, under the node's lock. */
+	uint64_t next, streak, ahead;
+};
+
+enum dm_due {
+	DM_DUE_NEVER,
+	DM_DUE_LATER,
+	DM_DUE_NOW
+};
+
+/* In bytes, never more than the file's size. */
+struct dm_residency {
+	uint64_t resident, dirty, pinned;
+};
+
+enum {
+	DM_RESIDENT = 1,
+	DM_DIRTY = 2,
+	DM_PINNED = 4
+};
+
+typedef void dm_sink(void *context, const void *data, size_t size);
+
+/* The file is in use during every call but those marked "at any time". */
+struct dm_file_ops {
+	const char *kind;
+	void (*destroy)(struct dm_file *file);
+
+	/* With the shape lock shared. Ranges to read lie below the size. */
+	int (*read)(struct dm_file *file, struct dm_range range, void *data,
+		    struct dm_error *error);
+	int (*write)(struct dm_file *file, struct dm_range range, const void *data,
+		     struct dm_error *error);
+	/* As dm_backend.seek. */
+	uint64_t (*seek)(struct dm_file *file, uint64_t offset, bool hole);
+	/* Optional: hands the memory itself to `sink`, or returns false. */
+	bool (*lend)(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context);
+	/* Optional: the file is being opened. */
+	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);
+
+	/* With the shape lock exclusive. */
+	int (*resize)(struct dm_file *file, uint64_t size, struct dm_error *error);
+	int (*allocate)(struct dm_file *file, struct dm_range range, bool keep_size,
+			struct dm_error *error);
+	int (*punch)(struct dm_file *file, struct dm_range range, struct dm_error *error);
+
+	/* With the node's lock, at any time. */
+	uint64_t (*allocated)(struct dm_file *file);
+	/* Optional: learns the size and times from memory that is written behind our back. */
+	void (*refresh)(struct dm_file *file);
+	/* Optional: adds to `resident` and `dirty`. Without it, all is resident. */
+	void (*residency)(struct dm_file *file, struct dm_residency *residency);
+	/* With `residency`: the flags at `offset`, and how far they hold at least. */
+	unsigned (*state_at)(struct dm_file *file, uint64_t offset, uint64_t *until);
+	/* Optional: the pins or holds on `range` have changed. Keeps the file anchored. */
+	void (*reconsider)(struct dm_file *file, struct dm_range range);
+	/* For a file that calls dm_keeper_watch(). */
+	enum dm_due (*due)(struct dm_file *file, uint64_t now_ms, bool hurry);
+
+	/* With the node's lock. */
+	/* The last use is ending. */
+	void (*idle)(struct dm_file *file);
+	/* Optional: the space that holds all of the file, for others to reach; or NULL. */
+	struct dm_space *(*space)(struct dm_file *file);
+	/* Optional: whether its name now means other contents. */
+	bool (*is_stale)(struct dm_file *file);
+
+	/* With no lock. */
+	/* Nothing can reach the file any more. Saves what must be saved, and frees the contents. */
+	int (*abandon)(struct dm_file *file, struct dm_error *error);
+	/* Does what `due` asked for. */
+	int (*tend)(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error);
+	/* Optional: someone has set these times. */
+	void (*set_times)(struct dm_file *file, const struct timespec times[2]);
+	/* Optional: `handle` is about to read `range`. */
+	void (*advise)(struct dm_handle *handle, struct dm_range range);
+
+	/* With no lock, and only for files that are a cache of something. */
+	/* Makes `range` resident. With `keep`, it stays so until `unkeep`, even after a failure. */
+	int (*load)(struct dm_file *file, struct dm_range range, bool keep, struct dm_job *job,
+		    struct dm_error *error);
+	void (*unkeep)(struct dm_file *file, struct dm_range range);
+	int (*commit)(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		      struct dm_error *error);
+	/* Commits, and gives back what is neither pinned nor held. */
+	int (*evict)(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		     struct dm_error *error);
+	/* Sets `*unchecked` if some checksums were missing. */
+	int (*verify)(struct dm_file *file, bool *unchecked, struct dm_job *job,
+		      struct dm_error *error);
+	/* The last call before the daemon exits. */
+	int (*save)(struct dm_file *file, struct dm_error *error);
+};
+
+static inline struct dm_device *dm_file_device(const struct dm_file *file)
+{
+	return file->node->tree->device;
+}
+
+/* Makes `node` an empty file that lives in device memory alone. */
+int dm_plain_create(struct dm_node *node);
+
+/* For the kinds of file. */
+void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm_node *node);
+void dm_file_destroy(struct dm_file *file);
+/* Keeps the node in memory while it has pins or `has_contents`. Holds the node's lock and another
+ * reference. */
+void dm_file_anchor(struct dm_file *file, bool has_contents);
+
+/* Returns the file, now in use, or NULL if it is gone or was NULL. The caller has a reference. */
+struct dm_file *dm_file_use(struct dm_file *file);
+/* Ending the last use of a file that has no name abandons it, so hold no lock past the second. */
+void dm_file_unuse(struct dm_file **file);
+#define DM_AUTO_USE DM_CLEANUP(dm_file_unuse)
+/* The file has lost a name: abandons it if that was the last and nobody uses it. */
+void dm_file_review(struct dm_file *file);
+
+/* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
+int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
+		 struct dm_handle **handle, struct dm_error *error);
+void dm_file_close(struct dm_handle *handle);
+
+/* At any time. */
+uint64_t dm_file_size(struct dm_file *file);
+void dm_file_set_times(struct dm_file *file, const struct timespec times[2]);
+/* Fills in the size and blocks, and brings the node's times up to date. Holds the node's lock. */
+void dm_file_stat(struct dm_file *file, struct stat *status);
+/* Adds the file's figures to `sum`. */
+void dm_file_residency(struct dm_file *file, struct dm_residency *sum);
+/* The flags at `offset`, and where they next change. */
+unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until);
+/* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
+bool dm_file_may_lag(struct dm_file *file);
+/* Collects those changes. dm_file_renew() also makes mappings show what the device holds. Both
+ * call dm_host.sync. */
+void dm_file_collect(struct dm_file *file, struct dm_range range);
+void dm_file_renew(struct dm_file *file, struct dm_range range);
+
+/* The rest needs the file in use. */
+
+/* Reads up to the end of the file, and sets `*count`. */
+int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
+		 struct dm_error *error);
+/* The same, but on success calls `sink` once: with the memory itself where that can be had, else
+ * with a copy in `scratch`. */
+int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
+		   void *context, struct dm_error *error);
+int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
+		  struct dm_error *error);
+/* Takes pages that a mapping changed. They never grow the file, and a failure is kept for the
+ * next commit, since the kernel may have nobody to tell. */
+int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void *data,
+			 struct dm_error *error);
+int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error);
+int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
+		     struct dm_error *error);
+int dm_file_punch(struct dm_file *file, struct dm_range range, struct dm_error *error);
+/* lseek(2)'s SEEK_HOLE and SEEK_DATA. */
+int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *found);
+/* Collects what mappings changed, and makes `range` and the file's name durable. */
+int dm_file_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		   struct dm_error *error);
+/* Gives, once, the failure that dm_file_write_mapped() kept. */
+int dm_file_check_lost_write(struct dm_file *file, struct dm_error *error);

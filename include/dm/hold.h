@@ -1,0 +1,48 @@
+/* Holds: memory that someone reaches without the daemon, and that must stay where it is. */
+#pragma once
+
+#include <dm/node.h>
+#include <dm/tasks.h>
+
+/* One process's hold on one file. It keeps the file in use. */
+struct dm_holder {
+	struct dm_file *file;
+	pid_t pid;
+	uid_t uid;
+	char name[16];
+	bool writable;
+	bool lingers; /* its open is closed, but a mapping may be left */
+	TAILQ_ENTRY(dm_holder) link;
+};
+
+struct dm_holds {
+	struct dm_ticker ticker;
+	pthread_mutex_t lock;
+	struct dm_held *by_file;
+};
+
+void dm_holds_init(struct dm_holds *holds);
+
+/* Holds all of a file that is resident and in use. Holds the node's lock. */
+int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		  struct dm_holder **holder);
+
+/* Ends a hold now; or once nobody has the memory open or mapped. Both hold no lock. */
+void dm_hold_end(struct dm_holder *holder);
+void dm_hold_linger(struct dm_holder *holder);
+
+/* Ends the lingering holds that are over, without waiting for the next look. */
+void dm_holds_reap_file(struct dm_file *file);
+void dm_holds_reap(struct dm_device *device);
+
+/* At unmount, with no requests left. */
+void dm_holds_free(struct dm_holds *holds);
+
+uint64_t dm_holds_bytes(struct dm_device *device);
+void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out);
+
+/* "python3 (pid 7), cat (pid 9)": the holders of `file`, or with NULL, of the whole device. */
+struct dm_holder_names {
+	char text[160];
+};
+struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file);

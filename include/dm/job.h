@@ -1,0 +1,76 @@
+/* Running commands: their progress, their cancellation, and what became of the `async` ones. */
+#pragma once
+
+#include <dm/node.h>
+
+struct dm_engine;
+
+/* Asks whether whoever waits for a job has given up. */
+struct dm_interrupt {
+	bool (*wanted)(struct dm_interrupt *interrupt);
+};
+
+/* All zeros is a job that nobody sees and nothing stops. Functions that take a job accept NULL
+ * for that too. */
+struct dm_job {
+	/* Set by the owner, who keeps them alive. */
+	struct dm_device *device; /* where it was asked for, and where a failure is reported */
+	const char *verb;
+	const char *command;    /* as typed */
+	struct dm_node *target; /* or NULL */
+	struct dm_node *via;    /* where the target was named, if through a link; or NULL */
+	struct dm_range range;
+	uid_t uid;
+	struct dm_interrupt *interrupt; /* or NULL */
+	/* An async job has these two. `free` is the last call. */
+	int (*run)(struct dm_job *job, struct dm_error *error);
+	void (*free)(struct dm_job *job);
+
+	_Atomic uint64_t done, total;
+	atomic_bool cancelled;
+	uint64_t serial;
+	TAILQ_ENTRY(dm_job) link;
+};
+
+struct dm_jobs {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	TAILQ_HEAD(, dm_job) started, queued;
+	struct dm_outcome *failed; /* by target and verb */
+	uint64_t last_serial;
+	size_t async_count, runners;
+	bool closed;
+	_Atomic uint64_t announced_ms;
+};
+
+/* Which jobs are meant: those at or under `top`, or with no `top` all of the device's. */
+struct dm_job_filter {
+	struct dm_device *device;
+	struct dm_node *top;
+	uid_t uid;       /* who is asking: others' jobs are cancelled only for the device's owner */
+	bool loads_only; /* `prefetch` and `pin`, where they overlap `range` */
+	struct dm_range range;
+};
+
+void dm_jobs_init(struct dm_jobs *jobs);
+/* Cancels every job, waits for them, and refuses new ones. */
+void dm_jobs_close(struct dm_jobs *jobs);
+
+/* Lists a job for as long as the caller runs it. Only a job that began is ended. */
+int dm_job_begin(struct dm_job *job, struct dm_error *error);
+void dm_job_end(struct dm_job *job, int result);
+
+/* Queues an async job, which reports its own failure. Frees it even if this fails. */
+int dm_job_submit(struct dm_job *job, struct dm_error *error);
+
+/* -ECANCELED or -EINTR once the job should stop. */
+int dm_job_check(struct dm_job *job, struct dm_error *error);
+void dm_job_expect(struct dm_job *job, uint64_t bytes);
+void dm_job_advance(struct dm_job *job, uint64_t bytes);
+
+/* Waits for the async jobs that are there now, then gives the latest failure that stands. */
+int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error);
+/* Cancels async jobs, and waits until they have stopped. */
+int dm_jobs_cancel(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error);
+
+void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out);

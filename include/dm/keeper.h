@@ -1,0 +1,22 @@
+/* A device's background work: write-back on the timer, sealing checksums, settling memory. */
+#pragma once
+
+#include <dm/job.h>
+#include <dm/tasks.h>
+
+/* How long a file must go unchanged to count as quiet. */
+#define DM_QUIET_MS 1000
+
+struct dm_keeper {
+	struct dm_ticker ticker;
+	struct dm_job job; /* listed nowhere; cancelled to stop */
+	atomic_bool hurry; /* write back now: eviction is meeting dirty pages */
+	pthread_mutex_t lock;
+	struct dm_file *watched; /* each with a reference to its node */
+};
+
+void dm_keeper_init(struct dm_keeper *keeper);
+void dm_keeper_stop(struct dm_keeper *keeper);
+
+/* Has the file's `due` asked from now on, until it answers DM_DUE_NEVER. Holds the node's lock. */
+void dm_keeper_watch(struct dm_file *file);

@@ -1,0 +1,178 @@
+/* The nodes of a tree, and the names that join them.
+ *
+ * LOCK ORDER, for the whole engine. Whoever holds one of these takes only later ones:
+ *
+ *   1. dm_file.shape          shared for reads and writes, exclusive to take bytes away
+ *   2. a paged file's turn    the right to change its store file; making room takes the victim's
+ *   3. dm_store.paths         shared to reach a file by name, exclusive to rename
+ *   4. dm_store.names[]       one name, across its lookup or change
+ *   5. dm_node.lock           a node's attributes and its file's state; never two at once
+ *   6. any one of the locks of the jobs, the holds, the cache, the keeper or the pin budget
+ *   7. dm_tree.lock, or a back end's own
+ *
+ * dm_host.sync is called with none of them held. */
+#pragma once
+
+#include <dm/error.h>
+#include <dm/table.h>
+
+#include <sys/queue.h>
+#include <sys/stat.h>
+
+struct dm_device;
+struct dm_file;
+struct dm_store;
+struct dm_tree_ops;
+struct dm_xattr;
+
+/* Who is asking. The groups are the supplementary ones, and are filled in for commands only. */
+struct dm_caller {
+	uid_t uid;
+	gid_t gid;
+	pid_t pid;
+	gid_t *groups;
+	size_t group_count;
+};
+
+/* One name in a directory. It keeps the directory alive, and without a store, the node too. */
+struct dm_entry {
+	UT_hash_handle hh;
+	struct dm_node *directory;
+	struct dm_node *node;
+	struct dm_entry *next; /* the node's other names */
+	char name[];
+};
+
+struct dm_inode_key {
+	uint64_t device, number;
+};
+
+struct dm_node {
+	struct dm_tree *tree;
+	_Atomic uint64_t references;
+	uint64_t id;          /* st_ino, and the `id` attribute */
+	mode_t type;          /* the S_IFMT bits */
+	struct dm_file *file; /* of a regular file */
+
+	pthread_mutex_t lock;
+	mode_t mode; /* the other bits */
+	uid_t uid;
+	gid_t gid;
+	uint32_t nlink;
+	uint32_t rdev;
+	uint32_t changes,
+		synced; /* with a store: changes to names and attributes, and those synced */
+	struct timespec atime, mtime, ctime;
+	uint64_t size;           /* of anything but a regular file */
+	char *target;            /* without a store: of a symbolic link */
+	struct dm_xattr *xattrs; /* without a store */
+
+	/* Under the tree's lock. */
+	struct dm_entry *_Atomic names;
+	struct dm_entry *former;   /* the last name of a regular file that has none */
+	struct dm_entry *children; /* with a store, only those looked up */
+	LIST_ENTRY(dm_node) link;
+	bool indexed;
+	struct dm_inode_key key; /* with a store */
+	UT_hash_handle hh;
+};
+
+/* `buffers/` or `regions/` of one device. */
+struct dm_tree {
+	struct dm_device *device;
+	const char *name;
+	const struct dm_tree_ops *ops;
+	struct dm_store *store; /* or NULL */
+	struct dm_node *root;
+	atomic_bool forgot_changes; /* a node went away before its changes were synced */
+
+	pthread_mutex_t lock;
+	LIST_HEAD(, dm_node) nodes;
+	struct dm_node *by_key;
+};
+
+/* A growing array of references. All zeros is empty. */
+struct dm_nodes {
+	struct dm_node **items;
+	size_t count, room;
+};
+
+/* Returns a node with one reference and no name, or NULL. */
+struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode);
+
+/* A node lives while it has references. The last dm_node_put() may not hold its lock, or its
+ * tree's. */
+struct dm_node *dm_node_get(struct dm_node *node);
+void dm_node_put(struct dm_node *node);
+void dm_node_put_many(struct dm_node *node, uint64_t count);
+void dm_node_cleanup(struct dm_node **node);
+#define DM_AUTO_NODE DM_CLEANUP(dm_node_cleanup)
+
+/* Frees every node, whatever refers to it. */
+void dm_tree_free_nodes(struct dm_tree *tree);
+
+static inline bool dm_node_is_named(const struct dm_node *node)
+{
+	return node->names || node == node->tree->root;
+}
+
+/* A reference to the directory of the node's first or former name, or NULL. */
+struct dm_node *dm_node_parent(struct dm_node *node);
+
+/* Whether `node` is `top`, or has a name somewhere below it. */
+bool dm_node_is_under(struct dm_node *node, struct dm_node *top);
+
+/* "buffers/a/b", for people: a removed file keeps its last name. The caller frees it. */
+char *dm_node_path(struct dm_node *node);
+
+/* "./a/b", from the tree's root, through the node's name number `which`. Gives -ENOENT if it has
+ * no such name, and -ESTALE if that name is in a removed directory. */
+int dm_node_route(struct dm_node *node, unsigned which, char **route);
+
+/* Puts the node's path before the sentence, if `result` is a failure. Returns `result`. */
+int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
+
+/* Whether the mode bits give `caller` all of `wanted`: R_OK, W_OK, X_OK. */
+bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted);
+
+/* Notes a change to the contents, or only to the attributes. Each holds the node's lock. */
+void dm_node_modified(struct dm_node *node);
+void dm_node_changed(struct dm_node *node);
+
+/* Enters `node` under its key, unless another is there: then returns a reference to that one. */
+int dm_node_index(struct dm_node *node, struct dm_node **other);
+void dm_node_unindex(struct dm_node *node);
+
+/* Names. Each call is atomic, and every node that comes back is a reference. */
+
+struct dm_name {
+	struct dm_node *directory;
+	const char *text;
+};
+
+struct dm_node *dm_entry_find(struct dm_name name);
+
+/* -EEXIST if the name is taken, -ENOENT if the directory has been removed. */
+int dm_entry_add(struct dm_name name, struct dm_node *node);
+
+/* -ENOENT; or without a store, -ENOTEMPTY. */
+int dm_entry_remove(struct dm_name name, struct dm_node **removed);
+
+/* Removes one of a directory's names and returns its node, or NULL if none is left. */
+struct dm_node *dm_entry_remove_any(struct dm_node *directory);
+
+/* With renameat2()'s flags. Sets `*replaced` to the node that had the new name, if any. */
+int dm_entry_move(struct dm_name from, struct dm_name to, unsigned flags,
+		  struct dm_node **replaced);
+
+typedef int dm_entry_visitor(void *context, const char *name, uint64_t id, mode_t type);
+
+/* Visits the names that are in memory, under the tree's lock, until one gives a failure. */
+int dm_entries_visit(struct dm_node *directory, dm_entry_visitor *visit, void *context);
+
+/* Adds references to the children that are in memory, or to all such nodes of a tree. */
+int dm_nodes_add_children(struct dm_nodes *nodes, struct dm_node *directory);
+int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree);
+int dm_nodes_add(struct dm_nodes *nodes, struct dm_node *node);
+void dm_nodes_free(struct dm_nodes *nodes);
+#define DM_AUTO_NODES DM_CLEANUP(dm_nodes_free)

@@ -1,0 +1,38 @@
+/* The paths in commands, and the files that they mean. */
+#pragma once
+
+#include <dm/device.h>
+
+/* A node; or with no node, a device's directory; or with neither, the top of the mount. */
+struct dm_place {
+	struct dm_device *device;
+	struct dm_node *node; /* a reference */
+	struct dm_node *via;  /* a reference: where the path's last name was, if that was a link */
+};
+
+void dm_place_cleanup(struct dm_place *place);
+#define DM_AUTO_PLACE DM_CLEANUP(dm_place_cleanup)
+
+/* Follows `path` from a device's directory, or from the root if it is absolute, through symbolic
+ * links and with the caller's right to search. Never leaves the mount. */
+int dm_path_resolve(struct dm_device *device, const char *path, const struct dm_caller *caller,
+		    struct dm_place *place, struct dm_error *error);
+
+/* The same from `place`, which has a device, and which it moves. */
+int dm_path_resolve_from(struct dm_place *place, const char *path, const struct dm_caller *caller,
+			 struct dm_error *error);
+
+/* For a name that is to be made: finds a directory that the caller may write, and cuts `path` so
+ * that `name->text` points into it. `name->directory` is a reference. */
+int dm_path_resolve_new(struct dm_device *device, char *path, const struct dm_caller *caller,
+			struct dm_name *name, struct dm_error *error);
+
+/* Adds `top` and all below it to `nodes`, each once: files and directories. Follows links that stay
+ * in its tree. The caller must be allowed to list each directory. */
+int dm_path_select(struct dm_node *top, const struct dm_caller *caller, struct dm_nodes *nodes,
+		   struct dm_job *job, struct dm_error *error);
+
+/* The same, where files that are not in memory may be left out. That spares a walk of the whole
+ * store. */
+int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
+			  struct dm_nodes *nodes, struct dm_job *job, struct dm_error *error);

@@ -1,0 +1,13 @@
+/* What /proc says of the process behind a request. */
+#pragma once
+
+#include <dm/base.h>
+
+struct dm_process {
+	pid_t pid; /* of the whole process */
+	char name[16];
+	uint64_t pending; /* signals that are waiting and not blocked; bit 0 is signal 1 */
+};
+
+/* `thread` is a request's pid. On failure, `process` has that pid and the name "?". */
+int dm_process_read(pid_t thread, struct dm_process *process);

@@ -1,0 +1,53 @@
+/* A store: a directory of ordinary files. Others may write it, so everything in it is reached by
+ * descriptor, beneath its root, and through no symbolic link. */
+#pragma once
+
+#include <dm/node.h>
+
+/* Our own files, at the top of the store and hidden from the mount. */
+#define DM_STORE_PRIVATE ".devmemfs"
+
+/* The unit of dirty state and of checksums. */
+#define DM_BLOCK (64 * DM_KIB)
+
+struct dm_store {
+	int root;
+	dev_t filesystem;
+	bool readonly;
+	pthread_rwlock_t paths;
+	pthread_mutex_t names[61];
+};
+
+/* Takes the right to write, unless `readonly`. Waits for a daemon that is still saving. */
+int dm_store_open(const char *path, bool readonly, const char *mountpoint, struct dm_store **store,
+		  struct dm_error *error);
+/* Tells new mounts to wait for us, rather than give up. */
+void dm_store_announce_leaving(struct dm_store *store);
+void dm_store_close(struct dm_store *store);
+
+/* Opens `route` from the root, with O_NOFOLLOW added. */
+int dm_store_open_route(struct dm_store *store, const char *route, int flags);
+
+/* A directory is whatever has its path; any other node is one inode. */
+bool dm_store_is_node(const struct dm_node *node, const struct stat *status);
+
+/* An O_PATH descriptor for the node, or -ESTALE if none of its names leads to it any more. The
+ * second form holds the `paths` lock. */
+int dm_store_reach(struct dm_node *node);
+int dm_store_reach_locked(struct dm_node *node);
+
+/* Opens the file behind `fd` again in spite of its mode, if we own it. A daemon without privilege
+ * needs this: data is written back after its writer has made the file read-only, as git does. */
+int dm_store_force_open(int fd, int flags);
+
+/* Until the end of the block, what this thread creates belongs to `uid` and `gid`. */
+#define DM_CREATE_AS(uid, gid)                                                                     \
+	DM_CLEANUP(dm_store_act_as_self) bool acting = dm_store_act_as(uid, gid)
+bool dm_store_act_as(uid_t uid, gid_t gid);
+void dm_store_act_as_self(const bool *acting);
+
+/* Creates NAME.conflict-N beside the node, and returns a descriptor to write it. */
+int dm_store_create_conflict(struct dm_node *node, char *name, size_t size);
+
+/* Shows the mode, owner and link count in `status`. Holds the node's lock. */
+void dm_store_show_identity(struct dm_node *node, const struct stat *status);

@@ -1,0 +1,93 @@
+/* The store's side of one regular file: its descriptors, its checksums, and whether it is still the
+ * file that we know.
+ *
+ * The members are under the node's lock, which the functions take unless they say otherwise. The
+ * file is in use during every call that does I/O, and calls that change its data or seal it run
+ * one at a time. */
+#pragma once
+
+#include <dm/sums.h>
+
+enum dm_stored_fd {
+	DM_FD_PLACE,
+	DM_FD_READ,
+	DM_FD_DIRECT,
+	DM_FD_WRITE,
+	DM_FD_CONFLICT,
+	DM_FDS
+};
+
+struct dm_stored {
+	struct dm_node *node;
+	struct dm_stamp stamp;
+	uint64_t size;      /* past this, it reads as zeros */
+	uint64_t allocated; /* on the store's disk */
+	struct dm_sums sums;
+	int fds[DM_FDS];
+	unsigned changing; /* our own changes under way: the stamp is out of date */
+	bool has_changes;  /* set by the owner: data here is newer */
+	bool unsynced;
+	/* Changed, replaced or removed from outside. It is never written again. */
+	bool stale;
+	bool rewritten; /* stale, and its bytes are no longer those that we cached */
+	bool no_direct;
+};
+
+/* These hold the node's lock, or have the node to themselves. */
+void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct stat *status);
+void dm_stored_close(struct dm_stored *stored);
+void dm_stored_free(struct dm_stored *stored);
+/* Whether there is anything for dm_stored_seal() to do. */
+bool dm_stored_needs_seal(const struct dm_stored *stored);
+
+/* Whether `name` in `directory`, which had `status` a moment ago, is still this file. */
+bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
+		     const struct stat *status);
+
+/* Finds the file and keeps hold of it until dm_stored_close(), whatever becomes of its names.
+ * Returns an O_PATH descriptor that stays ours, or -ESTALE. */
+int dm_stored_find(struct dm_stored *stored);
+/* Looks for changes from outside, and gives -ESTALE if there are any. */
+int dm_stored_check(struct dm_stored *stored);
+/* Returns one of our descriptors, opening it as needed. */
+int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which);
+
+/* Brackets a change of our own, so that it is not taken for someone else's. Beginning returns the
+ * O_PATH descriptor, or -ESTALE; only a change that began is ended. */
+int dm_stored_begin(struct dm_stored *stored);
+void dm_stored_end(struct dm_stored *stored, bool data_changed);
+
+/* Data. A range starts on a block, and ends on one or at the end of the file. */
+
+/* Gives -EIO rather than bytes that fail their checksum, and learns the sums that it lacks. */
+int dm_stored_read(struct dm_stored *stored, struct dm_range range, void *data,
+		   struct dm_error *error);
+/* Gives -ESTALE for a stale file, whose changes go to dm_stored_write_conflict() instead. */
+int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void *data,
+		    struct dm_error *error);
+int dm_stored_write_conflict(struct dm_stored *stored, struct dm_range range, const void *data,
+			     uint64_t size, struct dm_error *error);
+/* Makes all that was written durable, and drops `written` from the host's page cache. */
+int dm_stored_sync(struct dm_stored *stored, struct dm_range written, struct dm_error *error);
+int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *error);
+int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_error *error);
+/* Takes disk space for any range, without changing the size. */
+int dm_stored_reserve(struct dm_stored *stored, struct dm_range range, struct dm_error *error);
+/* -EFBIG if the store cannot hold a file of `size`. */
+int dm_stored_check_size(struct dm_stored *stored, uint64_t size, struct dm_error *error);
+/* As dm_backend.seek. */
+uint64_t dm_stored_seek(struct dm_stored *stored, uint64_t offset, bool hole);
+/* Whether a block's bytes differ from the store's, or may. */
+bool dm_stored_differs(struct dm_stored *stored, uint64_t block, const void *data, size_t length);
+
+/* Checks the next piece at or after `*offset` against the disk itself, and moves past it. */
+int dm_stored_verify_next(struct dm_stored *stored, uint64_t *offset, struct dm_error *error);
+/* Whether there were checksums of all of the file, other than those learnt by reading it. */
+bool dm_stored_is_checked(struct dm_stored *stored);
+/* Every piece has been verified: the sums are complete, and are to be sealed. */
+void dm_stored_verified(struct dm_stored *stored);
+
+/* Records the checksums of a file whose data is synced. A failure only leaves it unchecked. */
+void dm_stored_seal(struct dm_stored *stored);
+/* Has the sums in memory. Holds the node's lock. */
+struct dm_sums *dm_stored_sums(struct dm_stored *stored);

@@ -1,0 +1,91 @@
+/* The POSIX operations on a tree. The kernel has checked permissions and types; commands check
+ * their own. Every node that comes back is a reference. */
+#pragma once
+
+#include <dm/node.h>
+
+#include <sys/statvfs.h>
+
+/* What a new node is to be. */
+struct dm_birth {
+	mode_t mode; /* with the type */
+	dev_t rdev;
+	const char *target; /* of a symbolic link */
+	uid_t uid;
+	gid_t gid;
+};
+
+/* What to change. Set `uid` and `gid` to -1, and a time to UTIME_OMIT, to leave it. */
+struct dm_attributes {
+	bool has_mode;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	struct timespec times[2]; /* access, modification */
+};
+
+#define DM_NO_ATTRIBUTES                                                                           \
+	((struct dm_attributes){                                                                   \
+		.uid = (uid_t)-1,                                                                  \
+		.gid = (gid_t)-1,                                                                  \
+		.times = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_OMIT } } })
+
+/* Where a tree keeps its names and attributes: in memory, or in a store. The functions below have
+ * made the checks that both share. */
+struct dm_tree_ops {
+	int (*lookup)(struct dm_name name, struct dm_node **node);
+	int (*list)(struct dm_node *directory, dm_entry_visitor *visit, void *context);
+	int (*create)(struct dm_name name, const struct dm_birth *birth, struct dm_node **node);
+	int (*link)(struct dm_name name, struct dm_node *node);
+	int (*remove)(struct dm_name name, struct dm_node *node, struct dm_error *error);
+	int (*rename)(struct dm_name from, struct dm_name to, unsigned flags, struct dm_node *moved,
+		      struct dm_node *target, struct dm_error *error);
+	int (*set_attributes)(struct dm_node *node, const struct dm_attributes *attributes);
+	int (*read_link)(struct dm_node *node, char **target);
+	int (*get_xattr)(struct dm_node *node, const char *name, void *value, size_t size);
+	int (*list_xattrs)(struct dm_node *node, char *names, size_t size);
+	int (*set_xattr)(struct dm_node *node, const char *name, const void *value, size_t size,
+			 int flags);
+	/* Optional. */
+	void (*refresh)(struct dm_node *node);
+	int (*sync)(struct dm_node *node, struct dm_error *error);
+};
+
+/* Makes a tree in memory, or over `store`. The root takes the attributes given; a store's root
+ * shows its own where none are. */
+int dm_tree_open(struct dm_tree *tree, struct dm_device *device, const char *name,
+		 struct dm_store *store, const struct dm_attributes *root);
+
+int dm_tree_lookup(struct dm_name name, struct dm_node **node);
+int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *context);
+int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+		   struct dm_error *error);
+int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error);
+/* Removes a name of any type. */
+int dm_tree_remove(struct dm_name name, struct dm_error *error);
+/* With a store, first commits what it moves, so it may call dm_host.sync. */
+int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error);
+
+/* Reads attributes from memory. dm_node_refresh() first renews a directory's from the store. */
+void dm_node_stat(struct dm_node *node, struct stat *status);
+void dm_node_refresh(struct dm_node *node);
+int dm_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes);
+/* Clears the bits that writing to a file, or giving it away, must clear. */
+int dm_node_drop_set_id(struct dm_node *node);
+/* The caller frees `*target`. */
+int dm_node_read_link(struct dm_node *node, char **target);
+
+/* Stored extended attributes, with the system calls' results. A NULL value removes one. */
+int dm_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size);
+int dm_node_list_xattrs(struct dm_node *node, char *names, size_t size);
+int dm_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
+		      int flags);
+
+/* Makes the node's attributes, and the names that lead to it, durable in the store. */
+int dm_node_sync(struct dm_node *node, struct dm_error *error);
+
+/* The same for every node, also those that are no longer in memory. */
+int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error);
+
+/* For the two kinds of tree. Holds the node's lock. */
+void dm_node_apply(struct dm_node *node, const struct dm_attributes *attributes);
