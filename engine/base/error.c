@@ -74,7 +74,7 @@ void dm_log(int priority, const char *format, ...)
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	dm_print_text(out, text);
-	if (fclose(out) || !line)
+	if (dm_close_text(out, &line))
 		return;
 	if (use_syslog)
 		syslog(priority, "%s", line);

@@ -197,3 +197,13 @@ void dm_print_word(FILE *out, const char *text)
 {
 	print_escaped(out, text, " \"'\\");
 }
+
+int dm_close_text(FILE *out, char **text)
+{
+	bool failed = ferror(out);
+
+	if (!fclose(out) && !failed && *text)
+		return 0;
+	free(DM_TAKE(*text));
+	return -ENOMEM;
+}

@@ -40,13 +40,10 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 	result = dm_tensor_check_given(tensor, &size, error)
 			 ?: dm_placement_check(device, placement, error)
 			 ?: dm_tree_create(name, &birth, &node, error);
-	if (result == -EEXIST)
-		return dm_fail(error, EEXIST, "the name is taken");
 	if (result)
 		return result;
 	result = furnish(node, size, tensor, error);
 	if (result)
 		dm_tree_remove(name, NULL);
-	device->engine->host->forget_attributes(device->engine->host, name.directory);
 	return result;
 }

@@ -26,7 +26,10 @@ static struct dm_range pages_or_all(const struct dm_work *work, struct dm_file *
 
 static int commit_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
-	return dm_file_commit(file, pages_or_all(work, file), work->order->job, error);
+	struct dm_range range = pages_or_all(work, file);
+
+	dm_file_collect(file, range);
+	return dm_file_sync(file, range, work->order->job, error);
 }
 
 static int sync_directories(struct dm_work *work, struct dm_error *error)

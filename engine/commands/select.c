@@ -28,7 +28,7 @@ static int list_names(struct dm_node *directory, char **names, size_t *size)
 	FILE *out = open_memstream(names, size);
 	int result = out ? dm_tree_list(directory, collect_name, out) : -ENOMEM;
 
-	return out && (fclose(out) || !*names) ? -ENOMEM : result;
+	return out ? dm_close_text(out, names) ?: result : result;
 }
 
 static int add_child(struct selector *selector, struct dm_node *directory, const char *name,

@@ -205,12 +205,10 @@ int dm_file_check_lost_write(struct dm_file *file, struct dm_error *error)
 	return result ? dm_fail_call(error, result, "an earlier write was lost") : 0;
 }
 
-int dm_file_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
-		   struct dm_error *error)
+int dm_file_sync(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		 struct dm_error *error)
 {
-	int result;
+	int result = file->ops->commit ? file->ops->commit(file, range, job, error) : 0;
 
-	dm_file_collect(file, range);
-	result = file->ops->commit ? file->ops->commit(file, range, job, error) : 0;
 	return result ?: dm_node_sync(file->node, error) ?: dm_file_check_lost_write(file, error);
 }

@@ -144,7 +144,9 @@ int dm_node_set_attributes(struct dm_node *node, const struct dm_attributes *att
 int dm_node_drop_set_id(struct dm_node *node)
 {
 	struct dm_attributes change = DM_NO_ATTRIBUTES;
+	struct dm_host *host = node->tree->device->engine->host;
 	mode_t bits;
+	int result;
 
 	pthread_mutex_lock(&node->lock);
 	/* Without the right to execute, S_ISGID grants nothing, and stays. */
@@ -152,7 +154,11 @@ int dm_node_drop_set_id(struct dm_node *node)
 	change.mode = node->mode & ~bits;
 	pthread_mutex_unlock(&node->lock);
 	change.has_mode = true;
-	return bits && !S_ISDIR(node->type) ? dm_node_set_attributes(node, &change) : 0;
+	if (!bits || S_ISDIR(node->type))
+		return 0;
+	result = dm_node_set_attributes(node, &change);
+	host->forget_attributes(host, node);
+	return result;
 }
 
 int dm_node_read_link(struct dm_node *node, char **target)

@@ -16,13 +16,13 @@ struct dm_order {
 	struct dm_job *job; /* or NULL */
 };
 
-typedef int dm_command(const struct dm_order *order, struct dm_error *error);
+typedef int dm_action(const struct dm_order *order, struct dm_error *error);
 
 /* What can be refused without any work: a range that does not suit the target. */
-dm_command dm_order_check;
+dm_action dm_order_check;
 
-dm_command dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
-dm_command dm_unpin_all, dm_wait, dm_cancel;
+dm_action dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
+dm_action dm_unpin_all, dm_wait, dm_cancel;
 
 /* Commits the data of what is in memory at or under `top`, following no link. */
 int dm_commit_in_memory(struct dm_node *top, struct dm_error *error);

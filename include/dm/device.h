@@ -37,9 +37,9 @@ struct dm_host {
 
 /* Its strings outlive the device. */
 struct dm_device_config {
-	char *name;
-	char *type;
-	char *store; /* an absolute path, or NULL */
+	const char *name;
+	const char *type;
+	const char *store; /* an absolute path, or NULL */
 	struct dm_memory_config memory;
 	struct dm_amount pin_limit;
 	uint64_t page_size;

@@ -199,8 +199,8 @@ int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size
 int dm_file_punch(struct dm_file *file, struct dm_range range, struct dm_error *error);
 /* lseek(2)'s SEEK_HOLE and SEEK_DATA. */
 int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *found);
-/* Collects what mappings changed, and makes `range` and the file's name durable. */
-int dm_file_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
-		   struct dm_error *error);
+/* Makes `range` and the file's name durable. */
+int dm_file_sync(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		 struct dm_error *error);
 /* Gives, once, the failure that dm_file_write_mapped() kept. */
 int dm_file_check_lost_write(struct dm_file *file, struct dm_error *error);

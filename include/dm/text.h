@@ -44,3 +44,6 @@ void dm_print_text(FILE *out, const char *text);
 
 /* Likewise, and as one word: spaces, quotes and backslashes become \xNN too. */
 void dm_print_word(FILE *out, const char *text);
+
+/* Closes a stream from open_memstream(). Gives -ENOMEM, and frees the text, if it is not whole. */
+int dm_close_text(FILE *out, char **text);

@@ -1,0 +1,331 @@
+#include "config.h"
+
+#include <ctype.h>
+#include <libgen.h>
+
+#define LONGEST_NAME 32
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+
+/* mount(8)'s generic options: those that mean something to the kernel here, and the rest. */
+static const char *const passed_on[] = { "ro",          "rw",      "exec",      "noexec",
+					 "sync",        "async",   "dirsync",   "noatime",
+					 "allow_other", "context", "fscontext", "defcontext",
+					 "rootcontext" };
+static const char *const ignored[] = { "defaults",
+				       "auto",
+				       "noauto",
+				       "user",
+				       "users",
+				       "nouser",
+				       "owner",
+				       "group",
+				       "_netdev",
+				       "nofail",
+				       "comment",
+				       "suid",
+				       "nosuid",
+				       "dev",
+				       "nodev",
+				       "atime",
+				       "diratime",
+				       "nodiratime",
+				       "relatime",
+				       "norelatime",
+				       "strictatime",
+				       "nostrictatime",
+				       "lazytime",
+				       "nolazytime",
+				       "iversion",
+				       "noiversion",
+				       "mand",
+				       "nomand",
+				       "silent",
+				       "loud",
+				       "default_permissions",
+				       "helper",
+				       "uhelper" };
+
+int dm_strings_add(struct dm_strings *strings, char *text)
+{
+	char **items = reallocarray(strings->items, strings->count + 1, sizeof(*items));
+
+	if (!items)
+		return -ENOMEM;
+	strings->items = items;
+	items[strings->count++] = text;
+	return 0;
+}
+
+char *dm_config_keep(struct dm_config *config, char *text)
+{
+	if (text && dm_strings_add(&config->owned, text))
+		free(DM_TAKE(text));
+	return text;
+}
+
+void dm_config_free(struct dm_config *config)
+{
+	for (size_t i = 0; i < config->owned.count; i++)
+		free(config->owned.items[i]);
+	for (unsigned i = 0; i < config->count; i++)
+		free(config->plans[i].pins.items);
+	free(config->kernel_options.items);
+	free(config->owned.items);
+}
+
+char *dm_absolute_path(const char *path, const char *base)
+{
+	DM_AUTO_FREE char *here = base || *path == '/' ? NULL : getcwd(NULL, 0);
+	char *whole;
+
+	if (*path == '/')
+		return strdup(path);
+	base = base ?: here;
+	if (!base || asprintf(&whole, "%s/%s", strcmp(base, "/") != 0 ? base : "", path) < 0)
+		return NULL;
+	return whole;
+}
+
+static struct dm_plan *find_plan(struct dm_config *config, const char *name, size_t length)
+{
+	for (unsigned i = 0; i < config->count; i++)
+		if (!strncasecmp(config->plans[i].device.name, name, length) &&
+		    !config->plans[i].device.name[length])
+			return &config->plans[i];
+	return NULL;
+}
+
+/* The type and the index come from the name, until options say otherwise. */
+static int add_plan(struct dm_config *config, const char *given, struct dm_error *error)
+{
+	size_t length = strlen(given);
+	const struct dm_backend *backend;
+	char stem[LONGEST_NAME + 1];
+	struct dm_plan *plan;
+	char *name;
+
+	if (!length || length > LONGEST_NAME || strspn(given, NAME_CHARACTERS) != length)
+		return dm_fail(error, EINVAL,
+			       "'%.64s' is not a device name: up to %d letters, digits, - and _",
+			       given, LONGEST_NAME);
+	if (find_plan(config, given, length))
+		return dm_fail(error, EINVAL, "the device %s is named twice", given);
+	if (config->count == DM_MOST_DEVICES)
+		return dm_fail(error, E2BIG, "a mount has at most %d devices", DM_MOST_DEVICES);
+	name = dm_config_keep(config, strdup(given));
+	if (!name)
+		return -ENOMEM;
+	while (length && isdigit((unsigned char)name[length - 1]))
+		length--;
+	snprintf(stem, sizeof(stem), "%.*s", (int)length, name);
+	backend = dm_backend_find(stem);
+	plan = &config->plans[config->count++];
+	plan->device = DM_DEFAULT_DEVICE_CONFIG;
+	plan->device.name = name;
+	plan->device.type = backend ? backend->type : NULL;
+	plan->device.memory.index = name[length] ? name + length : "0";
+	return 0;
+}
+
+static int add_found(struct dm_config *config, struct dm_error *error)
+{
+	int result = add_plan(config, "ram0", error);
+
+	for (const struct dm_backend *const *backend = dm_backends; *backend && !result;
+	     backend++) {
+		unsigned count = (*backend)->discover ? (*backend)->discover() : 0;
+
+		for (unsigned i = 0; i < count && !result; i++) {
+			char name[LONGEST_NAME + 1];
+
+			snprintf(name, sizeof(name), "%s%u", (*backend)->type, i);
+			result = add_plan(config, name, error);
+			config->plans[config->count - 1].optional = true;
+		}
+	}
+	return result;
+}
+
+static int add_listed(struct dm_config *config, const char *source, struct dm_error *error)
+{
+	DM_AUTO_FREE char *list = strdup(source);
+	int result = list ? 0 : -ENOMEM;
+
+	for (char *rest = list, *name; !result && (name = strsep(&rest, ","));)
+		result = add_plan(config, dm_trim(name), error);
+	return result;
+}
+
+static int apply_plain(struct dm_config *config, const struct dm_setting *setting,
+		       struct dm_error *error)
+{
+	const struct dm_option *option = dm_option_find(setting->key);
+	int result = 0;
+
+	if (option && !option->for_all && config->count > 1)
+		return dm_fail(error, EINVAL,
+			       "there are several devices, so %s must name one, as in %s.%s",
+			       option->name, config->plans[0].device.name, option->name);
+	for (unsigned i = 0; i < config->count && !result; i++)
+		result = dm_option_apply(config, &config->plans[i], setting, error);
+	return result;
+}
+
+struct ini_reading {
+	struct dm_config *config;
+	const char *base;
+};
+
+static int add_section(void *context, const char *section, const char *key, const char *value,
+		       struct dm_error *error)
+{
+	return key ? 0 : add_plan(((struct ini_reading *)context)->config, section, error);
+}
+
+static int apply_ini_key(void *context, const char *section, const char *key, const char *value,
+			 struct dm_error *error)
+{
+	const struct ini_reading *reading = context;
+	const struct dm_setting setting = { key, value, reading->base };
+
+	if (!key)
+		return 0;
+	if (!*section)
+		return apply_plain(reading->config, &setting, error);
+	return dm_option_apply(reading->config,
+			       find_plan(reading->config, section, strlen(section)), &setting,
+			       error);
+}
+
+/* Twice over, since the keys before the first section are for every device. */
+static int add_from_file(struct dm_config *config, const char *path, struct dm_error *error)
+{
+	DM_AUTO_FREE char *whole = dm_absolute_path(path, NULL);
+	struct ini_reading reading = { config, whole ? dirname(whole) : NULL };
+	int result = dm_ini_read(path, add_section, &reading, error);
+
+	if (!result && !config->count)
+		return dm_fail(error, EINVAL,
+			       "%s names no device: each needs a section, such as [ram0]", path);
+	return result ?: dm_ini_read(path, apply_ini_key, &reading, error);
+}
+
+static int add_devices(struct dm_config *config, const char *source, struct dm_error *error)
+{
+	if (!strcasecmp(source, "auto") || !strcasecmp(source, "none"))
+		return add_found(config, error);
+	if (strpbrk(source, "/."))
+		return add_from_file(config, source, error);
+	return add_listed(config, source, error);
+}
+
+/* Cuts the next option off `*cursor`, in place. Quotes and backslashes protect commas. */
+static char *next_option(char **cursor)
+{
+	char *option = *cursor;
+	char *in = option;
+	char *out = option;
+	char quote = 0;
+
+	for (; *in && (quote || *in != ','); in++) {
+		if (*in == '\\' && in[1] && quote != '\'')
+			*out++ = *++in;
+		else if (*in == quote)
+			quote = 0;
+		else if (!quote && (*in == '"' || *in == '\'') && strchr(in + 1, *in))
+			quote = *in;
+		else
+			*out++ = *in;
+	}
+	*cursor = *in ? in + 1 : NULL;
+	*out = '\0';
+	return option;
+}
+
+static bool is_among(const char *key, const char *const *names, size_t count)
+{
+	while (count--)
+		if (!strcasecmp(key, names[count]))
+			return true;
+	return false;
+}
+
+static int pass_on(struct dm_config *config, const struct dm_setting *setting)
+{
+	char *text;
+
+	for (unsigned i = 0; i < config->count && !strcasecmp(setting->key, "ro"); i++)
+		config->plans[i].device.readonly = true;
+	if (asprintf(&text, "%s%s%s", setting->key, setting->value ? "=" : "",
+		     setting->value ?: "") < 0 ||
+	    !dm_config_keep(config, text))
+		return -ENOMEM;
+	for (char *at = text; *at && *at != '='; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return dm_strings_add(&config->kernel_options, text);
+}
+
+/* Applies one option, if it is of the kind wanted: with a device's name, or without. */
+static int apply_option(struct dm_config *config, char *text, bool named, struct dm_error *error)
+{
+	char *value = text;
+	char *key = dm_trim(strsep(&value, "="));
+	struct dm_setting setting = { key, value ? dm_trim(value) : NULL, NULL };
+	const char *dot = strchr(key, '.');
+	struct dm_plan *plan = dot ? find_plan(config, key, (size_t)(dot - key)) : NULL;
+
+	if ((!*key && !value) || named != (dot != NULL) || (!plan && !strncasecmp(key, "x-", 2)) ||
+	    is_among(key, ignored, DM_COUNT(ignored)))
+		return 0;
+	if (is_among(key, passed_on, DM_COUNT(passed_on)))
+		return pass_on(config, &setting);
+	if (!dot)
+		return apply_plain(config, &setting, error);
+	if (!plan)
+		return config->sloppy ? 0
+				      : dm_fail(error, EINVAL,
+						"the option %.64s is for a device that is not in "
+						"this mount",
+						key);
+	setting.key = dot + 1;
+	return dm_option_apply(config, plan, &setting, error);
+}
+
+static int apply_options(struct dm_config *config, const struct dm_strings *lists, bool named,
+			 struct dm_error *error)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < lists->count && !result; i++) {
+		DM_AUTO_FREE char *list = strdup(lists->items[i]);
+
+		result = list ? 0 : -ENOMEM;
+		for (char *rest = list; rest && !result;)
+			result = apply_option(config, next_option(&rest), named, error);
+	}
+	return result;
+}
+
+static int check_plan(const struct dm_plan *plan, struct dm_error *error)
+{
+	const char *name = plan->device.name;
+
+	if (!plan->device.type)
+		return dm_fail(error, EINVAL,
+			       "the name %s gives no device type: use one like ram0, or add the "
+			       "option %s.type",
+			       name, name);
+	return 0;
+}
+
+int dm_config_read(struct dm_config *config, const char *source, const struct dm_strings *options,
+		   struct dm_error *error)
+{
+	/* An option with a device's name wins over a plain one, wherever each stands. */
+	int result = add_devices(config, source, error) ?: apply_options(config, options, false, error)
+		     ?: apply_options(config, options, true, error);
+
+	for (unsigned i = 0; i < config->count && !result; i++)
+		result = check_plan(&config->plans[i], error);
+	return result;
+}

@@ -1,0 +1,71 @@
+/* What to mount: SOURCE, the -o options and the INI file, read into one description. */
+#pragma once
+
+#include <dm/device.h>
+
+struct dm_strings {
+	char **items;
+	size_t count;
+};
+
+/* One device. */
+struct dm_plan {
+	struct dm_device_config device;
+	struct dm_strings pins;
+	bool optional; /* found by `auto`: the mount goes on without it */
+};
+
+struct dm_config {
+	struct dm_plan plans[DM_MOST_DEVICES];
+	unsigned count;
+	struct dm_strings kernel_options; /* mount(8)'s generic ones that are to be passed on */
+	bool sloppy;                      /* unknown options are ignored */
+	struct dm_strings owned;          /* every string above */
+};
+
+/* Looks for GPUs if SOURCE asks for that, so it runs after the fork. `config` starts out zeroed
+ * but for `sloppy`, and is freed even after a failure. */
+int dm_config_read(struct dm_config *config, const char *source, const struct dm_strings *options,
+		   struct dm_error *error);
+void dm_config_free(struct dm_config *config);
+
+/* Adds a pointer that stays the caller's. */
+int dm_strings_add(struct dm_strings *strings, char *text);
+
+/* `path` as seen from the directory `base`, or with NULL from the current one. The caller frees it.
+ */
+char *dm_absolute_path(const char *path, const char *base);
+
+/* For the files of this directory. */
+
+/* A key, and its value if it has one. */
+struct dm_setting {
+	const char *key;
+	const char *value;
+	const char *base; /* where relative paths start; NULL for the current directory */
+};
+
+struct dm_option {
+	const char *name;
+	const char *syntax; /* of the value; NULL for a switch */
+	const char *summary;
+	bool for_all; /* may be plain, whatever SOURCE names */
+	int (*set)(struct dm_config *config, struct dm_plan *plan, const struct dm_setting *setting,
+		   struct dm_error *error);
+};
+
+/* Ends with an entry that has no name. */
+extern const struct dm_option dm_options[];
+const struct dm_option *dm_option_find(const char *key);
+int dm_option_apply(struct dm_config *config, struct dm_plan *plan,
+		    const struct dm_setting *setting, struct dm_error *error);
+void dm_options_print(FILE *out);
+
+/* Takes over `text` and returns it; or returns NULL, also if it was NULL. */
+char *dm_config_keep(struct dm_config *config, char *text);
+
+/* Calls `visit` for each section, with a NULL key, and for each key. `section` is empty before the
+ * first. A failure gains the file's name and the line. */
+typedef int dm_ini_visitor(void *context, const char *section, const char *key, const char *value,
+			   struct dm_error *error);
+int dm_ini_read(const char *path, dm_ini_visitor *visit, void *context, struct dm_error *error);

@@ -1,0 +1,131 @@
+/* INI files, through inih. It takes short lines only, reads an indented one as a continuation and
+ * keeps quiet about an empty section, so it is fed one tidied line at a time. */
+#include "config.h"
+
+#include <ini.h>
+
+#define LARGEST_FILE DM_MIB
+
+struct reader {
+	char *rest; /* of the file */
+	char *line; /* the whole of the one that inih has the start of */
+	int number;
+	bool after_section;
+	dm_ini_visitor *visit;
+	void *context;
+	int result;
+	struct dm_error *error;
+};
+
+/* Cuts off a comment that follows white space, outside quotes. */
+static char *without_comment(char *line)
+{
+	char quote = 0;
+
+	for (char *at = line; *at; at++) {
+		if (*at == quote)
+			quote = 0;
+		else if (!quote && (*at == '"' || *at == '\'') && strchr(at + 1, *at))
+			quote = *at;
+		else if (!quote && (*at == '#' || *at == ';') &&
+			 (at == line || strchr(" \t", at[-1])))
+			*at = '\0';
+		if (!*at)
+			break;
+	}
+	return dm_trim(line);
+}
+
+static char *without_quotes(char *value)
+{
+	size_t length = strlen(value);
+
+	if (length < 2 || !strchr("\"'", *value) || value[length - 1] != *value)
+		return value;
+	value[length - 1] = '\0';
+	return value + 1;
+}
+
+static char *next_line(char *buffer, int size, void *stream)
+{
+	struct reader *reader = stream;
+	size_t length;
+
+	if (reader->after_section) {
+		reader->after_section = false;
+		reader->line = NULL;
+		return strcpy(buffer, "section=");
+	}
+	if (!*reader->rest || reader->result)
+		return NULL;
+	reader->line = reader->rest;
+	length = strcspn(reader->rest, "\r\n");
+	reader->rest += length;
+	reader->rest += !strncmp(reader->rest, "\r\n", 2) ? 2 : *reader->rest != '\0';
+	reader->line[length] = '\0';
+	reader->line = without_comment(dm_trim(reader->line));
+	reader->number++;
+	reader->after_section = *reader->line == '[';
+	if (reader->after_section && reader->line[strlen(reader->line) - 1] != ']') {
+		reader->result = dm_fail(reader->error, EINVAL, "a section's name must end in ]");
+		return NULL;
+	}
+	/* A switch may stand alone. */
+	snprintf(buffer, (size_t)size, "%.*s%s", size / 2, reader->line,
+		 *reader->line && !reader->after_section ? "=" : "");
+	return buffer;
+}
+
+static int take_key(void *user, const char *section, const char *key, const char *short_value)
+{
+	struct reader *reader = user;
+	DM_AUTO_FREE char *name = strdup(section);
+	char *value = reader->line ? strpbrk(reader->line, "=:") : NULL;
+
+	if (!name)
+		reader->result = -ENOMEM;
+	else
+		reader->result = reader->visit(
+			reader->context, dm_trim(name), reader->line ? key : NULL,
+			value ? without_quotes(dm_trim(value + 1)) : NULL, reader->error);
+	return !reader->result;
+}
+
+static int read_file(const char *path, char **text, struct dm_error *error)
+{
+	FILE *in = fopen(path, "re");
+	size_t size;
+	int result;
+
+	if (!in)
+		return dm_fail_call(error, -errno, "cannot open %s", path);
+	*text = calloc(1, LARGEST_FILE + 2);
+	size = *text ? fread(*text, 1, LARGEST_FILE + 1, in) : 0;
+	result = !*text ? -ENOMEM : ferror(in) ? -errno : 0;
+	fclose(in);
+	if (result)
+		return dm_fail_call(error, result, "cannot read %s", path);
+	if (size > LARGEST_FILE)
+		return dm_fail(error, E2BIG, "%s is larger than %s", path, DM_HUMAN(LARGEST_FILE));
+	if (strlen(*text) < size)
+		return dm_fail(error, EINVAL, "%s has a NUL byte in it: save it as UTF-8 text",
+			       path);
+	return 0;
+}
+
+int dm_ini_read(const char *path, dm_ini_visitor *visit, void *context, struct dm_error *error)
+{
+	DM_AUTO_FREE char *text = NULL;
+	struct reader reader = { .visit = visit, .context = context, .error = error };
+	int result = read_file(path, &text, error);
+
+	if (result)
+		return result;
+	reader.rest = text;
+	if (ini_parse_stream(next_line, &reader, take_key, &reader) && !reader.result)
+		return dm_fail(error, EINVAL, "%s: a line is neither [section] nor key = value",
+			       path);
+	if (reader.result)
+		return dm_error_prefix(error, reader.result, "%s, line %d", path, reader.number);
+	return 0;
+}

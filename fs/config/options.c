@@ -1,0 +1,235 @@
+/* The options of a device. */
+#include "config.h"
+
+#include <grp.h>
+#include <inttypes.h>
+#include <pwd.h>
+
+#define SMALLEST_PAGE (64 * DM_KIB)
+#define LARGEST_PAGE DM_GIB
+#define LONGEST_INTERVAL (UINT64_C(365) * 86400)
+
+#define SETTER(name)                                                                               \
+	static int name(struct dm_config *config, struct dm_plan *plan,                            \
+			const struct dm_setting *setting, struct dm_error *error)
+
+static int keep_text(struct dm_config *config, char *text, const char **member)
+{
+	*member = dm_config_keep(config, text);
+	return *member ? 0 : -ENOMEM;
+}
+
+static int parse_switch(const char *value, bool *on, struct dm_error *error)
+{
+	static const char *const words[] = { "0", "1", "off", "on", "no", "yes", "false", "true" };
+
+	for (size_t i = 0; i < DM_COUNT(words); i++) {
+		if (!strcasecmp(value && *value ? value : "on", words[i])) {
+			*on = i % 2;
+			return 0;
+		}
+	}
+	return dm_fail(error, EINVAL, "'%.64s' is neither on nor off", value);
+}
+
+SETTER(set_type)
+{
+	const struct dm_backend *backend = dm_backend_find(setting->value);
+	char known[128] = "";
+
+	if (backend) {
+		plan->device.type = backend->type;
+		return 0;
+	}
+	for (size_t i = 0; dm_backends[i]; i++)
+		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
+			 i ? ", " : "", dm_backends[i]->type);
+	return dm_fail(error, EINVAL, "'%.64s' is not a device type (%s)", setting->value, known);
+}
+
+SETTER(set_index)
+{
+	return keep_text(config, strdup(setting->value), &plan->device.memory.index);
+}
+
+SETTER(set_path)
+{
+	return keep_text(config, dm_absolute_path(setting->value, setting->base),
+			 &plan->device.memory.path);
+}
+
+SETTER(set_address)
+{
+	return dm_parse_size(setting->value, &plan->device.memory.address, error);
+}
+
+SETTER(set_size)
+{
+	return dm_parse_amount(setting->value, &plan->device.memory.size, error);
+}
+
+SETTER(set_store)
+{
+	return keep_text(config, dm_absolute_path(setting->value, setting->base),
+			 &plan->device.store);
+}
+
+SETTER(set_readonly)
+{
+	return parse_switch(setting->value, &plan->device.readonly, error);
+}
+
+SETTER(set_page_size)
+{
+	uint64_t size = 0;
+	int result = dm_parse_size(setting->value, &size, error);
+
+	if (!result && (size < SMALLEST_PAGE || size > LARGEST_PAGE || size & (size - 1)))
+		return dm_fail(error, EINVAL, "'%.64s' is not a power of two from 64K to 1G",
+			       setting->value);
+	plan->device.page_size = size;
+	return result;
+}
+
+SETTER(set_pin_limit)
+{
+	return dm_parse_amount(setting->value, &plan->device.pin_limit, error);
+}
+
+SETTER(add_pin)
+{
+	char *path = dm_config_keep(config, strdup(setting->value));
+
+	return path ? dm_strings_add(&plan->pins, path) : -ENOMEM;
+}
+
+SETTER(set_commit_interval)
+{
+	DM_AUTO_FREE char *number = strdup(setting->value);
+	size_t length = strlen(setting->value);
+
+	if (!number)
+		return -ENOMEM;
+	if (length > 1 && strchr("sS", number[length - 1]))
+		number[length - 1] = '\0';
+	return dm_parse_number(dm_trim(number), 10, LONGEST_INTERVAL, &plan->device.commit_interval,
+			       error);
+}
+
+SETTER(set_unmap_align)
+{
+	int result = dm_parse_size(setting->value, &plan->device.unmap_align, error);
+
+	return result || plan->device.unmap_align ? result
+						  : dm_fail(error, EINVAL, "must not be zero");
+}
+
+SETTER(set_access)
+{
+	for (size_t i = 0; i < DM_COUNT(dm_access_names); i++) {
+		if (!strcasecmp(setting->value, dm_access_names[i])) {
+			plan->device.access = (enum dm_access)i;
+			return 0;
+		}
+	}
+	return dm_fail(error, EINVAL, "'%.64s' is not auto, direct, copy or cached",
+		       setting->value);
+}
+
+SETTER(set_uid)
+{
+	uint64_t number = 0;
+	const struct passwd *user = NULL;
+
+	if (dm_parse_number(setting->value, 10, UINT32_MAX - 1, &number, NULL) &&
+	    !(user = getpwnam(setting->value)))
+		return dm_fail(error, EINVAL, "there is no user '%.64s'", setting->value);
+	plan->device.root.uid = user ? user->pw_uid : (uid_t)number;
+	return 0;
+}
+
+SETTER(set_gid)
+{
+	uint64_t number = 0;
+	const struct group *group = NULL;
+
+	if (dm_parse_number(setting->value, 10, UINT32_MAX - 1, &number, NULL) &&
+	    !(group = getgrnam(setting->value)))
+		return dm_fail(error, EINVAL, "there is no group '%.64s'", setting->value);
+	plan->device.root.gid = group ? group->gr_gid : (gid_t)number;
+	return 0;
+}
+
+SETTER(set_mode)
+{
+	uint64_t mode = 0;
+	int result = dm_parse_number(setting->value, 8, ALLPERMS, &mode, error);
+
+	plan->device.root.has_mode = true;
+	plan->device.root.mode = (mode_t)mode;
+	return result;
+}
+
+SETTER(set_trust_readers)
+{
+	return parse_switch(setting->value, &plan->device.trust_readers, error);
+}
+
+const struct dm_option dm_options[] = {
+	{ "type", "TYPE", "the back end; by default the name without its number", false, set_type },
+	{ "index", "N|UUID", "which GPU; by default the name's number", false, set_index },
+	{ "path", "NODE", "the node of a mapped or dma device", false, set_path },
+	{ "address", "N", "where in that node its memory starts", false, set_address },
+	{ "size", "SIZE|N%", "most memory to use", false, set_size },
+	{ "store", "DIR", "a directory of plain files behind buffers/", false, set_store },
+	{ "readonly", NULL, "never change the store", false, set_readonly },
+	{ "page_size", "SIZE", "unit of loading, pinning and eviction (2M)", false, set_page_size },
+	{ "pin_limit", "SIZE|N%", "most that may be pinned", true, set_pin_limit },
+	{ "pin", "PATH", "pin this after mounting; repeatable", false, add_pin },
+	{ "commit_interval", "SECONDS", "write dirty data back after this (30); 0 = never", false,
+	  set_commit_interval },
+	{ "unmap_align", "SIZE", "alignment of a ranged unmap (page_size)", false,
+	  set_unmap_align },
+	{ "access", "HOW", "auto, direct, copy or cached", true, set_access },
+	{ "uid", "USER", "owner of the control files, buffers/ and regions/", true, set_uid },
+	{ "gid", "GROUP", "their group", true, set_gid },
+	{ "mode", "OCTAL", "mode of buffers/ and regions/ (0755)", true, set_mode },
+	{ "trust_readers", NULL, "let every reader attach GPU memory", false, set_trust_readers },
+	{ 0 },
+};
+
+const struct dm_option *dm_option_find(const char *key)
+{
+	for (const struct dm_option *option = dm_options; option->name; option++)
+		if (!strcasecmp(option->name, key))
+			return option;
+	return NULL;
+}
+
+int dm_option_apply(struct dm_config *config, struct dm_plan *plan,
+		    const struct dm_setting *setting, struct dm_error *error)
+{
+	const struct dm_option *option = dm_option_find(setting->key);
+	int result;
+
+	if (!option && config->sloppy)
+		return 0;
+	if (!option)
+		return dm_fail(error, EINVAL, "unknown option '%.64s'; devmemfs --help lists them",
+			       setting->key);
+	if (option->syntax && (!setting->value || !*setting->value))
+		return dm_fail(error, EINVAL, "%s needs a value: %s=%s", option->name, option->name,
+			       option->syntax);
+	result = option->set(config, plan, setting, error);
+	return result ? dm_error_prefix(error, result, "%s", option->name) : 0;
+}
+
+void dm_options_print(FILE *out)
+{
+	for (const struct dm_option *option = dm_options; option->name; option++) {
+		int width = fprintf(out, "  %s%s%s", option->name, option->syntax ? "=" : "",
+				    option->syntax ?: "");
+
+		fprintf(out, "%*s%s\n", 28 - width, "", option->summary);
+	}
+}

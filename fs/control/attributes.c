@@ -1,0 +1,182 @@
+#include "attributes.h"
+
+#include "files.h"
+
+#include <inttypes.h>
+#include <linux/limits.h>
+
+#define ON_NODES (DM_ON_FILES | DM_ON_DIRECTORIES)
+#define ON_ANY (ON_NODES | DM_ON_DEVICES | DM_ON_TOP)
+
+static int measure(struct dm_door *door, struct dm_residency *sum)
+{
+	struct dm_job job = { .interrupt = door->interrupt };
+	int result = 0;
+
+	if (door->node)
+		return dm_measure(door->node, &door->caller, sum, &job, &door->error);
+	for (unsigned i = 0; i < door->engine->device_count && !result; i++) {
+		struct dm_device *device = door->engine->devices[i];
+
+		if (!door->device || door->device == device)
+			result = dm_measure(device->buffers.root, &door->caller, sum, &job,
+					    &door->error)
+					 ?: dm_measure(device->regions.root, &door->caller, sum,
+						       &job, &door->error);
+	}
+	return result;
+}
+
+static int get_bytes(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	struct dm_residency sum = { 0 };
+	int result = measure(door, &sum);
+
+	fprintf(out, "%" PRIu64,
+		!strcmp(attribute->name, "resident") ? sum.resident
+		: !strcmp(attribute->name, "dirty")  ? sum.dirty
+						     : sum.pinned);
+	return result;
+}
+
+static const char *state_name(unsigned state)
+{
+	if (state & DM_PINNED)
+		return state & DM_DIRTY ? "pinned,dirty" : "pinned";
+	return state & DM_DIRTY ? "dirty" : state ? "resident" : "absent";
+}
+
+static int get_pages(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	struct dm_file *file = door->node->file;
+	uint64_t size = dm_file_size(file);
+
+	for (uint64_t offset = 0, until; offset < size; offset = until) {
+		unsigned state = dm_file_state_at(file, offset, &until);
+
+		if (until <= offset)
+			break;
+		fprintf(out, "%" PRIu64 " %" PRIu64 " %s\n", offset, until - offset,
+			state_name(state));
+		if (ftell(out) > XATTR_SIZE_MAX)
+			return dm_fail(&door->error, E2BIG,
+				       "there are more runs than fit in an attribute");
+	}
+	return 0;
+}
+
+static int get_id(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	fprintf(out, "%" PRIu64, door->node->id);
+	return 0;
+}
+
+static int get_kind(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	fputs(door->node->file->ops->kind, out);
+	return 0;
+}
+
+static int get_hash(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(door->node->file);
+	struct dm_job job = { .interrupt = door->interrupt };
+	char text[33] = "";
+	int result = file ? dm_hash_contents(file, text, &job, &door->error) : -ESTALE;
+
+	fputs(text, out);
+	return result;
+}
+
+static int get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	fputs(DM_DEFAULT_BANK, out);
+	return 0;
+}
+
+static int set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+{
+	return dm_placement_check(door->device, &(struct dm_placement){ .bank = value },
+				  &door->error);
+}
+
+static int set_tensor(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+{
+	return dm_tensor_set(door->node, attribute->name, value, &door->error);
+}
+
+static int get_control(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+{
+	dm_control_find(attribute->name)->print(door->device, door->caller.uid, out);
+	return 0;
+}
+
+static int set_ctl(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+{
+	int result;
+
+	if (strchr(value, '\n'))
+		return dm_fail(&door->error, EINVAL, "the attribute takes one command");
+	/* A command reports its own failure. */
+	result = dm_command_execute(door, value, strlen(value));
+	door->error.text[0] = '\0';
+	return result;
+}
+
+const struct dm_attribute dm_attributes[] = {
+	{ "ctl", ON_ANY, .set = set_ctl },
+	{ "resident", ON_ANY, .get = get_bytes },
+	{ "dirty", ON_ANY, .get = get_bytes },
+	{ "pinned", ON_ANY, .get = get_bytes },
+	{ "pages", DM_ON_FILES, .get = get_pages },
+	{ "id", DM_ON_FILES, .get = get_id },
+	{ "kind", DM_ON_FILES, .get = get_kind },
+	{ "xxh128", DM_ON_FILES, get_hash, .length = 32 },
+	{ "bank", ON_NODES, get_bank, .set = set_bank },
+	{ "dtype", DM_ON_FILES, .set = set_tensor, .kept = true },
+	{ "shape", DM_ON_FILES, .set = set_tensor, .kept = true },
+	{ "layout", DM_ON_FILES, .set = set_tensor, .kept = true },
+	{ "stats", DM_ON_DEVICES, .get = get_control },
+	{ "info", DM_ON_DEVICES, .get = get_control },
+	{ 0 },
+};
+
+const struct dm_attribute *dm_attribute_find(const char *name)
+{
+	for (const struct dm_attribute *attribute = dm_attributes; attribute->name; attribute++)
+		if (!strcmp(attribute->name, name))
+			return attribute;
+	return NULL;
+}
+
+static int report(const struct dm_attribute *attribute, struct dm_door *door, const char *action,
+		  int result)
+{
+	char command[64];
+
+	snprintf(command, sizeof(command), "%s %s", action, attribute->name);
+	return result && door->error.text[0] ? dm_door_report(door, command, result) : result;
+}
+
+int dm_attribute_get(const struct dm_attribute *attribute, struct dm_door *door, char **text,
+		     size_t *size)
+{
+	FILE *out = open_memstream(text, size);
+	int result = out ? attribute->get(attribute, door, out) : -ENOMEM;
+
+	return report(attribute, door, "getxattr",
+		      out ? dm_close_text(out, text) ?: result : result);
+}
+
+int dm_attribute_set(const struct dm_attribute *attribute, struct dm_door *door, char *value,
+		     size_t size)
+{
+	int result;
+
+	/* Programs in C often count the NUL. */
+	if (strlen(value) + 1 < size)
+		result = dm_fail(&door->error, EINVAL, "the value has a NUL byte in it");
+	else
+		result = attribute->set(attribute, door, dm_trim(value));
+	return report(attribute, door, "setxattr", result);
+}

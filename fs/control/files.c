@@ -1,0 +1,168 @@
+#include "files.h"
+
+#include <inttypes.h>
+
+static void print_ctl(struct dm_device *device, uid_t reader, FILE *out)
+{
+	dm_verbs_print(out);
+}
+
+static void print_pair(FILE *out, const char *key, const char *value)
+{
+	fprintf(out, "%s ", key);
+	dm_print_text(out, value && *value ? value : "none");
+	fputc('\n', out);
+}
+
+static void print_count(FILE *out, const char *key, uint64_t value)
+{
+	fprintf(out, "%s %" PRIu64 "\n", key, value);
+}
+
+static void print_info(struct dm_device *device, uid_t reader, FILE *out)
+{
+	print_pair(out, "type", device->memory->backend->type);
+	print_pair(out, "model", device->memory->model);
+	print_pair(out, "uuid", device->memory->uuid);
+	print_pair(out, "access", dm_access_names[device->access]);
+	print_count(out, "page_size", device->config.page_size);
+	print_pair(out, "store", device->config.store);
+	print_count(out, "readonly", device->config.readonly);
+	print_count(out, "emulated", device->memory->emulated);
+	print_pair(out, "version", DM_VERSION);
+	print_count(out, "pid", (uint64_t)getpid());
+}
+
+static void print_stats(struct dm_device *device, uid_t reader, FILE *out)
+{
+	const struct dm_stats *stats = &device->stats;
+
+	print_count(out, "capacity", device->memory->capacity);
+	print_count(out, "used", dm_memory_used(device->memory));
+	print_count(out, "dirty", stats->dirty);
+	print_count(out, "pinned", device->pins.pinned);
+	print_count(out, "held", dm_holds_bytes(device));
+	print_count(out, "pin_limit", device->pins.limit);
+	print_count(out, "hits", stats->hits);
+	print_count(out, "misses", stats->misses);
+	print_count(out, "evictions", stats->evictions);
+	print_count(out, "dirty_evictions", stats->dirty_evictions);
+	print_count(out, "store_read_bytes", stats->store_read_bytes);
+	print_count(out, "store_write_bytes", stats->store_write_bytes);
+	print_count(out, "checksum_errors", stats->checksum_errors);
+}
+
+static void print_banks(struct dm_device *device, uid_t reader, FILE *out)
+{
+	fprintf(out, "%s capacity=%" PRIu64 " used=%" PRIu64 "\n", DM_DEFAULT_BANK,
+		device->memory->capacity, dm_memory_used(device->memory));
+}
+
+static void print_size(struct dm_device *device, uid_t reader, FILE *out)
+{
+	fprintf(out, "%" PRIu64 "\n", device->memory->capacity);
+}
+
+static int set_size(struct dm_device *device, const char *value, struct dm_error *error)
+{
+	struct dm_amount size = { 0 };
+
+	return dm_parse_amount(value, &size, error) ?: dm_device_set_size(device, size, error);
+}
+
+static void print_pin_limit(struct dm_device *device, uid_t reader, FILE *out)
+{
+	fprintf(out, "%" PRIu64 "\n", device->pins.limit);
+}
+
+static int set_pin_limit(struct dm_device *device, const char *value, struct dm_error *error)
+{
+	struct dm_amount limit = { 0 };
+
+	return dm_parse_amount(value, &limit, error)
+		       ?: dm_device_set_pin_limit(device, limit, error);
+}
+
+static void print_state(struct dm_device *device, uid_t reader, FILE *out)
+{
+	fputs(device->operational ? "operational\n" : "init\n", out);
+}
+
+static int set_state(struct dm_device *device, const char *value, struct dm_error *error)
+{
+	bool operational = !strcasecmp(value, "operational");
+
+	if (!operational && strcasecmp(value, "init") != 0)
+		return dm_fail(error, EINVAL, "the state is init or operational");
+	device->operational = operational;
+	return 0;
+}
+
+static int set_ports(struct dm_device *device, const char *value, struct dm_error *error)
+{
+	return dm_fail(error, EOPNOTSUPP, "%s has one bank, and no ports", device->config.name);
+}
+
+static int set_bind(struct dm_device *device, const char *value, struct dm_error *error)
+{
+	return dm_fail(error, EOPNOTSUPP, "%s has no sparse arrays", device->config.name);
+}
+
+const struct dm_control dm_controls[] = {
+	{ "ctl", print_ctl, .take = dm_script_take, .finish = dm_script_finish },
+	{ "info", .print = print_info },
+	{ "stats", .print = print_stats },
+	{ "errors", .print = dm_failures_print },
+	{ "jobs", dm_jobs_print, .follows_jobs = true },
+	{ "clients", .print = dm_holds_print },
+	{ "banks", .print = print_banks },
+	{ "ports", .set = set_ports },
+	{ "size", print_size, .set = set_size },
+	{ "pin_limit", print_pin_limit, .set = set_pin_limit },
+	{ "state", print_state, .set = set_state },
+	{ "bind", .set = set_bind },
+	{ 0 },
+};
+
+const struct dm_control *dm_control_find(const char *name)
+{
+	for (const struct dm_control *control = dm_controls; control->name; control++)
+		if (!strcmp(control->name, name))
+			return control;
+	return NULL;
+}
+
+int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
+		      char **text, size_t *size)
+{
+	FILE *out = open_memstream(text, size);
+
+	if (!out)
+		return -ENOMEM;
+	if (control->print)
+		control->print(device, reader, out);
+	return dm_close_text(out, text);
+}
+
+int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,
+		    size_t size)
+{
+	struct dm_door *door = &writer->door;
+	char command[96];
+	char *value;
+	int result;
+
+	if (control->take)
+		return control->take(writer, data, size);
+	data[strcspn(data, "#")] = '\0';
+	value = dm_trim(data);
+	door->error.text[0] = '\0';
+	result = control->set(door->device, value, &door->error);
+	snprintf(command, sizeof(command), "%s %s", control->name, value);
+	return result ? dm_door_report(door, command, result) : 0;
+}
+
+int dm_control_finish(const struct dm_control *control, struct dm_writer *writer)
+{
+	return control->finish ? control->finish(writer) : 0;
+}

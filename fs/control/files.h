@@ -1,0 +1,34 @@
+/* The control files of a device. */
+#pragma once
+
+#include "../fs.h"
+#include "writer.h"
+
+struct dm_control {
+	const char *name;
+	void (*print)(struct dm_device *device, uid_t reader, FILE *out);
+	/* A file that can be written has one of these: for a setting, each write is its value. */
+	int (*set)(struct dm_device *device, const char *value, struct dm_error *error);
+	int (*take)(struct dm_writer *writer, const char *data, size_t size);
+	/* With `take`: deals with what it has gathered, at a close or an fsync. */
+	int (*finish)(struct dm_writer *writer);
+	bool follows_jobs; /* can be polled for changes */
+};
+
+/* Ends with an entry that has no name. */
+extern const struct dm_control dm_controls[];
+const struct dm_control *dm_control_find(const char *name);
+
+static inline bool dm_control_is_writable(const struct dm_control *control)
+{
+	return control->set || control->take;
+}
+
+/* The caller frees `*text`. */
+int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
+		      char **text, size_t *size);
+
+/* `data` has a NUL after it. Failures are recorded in `errors`. */
+int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,
+		    size_t size);
+int dm_control_finish(const struct dm_control *control, struct dm_writer *writer);

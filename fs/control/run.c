@@ -1,0 +1,175 @@
+/* Running one command: finding its target, checking rights, and making it a job. */
+#include "command.h"
+
+#include <dm/path.h>
+
+struct async_order {
+	struct dm_job job;
+	struct dm_order order;
+	struct dm_caller caller;
+	dm_action *run;
+	char *text;
+};
+
+/* What the user typed, with the path that the door stands for. The caller frees it. */
+static char *describe(const struct dm_door *door, const char *text)
+{
+	DM_AUTO_FREE char *path = door->node ? dm_node_path(door->node) : NULL;
+	int verb_length = (int)strcspn(text, " \t");
+	char *whole;
+
+	if (!path)
+		return strdup(text);
+	return asprintf(&whole, "%.*s %s%s", verb_length, text, path, text + verb_length) < 0
+		       ? NULL
+		       : whole;
+}
+
+int dm_door_report(struct dm_door *door, const char *command, int result)
+{
+	DM_AUTO_FREE char *whole = describe(door, command);
+
+	return dm_report(door->device ?: door->engine->devices[0], door->caller.uid,
+			 whole ?: command, result, &door->error);
+}
+
+bool dm_door_is_owner(const struct dm_door *door, const struct dm_device *device)
+{
+	return door->caller.uid == 0 || door->caller.uid == device->owner;
+}
+
+static int run_async(struct dm_job *job, struct dm_error *error)
+{
+	struct async_order *async = DM_CONTAINER(job, struct async_order, job);
+
+	return async->run(&async->order, error);
+}
+
+static void free_async(struct dm_job *job)
+{
+	struct async_order *async = DM_CONTAINER(job, struct async_order, job);
+
+	dm_node_put(job->target);
+	dm_node_put(job->via);
+	free(async->caller.groups);
+	free(async->text);
+	free(async);
+}
+
+/* Queues a copy of the order and of its job. */
+static int submit(const struct dm_command *command, struct dm_door *door,
+		  const struct dm_order *order)
+{
+	size_t groups_size = door->caller.group_count * sizeof(gid_t);
+	struct async_order *async = malloc(sizeof(*async));
+
+	if (!async)
+		return -ENOMEM;
+	*async = (struct async_order){ *order->job, *order, door->caller, command->verb->run,
+				       describe(door, command->text) };
+	async->order.job = &async->job;
+	async->order.caller = &async->caller;
+	async->job.command = async->text;
+	async->job.interrupt = NULL;
+	async->job.run = run_async;
+	async->job.free = free_async;
+	async->caller.groups = groups_size ? malloc(groups_size) : NULL;
+	dm_node_get(async->job.target);
+	dm_node_get(async->job.via);
+	if (!async->text || (groups_size && !async->caller.groups)) {
+		free_async(&async->job);
+		return -ENOMEM;
+	}
+	if (groups_size)
+		memcpy(async->caller.groups, door->caller.groups, groups_size);
+	return dm_job_submit(&async->job, &door->error);
+}
+
+static int run_at(const struct dm_command *command, struct dm_door *door, struct dm_place place)
+{
+	const struct dm_verb *verb = command->verb;
+	struct dm_node *target = place.node ?: place.device->buffers.root;
+	struct dm_job job = { .device = door->device ?: place.device,
+			      .verb = verb->name,
+			      .command = command->text,
+			      .target = verb->flags & DM_UNLISTED ? NULL : target,
+			      .via = place.via,
+			      .range = command->range,
+			      .uid = door->caller.uid,
+			      .interrupt = door->interrupt };
+	const struct dm_order order = { .target = target,
+					.whole_device = !place.node,
+					.has_range = command->has_range,
+					.range = command->range,
+					.discard = command->discard,
+					.caller = &door->caller,
+					.job = &job };
+	int result;
+
+	if (verb->flags & DM_FOR_OWNER && !dm_door_is_owner(door, place.device))
+		return dm_fail(&door->error, EACCES, "%s is for those who may write %s/ctl",
+			       verb->name, place.device->config.name);
+	if (command->async)
+		return dm_order_check(&order, &door->error) ?: submit(command, door, &order);
+	result = dm_job_begin(&job, &door->error);
+	if (result)
+		return result;
+	result = verb->run(&order, &door->error);
+	dm_job_end(&job, result);
+	return result;
+}
+
+static int run_on_target(const struct dm_command *command, struct dm_door *door)
+{
+	DM_AUTO_PLACE struct dm_place place = { door->device, dm_node_get(door->node), NULL };
+	int result = 0;
+
+	if (command->path)
+		result = dm_path_resolve_from(&place, command->path, &door->caller, &door->error);
+	if (result || place.device)
+		return result ?: run_at(command, door, place);
+	for (unsigned i = 0; i < door->engine->device_count && !result; i++)
+		result = run_at(command, door,
+				(struct dm_place){ .device = door->engine->devices[i] });
+	return result;
+}
+
+static int make(struct dm_command *command, struct dm_door *door, struct dm_undo **batch)
+{
+	struct dm_undo *undo = NULL;
+	int result = command->verb->make(command, door, &undo, &door->error);
+
+	if (result)
+		return result;
+	if (!batch) {
+		undo->end(undo, false);
+		return 0;
+	}
+	undo->next = *batch;
+	*batch = undo;
+	return 0;
+}
+
+int dm_command_run(struct dm_command *command, struct dm_door *door, struct dm_undo **undo)
+{
+	int result;
+
+	if (!command->verb)
+		return 0;
+	if (command->verb->run)
+		result = run_on_target(command, door);
+	else if (command->verb->make && !door->names_target)
+		result = make(command, door, undo);
+	else
+		result = dm_fail(&door->error, EINVAL, "%s works only through the ctl file",
+				 command->verb->name);
+	return result ? dm_door_report(door, command->text, result) : 0;
+}
+
+int dm_command_execute(struct dm_door *door, const char *line, size_t length)
+{
+	DM_AUTO_COMMAND struct dm_command command = { 0 };
+
+	return dm_command_parse(&command, door, line, length)
+		       ?: dm_command_run(&command, door, NULL);
+}

@@ -1,0 +1,153 @@
+#include "daemon.h"
+
+#include "control/command.h"
+#include "fuse/request.h"
+#include "fuse/session.h"
+#include "fuse/workers.h"
+#include "mountpoint.h"
+
+#include <malloc.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <syslog.h>
+
+#define MALLOC_ARENAS 4
+
+static void prepare_process(void)
+{
+	struct rlimit files;
+
+	/* Modes arrive with the caller's umask applied. */
+	umask(0);
+	/* A lease that is broken; a store file past our own limit; a reader that has gone. */
+	signal(SIGIO, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGPIPE, SIG_IGN);
+	mallopt(M_ARENA_MAX, MALLOC_ARENAS);
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+/* Whoever ran sudo, if that is how we came to be root. */
+static unsigned mounter(const char *variable, unsigned own)
+{
+	const char *text = geteuid() == 0 ? getenv(variable) : NULL;
+	uint64_t id = own;
+
+	if (text)
+		dm_parse_number(text, 10, UINT32_MAX - 1, &id, NULL);
+	return (unsigned)id;
+}
+
+static int add_devices(struct dm_engine *engine, const struct dm_config *config,
+		       struct dm_error *error)
+{
+	for (unsigned i = 0; i < config->count; i++) {
+		const struct dm_plan *plan = &config->plans[i];
+		int result = dm_engine_add_device(engine, &plan->device, error);
+
+		if (result && (!plan->optional || plan->device.store))
+			return result;
+		if (result)
+			dm_log(LOG_WARNING, "going on without %s", error->text);
+		error->text[0] = '\0';
+	}
+	return 0;
+}
+
+/* A pin that fails is in `errors`, and leaves the mount as useful as it was. */
+static void start_pins(struct dm_engine *engine, const struct dm_plan *plan)
+{
+	struct dm_door door = { .engine = engine,
+				.device = dm_engine_find(engine, plan->device.name),
+				.caller = { .uid = 0, .pid = getpid() } };
+
+	for (size_t i = 0; i < plan->pins.count && door.device; i++) {
+		DM_AUTO_FREE char *line = NULL;
+		size_t length;
+		FILE *out = open_memstream(&line, &length);
+
+		if (!out)
+			continue;
+		fputs("pin ", out);
+		for (const char *at = plan->pins.items[i]; *at; at++)
+			fprintf(out, strchr(" \t\r\n\v\f\"'\\#", *at) ? "\\%c" : "%c", *at);
+		fputs(" async", out);
+		if (!dm_close_text(out, &line))
+			dm_command_execute(&door, line, length);
+	}
+}
+
+/* From here on, these signals end the daemon in good order. */
+static int catch_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGHUP);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	return dm_sys(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+static void await_end(int signals, int unmounted)
+{
+	struct pollfd events[] = { { signals, POLLIN, 0 }, { unmounted, POLLIN, 0 } };
+
+	while (poll(events, DM_COUNT(events), -1) <= 0)
+		;
+}
+
+static int serve(struct dm_fs *fs, const struct dm_config *config, const char *source,
+		 void (*ready)(void), struct dm_error *error)
+{
+	DM_AUTO_CLOSE int signals = catch_signals();
+	DM_AUTO_CLOSE int unmounted = dm_sys(eventfd(0, EFD_CLOEXEC));
+	struct dm_workers *workers = NULL;
+	enum dm_access best = DM_ACCESS_CACHED;
+	int result = signals < 0 ? signals : unmounted < 0 ? unmounted : 0;
+
+	result = result ?: dm_session_open(fs, source, &config->kernel_options, &best, error)
+			?: dm_engine_start(&fs->engine, best, error);
+	for (unsigned i = 0; i < config->count && !result; i++)
+		start_pins(&fs->engine, &config->plans[i]);
+	result = result ?: dm_workers_start(fs->session, unmounted, &workers);
+	if (!result) {
+		dm_mountpoint_finish(fs->engine.mountpoint, source);
+		ready();
+		await_end(signals, unmounted);
+		dm_deferred_refuse(fs);
+		dm_engine_quiesce(&fs->engine);
+		dm_deferred_wait(fs);
+	}
+	dm_workers_stop(workers);
+	dm_session_close(fs);
+	return result ?: dm_engine_save(&fs->engine, error);
+}
+
+int dm_daemon_run(const struct dm_config *config, const char *source, const char *mountpoint,
+		  void (*ready)(void), struct dm_error *error)
+{
+	DM_AUTO_FREE char *given = dm_absolute_path(mountpoint, NULL);
+	DM_AUTO_FREE char *real = NULL;
+	struct dm_fs fs = { 0 };
+	int result = dm_mountpoint_prepare(mountpoint, &real, error);
+
+	if (result)
+		return result;
+	prepare_process();
+	dm_fs_init(&fs);
+	fs.engine.mountpoint = real;
+	fs.engine.mountpoint_given = given ?: real;
+	fs.engine.owner = mounter("SUDO_UID", geteuid());
+	fs.engine.group = mounter("SUDO_GID", getegid());
+	result = add_devices(&fs.engine, config, error) ?: serve(&fs, config, source, ready, error);
+	dm_engine_close(&fs.engine);
+	return result;
+}

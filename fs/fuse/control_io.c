@@ -1,0 +1,199 @@
+/* Requests about open control files. */
+#include "handlers.h"
+#include "workers.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+struct dm_control_handle {
+	struct dm_top top;
+	pthread_mutex_t lock;
+	char *snapshot;
+	size_t snapshot_size;
+
+	/* Writes, which may be slow, take turns on a lock of their own. */
+	pthread_mutex_t write_lock;
+	struct dm_writer writer;
+	_Atomic uint64_t last_writer; /* its lock owner: a process's table of descriptors */
+	atomic_bool pending;
+
+	/* Under the lock of the daemon. */
+	uint64_t jobs_version;
+	struct fuse_pollhandle *poll;
+	LIST_ENTRY(dm_control_handle) link;
+};
+
+static void free_handle(struct dm_control_handle *handle)
+{
+	dm_writer_free(&handle->writer);
+	pthread_mutex_destroy(&handle->lock);
+	pthread_mutex_destroy(&handle->write_lock);
+	free(handle->snapshot);
+	free(handle);
+}
+
+static void note_seen(struct dm_fs *fs, struct dm_control_handle *handle)
+{
+	DM_LOCK(&fs->lock);
+	handle->jobs_version = fs->jobs_version;
+}
+
+void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_info *info)
+{
+	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
+	struct dm_control_handle *handle = NULL;
+	int result = writes && !dm_control_is_writable(top.control) ? -EACCES : 0;
+
+	if (!result && !(handle = calloc(1, sizeof(*handle))))
+		result = -ENOMEM;
+	if (result) {
+		fuse_reply_err(request, -result);
+		return;
+	}
+	handle->top = top;
+	pthread_mutex_init(&handle->lock, NULL);
+	pthread_mutex_init(&handle->write_lock, NULL);
+	note_seen(dm_fs_of(request), handle);
+	/* The rights are the opener's, whoever is later made to write to the descriptor. */
+	handle->writer.door = (struct dm_door){ .engine = top.device->engine,
+						.device = top.device,
+						.caller = dm_caller_of(request) };
+	result = writes ? dm_caller_add_groups(&handle->writer.door.caller, request) : 0;
+	info->fh = (uintptr_t)handle;
+	info->direct_io = true;
+	if (result)
+		fuse_reply_err(request, -result);
+	if (result || fuse_reply_open(request, info))
+		free_handle(handle);
+}
+
+/* Holds the handle's lock. */
+static int take_snapshot(struct dm_fs *fs, struct dm_control_handle *handle)
+{
+	free(DM_TAKE(handle->snapshot));
+	note_seen(fs, handle);
+	return dm_control_render(handle->top.control, handle->top.device,
+				 handle->writer.door.caller.uid, &handle->snapshot,
+				 &handle->snapshot_size);
+}
+
+static int copy_snapshot(struct dm_fs *fs, struct dm_control_handle *handle, struct dm_range *range,
+			 void *data)
+{
+	int result;
+
+	DM_LOCK(&handle->lock);
+	result = !range->offset || !handle->snapshot ? take_snapshot(fs, handle) : 0;
+	*range = dm_clip(*range, result ? 0 : handle->snapshot_size);
+	if (range->length)
+		memcpy(data, handle->snapshot + range->offset, range->length);
+	return result;
+}
+
+void dm_control_read(fuse_req_t request, struct dm_range range, struct fuse_file_info *info)
+{
+	int result =
+		copy_snapshot(dm_fs_of(request), dm_handle_of(info), &range, dm_worker_scratch());
+
+	if (result)
+		fuse_reply_err(request, -result);
+	else
+		fuse_reply_buf(request, dm_worker_scratch(), range.length);
+}
+
+static int run_write(struct dm_deferred *deferred)
+{
+	struct dm_control_handle *handle = deferred->handle;
+	const struct dm_control *control = handle->top.control;
+	struct dm_writer *writer = &handle->writer;
+	int result;
+
+	DM_LOCK(&handle->write_lock);
+	writer->door.interrupt = &deferred->interrupt;
+	writer->door.caller.pid = deferred->caller.pid;
+	result = deferred->size ? dm_control_take(control, writer, deferred->data, deferred->size)
+				: dm_control_finish(control, writer);
+	writer->door.interrupt = NULL;
+	handle->pending = writer->gathered.size;
+	return result;
+}
+
+static void reply_written(struct dm_deferred *deferred)
+{
+	fuse_reply_write(deferred->request, deferred->size);
+}
+
+void dm_control_write(fuse_req_t request, const char *data, size_t size,
+		      struct fuse_file_info *info)
+{
+	struct dm_control_handle *handle = dm_handle_of(info);
+
+	handle->last_writer = info->lock_owner;
+	dm_defer(
+		request,
+		&(struct dm_deferred){ .run = run_write, .reply = reply_written, .handle = handle },
+		data, size);
+}
+
+void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool closing)
+{
+	struct dm_control_handle *handle = dm_handle_of(info);
+
+	/* Every child that inherited the descriptor closes it too, and that ends nothing. */
+	if (handle->pending && (!closing || info->lock_owner == handle->last_writer))
+		dm_defer(request, &(struct dm_deferred){ .run = run_write, .handle = handle }, NULL,
+			 0);
+	else
+		fuse_reply_err(request, 0);
+}
+
+/* Holds the lock of the daemon. */
+static void stop_polling(struct dm_control_handle *handle)
+{
+	if (!handle->poll)
+		return;
+	LIST_REMOVE(handle, link);
+	fuse_pollhandle_destroy(DM_TAKE(handle->poll));
+}
+
+void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
+{
+	pthread_mutex_lock(&fs->lock);
+	stop_polling(dm_handle_of(info));
+	pthread_mutex_unlock(&fs->lock);
+	free_handle(dm_handle_of(info));
+}
+
+static bool await_change(struct dm_fs *fs, struct dm_control_handle *handle,
+			 struct fuse_pollhandle *poll)
+{
+	DM_LOCK(&fs->lock);
+	if (poll) {
+		stop_polling(handle);
+		handle->poll = poll;
+		LIST_INSERT_HEAD(&fs->pollers, handle, link);
+	}
+	return handle->top.control->follows_jobs && handle->jobs_version != fs->jobs_version;
+}
+
+/* As in cgroup v2: always ready, and a change since the last read is an exceptional condition. */
+void dm_control_poll(fuse_req_t request, struct fuse_file_info *info, struct fuse_pollhandle *poll)
+{
+	bool changed = await_change(dm_fs_of(request), dm_handle_of(info), poll);
+
+	fuse_reply_poll(request,
+			POLLIN | POLLOUT | POLLRDNORM | POLLWRNORM | (changed ? POLLPRI : 0));
+}
+
+void dm_control_wake_pollers(struct dm_host *host)
+{
+	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_control_handle *handle;
+
+	DM_LOCK(&fs->lock);
+	fs->jobs_version++;
+	while ((handle = LIST_FIRST(&fs->pollers))) {
+		fuse_lowlevel_notify_poll(handle->poll);
+		stop_polling(handle);
+	}
+}

@@ -1,0 +1,94 @@
+/* Listing directories. An open reads one snapshot, taken when it reads from the start, so no change
+ * meanwhile can repeat a name or skip one. */
+#include "handlers.h"
+
+/* The entries as the kernel wants them. An offset is a position in `bytes`. The kernel sends one
+ * request at a time for an open directory. */
+struct listing {
+	fuse_req_t request;
+	char *bytes;
+	size_t size, room;
+};
+
+static int add_entry(void *context, const char *name, uint64_t id, mode_t type)
+{
+	struct listing *listing = context;
+	const struct stat status = { .st_ino = id, .st_mode = type };
+	size_t length = fuse_add_direntry(listing->request, NULL, 0, name, NULL, 0);
+
+	if (listing->size + length > listing->room) {
+		size_t room = 2 * (listing->size + length);
+		char *bytes = realloc(listing->bytes, room);
+
+		if (!bytes)
+			return -ENOMEM;
+		listing->bytes = bytes;
+		listing->room = room;
+	}
+	fuse_add_direntry(listing->request, listing->bytes + listing->size, length, name, &status,
+			  (off_t)(listing->size + length));
+	listing->size += length;
+	return 0;
+}
+
+static int take_snapshot(struct listing *listing, fuse_req_t request, fuse_ino_t id)
+{
+	struct dm_fs *fs = dm_fs_of(request);
+	struct dm_node *node = dm_node_of(id);
+	DM_AUTO_NODE struct dm_node *parent = node ? dm_node_parent(node) : NULL;
+	uint64_t device_inode = dm_top_inode(dm_device_of(fs, id));
+	uint64_t above = parent ? parent->id : node ? device_inode : dm_top_inode(NULL);
+	int result;
+
+	listing->request = request;
+	listing->size = 0;
+	result = add_entry(listing, ".", node ? node->id : device_inode, S_IFDIR)
+			 ?: add_entry(listing, "..", above, S_IFDIR);
+	if (result)
+		return result;
+	return node ? dm_tree_list(node, add_entry, listing)
+		    : dm_top_list(fs, dm_top_of(fs, id), add_entry, listing);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct listing *listing = calloc(1, sizeof(*listing));
+
+	info->fh = (uintptr_t)listing;
+	if (!listing)
+		fuse_reply_err(request, ENOMEM);
+	else if (fuse_reply_open(request, info))
+		free(listing);
+}
+
+/* The kernel ignores an entry that is cut off at the end. */
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+		       struct fuse_file_info *info)
+{
+	struct listing *listing = dm_handle_of(info);
+	int result = !offset || !listing->bytes ? take_snapshot(listing, request, id) : 0;
+	struct dm_range part = dm_clip((struct dm_range){ (uint64_t)offset, size }, listing->size);
+
+	if (result)
+		fuse_reply_err(request, -result);
+	else
+		fuse_reply_buf(request, part.length ? listing->bytes + part.offset : NULL,
+			       part.length);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct listing *listing = dm_handle_of(info);
+
+	free(listing->bytes);
+	free(listing);
+	fuse_reply_err(request, 0);
+}
+
+void dm_handle_directories(struct fuse_lowlevel_ops *ops)
+{
+	ops->opendir = on_opendir;
+	ops->readdir = on_readdir;
+	ops->releasedir = on_releasedir;
+	ops->fsyncdir = dm_on_fsync;
+}

@@ -1,0 +1,30 @@
+/* The FUSE handlers. Each file adds its own to the table. */
+#pragma once
+
+#include "request.h"
+#include "top.h"
+
+void dm_handle_names(struct fuse_lowlevel_ops *ops);
+void dm_handle_directories(struct fuse_lowlevel_ops *ops);
+void dm_handle_data(struct fuse_lowlevel_ops *ops);
+void dm_handle_xattrs(struct fuse_lowlevel_ops *ops);
+
+/* What the kernel is told of a node. It owes us a FORGET for each reply that carries this. */
+struct fuse_entry_param dm_entry_for(struct dm_node *node);
+
+/* Makes a node for the caller of `request`. */
+int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
+		  struct dm_node **node);
+
+/* fsync(2), of a file or a directory. */
+void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info);
+
+/* Control files, for the handlers of data. */
+void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_info *info);
+void dm_control_read(fuse_req_t request, struct dm_range range, struct fuse_file_info *info);
+void dm_control_write(fuse_req_t request, const char *data, size_t size,
+		      struct fuse_file_info *info);
+void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool closing);
+void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info);
+void dm_control_poll(fuse_req_t request, struct fuse_file_info *info, struct fuse_pollhandle *poll);
+void dm_control_wake_pollers(struct dm_host *host);

@@ -1,0 +1,23 @@
+/* The parts of the FUSE protocol that libfuse 3.14 has no calls for: passthrough, shared mappings
+ * with direct I/O, and set-id bits that the daemon clears. */
+#pragma once
+
+#include "../fs.h"
+
+/* Steps in between libfuse and the kernel, before the first request. */
+int dm_kernel_intercept(struct fuse_session *session);
+
+/* Looks at a request before libfuse does, on the thread that will serve it. */
+void dm_kernel_observe(const struct fuse_buf *request);
+
+/* The best access that the kernel agreed to, once INIT has been served. */
+enum dm_access dm_kernel_best_access(struct fuse_session *session);
+
+/* Whether this thread's WRITE or SETATTR must clear the set-id bits. */
+bool dm_kernel_drops_set_id(void);
+
+/* For this thread's next reply, to an OPEN or a CREATE. `token` may be 0. */
+void dm_kernel_amend_open(int token, bool skip_flush);
+
+int dm_kernel_expose(struct fuse_session *session, int fd);
+void dm_kernel_withdraw(struct fuse_session *session, int token);

@@ -1,0 +1,291 @@
+/* Requests about names and attributes. */
+#include "handlers.h"
+#include "kernel.h"
+
+/* How long the kernel may trust what it was told. Mappings and the store change behind its back. */
+#define CACHE_SECONDS 1.0
+
+struct fuse_entry_param dm_entry_for(struct dm_node *node)
+{
+	struct fuse_entry_param entry = { .ino = dm_id_of(node),
+					  .generation = (uint32_t)node->id,
+					  .attr_timeout = CACHE_SECONDS,
+					  .entry_timeout = CACHE_SECONDS };
+
+	/* A lookup is where a change made in the store from outside is seen. */
+	if (node->tree->store && !S_ISDIR(node->type))
+		entry.entry_timeout = 0;
+	dm_node_stat(node, &entry.attr);
+	return entry;
+}
+
+/* Hands the reference to the kernel. */
+static void reply_entry(fuse_req_t request, int result, struct dm_node *node)
+{
+	struct fuse_entry_param entry;
+
+	if (result) {
+		fuse_reply_err(request, -result);
+		return;
+	}
+	entry = dm_entry_for(node);
+	if (fuse_reply_entry(request, &entry))
+		dm_node_put(node);
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct dm_fs *fs = dm_fs_of(request);
+	struct fuse_entry_param entry;
+	struct dm_node *node = NULL;
+	int result = dm_node_of(parent)
+			     ? dm_tree_lookup((struct dm_name){ dm_node_of(parent), name }, &node)
+			     : dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
+
+	if (result || node)
+		reply_entry(request, result, node);
+	else
+		fuse_reply_entry(request, &entry);
+}
+
+static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
+{
+	dm_node_put_many(dm_node_of(id), count);
+	fuse_reply_none(request);
+}
+
+static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_data *items)
+{
+	for (size_t i = 0; i < count; i++)
+		dm_node_put_many(dm_node_of(items[i].ino), items[i].nlookup);
+	fuse_reply_none(request);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct dm_node *node = dm_node_of(id);
+	struct stat status;
+
+	if (node) {
+		dm_node_refresh(node);
+		dm_node_stat(node, &status);
+	} else {
+		dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
+	}
+	fuse_reply_attr(request, &status, node ? CACHE_SECONDS : 0);
+}
+
+static struct dm_attributes attributes_from(const struct stat *status, int valid)
+{
+	struct dm_attributes change = DM_NO_ATTRIBUTES;
+
+	change.has_mode = valid & FUSE_SET_ATTR_MODE;
+	change.mode = status->st_mode;
+	if (valid & FUSE_SET_ATTR_UID)
+		change.uid = status->st_uid;
+	if (valid & FUSE_SET_ATTR_GID)
+		change.gid = status->st_gid;
+	if (valid & FUSE_SET_ATTR_ATIME)
+		change.times[0] = valid & FUSE_SET_ATTR_ATIME_NOW ? dm_now() : status->st_atim;
+	if (valid & FUSE_SET_ATTR_MTIME)
+		change.times[1] = valid & FUSE_SET_ATTR_MTIME_NOW ? dm_now() : status->st_mtim;
+	return change;
+}
+
+static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	DM_ERROR(error);
+
+	if (!file)
+		return -ESTALE;
+	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate",
+			       dm_file_resize(file, size, &error), &error);
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, int valid,
+		       struct fuse_file_info *info)
+{
+	const int identity = FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID;
+	struct dm_attributes change = attributes_from(status, valid);
+	struct dm_node *node = dm_node_of(id);
+	/* The shell opens a control file with O_TRUNC. */
+	int result = !node && valid & identity ? -EPERM : 0;
+
+	if (node && dm_kernel_drops_set_id())
+		result = dm_node_drop_set_id(node);
+	if (node && !result && valid & FUSE_SET_ATTR_SIZE)
+		result = truncate_file(request, node, (uint64_t)status->st_size);
+	if (node && !result && valid & (identity | FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME))
+		result = dm_node_set_attributes(node, &change);
+	if (result)
+		fuse_reply_err(request, -result);
+	else
+		on_getattr(request, id, info);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+	DM_AUTO_FREE char *target = NULL;
+	int result = dm_node_read_link(dm_node_of(id), &target);
+
+	if (result)
+		fuse_reply_err(request, -result);
+	else
+		fuse_reply_readlink(request, target);
+}
+
+int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
+		  struct dm_node **node)
+{
+	struct dm_node *directory = dm_node_of(parent);
+	DM_ERROR(error);
+
+	if (!directory)
+		return -EPERM;
+	birth.uid = fuse_req_ctx(request)->uid;
+	birth.gid = fuse_req_ctx(request)->gid;
+	return dm_note_failure(
+		directory, birth.uid, "create in",
+		dm_tree_create((struct dm_name){ directory, name }, &birth, node, &error), &error);
+}
+
+static void create_and_reply(fuse_req_t request, fuse_ino_t parent, const char *name,
+			     struct dm_birth birth)
+{
+	struct dm_node *node = NULL;
+	int result = dm_create_for(request, parent, name, birth, &node);
+
+	reply_entry(request, result, node);
+}
+
+static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+		     dev_t rdev)
+{
+	create_and_reply(request, parent, name, (struct dm_birth){ .mode = mode, .rdev = rdev });
+}
+
+static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
+{
+	create_and_reply(request, parent, name, (struct dm_birth){ .mode = S_IFDIR | mode });
+}
+
+static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+{
+	create_and_reply(request, parent, name,
+			 (struct dm_birth){ .mode = S_IFLNK | 0777, .target = target });
+}
+
+static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+	struct dm_node *node = dm_node_of(id);
+	int result =
+		node && dm_node_of(parent)
+			? dm_tree_link((struct dm_name){ dm_node_of(parent), name }, node, NULL)
+			: -EPERM;
+
+	reply_entry(request, result, result ? NULL : dm_node_get(node));
+}
+
+static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct dm_node *directory = dm_node_of(parent);
+	DM_ERROR(error);
+	int result =
+		directory ? dm_tree_remove((struct dm_name){ directory, name }, &error) : -EPERM;
+
+	dm_note_failure(directory, fuse_req_ctx(request)->uid, "remove from", result, &error);
+	fuse_reply_err(request, -result);
+}
+
+static int rename_for(uid_t uid, struct dm_name from, struct dm_name to, unsigned flags)
+{
+	DM_ERROR(error);
+
+	return dm_note_failure(from.directory, uid, "rename in",
+			       dm_tree_rename(from, to, flags, &error), &error);
+}
+
+static int run_rename(struct dm_deferred *deferred)
+{
+	const char *old_name = deferred->data;
+
+	return rename_for(
+		deferred->caller.uid, (struct dm_name){ dm_node_of(deferred->id), old_name },
+		(struct dm_name){ dm_node_of(deferred->other_id), strchr(old_name, 0) + 1 },
+		deferred->flags);
+}
+
+static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
+		      fuse_ino_t new_parent, const char *new_name, unsigned flags)
+{
+	struct dm_name from = { dm_node_of(parent), name };
+	struct dm_name to = { dm_node_of(new_parent), new_name };
+	DM_AUTO_FREE char *names = NULL;
+	int size;
+
+	if (!from.directory || !to.directory) {
+		fuse_reply_err(request, EPERM);
+	} else if (!from.directory->tree->store) {
+		fuse_reply_err(request, -rename_for(fuse_req_ctx(request)->uid, from, to, flags));
+	} else if ((size = asprintf(&names, "%s%c%s", name, 0, new_name)) < 0) {
+		names = NULL;
+		fuse_reply_err(request, ENOMEM);
+	} else {
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_rename,
+						.id = parent,
+						.other_id = new_parent,
+						.flags = flags },
+			 names, (size_t)size);
+	}
+}
+
+/* The top of the mount shows the sum of its devices. */
+static int statfs_all(struct dm_engine *engine, struct statvfs *sum)
+{
+	int result = dm_device_statfs(engine->devices[0], sum);
+
+	for (unsigned i = 1; i < engine->device_count && !result; i++) {
+		struct statvfs one;
+
+		result = dm_device_statfs(engine->devices[i], &one);
+		if (result)
+			break;
+		sum->f_blocks += one.f_blocks * one.f_frsize / sum->f_frsize;
+		sum->f_bfree += one.f_bfree * one.f_frsize / sum->f_frsize;
+		sum->f_bavail += one.f_bavail * one.f_frsize / sum->f_frsize;
+	}
+	return result;
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+	struct dm_device *device = dm_device_of(dm_fs_of(request), id);
+	struct statvfs status;
+	int result = device ? dm_device_statfs(device, &status)
+			    : statfs_all(&dm_fs_of(request)->engine, &status);
+
+	if (result)
+		fuse_reply_err(request, -result);
+	else
+		fuse_reply_statfs(request, &status);
+}
+
+void dm_handle_names(struct fuse_lowlevel_ops *ops)
+{
+	ops->lookup = on_lookup;
+	ops->forget = on_forget;
+	ops->forget_multi = on_forget_many;
+	ops->getattr = on_getattr;
+	ops->setattr = on_setattr;
+	ops->readlink = on_readlink;
+	ops->mknod = on_mknod;
+	ops->mkdir = on_mkdir;
+	ops->symlink = on_symlink;
+	ops->link = on_link;
+	ops->unlink = on_remove;
+	ops->rmdir = on_remove;
+	ops->rename = on_rename;
+	ops->statfs = on_statfs;
+}

@@ -1,0 +1,129 @@
+#include "session.h"
+
+#include "handlers.h"
+#include "kernel.h"
+#include "workers.h"
+
+#include <syslog.h>
+
+#define MOST_IN_BACKGROUND 64
+
+/* What libfuse last said while mounting, to put in our one sentence. */
+static char complaint[256];
+static atomic_bool mounted;
+
+static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
+{
+	char text[sizeof(complaint)];
+
+	vsnprintf(text, sizeof(text), format, arguments);
+	if (mounted)
+		dm_log((int)level, "%s", dm_trim(text));
+	else
+		strcpy(complaint, dm_trim(text));
+}
+
+static void on_init(void *userdata, struct fuse_conn_info *connection)
+{
+	connection->max_write = DM_REQUEST_SIZE;
+	connection->max_background = MOST_IN_BACKGROUND;
+	connection->congestion_threshold = MOST_IN_BACKGROUND * 3 / 4;
+	/* Notably absent: with ATOMIC_O_TRUNC the kernel would not order a truncation against the
+	 * pages that it is writing, and with AUTO_INVAL_DATA our own writes would empty its cache.
+	 */
+	connection->want = connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO |
+						  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+}
+
+static void sync_mappings(struct dm_host *host, struct dm_node *node, struct dm_range range)
+{
+	bool to_the_end = dm_end(range) >= DM_SIZE_MAX;
+
+	if (range.length)
+		fuse_lowlevel_notify_inval_inode(dm_fs_of_host(host)->session, dm_id_of(node),
+						 (off_t)range.offset,
+						 to_the_end ? 0 : (off_t)range.length);
+}
+
+static void forget_attributes(struct dm_host *host, struct dm_node *node)
+{
+	fuse_lowlevel_notify_inval_inode(dm_fs_of_host(host)->session, dm_id_of(node), -1, 0);
+}
+
+static int expose(struct dm_host *host, int fd)
+{
+	return dm_kernel_expose(dm_fs_of_host(host)->session, fd);
+}
+
+static void withdraw(struct dm_host *host, int token)
+{
+	dm_kernel_withdraw(dm_fs_of_host(host)->session, token);
+}
+
+void dm_fs_init(struct dm_fs *fs)
+{
+	fs->host = (struct dm_host){ sync_mappings, forget_attributes, expose, withdraw,
+				     dm_control_wake_pollers };
+	fs->engine.host = &fs->host;
+	fs->mounted_at = dm_now();
+	pthread_mutex_init(&fs->lock, NULL);
+	pthread_cond_init(&fs->calm, NULL);
+	dm_engine_init(&fs->engine);
+}
+
+static int make_arguments(struct fuse_args *arguments, const char *source,
+			  const struct dm_strings *extra)
+{
+	DM_AUTO_FREE char *options = NULL;
+	DM_AUTO_FREE char *name = NULL;
+	int failed =
+		fuse_opt_add_opt(&options, "subtype=devmemfs,default_permissions,nosuid,nodev");
+
+	if (asprintf(&name, "fsname=%s", source) < 0)
+		name = NULL;
+	failed |= !name || fuse_opt_add_opt_escaped(&options, name);
+	if (geteuid() == 0)
+		failed |= fuse_opt_add_opt(&options, "allow_other");
+	for (size_t i = 0; i < extra->count; i++)
+		failed |= fuse_opt_add_opt_escaped(&options, extra->items[i]);
+	return failed || fuse_opt_add_arg(arguments, "devmemfs") ||
+			       fuse_opt_add_arg(arguments, "-o") ||
+			       fuse_opt_add_arg(arguments, options)
+		       ? -ENOMEM
+		       : 0;
+}
+
+int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_strings *options,
+		    enum dm_access *best, struct dm_error *error)
+{
+	DM_CLEANUP(fuse_opt_free_args) struct fuse_args arguments = { 0 };
+	struct fuse_lowlevel_ops ops = { .init = on_init };
+	int result = make_arguments(&arguments, source, options);
+
+	if (result)
+		return result;
+	dm_handle_names(&ops);
+	dm_handle_directories(&ops);
+	dm_handle_data(&ops);
+	dm_handle_xattrs(&ops);
+	fuse_set_log_func(log_for_libfuse);
+	fs->session = fuse_session_new(&arguments, &ops, sizeof(ops), fs);
+	if (!fs->session || fuse_session_mount(fs->session, fs->engine.mountpoint))
+		return dm_fail(error, EIO, "cannot mount on %s: %s", fs->engine.mountpoint,
+			       *complaint ? complaint : "fusermount3 refused");
+	mounted = true;
+	result = dm_kernel_intercept(fs->session) ?: dm_workers_greet(fs->session);
+	if (result)
+		return dm_fail_call(error, result, "cannot agree on the FUSE protocol");
+	*best = dm_kernel_best_access(fs->session);
+	return 0;
+}
+
+void dm_session_close(struct dm_fs *fs)
+{
+	if (!fs->session)
+		return;
+	if (mounted)
+		fuse_session_unmount(fs->session);
+	fuse_session_destroy(DM_TAKE(fs->session));
+}

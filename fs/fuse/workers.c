@@ -1,0 +1,165 @@
+/* libfuse's own loop lets every idle thread wait on the device, and the kernel wakes them in turn,
+ * each with cold buffers. Here a few threads wait there, and the rest are parked until all of those
+ * are busy. The fixed maximum bounds the daemon's memory. */
+#include "workers.h"
+
+#include "kernel.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#define MOST_WORKERS 16
+#define WAKE_SIGNAL SIGUSR1
+
+struct worker {
+	struct dm_workers *all;
+	pthread_t thread;
+	void *scratch;
+};
+
+struct dm_workers {
+	struct fuse_session *session;
+	int ended;
+	unsigned most_listening;
+	pthread_mutex_t lock;
+	pthread_cond_t needed;
+	unsigned count, listening, parked;
+	bool stopping;
+	struct worker threads[MOST_WORKERS];
+};
+
+static _Thread_local void *scratch;
+
+void *dm_worker_scratch(void)
+{
+	return scratch;
+}
+
+static void serve(struct fuse_session *session, const struct fuse_buf *request)
+{
+	dm_kernel_observe(request);
+	fuse_session_process_buf(session, request);
+}
+
+int dm_workers_greet(struct fuse_session *session)
+{
+	struct fuse_buf request = { 0 };
+	int result = fuse_session_receive_buf(session, &request);
+
+	if (result > 0)
+		serve(session, &request);
+	free(request.mem);
+	return result > 0 && !fuse_session_exited(session) ? 0 : result < 0 ? result : -EPROTO;
+}
+
+static void *work(void *argument);
+
+/* Holds the lock. */
+static int add_worker(struct dm_workers *workers)
+{
+	struct worker *worker = &workers->threads[workers->count];
+	int result;
+
+	*worker =
+		(struct worker){ .all = workers, .scratch = aligned_alloc(4096, DM_REQUEST_SIZE) };
+	result = worker->scratch ? dm_thread_start(&worker->thread, "worker", work, worker)
+				 : -ENOMEM;
+	if (result)
+		free(worker->scratch);
+	else
+		workers->count++;
+	return result;
+}
+
+static bool begin_listening(struct dm_workers *workers)
+{
+	DM_LOCK(&workers->lock);
+	workers->parked++;
+	while (workers->listening == workers->most_listening && !workers->stopping)
+		pthread_cond_wait(&workers->needed, &workers->lock);
+	workers->parked--;
+	workers->listening++;
+	return !workers->stopping;
+}
+
+static void end_listening(struct dm_workers *workers, bool has_request)
+{
+	DM_LOCK(&workers->lock);
+	if (--workers->listening || workers->stopping || !has_request)
+		return;
+	if (workers->parked)
+		pthread_cond_signal(&workers->needed);
+	else if (workers->count < MOST_WORKERS)
+		add_worker(workers);
+}
+
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	struct dm_workers *workers = worker->all;
+	struct fuse_buf request = { 0 };
+	sigset_t wake;
+
+	scratch = worker->scratch;
+	sigemptyset(&wake);
+	sigaddset(&wake, WAKE_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+	while (begin_listening(workers)) {
+		int result = fuse_session_receive_buf(workers->session, &request);
+
+		end_listening(workers, result > 0);
+		if (result > 0) {
+			serve(workers->session, &request);
+		} else if (result != -EINTR && result != -EAGAIN && result != -ENOMEM) {
+			eventfd_write(workers->ended, 1);
+			break;
+		}
+	}
+	free(request.mem);
+	return NULL;
+}
+
+static void interrupt_read(int signal)
+{
+}
+
+int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **started)
+{
+	struct dm_workers *workers = malloc(sizeof(*workers));
+	uint64_t processors = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+
+	if (!workers)
+		return -ENOMEM;
+	*workers = (struct dm_workers){
+		.session = session,
+		.ended = ended,
+		.most_listening = (unsigned)dm_max(2, dm_min(processors, MOST_WORKERS / 4)),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.needed = PTHREAD_COND_INITIALIZER,
+	};
+	sigaction(WAKE_SIGNAL, &(struct sigaction){ .sa_handler = interrupt_read }, NULL);
+	*started = workers;
+	DM_LOCK(&workers->lock);
+	return add_worker(workers);
+}
+
+void dm_workers_stop(struct dm_workers *workers)
+{
+	if (!workers)
+		return;
+	pthread_mutex_lock(&workers->lock);
+	workers->stopping = true;
+	pthread_cond_broadcast(&workers->needed);
+	pthread_mutex_unlock(&workers->lock);
+	for (unsigned i = 0; i < workers->count; i++) {
+		struct worker *worker = &workers->threads[i];
+
+		/* Again and again, since a signal may arrive just before the read. */
+		while (pthread_tryjoin_np(worker->thread, NULL) == EBUSY) {
+			pthread_kill(worker->thread, WAKE_SIGNAL);
+			dm_sleep_ms(1);
+		}
+		free(worker->scratch);
+	}
+	free(workers);
+}

@@ -1,0 +1,16 @@
+/* The threads that serve requests. */
+#pragma once
+
+#include "../fs.h"
+
+struct dm_workers;
+
+/* Serves the kernel's INIT on this thread. */
+int dm_workers_greet(struct fuse_session *session);
+
+/* Writes to the eventfd `ended` once the filesystem has been unmounted. */
+int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **workers);
+void dm_workers_stop(struct dm_workers *workers);
+
+/* DM_REQUEST_SIZE bytes that belong to the calling worker. */
+void *dm_worker_scratch(void);

@@ -1,0 +1,115 @@
+#include "mountpoint.h"
+
+#include <dm/io.h>
+
+#include <fcntl.h>
+#include <limits.h>
+#include <mntent.h>
+#include <spawn.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+
+#define TYPE "fuse.devmemfs"
+#define UMOUNT_HELPER "/sbin/umount." TYPE
+/* One request's worth, for faults in `copy` mappings. */
+#define READ_AHEAD_KIB "1024"
+
+static bool run(const char *const *arguments)
+{
+	posix_spawn_file_actions_t actions;
+	int status = -1;
+	pid_t child;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	if (!posix_spawnp(&child, arguments[0], &actions, NULL, (char *const *)arguments, environ))
+		waitpid(child, &status, 0);
+	posix_spawn_file_actions_destroy(&actions);
+	return status == 0;
+}
+
+/* Whether the topmost mount on `real` is one of ours. */
+static bool is_ours(const char *real)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	bool ours = false;
+
+	for (const struct mntent *mount; table && (mount = getmntent(table));)
+		if (!strcmp(mount->mnt_dir, real))
+			ours = !strcmp(mount->mnt_type, TYPE);
+	if (table)
+		endmntent(table);
+	return ours;
+}
+
+/* Unlike realpath(), this asks nothing of a filesystem that is mounted there, and may be dead. */
+static int resolve(const char *path, char **real)
+{
+	DM_AUTO_FREE char *trimmed = strdup(path);
+	DM_AUTO_CLOSE int fd = -1;
+	char text[PATH_MAX];
+	int length;
+
+	if (!trimmed)
+		return -ENOMEM;
+	for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/'; end--)
+		trimmed[end - 1] = '\0';
+	fd = dm_sys(open(trimmed, O_PATH | O_CLOEXEC));
+	length = fd < 0 ? fd : dm_sys(readlink(DM_FD_PATH(fd), text, sizeof(text)));
+	if (length < 0)
+		return length;
+	*real = strndup(text, (size_t)length);
+	return *real ? 0 : -ENOMEM;
+}
+
+int dm_mountpoint_prepare(const char *path, char **real, struct dm_error *error)
+{
+	struct statfs filesystem;
+	struct stat status;
+	int result = resolve(path, real);
+
+	while (!result && is_ours(*real)) {
+		if (!statfs(*real, &filesystem) || (errno != ENOTCONN && errno != ECONNABORTED))
+			return dm_fail(error, EBUSY, "devmemfs is already mounted on %s", path);
+		if (umount2(*real, MNT_DETACH | UMOUNT_NOFOLLOW) &&
+		    !run((const char *[]){ "fusermount3", "-uz", "--", *real, NULL }))
+			return dm_fail(error, EPERM, "cannot clear the dead mount on %s", path);
+	}
+	result = result ?: dm_sys(stat(*real, &status));
+	if (!result && !S_ISDIR(status.st_mode))
+		result = -ENOTDIR;
+	/* fusermount3 insists on this, in words of its own. */
+	if (!result && geteuid() != 0)
+		result = dm_sys(access(*real, W_OK));
+	return result ? dm_fail_call(error, result, "cannot mount on %s", path) : 0;
+}
+
+static void raise_read_ahead(const char *real)
+{
+	DM_AUTO_CLOSE int fd = -1;
+	struct stat status;
+	char path[64];
+
+	if (stat(real, &status))
+		return;
+	snprintf(path, sizeof(path), "/sys/class/bdi/%u:%u/read_ahead_kb", major(status.st_dev),
+		 minor(status.st_dev));
+	fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd >= 0)
+		dm_write_at(fd, dm_span(0, strlen(READ_AHEAD_KIB)), READ_AHEAD_KIB);
+}
+
+void dm_mountpoint_finish(const char *real, const char *source)
+{
+	if (geteuid() != 0)
+		return;
+	raise_read_ahead(real);
+	/* umount(8) learns only "fuse" from the kernel, and so finds our helper only for a mount
+	 * that is also in libmount's own table. A fake mount enters it there. */
+	if (!access(UMOUNT_HELPER, X_OK))
+		run((const char *[]){ "/bin/mount", "-i", "-f", "-c", "-t", TYPE, "-o",
+				      "x-devmemfs", "--source", source, "--target", real, NULL });
+}
