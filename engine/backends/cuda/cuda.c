@@ -1,5 +1,6 @@
 /* NVIDIA GPUs, through the driver's virtual memory API. */
 #include "../backends.h"
+#include "../signals.h"
 #include "../sparse/sparse.h"
 #include "queue.h"
 
@@ -207,6 +208,7 @@ static unsigned list_gpus(const struct dm_libcuda *cuda, struct slot slots[MOST_
 
 static unsigned cuda_discover(void)
 {
+	DM_BLOCK_SIGNALS;
 	struct slot slots[MOST_GPUS];
 	const char *why;
 	const struct dm_libcuda *cuda = dm_libcuda_load(&why);
@@ -277,6 +279,7 @@ static void cuda_close(struct dm_memory *memory)
 static int cuda_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		     struct dm_error *error)
 {
+	DM_BLOCK_SIGNALS;
 	DM_AUTO_FREE struct gpu *gpu = calloc(1, sizeof(*gpu));
 	size_t granule = 0;
 	CUcontext context;

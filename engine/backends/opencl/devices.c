@@ -1,6 +1,7 @@
 #include "devices.h"
 
 #include "../backends.h"
+#include "../signals.h"
 
 #define MOST_PLATFORMS 16
 #define MOST_DEVICES 64
@@ -96,6 +97,7 @@ static struct list list_devices(const struct dm_libopencl *cl)
 
 unsigned dm_opencl_discover(void)
 {
+	DM_BLOCK_SIGNALS;
 	const char *why;
 	const struct dm_libopencl *cl = dm_libopencl_load(&why);
 

@@ -1,6 +1,7 @@
 /* Any OpenCL device. One in-order queue carries everything, since OpenCL does not define what two
  * queues do to one buffer. Transfers block, and need no staging memory of ours. */
 #include "../backends.h"
+#include "../signals.h"
 #include "../sparse/sparse.h"
 #include "devices.h"
 
@@ -130,6 +131,7 @@ static uint64_t granule_for(uint64_t capacity)
 static int opencl_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		       struct dm_error *error)
 {
+	DM_BLOCK_SIGNALS;
 	DM_AUTO_FREE struct opencl *opencl = calloc(1, sizeof(*opencl));
 	const char *why;
 	const struct dm_libopencl *cl = dm_libopencl_load(&why);
