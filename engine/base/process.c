@@ -1,6 +1,7 @@
 #include <dm/process.h>
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 static const char *field(const char *status, const char *label)
 {
@@ -34,4 +35,15 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	process->pending = (signals(status, "\nSigPnd:") | signals(status, "\nShdPnd:")) &
 			   ~signals(status, "\nSigBlk:");
 	return 0;
+}
+
+int dm_process_take_fd(pid_t thread, int fd)
+{
+	DM_AUTO_CLOSE int handle = -1;
+	struct dm_process process;
+
+	if (dm_process_read(thread, &process))
+		return -ESRCH;
+	handle = dm_sys(syscall(SYS_pidfd_open, process.pid, 0));
+	return handle < 0 ? handle : dm_sys(syscall(SYS_pidfd_getfd, handle, fd, 0));
 }

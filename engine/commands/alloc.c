@@ -1,18 +1,6 @@
 /* alloc. */
 #include <dm/commands.h>
 
-int dm_placement_check(struct dm_device *device, const struct dm_placement *placement,
-		       struct dm_error *error)
-{
-	if (placement->bank && strcasecmp(placement->bank, DM_DEFAULT_BANK) != 0)
-		return dm_fail(error, ENOENT, "%s has no bank '%s', only '%s'", device->config.name,
-			       placement->bank, DM_DEFAULT_BANK);
-	if (placement->port || placement->argument)
-		return dm_fail(error, ENOENT, "%s has no port for '%s'", device->config.name,
-			       placement->port ?: placement->argument);
-	return 0;
-}
-
 static int furnish(struct dm_node *node, uint64_t size, const struct dm_tensor *tensor,
 		   struct dm_error *error)
 {
@@ -33,12 +21,13 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 					.gid = caller->gid };
 	struct dm_device *device = name.directory->tree->device;
 	DM_AUTO_NODE struct dm_node *node = NULL;
+	struct dm_bank *bank;
 	int result;
 
 	if (name.directory->tree != &device->buffers)
 		return dm_fail(error, EINVAL, "a buffer goes under buffers/");
 	result = dm_tensor_check_given(tensor, &size, error)
-			 ?: dm_placement_check(device, placement, error)
+			 ?: dm_bank_choose(name.directory, placement, &bank, error)
 			 ?: dm_tree_create(name, &birth, &node, error);
 	if (result)
 		return result;

@@ -103,7 +103,8 @@ static bool should_be_direct(const struct dm_handle *handle)
 	struct dm_file *file = handle->file;
 	struct dm_residency residency = { 0 };
 
-	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space)
+	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space ||
+	    file->never_direct)
 		return false;
 	if (!file->ops->load || file->holders)
 		return true;

@@ -119,10 +119,19 @@ static int check_change(struct dm_file *file, struct dm_range range, struct dm_e
 	return dm_tree_check_writable(file->node->tree, error);
 }
 
+static int check_growth(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	int result = check_change(file, range, error);
+
+	if (!result && file->fixed_size && dm_end(range) > file->size)
+		return dm_fail(error, ENOSPC, "its size is fixed, at %s", DM_HUMAN(file->size));
+	return result;
+}
+
 int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 		  struct dm_error *error)
 {
-	int result = check_change(file, range, error);
+	int result = check_growth(file, range, error);
 	bool grows = dm_end(range) > file->size;
 
 	if (result || !range.length)
@@ -150,6 +159,18 @@ int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void
 	return result;
 }
 
+static int check_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
+{
+	DM_LOCK(&file->node->lock);
+	refresh(file);
+	if (file->fixed_size && size != file->size)
+		return dm_fail(error, EINVAL, "its size is fixed, at %s", DM_HUMAN(file->size));
+	if (size < file->size && (file->attachments || file->referrers))
+		return dm_fail(error, EBUSY, "it cannot shrink while %s",
+			       file->referrers ? "a region refers to it" : "it is attached");
+	return 0;
+}
+
 int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 {
 	int result = check_change(file, dm_span(0, size), error);
@@ -157,7 +178,9 @@ int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 	if (result)
 		return result;
 	pthread_rwlock_wrlock(&file->shape);
-	result = file->ops->resize(file, size, error);
+	result = check_resize(file, size, error);
+	if (!result && !file->fixed_size)
+		result = file->ops->resize(file, size, error);
 	pthread_rwlock_unlock(&file->shape);
 	dm_pins_fit(file);
 	return result;
@@ -166,7 +189,7 @@ int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
 		     struct dm_error *error)
 {
-	int result = check_change(file, range, error);
+	int result = check_growth(file, range, error);
 
 	if (result)
 		return result;

@@ -261,3 +261,15 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 	}
 	return 0;
 }
+
+int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct dm_range range,
+		      bool patient, struct dm_error *error)
+{
+	int result;
+
+	while ((result = dm_space_populate(space, range, error)) == -ENOSPC && device->store &&
+	       range.length <= device->memory->capacity)
+		if (dm_cache_evict(device, patient, error))
+			break;
+	return result;
+}

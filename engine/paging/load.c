@@ -8,19 +8,6 @@
 /* The kernel's own read-ahead arrives slightly out of order. */
 #define SEQUENTIAL_SLACK (2 * DM_MIB)
 
-int dm_paged_populate(struct dm_paged *paged, struct dm_range range, bool patient,
-		      struct dm_error *error)
-{
-	struct dm_device *device = dm_paged_device(paged);
-	int result;
-
-	while ((result = dm_space_populate(paged->space, range, error)) == -ENOSPC &&
-	       range.length <= device->memory->capacity)
-		if (dm_cache_evict(device, patient, error))
-			break;
-	return result;
-}
-
 static int read_in(struct dm_paged *paged, struct dm_range range, struct dm_error *error)
 {
 	void *memory = dm_space_map(paged->space, range);

@@ -120,9 +120,12 @@ void dm_paged_end_turn(struct dm_paged **paged);
 
 /* load.c */
 
-/* Takes memory for `range`, evicting as needed. */
-int dm_paged_populate(struct dm_paged *paged, struct dm_range range, bool patient,
-		      struct dm_error *error);
+static inline int dm_paged_populate(struct dm_paged *paged, struct dm_range range, bool patient,
+				    struct dm_error *error)
+{
+	return dm_cache_populate(dm_paged_device(paged), paged->space, range, patient, error);
+}
+
 /* Makes a claimed page resident, with `data` written over `write`, which may be empty. Reads the
  * store only if some of its bytes would survive that. */
 int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,

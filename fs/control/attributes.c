@@ -1,5 +1,6 @@
 #include "attributes.h"
 
+#include "banks.h"
 #include "files.h"
 
 #include <inttypes.h>
@@ -88,18 +89,6 @@ static int get_hash(const struct dm_attribute *attribute, struct dm_door *door, 
 	return result;
 }
 
-static int get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
-{
-	fputs(DM_DEFAULT_BANK, out);
-	return 0;
-}
-
-static int set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
-{
-	return dm_placement_check(door->device, &(struct dm_placement){ .bank = value },
-				  &door->error);
-}
-
 static int set_tensor(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
 {
 	return dm_tensor_set(door->node, attribute->name, value, &door->error);
@@ -132,7 +121,8 @@ const struct dm_attribute dm_attributes[] = {
 	{ "id", DM_ON_FILES, .get = get_id },
 	{ "kind", DM_ON_FILES, .get = get_kind },
 	{ "xxh128", DM_ON_FILES, get_hash, .length = 32 },
-	{ "bank", ON_NODES, get_bank, .set = set_bank },
+	{ "bank", ON_NODES, dm_get_bank, .set = dm_set_bank },
+	{ "address", DM_ON_FILES, .get = dm_get_address },
 	{ "dtype", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "shape", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "layout", DM_ON_FILES, .set = set_tensor, .kept = true },

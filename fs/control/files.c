@@ -1,5 +1,7 @@
 #include "files.h"
 
+#include "banks.h"
+
 #include <inttypes.h>
 
 static void print_ctl(struct dm_device *device, uid_t reader, FILE *out)
@@ -52,12 +54,6 @@ static void print_stats(struct dm_device *device, uid_t reader, FILE *out)
 	print_count(out, "checksum_errors", stats->checksum_errors);
 }
 
-static void print_banks(struct dm_device *device, uid_t reader, FILE *out)
-{
-	fprintf(out, "%s capacity=%" PRIu64 " used=%" PRIu64 "\n", DM_DEFAULT_BANK,
-		device->memory->capacity, dm_memory_used(device->memory));
-}
-
 static void print_size(struct dm_device *device, uid_t reader, FILE *out)
 {
 	fprintf(out, "%" PRIu64 "\n", device->memory->capacity);
@@ -98,11 +94,6 @@ static int set_state(struct dm_device *device, const char *value, struct dm_erro
 	return 0;
 }
 
-static int set_ports(struct dm_device *device, const char *value, struct dm_error *error)
-{
-	return dm_fail(error, EOPNOTSUPP, "%s has one bank, and no ports", device->config.name);
-}
-
 static int set_bind(struct dm_device *device, const char *value, struct dm_error *error)
 {
 	return dm_fail(error, EOPNOTSUPP, "%s has no sparse arrays", device->config.name);
@@ -115,8 +106,8 @@ const struct dm_control dm_controls[] = {
 	{ "errors", .print = dm_failures_print },
 	{ "jobs", dm_jobs_print, .follows_jobs = true },
 	{ "clients", .print = dm_holds_print },
-	{ "banks", .print = print_banks },
-	{ "ports", .set = set_ports },
+	{ "banks", .print = dm_banks_print },
+	{ "ports", dm_ports_print, .take = dm_ports_take, .finish = dm_ports_finish },
 	{ "size", print_size, .set = set_size },
 	{ "pin_limit", print_pin_limit, .set = set_pin_limit },
 	{ "state", print_state, .set = set_state },

@@ -112,16 +112,20 @@ static int write_file(struct dm_file *file, struct dm_range range, const char *d
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
+	struct dm_file *file = dm_node_of(id) ? file_of(info) : NULL;
+	struct dm_range range = { (uint64_t)offset, size };
 	DM_ERROR(error);
 	int result;
 
-	if (!dm_node_of(id))
+	/* What fits is written, and the next write is refused. */
+	if (file && file->fixed_size && !info->writepage && range.offset < file->size)
+		range = dm_clip(range, file->size);
+	if (!file)
 		dm_control_write(request, data, size, info);
-	else if ((result = write_file(file_of(info), (struct dm_range){ (uint64_t)offset, size },
-				      data, info->writepage, &error)))
-		fuse_reply_err(request, -note(request, file_of(info), "write", result, &error));
+	else if ((result = write_file(file, range, data, info->writepage, &error)))
+		fuse_reply_err(request, -note(request, file, "write", result, &error));
 	else
-		fuse_reply_write(request, size);
+		fuse_reply_write(request, range.length);
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

@@ -92,13 +92,17 @@ static struct dm_attributes attributes_from(const struct stat *status, int valid
 	return change;
 }
 
-static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size)
+static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size,
+			 bool by_descriptor)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	DM_ERROR(error);
 
 	if (!file)
 		return -ESTALE;
+	/* This is how O_TRUNC arrives. */
+	if (file->fixed_size && !size && !by_descriptor)
+		return 0;
 	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate",
 			       dm_file_resize(file, size, &error), &error);
 }
@@ -115,7 +119,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, i
 	if (node && dm_kernel_drops_set_id())
 		result = dm_node_drop_set_id(node);
 	if (node && !result && valid & FUSE_SET_ATTR_SIZE)
-		result = truncate_file(request, node, (uint64_t)status->st_size);
+		result = truncate_file(request, node, (uint64_t)status->st_size, info);
 	if (node && !result && valid & (identity | FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME))
 		result = dm_node_set_attributes(node, &change);
 	if (result)

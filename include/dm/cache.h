@@ -11,6 +11,7 @@
 
 struct dm_device;
 struct dm_page;
+struct dm_space;
 
 enum dm_queue {
 	DM_NO_QUEUE,
@@ -43,6 +44,10 @@ void dm_cache_free(struct dm_cache *cache);
 /* Evicts one page, after writing it back if need be, or gives -ENOSPC. A `patient` caller waits
  * for pages that are busy; nobody waits for a pin or a hold. Holds no lock past the first. */
 int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *error);
+
+/* Takes memory for `range` of a space, evicting as needed. */
+int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct dm_range range,
+		      bool patient, struct dm_error *error);
 
 /* These hold the lock of the page's node. */
 void dm_cache_place(struct dm_device *device, struct dm_page *page, bool evictable);

@@ -2,6 +2,7 @@
  * dm_host.sync, so they run on tasks. */
 #pragma once
 
+#include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/tensor.h>
 
@@ -34,15 +35,6 @@ int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_re
 /* XXH3-128 of the contents, in hexadecimal. */
 int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *job,
 		     struct dm_error *error);
-
-/* Where a new buffer goes. Each is NULL unless given. */
-struct dm_placement {
-	const char *bank, *port, *argument;
-};
-
-#define DM_DEFAULT_BANK "mem"
-int dm_placement_check(struct dm_device *device, const struct dm_placement *placement,
-		       struct dm_error *error);
 
 /* Creates a buffer and takes its memory, or its space in the store. `size` may be 0 if `tensor` has
  * a dtype and a shape. */

@@ -24,6 +24,11 @@ struct dm_file {
 	int token;        /* from dm_host.expose, while the opens are direct */
 	int lost_write;   /* -errno of a write that had no caller to tell */
 	unsigned holders, writing_holders;
+	/* Either one keeps the file from shrinking. Each rises with the shape lock shared. */
+	unsigned attachments;
+	unsigned referrers;     /* regions: nor can it be removed or replaced */
+	atomic_bool fixed_size; /* like a block device */
+	bool never_direct;
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
@@ -112,6 +117,11 @@ struct dm_file_ops {
 	int (*abandon)(struct dm_file *file, struct dm_error *error);
 	/* Does what `due` asked for. */
 	int (*tend)(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error);
+	/* Optional, at any time: its device address, if it has one. */
+	bool (*address)(struct dm_file *file, uint64_t *address);
+	/* Optional: for a window, the file that really has its bytes, and where they start there.
+	 */
+	struct dm_file *(*window)(struct dm_file *file, uint64_t *offset);
 	/* Optional: someone has set these times. */
 	void (*set_times)(struct dm_file *file, const struct timespec times[2]);
 	/* Optional: `handle` is about to read `range`. */

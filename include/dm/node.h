@@ -19,6 +19,7 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
+struct dm_bank;
 struct dm_device;
 struct dm_file;
 struct dm_store;
@@ -64,6 +65,7 @@ struct dm_node {
 		synced; /* with a store: changes to names and attributes, and those synced */
 	struct timespec atime, mtime, ctime;
 	uint64_t size;           /* of anything but a regular file */
+	struct dm_bank *bank;    /* a file's, or what a directory passes on; NULL for the default */
 	char *target;            /* without a store: of a symbolic link */
 	struct dm_xattr *xattrs; /* without a store */
 

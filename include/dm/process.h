@@ -11,3 +11,7 @@ struct dm_process {
 
 /* `thread` is a request's pid. On failure, `process` has that pid and the name "?". */
 int dm_process_read(pid_t thread, struct dm_process *process);
+
+/* A copy of the descriptor `fd` of that thread's process. Gives -EBADF if it has none such, -EPERM
+ * without the right to trace it, and -ESRCH for a process that we cannot see. */
+int dm_process_take_fd(pid_t thread, int fd);

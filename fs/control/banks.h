@@ -1,0 +1,14 @@
+/* The control files and attributes that are about banks. */
+#pragma once
+
+#include "attributes.h"
+#include "writer.h"
+
+void dm_banks_print(struct dm_device *device, uid_t reader, FILE *out);
+void dm_ports_print(struct dm_device *device, uid_t reader, FILE *out);
+int dm_ports_take(struct dm_writer *writer, const char *data, size_t size);
+int dm_ports_finish(struct dm_writer *writer);
+
+int dm_get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out);
+int dm_set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value);
+int dm_get_address(const struct dm_attribute *attribute, struct dm_door *door, FILE *out);
