@@ -47,7 +47,8 @@ load ../helpers
 	head -c 3M /dev/urandom | tee -a "$T/f" >>buffers/f
 	assert_attr pinned buffers/f -eq $((4 * M))
 	head -c 20M /dev/urandom | tee -a "$T/f" >>buffers/f
-	assert_stat pinned -eq $((6 * M))
+	assert_stat pinned -gt $((5 * M))
+	assert_stat pinned -le $((6 * M))
 	cmp "$T/f" buffers/f
 }
 

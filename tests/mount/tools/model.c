@@ -173,7 +173,11 @@ static void check_store(const struct file *file, struct dm_range range)
 
 	if (range.length == file->size)
 		check_size(file, "the store", fd);
-	check_read(file, "the store", fd, range);
+
+	/* After a ranged commit the stored file may still end before a hole in that range. */
+	memset(actual, 0, range.length);
+	MUST(pread(fd, actual, range.length, range.offset));
+	compare(file, "the store", actual, range);
 }
 
 static struct dm_range whole(const struct file *file)
