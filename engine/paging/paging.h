@@ -107,14 +107,14 @@ int dm_paged_size_space(struct dm_paged *paged, uint64_t size, bool exactly,
 /* These take it. */
 
 /* Returns the page in use: resident, or newly claimed by the caller. Shares the shape lock. */
-int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **page,
+int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **taken,
 		 struct dm_error *error);
-void dm_page_put(struct dm_page **page);
+void dm_page_put(struct dm_page **taken);
 #define DM_AUTO_PAGE DM_CLEANUP(dm_page_put)
 
 /* The turn is the right to change the store file. Its holder never makes room. */
 struct dm_paged *dm_paged_take_turn(struct dm_paged *paged, bool wait);
-void dm_paged_end_turn(struct dm_paged **paged);
+void dm_paged_end_turn(struct dm_paged **turn);
 #define DM_AUTO_TURN DM_CLEANUP(dm_paged_end_turn)
 #define DM_TAKE_TURN(paged) DM_AUTO_TURN struct dm_paged *turn = dm_paged_take_turn(paged, true)
 

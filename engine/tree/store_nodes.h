@@ -27,7 +27,7 @@ bool dm_store_node_is_at(struct dm_node *node, int directory, const char *name,
 
 /* The node for that name: one that the inode already has, unless `is_new`, or else a fresh one. */
 int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
-		      const struct stat *status, bool is_new, struct dm_node **node);
+		      const struct stat *status, bool is_new, struct dm_node **found);
 
 /* `old` has lost a name to a change from outside, and `heir`, if not NULL, has it now. Holds no
  * lock. */

@@ -98,6 +98,27 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 		fuse_reply_err(request, -note(request, file, "read", result, &error));
 }
 
+/* Whether there is anywhere more lasting for the node's changes to go. */
+static bool can_sync(const struct dm_node *node)
+{
+	return node->tree->store || (node->file && node->file->ops->commit);
+}
+
+static int run_fsync(struct dm_deferred *deferred)
+{
+	struct dm_node *node = dm_node_of(deferred->id);
+	struct dm_error *error = &deferred->error;
+	int result = node->file ? dm_file_sync(node->file, DM_WHOLE, NULL, error)
+				: dm_node_sync(node, error);
+
+	return dm_note_failure(node, deferred->caller.uid, "fsync", result, error);
+}
+
+static void reply_written(struct dm_deferred *deferred)
+{
+	fuse_reply_write(deferred->request, deferred->number);
+}
+
 static int write_file(struct dm_file *file, struct dm_range range, const char *data, bool mapped,
 		      struct dm_error *error)
 {
@@ -124,6 +145,14 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 		dm_control_write(request, data, size, info);
 	else if ((result = write_file(file, range, data, info->writepage, &error)))
 		fuse_reply_err(request, -note(request, file, "write", result, &error));
+	else if (info->flags & O_DSYNC && !info->writepage && can_sync(file->node))
+		/* With direct I/O, the kernel sends no FSYNC after such a write. */
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_fsync,
+						.reply = reply_written,
+						.id = id,
+						.number = range.length },
+			 NULL, 0);
 	else
 		fuse_reply_write(request, range.length);
 }
@@ -145,16 +174,6 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 	fuse_reply_err(request, 0);
 }
 
-static int run_fsync(struct dm_deferred *deferred)
-{
-	struct dm_node *node = dm_node_of(deferred->id);
-	struct dm_error *error = &deferred->error;
-	int result = node->file ? dm_file_sync(node->file, DM_WHOLE, NULL, error)
-				: dm_node_sync(node, error);
-
-	return dm_note_failure(node, deferred->caller.uid, "fsync", result, error);
-}
-
 /* The kernel has pushed what mappings changed before it asks. */
 void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
@@ -162,7 +181,7 @@ void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_f
 
 	if (!node && dm_top_of(dm_fs_of(request), id).control)
 		dm_control_flush(request, info, false);
-	else if (node && (node->tree->store || (node->file && node->file->ops->commit)))
+	else if (node && can_sync(node))
 		dm_defer(request, &(struct dm_deferred){ .run = run_fsync, .id = id }, NULL, 0);
 	else
 		fuse_reply_err(request, node && node->file

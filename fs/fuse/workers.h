@@ -9,7 +9,7 @@ struct dm_workers;
 int dm_workers_greet(struct fuse_session *session);
 
 /* Writes to the eventfd `ended` once the filesystem has been unmounted. */
-int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **workers);
+int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **started);
 void dm_workers_stop(struct dm_workers *workers);
 
 /* DM_REQUEST_SIZE bytes that belong to the calling worker. */

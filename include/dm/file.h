@@ -162,15 +162,15 @@ void dm_file_anchor(struct dm_file *file, bool has_contents);
 /* Returns the file, now in use, or NULL if it is gone or was NULL. The caller has a reference. */
 struct dm_file *dm_file_use(struct dm_file *file);
 /* Ending the last use of a file that has no name abandons it, so hold no lock past the second. */
-void dm_file_unuse(struct dm_file **file);
+void dm_file_unuse(struct dm_file **used);
 #define DM_AUTO_USE DM_CLEANUP(dm_file_unuse)
 /* The file has lost a name: abandons it if that was the last and nobody uses it. */
 void dm_file_review(struct dm_file *file);
 
 /* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
-		 struct dm_handle **handle, struct dm_error *error);
-void dm_file_close(struct dm_handle *handle);
+		 struct dm_handle **opened, struct dm_error *error);
+void dm_file_close(struct dm_handle *closed);
 
 /* At any time. */
 uint64_t dm_file_size(struct dm_file *file);

@@ -25,7 +25,7 @@ void dm_holds_init(struct dm_holds *holds);
 
 /* Holds all of a file that is resident and in use. Holds the node's lock. */
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		  struct dm_holder **holder);
+		  struct dm_holder **begun);
 
 /* Ends a hold now; or once nobody has the memory open or mapped. Both hold no lock. */
 void dm_hold_end(struct dm_holder *holder);

@@ -19,7 +19,7 @@ struct dm_store {
 };
 
 /* Takes the right to write, unless `readonly`. Waits for a daemon that is still saving. */
-int dm_store_open(const char *path, bool readonly, const char *mountpoint, struct dm_store **store,
+int dm_store_open(const char *path, bool readonly, const char *mountpoint, struct dm_store **opened,
 		  struct dm_error *error);
 /* Tells new mounts to wait for us, rather than give up. */
 void dm_store_announce_leaving(struct dm_store *store);
