@@ -1,4 +1,5 @@
 /* The life of an engine: opening its devices, and saving them before it ends. */
+#include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/store.h>
 
@@ -15,8 +16,7 @@ static void close_device(struct dm_device *device)
 	dm_tree_free_nodes(&device->buffers);
 	dm_cache_free(&device->cache);
 	dm_failures_free(&device->failures);
-	if (device->memory)
-		dm_memory_close(device->memory);
+	dm_banks_close(device);
 	dm_store_close(device->store);
 	free(device);
 }
@@ -32,7 +32,7 @@ static int open_memory(struct dm_device *device, struct dm_error *error)
 		return dm_fail(error, ENODEV, "there is no device type '%s'", config->type);
 	config->memory.name = config->name;
 	config->memory.page_size = config->store ? config->page_size : 0;
-	result = dm_memory_open(backend, &config->memory, &device->memory, error);
+	result = dm_banks_open(device, backend, error);
 	if (result)
 		return result;
 	if (pin_limit.unit == DM_UNSET)

@@ -6,6 +6,18 @@ static struct dm_device *device_of(const struct dm_bank *bank)
 	return (struct dm_device *)bank;
 }
 
+int dm_banks_open(struct dm_device *device, const struct dm_backend *backend,
+		  struct dm_error *error)
+{
+	return dm_memory_open(backend, &device->config.memory, &device->memory, error);
+}
+
+void dm_banks_close(struct dm_device *device)
+{
+	if (device->memory)
+		dm_memory_close(device->memory);
+}
+
 const char *dm_bank_name(const struct dm_bank *bank)
 {
 	return "mem";

@@ -5,6 +5,12 @@
 
 struct dm_bank;
 
+/* Opens the device's memory and divides it. Closing, which also follows a failure, comes after
+ * every space has been destroyed. */
+int dm_banks_open(struct dm_device *device, const struct dm_backend *backend,
+		  struct dm_error *error);
+void dm_banks_close(struct dm_device *device);
+
 /* Where something new goes. Each is NULL unless given. */
 struct dm_placement {
 	const char *bank, *port, *argument;

@@ -41,6 +41,9 @@ struct dm_device_config {
 	const char *type;
 	const char *store; /* an absolute path, or NULL */
 	struct dm_memory_config memory;
+	const struct dm_bank_plan *banks; /* or NULL, for the one bank `mem` */
+	const char *profile;              /* or NULL */
+	bool emulated;                    /* host RAM stands in for the profile's device */
 	struct dm_amount pin_limit;
 	uint64_t page_size;
 	uint64_t unmap_align;     /* 0: the page size */
@@ -80,6 +83,7 @@ struct dm_device {
 	_Atomic uint64_t last_id;
 
 	struct dm_memory *memory;
+	struct dm_banks *banks;
 	struct dm_store *store; /* or NULL */
 	struct dm_tree buffers, regions;
 
