@@ -14,7 +14,8 @@ struct async_order {
 /* What the user typed, with the path that the door stands for. The caller frees it. */
 static char *describe(const struct dm_door *door, const char *text)
 {
-	DM_AUTO_FREE char *path = door->node ? dm_node_path(door->node) : NULL;
+	DM_AUTO_FREE char *path =
+		door->node && door->names_target ? dm_node_path(door->node) : NULL;
 	int verb_length = (int)strcspn(text, " \t");
 	char *whole;
 

@@ -1,52 +1,5 @@
 /* The verbs. */
-#include "command.h"
-
-#include <dm/path.h>
-
-struct made_name {
-	struct dm_undo undo;
-	struct dm_node *directory;
-	char name[];
-};
-
-static void end_made_name(struct dm_undo *undo, bool take_back)
-{
-	DM_AUTO_FREE struct made_name *made = DM_CONTAINER(undo, struct made_name, undo);
-	DM_AUTO_NODE struct dm_node *directory = made->directory;
-	struct dm_host *host = directory->tree->device->engine->host;
-
-	if (take_back)
-		dm_tree_remove((struct dm_name){ directory, made->name }, NULL);
-	host->forget_attributes(host, directory);
-}
-
-typedef int maker(struct dm_name name, struct dm_command *command, struct dm_door *door,
-		  struct dm_error *error);
-
-static int make_name(maker *make, struct dm_command *command, struct dm_door *door,
-		     struct dm_undo **undo, struct dm_error *error)
-{
-	DM_AUTO_FREE struct made_name *made = malloc(sizeof(*made) + strlen(command->path) + 1);
-	DM_AUTO_NODE struct dm_node *directory = NULL;
-	struct dm_name name;
-	int result =
-		made ? dm_path_resolve_new(door->device, command->path, &door->caller, &name, error)
-		     : -ENOMEM;
-
-	if (result)
-		return result;
-	directory = name.directory;
-	result = make(name, command, door, error);
-	if (result == -EEXIST && !error->text[0])
-		return dm_fail(error, EEXIST, "the name is taken");
-	if (result)
-		return result;
-	made->undo.end = end_made_name;
-	made->directory = DM_TAKE(directory);
-	strcpy(made->name, name.text);
-	*undo = &DM_TAKE(made)->undo;
-	return 0;
-}
+#include "make.h"
 
 static int make_buffer(struct dm_name name, struct dm_command *command, struct dm_door *door,
 		       struct dm_error *error)
@@ -58,7 +11,7 @@ static int make_buffer(struct dm_name name, struct dm_command *command, struct d
 static int run_alloc(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
 		     struct dm_error *error)
 {
-	return make_name(make_buffer, command, door, undo, error);
+	return dm_make_name(make_buffer, command, door, undo, error);
 }
 
 #define ON_RANGE (DM_TAKES_PATH | DM_TAKES_RANGE)

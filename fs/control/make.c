@@ -1,0 +1,92 @@
+#include "make.h"
+
+#include <dm/path.h>
+
+struct made_name {
+	struct dm_undo undo;
+	struct dm_node *directory;
+	char name[];
+};
+
+static struct dm_place start_of(const struct dm_door *door)
+{
+	return (struct dm_place){ .device = door->device ?: door->engine->devices[0],
+				  .node = dm_node_get(door->node) };
+}
+
+int dm_door_find_file(const struct dm_door *door, const char *path, struct dm_node **node,
+		      struct dm_error *error)
+{
+	DM_AUTO_PLACE struct dm_place place = start_of(door);
+	int result = dm_path_resolve_from(&place, path, &door->caller, error);
+
+	if (result)
+		return result;
+	if (!place.node || !place.node->file)
+		return dm_fail(error, EINVAL, "'%.300s' is not a regular file", path);
+	*node = DM_TAKE(place.node);
+	return 0;
+}
+
+/* Finds a directory that the caller may write, and cuts `path` so that `name->text` points into
+ * it. `name->directory` is a reference. */
+static int find_new_name(const struct dm_door *door, char *path, struct dm_name *name,
+			 struct dm_error *error)
+{
+	DM_AUTO_PLACE struct dm_place place = start_of(door);
+	char *slash = strrchr(path, '/');
+	const char *last = slash ? slash + 1 : path;
+	int result = 0;
+
+	if (!*last || !strcmp(last, ".") || !strcmp(last, ".."))
+		return dm_fail(error, EINVAL, "the path must end in a new name");
+	if (slash) {
+		*slash = '\0';
+		result = dm_path_resolve_from(&place, slash == path ? "/" : path, &door->caller,
+					      error);
+	}
+	if (result)
+		return result;
+	if (!place.node)
+		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
+	if (!S_ISDIR(place.node->type))
+		return dm_node_blame(place.node, -ENOTDIR, error);
+	if (!dm_node_allows(place.node, &door->caller, W_OK | X_OK))
+		return dm_node_blame(place.node, -EACCES, error);
+	*name = (struct dm_name){ DM_TAKE(place.node), last };
+	return 0;
+}
+
+static void end_made_name(struct dm_undo *undo, bool take_back)
+{
+	DM_AUTO_FREE struct made_name *made = DM_CONTAINER(undo, struct made_name, undo);
+	DM_AUTO_NODE struct dm_node *directory = made->directory;
+	struct dm_host *host = directory->tree->device->engine->host;
+
+	if (take_back)
+		dm_tree_remove((struct dm_name){ directory, made->name }, NULL);
+	host->forget_attributes(host, directory);
+}
+
+int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_door *door,
+		 struct dm_undo **undo, struct dm_error *error)
+{
+	DM_AUTO_FREE struct made_name *made = malloc(sizeof(*made) + strlen(command->path) + 1);
+	DM_AUTO_NODE struct dm_node *directory = NULL;
+	struct dm_name name = { 0 };
+	int result = made ? find_new_name(door, command->path, &name, error) : -ENOMEM;
+
+	if (result)
+		return result;
+	directory = name.directory;
+	result = make(name, command, door, error);
+	if (result == -EEXIST && !error->text[0])
+		return dm_fail(error, EEXIST, "the name is taken");
+	if (result)
+		return result;
+	made->undo.end = end_made_name;
+	made->directory = DM_TAKE(directory);
+	strcpy(made->name, name.text);
+	*undo = &DM_TAKE(made)->undo;
+	return 0;
+}
