@@ -3,19 +3,26 @@
 
 #define BUFFERS 16
 #define ALIGNMENT 4096
+/* If none comes back for this long, their store has stalled, and that must not stop everyone. */
+#define STALL_MS 250
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
 static void *spare[BUFFERS];
 static unsigned spares, made;
+static uint64_t returns;
 
 void *dm_staging_take(void)
 {
 	void *buffer;
 
 	DM_LOCK(&lock);
-	while (!spares && made == BUFFERS)
-		pthread_cond_wait(&returned, &lock);
+	while (!spares && made >= BUFFERS) {
+		uint64_t before = returns;
+
+		if (!dm_wait_ms(&returned, &lock, STALL_MS) && returns == before)
+			break;
+	}
 	if (spares)
 		return spare[--spares];
 	buffer = aligned_alloc(ALIGNMENT, DM_STAGING_SIZE);
@@ -30,6 +37,12 @@ void dm_staging_return(void *pointer_to_buffer)
 	if (!buffer)
 		return;
 	DM_LOCK(&lock);
+	returns++;
+	if (made > BUFFERS && spares) {
+		made--;
+		free(buffer);
+		return;
+	}
 	spare[spares++] = buffer;
 	pthread_cond_signal(&returned);
 }

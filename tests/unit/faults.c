@@ -1,0 +1,58 @@
+/* Each call to the back end fails in turn, under a life of writes, evictions and pins. A step may
+ * fail; tried again it must work, and the store must end up right. */
+#include "../backends/faulty.h"
+#include "unit.h"
+
+#define SIZE (6 * PAGE + 1000)
+#define CALLS_TRIED 25
+
+#define AT_MOST_TWICE(call) OK((call) ? (call) : 0)
+
+static void live(struct dm_file *file, char *model, uint64_t *seed)
+{
+	struct dm_range hole = dm_span(PAGE / 2 - 3, 2 * PAGE + PAGE / 2 + 3);
+
+	DM_FOR_PIECES(piece, dm_span(0, SIZE), PAGE + 999) {
+		random_fill(seed, model + piece.offset, piece.length);
+		AT_MOST_TWICE(dm_file_write(file, piece, model + piece.offset, &error));
+	}
+	AT_MOST_TWICE(run_on(dm_pin, file->node, dm_span(0, PAGE)));
+	memset(model + hole.offset, 0, hole.length);
+	AT_MOST_TWICE(dm_file_punch(file, hole, &error));
+	AT_MOST_TWICE(run_on(dm_prefetch, file->node, dm_span(5 * PAGE, SIZE)));
+	AT_MOST_TWICE(dm_file_resize(file, 5 * PAGE + 9, &error));
+	memset(model + 5 * PAGE + 9, 0, SIZE - 5 * PAGE - 9);
+	AT_MOST_TWICE(dm_file_resize(file, SIZE, &error));
+	AT_MOST_TWICE(run(dm_unpin, file->node));
+}
+
+START_TEST(a_back_end_failure_loses_and_invents_nothing)
+{
+	static char model[SIZE];
+	enum faulty_call call = (enum faulty_call)_i;
+	uint64_t seed = 1;
+
+	start_device(4 * PAGE, true);
+	for (unsigned nth = 1; nth <= CALLS_TRIED; nth++) {
+		struct dm_handle *handle = open_file("f");
+
+		faulty_fail(device->memory, call, nth, -EIO);
+		live(handle->file, model, &seed);
+		faulty_fail(device->memory, call, 0, 0);
+		ck_assert_msg(file_has(handle->file, model, SIZE), "call %d, number %u", call, nth);
+		OK(run(dm_evict, handle->file->node));
+		OK(run(dm_verify, handle->file->node));
+		ck_assert_msg(store_has("f", model, SIZE), "call %d, number %u", call, nth);
+		dm_file_close(handle);
+		ck_assert_uint_eq(device->stats.dirty + device->pins.spoken_for, 0);
+	}
+}
+
+TCase *fault_tests(void)
+{
+	TCase *tests = tcase_create("faults");
+
+	tcase_add_checked_fixture(tests, make_scratch, remove_scratch);
+	tcase_add_loop_test(tests, a_back_end_failure_loses_and_invents_nothing, 0, FAULTY_EXPORT);
+	return tests;
+}

@@ -1,0 +1,146 @@
+#include "unit.h"
+
+#define DEVICE_PAGES 20
+
+static char data[100 * PAGE];
+
+static void start(void)
+{
+	uint64_t seed = 1;
+
+	make_scratch();
+	random_fill(&seed, data, sizeof(data));
+	start_device(DEVICE_PAGES * PAGE, true);
+}
+
+static struct dm_handle *stored(const char *name, uint64_t size)
+{
+	put_in_store(name, data, size);
+	return open_file(name);
+}
+
+static void read_in_pieces(struct dm_file *file)
+{
+	char piece[4 * DM_KIB];
+	size_t count;
+
+	DM_FOR_PIECES(range, dm_span(0, file->size), sizeof(piece))
+		OK(dm_file_read(file, range, piece, &count, &error));
+}
+
+START_TEST(commit_sends_only_the_changed_block_and_then_nothing)
+{
+	struct dm_handle *handle = stored("f", 4 * PAGE);
+
+	data[PAGE + 5] = 0;
+	OK(dm_file_write(handle->file, dm_span(PAGE + 5, PAGE + 6), "", &error));
+	ck_assert_uint_eq(residency_of(handle->file).dirty, 64 * DM_KIB);
+	OK(run(dm_commit, handle->file->node));
+	OK(run(dm_commit, handle->file->node));
+	ck_assert_uint_eq(device->stats.store_write_bytes, 64 * DM_KIB);
+	ck_assert_uint_eq(residency_of(handle->file).resident, PAGE);
+	ck_assert(store_has("f", data, 4 * PAGE));
+	dm_file_close(handle);
+}
+
+START_TEST(a_scan_leaves_the_working_set_resident)
+{
+	struct dm_handle *hot = stored("hot", 12 * PAGE);
+	struct dm_handle *large = stored("large", sizeof(data));
+
+	read_in_pieces(hot->file);
+	read_in_pieces(hot->file);
+	read_in_pieces(large->file);
+	ck_assert_uint_eq(residency_of(hot->file).resident, 12 * PAGE);
+	dm_file_close(hot);
+	dm_file_close(large);
+}
+
+START_TEST(a_new_working_set_displaces_an_old_one)
+{
+	struct dm_handle *sets[] = { stored("old", 14 * PAGE), stored("new", 14 * PAGE) };
+
+	for (size_t pass = 0; pass < 12; pass++)
+		read_in_pieces(sets[pass / 6]->file);
+	ck_assert_uint_eq(residency_of(sets[1]->file).resident, 14 * PAGE);
+	dm_file_close(sets[0]);
+	dm_file_close(sets[1]);
+}
+
+START_TEST(a_pin_past_the_limit_pins_and_loads_nothing)
+{
+	struct dm_handle *handle = stored("f", 11 * PAGE);
+
+	FAILS(EDQUOT, run(dm_pin, handle->file->node));
+	ck_assert_uint_eq(device->pins.spoken_for + dm_memory_used(device->memory), 0);
+	OK(run_on(dm_pin, handle->file->node, dm_span(1, 10 * PAGE - 1)));
+	OK(run_on(dm_pin, handle->file->node, dm_span(0, PAGE)));
+	ck_assert_uint_eq(device->pins.pinned, 10 * PAGE);
+	dm_file_close(handle);
+}
+
+START_TEST(with_everything_pinned_io_goes_through_to_the_store)
+{
+	struct dm_handle *pinned = stored("pinned", DEVICE_PAGES * PAGE);
+	struct dm_handle *other = open_file("other");
+
+	OK(dm_device_set_pin_limit(device, (struct dm_amount){ .unit = DM_PERCENT, .percent = 100 },
+				   &error));
+	OK(run(dm_pin, pinned->file->node));
+	DM_FOR_PIECES(piece, dm_span(0, 3 * PAGE + 7), 50001)
+		OK(dm_file_write(other->file, piece, data + piece.offset, &error));
+	ck_assert(file_has(other->file, data, 3 * PAGE + 7));
+	ck_assert_uint_eq(residency_of(other->file).resident, 0);
+	FAILS(ENOSPC, run(dm_prefetch, other->file->node));
+	OK(run(dm_verify, other->file->node));
+	dm_file_close(pinned);
+	dm_file_close(other);
+}
+
+START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
+{
+	struct dm_handle *handle = stored("f", 4 * PAGE);
+	struct dm_file *file = handle->file;
+	struct dm_holder *holder = NULL;
+
+	OK(run(dm_prefetch, file->node));
+	pthread_mutex_lock(&file->node->lock);
+	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, &holder));
+	OK(dm_space_write(file->ops->space(file), dm_span(2 * PAGE, 2 * PAGE + 1), "", &error));
+	pthread_mutex_unlock(&file->node->lock);
+	data[2 * PAGE] = 0;
+	dm_hold_end(holder);
+	OK(run(dm_evict, file->node));
+	ck_assert_uint_eq(device->stats.store_write_bytes, 64 * DM_KIB);
+	ck_assert(store_has("f", data, 4 * PAGE));
+	ck_assert_uint_eq(dm_memory_used(device->memory), 0);
+	dm_file_close(handle);
+}
+
+START_TEST(dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict)
+{
+	struct dm_handle *handle = stored("f", 100);
+
+	OK(dm_file_write(handle->file, dm_span(0, 4), "ours", &error));
+	memcpy(data, "ours", 4); // NOLINT(bugprone-not-null-terminated-result)
+	dm_file_close(handle);
+	put_in_store("f", "theirs", 6);
+	restart_device();
+	ck_assert(store_has("f", "theirs", 6));
+	ck_assert(store_has("f.conflict-1", data, 100));
+}
+
+TCase *paging_tests(void)
+{
+	TCase *tests = tcase_create("paging");
+
+	tcase_add_checked_fixture(tests, start, remove_scratch);
+	tcase_add_test(tests, commit_sends_only_the_changed_block_and_then_nothing);
+	tcase_add_test(tests, a_scan_leaves_the_working_set_resident);
+	tcase_add_test(tests, a_new_working_set_displaces_an_old_one);
+	tcase_add_test(tests, a_pin_past_the_limit_pins_and_loads_nothing);
+	tcase_add_test(tests, with_everything_pinned_io_goes_through_to_the_store);
+	tcase_add_test(tests, changes_under_a_writable_hold_are_found_block_by_block);
+	tcase_add_test(tests, dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict);
+	return tests;
+}

@@ -1,0 +1,63 @@
+#include "unit.h"
+
+static _Atomic uint64_t sum;
+
+static int add_index(uint64_t index, void *context, struct dm_error *problem)
+{
+	sum += index;
+	return 0;
+}
+
+static int run_inner_loop(uint64_t index, void *context, struct dm_error *problem)
+{
+	return dm_parallel((struct dm_loop){ .count = 100, .width = 16, .run = add_index },
+			   problem);
+}
+
+START_TEST(nested_loops_run_every_item_once)
+{
+	OK(dm_parallel((struct dm_loop){ .count = 50, .width = 16, .run = run_inner_loop },
+		       &error));
+	ck_assert_uint_eq(sum, 50 * UINT64_C(4950));
+	dm_tasks_drain();
+}
+
+static int fail_third(uint64_t index, void *context, struct dm_error *problem)
+{
+	sum++;
+	return index == 2 ? dm_fail(problem, *(int *)context, "the third") : 0;
+}
+
+START_TEST(a_failure_stops_a_loop_unless_it_is_to_keep_going)
+{
+	int code = EIO;
+
+	FAILS(EIO, dm_parallel((struct dm_loop){ 10, 1, false, fail_third, &code }, &error));
+	ck_assert_str_eq(error.text, "the third");
+	ck_assert_uint_eq(atomic_exchange(&sum, 0), 3);
+	FAILS(EIO, dm_parallel((struct dm_loop){ 10, 1, true, fail_third, &code }, &error));
+	ck_assert_uint_eq(atomic_exchange(&sum, 0), 10);
+	code = EINTR;
+	FAILS(EINTR, dm_parallel((struct dm_loop){ 10, 1, true, fail_third, &code }, &error));
+	ck_assert_uint_eq(sum, 3);
+}
+
+START_TEST(staging_can_be_had_when_all_its_borrowers_are_stuck)
+{
+	void *buffers[18];
+
+	for (size_t i = 0; i < DM_COUNT(buffers); i++)
+		ck_assert_ptr_nonnull(buffers[i] = dm_staging_take());
+	for (size_t i = 0; i < DM_COUNT(buffers); i++)
+		dm_staging_return(&buffers[i]);
+}
+
+TCase *task_tests(void)
+{
+	TCase *tests = tcase_create("tasks");
+
+	tcase_add_test(tests, nested_loops_run_every_item_once);
+	tcase_add_test(tests, a_failure_stops_a_loop_unless_it_is_to_keep_going);
+	tcase_add_test(tests, staging_can_be_had_when_all_its_borrowers_are_stuck);
+	return tests;
+}
