@@ -145,7 +145,9 @@ static int zero_memory(struct dm_paged *paged, struct dm_range hole, struct dm_e
 			continue;
 		}
 		DM_FOR_PIECES(piece, part, DM_BLOCK)
-			result = dm_space_write(paged->space, piece, zeros, error) ?: result;
+			/* The end of a page that was pinned before the file grew may have none. */
+			if (dm_space_write(paged->space, piece, zeros, NULL))
+				result = dm_space_release(paged->space, piece, error) ?: result;
 	}
 	return result;
 }
@@ -156,6 +158,9 @@ static int punch_blocks(struct dm_paged *paged, struct dm_range hole, struct dm_
 
 	DM_TAKE_TURN(paged);
 	result = dm_stored_punch(&paged->stored, hole, error);
+	/* The store learns of growth from the last dirty block, and that may be about to go. */
+	if (!result && dm_end(hole) >= paged->file.size)
+		result = dm_stored_resize(&paged->stored, paged->file.size, error);
 	if (result)
 		return result;
 	DM_LOCK(dm_paged_lock(paged));

@@ -1,6 +1,8 @@
 /* read() and write() on a paged file. When no page can be had, they go through to the store. */
 #include "paging.h"
 
+#include <dm/pin.h>
+
 /* Whether the store may serve a piece whose page could not be loaded. After -EIO it may well: the
  * damage can lie in another block. */
 static bool may_go_through(int result)
@@ -208,6 +210,25 @@ static int try_write(struct dm_paged *paged, struct dm_range piece, const char *
 	return 0;
 }
 
+/* A page that was pinned before the file grew may need memory that there is no way to get. The
+ * write matters more than the pin. */
+static bool give_up_pin(struct dm_paged *paged, struct dm_range piece)
+{
+	struct dm_range page = dm_widen(piece, dm_page_size(paged));
+	struct dm_error note;
+	bool unpinned;
+
+	pthread_mutex_lock(dm_paged_lock(paged));
+	unpinned = !paged->file.holders && dm_ranges_overlap(&paged->file.pins, page) &&
+		   !dm_pins_remove(&paged->file, page);
+	pthread_mutex_unlock(dm_paged_lock(paged));
+	if (unpinned) {
+		dm_explain(&note, "the device is full, so a page that grew is no longer pinned");
+		dm_report_node(paged->file.node, geteuid(), "pin", -ENOSPC, &note);
+	}
+	return unpinned;
+}
+
 static int write_piece(struct dm_paged *paged, struct dm_range piece, const char *data,
 		       struct dm_error *error)
 {
@@ -215,7 +236,8 @@ static int write_piece(struct dm_paged *paged, struct dm_range piece, const char
 
 	/* At worst the victim is this very page, and the next try goes through. */
 	while ((result = try_write(paged, piece, data, error)) == -EAGAIN)
-		if (dm_cache_evict(dm_paged_device(paged), true, error))
+		if (dm_cache_evict(dm_paged_device(paged), true, error) &&
+		    !give_up_pin(paged, piece))
 			return -ENOSPC;
 	return result;
 }

@@ -42,6 +42,7 @@ static void set_owner(struct dm_node *node, struct dm_node *directory, const str
 {
 	DM_LOCK(&directory->lock);
 	node->uid = birth->uid;
+	node->bank = directory->bank;
 	node->gid = directory->mode & S_ISGID ? directory->gid : birth->gid;
 	if (S_ISDIR(node->type))
 		node->mode |= directory->mode & S_ISGID;

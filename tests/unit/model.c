@@ -54,6 +54,8 @@ static void command(struct player *player)
 
 	if (result != -EDQUOT && result != -EBUSY && result != -ENOSPC)
 		OK(result);
+	if (!result && whole && action == dm_commit)
+		EXPECT(store_has(player->name, player->bytes, player->size));
 }
 
 /* Whatever SEEK_DATA skips is zeros. */

@@ -97,6 +97,22 @@ START_TEST(with_everything_pinned_io_goes_through_to_the_store)
 	dm_file_close(other);
 }
 
+START_TEST(a_pinned_file_may_outgrow_a_device_that_is_all_pins)
+{
+	struct dm_handle *small = stored("small", 4 * DM_KIB);
+	struct dm_handle *growing = open_file("growing");
+
+	OK(dm_device_set_pin_limit(device, (struct dm_amount){ .unit = DM_PERCENT, .percent = 100 },
+				   &error));
+	OK(run(dm_pin, device->buffers.root));
+	DM_FOR_PIECES(piece, dm_span(0, (DEVICE_PAGES + 2) * PAGE), 16 * DM_KIB)
+		OK(dm_file_write(growing->file, piece, data + piece.offset, &error));
+	ck_assert(file_has(growing->file, data, (DEVICE_PAGES + 2) * PAGE));
+	ck_assert_uint_eq(residency_of(growing->file).pinned, (DEVICE_PAGES - 1) * PAGE);
+	dm_file_close(small);
+	dm_file_close(growing);
+}
+
 START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 {
 	struct dm_handle *handle = stored("f", 4 * PAGE);
@@ -140,6 +156,7 @@ TCase *paging_tests(void)
 	tcase_add_test(tests, a_new_working_set_displaces_an_old_one);
 	tcase_add_test(tests, a_pin_past_the_limit_pins_and_loads_nothing);
 	tcase_add_test(tests, with_everything_pinned_io_goes_through_to_the_store);
+	tcase_add_test(tests, a_pinned_file_may_outgrow_a_device_that_is_all_pins);
 	tcase_add_test(tests, changes_under_a_writable_hold_are_found_block_by_block);
 	tcase_add_test(tests, dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict);
 	return tests;
