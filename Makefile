@@ -38,6 +38,8 @@ $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(DM_CPPFLAGS) $(DM_CFLAGS) -MMD -MP -c $< -o $@
 
+$(BUILD)/fs/config/profiles.o: $(wildcard mount-helpers/profiles/*.ini)
+
 $(BUILD)/libengine.a: $(call objects,$(ENGINE_SOURCES))
 	$(RM) $@
 	$(AR) qcs $@ $^

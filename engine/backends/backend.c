@@ -81,6 +81,33 @@ uint64_t dm_memory_used(struct dm_memory *memory)
 	return memory->backend->used ? memory->backend->used(memory) : memory->used;
 }
 
+int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error)
+{
+	uint64_t capacity = memory->capacity;
+
+	return dm_fail(error, ENOSPC, "the device is full: needs %s, and %s of its %s is free",
+		       DM_HUMAN(needed),
+		       DM_HUMAN(capacity - dm_min(capacity, dm_memory_used(memory))),
+		       DM_HUMAN(capacity));
+}
+
+int dm_memory_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		      struct dm_error *error)
+{
+	return range.length ? memory->backend->read_at(memory, range, data, error) : 0;
+}
+
+int dm_memory_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+		       struct dm_error *error)
+{
+	return range.length ? memory->backend->write_at(memory, range, data, error) : 0;
+}
+
+int dm_memory_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error)
+{
+	return range.length ? memory->backend->zero_at(memory, range, error) : 0;
+}
+
 static const struct dm_backend *backend_of(const struct dm_space *space)
 {
 	return space->memory->backend;
@@ -96,14 +123,9 @@ static int check_range(struct dm_range range, struct dm_error *error)
 static int explain_full(struct dm_space *space, struct dm_range range, int result,
 			struct dm_error *error)
 {
-	uint64_t capacity = space->memory->capacity;
-
-	if (result != -ENOSPC || !error)
+	if (result != -ENOSPC || !error || backend_of(space)->explains_full)
 		return result;
-	return dm_fail(error, ENOSPC, "the device is full: needs %s, and %s of its %s is free",
-		       DM_HUMAN(range.length),
-		       DM_HUMAN(capacity - dm_min(capacity, dm_memory_used(space->memory))),
-		       DM_HUMAN(capacity));
+	return dm_memory_fail_full(space->memory, range.length, error);
 }
 
 int dm_space_create(struct dm_memory *memory, struct dm_space **space, struct dm_error *error)
@@ -133,7 +155,7 @@ int dm_space_populate(struct dm_space *space, struct dm_range range, struct dm_e
 
 	if (result || !range.length)
 		return result;
-	if (range.length > space->memory->capacity)
+	if (range.length > space->memory->capacity && !backend_of(space)->explains_full)
 		return explain_full(space, range, -ENOSPC, error);
 	return explain_full(space, range, backend_of(space)->populate(space, range, error), error);
 }

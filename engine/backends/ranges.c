@@ -148,6 +148,47 @@ uint64_t dm_ranges_longest(const struct dm_ranges *ranges)
 	return longest_in(ranges->root);
 }
 
+static bool find_within(const struct dm_free_range *tree, struct dm_range within, uint64_t length,
+			uint64_t *address)
+{
+	struct dm_range part;
+
+	if (!tree || tree->longest < length)
+		return false;
+	if (tree->range.offset > within.offset && find_within(tree->low, within, length, address))
+		return true;
+	part = dm_overlap(tree->range, within);
+	if (part.length >= length) {
+		*address = part.offset;
+		return true;
+	}
+	return dm_end(tree->range) < dm_end(within) &&
+	       find_within(tree->high, within, length, address);
+}
+
+bool dm_ranges_find_within(const struct dm_ranges *ranges, struct dm_range within, uint64_t length,
+			   uint64_t *address)
+{
+	return find_within(ranges->root, within, length, address);
+}
+
+static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range within,
+			       uint64_t so_far)
+{
+	if (!tree || tree->longest <= so_far)
+		return so_far;
+	so_far = dm_max(so_far, dm_overlap(tree->range, within).length);
+	if (dm_end(tree->range) < dm_end(within))
+		so_far = longest_within(tree->high, within, so_far);
+	return tree->range.offset > within.offset ? longest_within(tree->low, within, so_far)
+						  : so_far;
+}
+
+uint64_t dm_ranges_longest_within(const struct dm_ranges *ranges, struct dm_range within)
+{
+	return longest_within(ranges->root, within, 0);
+}
+
 static void free_tree(struct dm_free_range *tree)
 {
 	if (!tree)

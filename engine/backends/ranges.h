@@ -21,4 +21,10 @@ int dm_ranges_take_at(struct dm_ranges *ranges, struct dm_range range);
 /* The most that dm_ranges_take() could give. */
 uint64_t dm_ranges_longest(const struct dm_ranges *ranges);
 
+/* The same two questions, about a part of the addresses. Nothing is taken. The second visits every
+ * free range there at worst. */
+bool dm_ranges_find_within(const struct dm_ranges *ranges, struct dm_range within, uint64_t length,
+			   uint64_t *address);
+uint64_t dm_ranges_longest_within(const struct dm_ranges *ranges, struct dm_range within);
+
 void dm_ranges_clear(struct dm_ranges *ranges);

@@ -1,15 +1,20 @@
 /* alloc. */
 #include <dm/commands.h>
 
-static int furnish(struct dm_node *node, uint64_t size, const struct dm_tensor *tensor,
-		   struct dm_error *error)
+static int furnish(struct dm_node *node, struct dm_bank *bank, uint64_t size,
+		   const struct dm_tensor *tensor, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
-	int result = file ? dm_file_allocate(file, dm_span(0, size), false, error) : -ENOENT;
+	int result = file ? dm_bank_set(node, bank, error) : -ENOENT;
 
+	if (result)
+		return result;
+	result = dm_file_allocate(file, dm_span(0, size), false, error);
 	/* A store that cannot set space aside still takes a sparse file. */
 	if (result == -EOPNOTSUPP)
 		result = dm_file_resize(file, size, error);
+	if (!result && dm_bank_has_addresses(bank))
+		file->fixed_size = true;
 	return result ?: dm_tensor_store(node, tensor, error);
 }
 
@@ -31,7 +36,7 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 			 ?: dm_tree_create(name, &birth, &node, error);
 	if (result)
 		return result;
-	result = furnish(node, size, tensor, error);
+	result = furnish(node, bank, size, tensor, error);
 	if (result)
 		dm_tree_remove(name, NULL);
 	return result;

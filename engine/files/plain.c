@@ -1,12 +1,16 @@
 /* A buffer with no store: its space is all there is. */
+#include <dm/bank.h>
 #include <dm/file.h>
 
 /* A smaller file has nothing to gain from settling. */
 #define WORTH_SETTLING (2 * DM_MIB)
+/* The kernel tells of a close only after close(2) has returned. */
+#define CLOSE_PATIENCE_MS 1000
+#define CLOSE_RETRY_MS 5
 
 struct plain {
 	struct dm_file file;
-	struct dm_space *space; /* NULL once abandoned */
+	struct dm_space *space; /* NULL once abandoned; replaced under both of the locks */
 	/* Under the node's lock. */
 	bool exposed; /* others write the space's file, so that has the true size and times */
 	uint64_t settled_size;
@@ -27,6 +31,22 @@ static void plain_destroy(struct dm_file *file)
 {
 	dm_space_destroy(space_of(file));
 	free(plain_from(file));
+}
+
+/* Otherwise a bank keeps its account, and must see every write. */
+static bool is_bound_by_device(struct dm_file *file)
+{
+	return space_of(file)->memory == dm_file_device(file)->memory;
+}
+
+/* An empty file may yet change its bank, which it could not under a direct open. */
+static int plain_open(struct dm_file *file, bool writable, struct dm_error *error)
+{
+	bool may_change_bank = dm_banks_are_several(dm_file_device(file)) && !dm_file_size(file);
+
+	DM_LOCK(&file->node->lock);
+	file->never_direct = may_change_bank || !is_bound_by_device(file);
+	return 0;
 }
 
 static void plain_refresh(struct dm_file *file)
@@ -112,7 +132,7 @@ static int plain_allocate(struct dm_file *file, struct dm_range range, bool keep
 	struct dm_space *space = space_of(file);
 	uint64_t size = dm_file_size(file);
 	bool grows = !keep_size && dm_end(range) > size;
-	int result = check_room(space, range, error);
+	int result = is_bound_by_device(file) ? check_room(space, range, error) : 0;
 
 	/* The size goes first: a back end lays out memory better when it knows how much is coming.
 	 */
@@ -178,6 +198,14 @@ static int plain_abandon(struct dm_file *file, struct dm_error *error)
 	return 0;
 }
 
+static bool plain_address(struct dm_file *file, uint64_t *address)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+
+	DM_LOCK_SHARED(&file->shape);
+	return used && dm_bank_address(space_of(file), address);
+}
+
 static enum dm_due plain_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 {
 	struct plain *plain = plain_from(file);
@@ -216,6 +244,7 @@ static const struct dm_file_ops plain_ops = {
 	.write = plain_write,
 	.seek = plain_seek,
 	.lend = plain_lend,
+	.open = plain_open,
 	.resize = plain_resize,
 	.allocate = plain_allocate,
 	.punch = plain_punch,
@@ -226,6 +255,7 @@ static const struct dm_file_ops plain_ops = {
 	.space = plain_space,
 	.abandon = plain_abandon,
 	.tend = plain_tend,
+	.address = plain_address,
 	.set_times = plain_set_times,
 };
 
@@ -236,8 +266,58 @@ int dm_plain_create(struct dm_node *node)
 
 	if (!plain)
 		return -ENOMEM;
-	result = dm_space_create(node->tree->device->memory, &plain->space, NULL);
+	result = dm_bank_create_space(dm_bank_of(node), &plain->file, &plain->space, NULL);
 	if (!result)
 		dm_file_init(&DM_TAKE(plain)->file, &plain_ops, node);
+	return result;
+}
+
+static bool is_direct(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	plain_refresh(file);
+	return file->token && !file->size;
+}
+
+/* Leaves the space that is no longer needed in `*space`. */
+static int swap_space(struct dm_file *file, struct dm_bank *bank, struct dm_space **space,
+		      struct dm_error *error)
+{
+	struct plain *plain = plain_from(file);
+	struct dm_space *old;
+
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK(&file->node->lock);
+	plain_refresh(file);
+	if (file->size)
+		return dm_fail(error, EBUSY,
+			       "only an empty file can change its bank, and this has %s",
+			       DM_HUMAN(file->size));
+	if (file->token || file->holders || file->attachments || file->referrers)
+		return dm_fail(error, EBUSY, "it cannot change its bank while it is %s",
+			       file->token ? "open for direct access" : "held or referred to");
+	old = plain->space;
+	plain->space = *space;
+	*space = old;
+	plain->exposed = false;
+	file->never_direct = true;
+	file->node->bank = bank;
+	dm_node_changed(file->node);
+	return 0;
+}
+
+int dm_plain_set_bank(struct dm_file *file, struct dm_bank *bank, struct dm_error *error)
+{
+	uint64_t deadline = dm_clock_ms() + CLOSE_PATIENCE_MS;
+	struct dm_space *space = NULL;
+	int result;
+
+	if (file->ops != &plain_ops)
+		return dm_fail(error, EINVAL, "a region cannot change its bank");
+	while (is_direct(file) && dm_clock_ms() < deadline)
+		dm_sleep_ms(CLOSE_RETRY_MS);
+	result = dm_bank_create_space(bank, file, &space, error)
+			 ?: swap_space(file, bank, &space, error);
+	dm_space_destroy(space);
 	return result;
 }

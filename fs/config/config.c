@@ -1,5 +1,7 @@
 #include "config.h"
 
+#include "ini.h"
+
 #include <ctype.h>
 #include <libgen.h>
 
@@ -173,7 +175,9 @@ static int apply_plain(struct dm_config *config, const struct dm_setting *settin
 
 struct ini_reading {
 	struct dm_config *config;
+	const char *path; /* these three are NULL unless SOURCE is a file */
 	const char *base;
+	const char *text;
 };
 
 static int add_section(void *context, const char *section, const char *key, const char *value,
@@ -197,26 +201,36 @@ static int apply_ini_key(void *context, const char *section, const char *key, co
 			       error);
 }
 
-/* Twice over, since the keys before the first section are for every device. */
-static int add_from_file(struct dm_config *config, const char *path, struct dm_error *error)
+static int visit_file(struct ini_reading *file, dm_ini_visitor *visit, struct dm_error *error)
 {
-	DM_AUTO_FREE char *whole = dm_absolute_path(path, NULL);
-	struct ini_reading reading = { config, whole ? dirname(whole) : NULL };
-	int result = dm_ini_read(path, add_section, &reading, error);
-
-	if (!result && !config->count)
-		return dm_fail(error, EINVAL,
-			       "%s names no device: each needs a section, such as [ram0]", path);
-	return result ?: dm_ini_read(path, apply_ini_key, &reading, error);
+	return file->text ? dm_ini_parse(file->path, file->text, visit, file, error) : 0;
 }
 
-static int add_devices(struct dm_config *config, const char *source, struct dm_error *error)
+static int add_from_file(struct ini_reading *file, const char *path, struct dm_error *error)
+{
+	char *whole = dm_config_keep(file->config, dm_absolute_path(path, NULL));
+	char *text = NULL;
+	int result = dm_ini_load(path, &text, error);
+
+	if (result)
+		return result;
+	file->path = path;
+	file->base = whole ? dirname(whole) : NULL;
+	file->text = dm_config_keep(file->config, text);
+	result = file->text ? visit_file(file, add_section, error) : -ENOMEM;
+	if (!result && !file->config->count)
+		return dm_fail(error, EINVAL,
+			       "%s names no device: each needs a section, such as [ram0]", path);
+	return result;
+}
+
+static int add_devices(struct ini_reading *file, const char *source, struct dm_error *error)
 {
 	if (!strcasecmp(source, "auto") || !strcasecmp(source, "none"))
-		return add_found(config, error);
+		return add_found(file->config, error);
 	if (strpbrk(source, "/."))
-		return add_from_file(config, source, error);
-	return add_listed(config, source, error);
+		return add_from_file(file, source, error);
+	return add_listed(file->config, source, error);
 }
 
 /* Cuts the next option off `*cursor`, in place. Quotes and backslashes protect commas. */
@@ -278,7 +292,7 @@ static int apply_option(struct dm_config *config, char *text, bool named, struct
 	    is_among(key, ignored, DM_COUNT(ignored)))
 		return 0;
 	if (is_among(key, passed_on, DM_COUNT(passed_on)))
-		return pass_on(config, &setting);
+		return config->choosing_profiles ? 0 : pass_on(config, &setting);
 	if (!dot)
 		return apply_plain(config, &setting, error);
 	if (!plan)
@@ -306,26 +320,51 @@ static int apply_options(struct dm_config *config, const struct dm_strings *list
 	return result;
 }
 
-static int check_plan(const struct dm_plan *plan, struct dm_error *error)
+/* An option with a device's name wins over a plain one, and both over the file. */
+static int apply_all(struct ini_reading *file, const struct dm_strings *options,
+		     struct dm_error *error)
 {
-	const char *name = plan->device.name;
+	return visit_file(file, apply_ini_key, error)
+		       ?: apply_options(file->config, options, false, error)
+		       ?: apply_options(file->config, options, true, error);
+}
 
-	if (!plan->device.type)
+static int finish_plan(struct dm_plan *plan, struct dm_error *error)
+{
+	struct dm_device_config *device = &plan->device;
+
+	device->emulated = !device->type && device->profile;
+	if (device->emulated && device->memory.path)
+		return dm_fail(error, EINVAL,
+			       "%s has a path but no type: add type=dma or type=mapped",
+			       device->name);
+	if (device->emulated)
+		device->type = "ram";
+	if (!device->type)
 		return dm_fail(error, EINVAL,
 			       "the name %s gives no device type: use one like ram0, or add the "
 			       "option %s.type",
-			       name, name);
+			       device->name, device->name);
+	if (plan->needs_store && !device->store)
+		return dm_fail(error, EINVAL, "%s: the profile %s needs a store: add store=DIR",
+			       device->name, device->profile);
 	return 0;
 }
 
 int dm_config_read(struct dm_config *config, const char *source, const struct dm_strings *options,
 		   struct dm_error *error)
 {
-	/* An option with a device's name wins over a plain one, wherever each stands. */
-	int result = add_devices(config, source, error) ?: apply_options(config, options, false, error)
-		     ?: apply_options(config, options, true, error);
+	struct ini_reading file = { .config = config };
+	int result = add_devices(&file, source, error);
 
+	/* Profiles go first, so that every other option overrides them, wherever it stands. */
+	config->choosing_profiles = true;
+	result = result ?: apply_all(&file, options, error);
+	config->choosing_profiles = false;
 	for (unsigned i = 0; i < config->count && !result; i++)
-		result = check_plan(&config->plans[i], error);
+		result = dm_plan_apply_profile(config, &config->plans[i], error);
+	result = result ?: apply_all(&file, options, error);
+	for (unsigned i = 0; i < config->count && !result; i++)
+		result = finish_plan(&config->plans[i], error);
 	return result;
 }

@@ -1,6 +1,7 @@
 /* What to mount: SOURCE, the -o options and the INI file, read into one description. */
 #pragma once
 
+#include <dm/bank_plan.h>
 #include <dm/device.h>
 
 struct dm_strings {
@@ -12,6 +13,8 @@ struct dm_strings {
 struct dm_plan {
 	struct dm_device_config device;
 	struct dm_strings pins;
+	struct dm_bank_plan *banks; /* the same as the device's */
+	bool needs_store;
 	bool optional; /* found by `auto`: the mount goes on without it */
 };
 
@@ -20,6 +23,7 @@ struct dm_config {
 	unsigned count;
 	struct dm_strings kernel_options; /* mount(8)'s generic ones that are to be passed on */
 	bool sloppy;                      /* unknown options are ignored */
+	bool choosing_profiles;           /* no other option takes effect yet */
 	struct dm_strings owned;          /* every string above */
 };
 
@@ -64,8 +68,11 @@ void dm_options_print(FILE *out);
 /* Takes over `text` and returns it; or returns NULL, also if it was NULL. */
 char *dm_config_keep(struct dm_config *config, char *text);
 
-/* Calls `visit` for each section, with a NULL key, and for each key. `section` is empty before the
- * first. A failure gains the file's name and the line. */
-typedef int dm_ini_visitor(void *context, const char *section, const char *key, const char *value,
-			   struct dm_error *error);
-int dm_ini_read(const char *path, dm_ini_visitor *visit, void *context, struct dm_error *error);
+/* The options `bank` and `default_bank`. */
+int dm_plan_add_bank(struct dm_config *config, struct dm_plan *plan, const char *text,
+		     struct dm_error *error);
+int dm_plan_set_default_bank(struct dm_config *config, struct dm_plan *plan, const char *name);
+
+/* The option `profile`; and later, setting what the chosen one holds. */
+int dm_plan_choose_profile(struct dm_plan *plan, const char *name, struct dm_error *error);
+int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct dm_error *error);

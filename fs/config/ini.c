@@ -1,10 +1,13 @@
 /* INI files, through inih. It takes short lines only, reads an indented one as a continuation and
  * keeps quiet about an empty section, so it is fed one tidied line at a time. */
-#include "config.h"
+#include "ini.h"
+
+#include "encoding.h"
 
 #include <ini.h>
 
 #define LARGEST_FILE DM_MIB
+#define LONGEST_SECTION 96
 
 struct reader {
 	char *rest; /* of the file */
@@ -70,6 +73,10 @@ static char *next_line(char *buffer, int size, void *stream)
 		reader->result = dm_fail(reader->error, EINVAL, "a section's name must end in ]");
 		return NULL;
 	}
+	if (reader->after_section && strlen(reader->line) > LONGEST_SECTION + 2) {
+		reader->result = dm_fail(reader->error, EINVAL, "the section's name is too long");
+		return NULL;
+	}
 	/* A switch may stand alone. */
 	snprintf(buffer, (size_t)size, "%.*s%s", size / 2, reader->line,
 		 *reader->line && !reader->after_section ? "=" : "");
@@ -91,41 +98,38 @@ static int take_key(void *user, const char *section, const char *key, const char
 	return !reader->result;
 }
 
-static int read_file(const char *path, char **text, struct dm_error *error)
+int dm_ini_load(const char *path, char **text, struct dm_error *error)
 {
+	DM_AUTO_FREE char *bytes = malloc(LARGEST_FILE + 1);
 	FILE *in = fopen(path, "re");
 	size_t size;
 	int result;
 
 	if (!in)
 		return dm_fail_call(error, -errno, "cannot open %s", path);
-	*text = calloc(1, LARGEST_FILE + 2);
-	size = *text ? fread(*text, 1, LARGEST_FILE + 1, in) : 0;
-	result = !*text ? -ENOMEM : ferror(in) ? -errno : 0;
+	size = bytes ? fread(bytes, 1, LARGEST_FILE + 1, in) : 0;
+	result = !bytes ? -ENOMEM : ferror(in) ? -errno : 0;
 	fclose(in);
 	if (result)
 		return dm_fail_call(error, result, "cannot read %s", path);
 	if (size > LARGEST_FILE)
 		return dm_fail(error, E2BIG, "%s is larger than %s", path, DM_HUMAN(LARGEST_FILE));
-	if (strlen(*text) < size)
-		return dm_fail(error, EINVAL, "%s has a NUL byte in it: save it as UTF-8 text",
-			       path);
-	return 0;
+	result = dm_decode_text(bytes, size, text, error);
+	return result ? dm_error_prefix(error, result, "%s", path) : 0;
 }
 
-int dm_ini_read(const char *path, dm_ini_visitor *visit, void *context, struct dm_error *error)
+int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		 struct dm_error *error)
 {
-	DM_AUTO_FREE char *text = NULL;
-	struct reader reader = { .visit = visit, .context = context, .error = error };
-	int result = read_file(path, &text, error);
+	DM_AUTO_FREE char *copy = strdup(text);
+	struct reader reader = { .rest = copy, .visit = visit, .context = context, .error = error };
 
-	if (result)
-		return result;
-	reader.rest = text;
+	if (!copy)
+		return -ENOMEM;
 	if (ini_parse_stream(next_line, &reader, take_key, &reader) && !reader.result)
-		return dm_fail(error, EINVAL, "%s: a line is neither [section] nor key = value",
-			       path);
-	if (reader.result)
-		return dm_error_prefix(error, reader.result, "%s, line %d", path, reader.number);
-	return 0;
+		reader.result = dm_fail(error, EINVAL, "neither [section] nor key = value");
+	if (!reader.result)
+		return 0;
+	return dm_error_prefix(error, reader.result, "%s%sline %d", name ?: "", name ? ", " : "",
+			       reader.number);
 }

@@ -1,38 +1,74 @@
 #include "banks.h"
 
+#include "../config/linker.h"
+
 #include <inttypes.h>
+
+#define LARGEST_PORTS_FILE (4 * DM_MIB)
 
 void dm_banks_print(struct dm_device *device, uid_t reader, FILE *out)
 {
-	fprintf(out, "mem capacity=%" PRIu64 " used=%" PRIu64 "\n", device->memory->capacity,
-		dm_memory_used(device->memory));
+	dm_banks_list(device, out);
 }
 
 void dm_ports_print(struct dm_device *device, uid_t reader, FILE *out)
 {
+	dm_ports_list(device, out);
 }
 
 int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 {
 	struct dm_door *door = &writer->door;
+	int result;
 
-	dm_explain(&door->error, "%s has one bank, and no ports", door->device->config.name);
-	return dm_door_report(door, "ports", -EOPNOTSUPP);
+	door->error.text[0] = '\0';
+	if (writer->skipping)
+		return -E2BIG;
+	if (!dm_banks_are_several(door->device))
+		result = dm_fail(&door->error, EOPNOTSUPP, "%s has one bank, and no ports",
+				 door->device->config.name);
+	else if (writer->gathered.size + size > LARGEST_PORTS_FILE)
+		result = dm_fail(&door->error, E2BIG, "the file is larger than %s",
+				 DM_HUMAN(LARGEST_PORTS_FILE));
+	else
+		result = dm_bytes_add(&writer->gathered, data, size);
+	/* What came before a refused write is only part of a file. */
+	writer->skipping = result && writer->gathered.size;
+	return result ? dm_door_report(door, "ports", result) : 0;
+}
+
+static int load_ports(struct dm_door *door, const struct dm_bytes *file)
+{
+	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(door->device);
+	int result;
+
+	door->error.text[0] = '\0';
+	result = ports ? dm_linker_read(ports, file->data, file->size, &door->error) : -ENOMEM;
+	if (result)
+		return dm_door_report(door, "ports", result);
+	dm_ports_install(DM_TAKE(ports));
+	return 0;
 }
 
 int dm_ports_finish(struct dm_writer *writer)
 {
-	return 0;
+	int result = writer->skipping ? -E2BIG : 0;
+
+	if (!result && writer->gathered.size)
+		result = load_ports(&writer->door, &writer->gathered);
+	writer->skipping = false;
+	dm_bytes_free(&writer->gathered);
+	return result;
 }
 
 int dm_get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
 {
-	struct dm_bank *bank;
-	int result = dm_bank_choose(door->node, &(struct dm_placement){ 0 }, &bank, &door->error);
+	DM_AUTO_USE struct dm_file *file = dm_file_use(door->node->file);
+	uint64_t offset;
+	struct dm_file *under = file && file->ops->window ? file->ops->window(file, &offset) : NULL;
 
-	if (!result)
-		fputs(dm_bank_name(bank), out);
-	return result;
+	fputs(dm_bank_name(dm_bank_of(under ? under->node : door->node)), out);
+	return 0;
 }
 
 int dm_set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
@@ -40,7 +76,8 @@ int dm_set_bank(const struct dm_attribute *attribute, struct dm_door *door, cons
 	struct dm_bank *bank;
 
 	return dm_bank_choose(door->node, &(struct dm_placement){ .bank = value }, &bank,
-			      &door->error);
+			      &door->error)
+		       ?: dm_bank_set(door->node, bank, &door->error);
 }
 
 int dm_get_address(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)

@@ -66,6 +66,7 @@ struct dm_backend {
 	const char *type;
 	unsigned size_percent; /* default `size`, of the device's total */
 	unsigned pin_percent;  /* default `pin_limit`, of `size` */
+	bool explains_full;    /* it writes the sentence for -ENOSPC itself */
 
 	/* Runs after the daemon's fork. Fills in `total` and what follows it. */
 	int (*open)(const struct dm_memory_config *config, struct dm_memory **memory,
@@ -128,6 +129,14 @@ struct dm_backend {
 	/* Shows a space that has no memory yet the first bytes of its file, so that it can place
 	 * the file's payload well. A first write at offset 0 does the same unasked. */
 	void (*preview)(struct dm_space *space, const void *head, size_t length);
+
+	/* All three or none: reach a node at its own addresses, within the range that was opened.
+	 * They take no memory, and whoever uses them makes no spaces. */
+	int (*read_at)(struct dm_memory *memory, struct dm_range range, void *data,
+		       struct dm_error *error);
+	int (*write_at)(struct dm_memory *memory, struct dm_range range, const void *data,
+			struct dm_error *error);
+	int (*zero_at)(struct dm_memory *memory, struct dm_range range, struct dm_error *error);
 };
 
 /* Every back end, ending with NULL. */
@@ -146,6 +155,14 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 void dm_memory_close(struct dm_memory *memory);
 int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 uint64_t dm_memory_used(struct dm_memory *memory);
+/* Writes the sentence for a full device, and returns -ENOSPC. */
+int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error);
+
+int dm_memory_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		      struct dm_error *error);
+int dm_memory_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+		       struct dm_error *error);
+int dm_memory_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error);
 
 int dm_space_create(struct dm_memory *memory, struct dm_space **space, struct dm_error *error);
 void dm_space_destroy(struct dm_space *space);

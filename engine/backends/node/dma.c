@@ -54,6 +54,5 @@ const struct dm_backend dm_dma_backend = {
 	.pin_percent = 50,
 	.open = dma_open,
 	.close = dm_node_close,
-	.set_capacity = dm_node_set_capacity,
-	DM_SPARSE_CALLS,
+	DM_NODE_CALLS,
 };

@@ -94,6 +94,5 @@ const struct dm_backend dm_mapped_backend = {
 	.pin_percent = 50,
 	.open = mapped_open,
 	.close = mapped_close,
-	.set_capacity = dm_node_set_capacity,
-	DM_SPARSE_CALLS,
+	DM_NODE_CALLS,
 };

@@ -11,6 +11,7 @@
 /* How long a daemon that was just unmounted may take to let go of its range. */
 #define LOCK_PATIENCE_MS 2000
 #define LOCK_RETRY_MS 20
+#define ZERO_STEP DM_MIB
 
 uint64_t dm_node_attribute(const struct dm_node *node, const char *name)
 {
@@ -50,6 +51,7 @@ static int open_node(struct dm_node *node, uint64_t *size, struct dm_error *erro
 	node->fd = open(node->path, O_RDWR | O_NOCTTY | O_CLOEXEC);
 	if (node->fd < 0)
 		return dm_fail_call(error, -errno, "cannot open %s", node->path);
+	node->is_file = S_ISREG(status.st_mode);
 	*size = (uint64_t)status.st_size;
 	/* The first is device DAX, the second UIO. */
 	if (S_ISCHR(status.st_mode))
@@ -155,6 +157,59 @@ int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_
 	if (capacity > node->range.length)
 		return dm_fail(error, EINVAL, "size is %s, but only %s of %s was given at mounting",
 			       DM_HUMAN(capacity), DM_HUMAN(node->range.length), node->path);
+	return 0;
+}
+
+int dm_node_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		    struct dm_error *error)
+{
+	struct dm_pool *pool = dm_pool_from(memory);
+
+	return pool->driver->read(pool, (struct dm_place){ NULL, range.offset }, range.length, data,
+				  error);
+}
+
+int dm_node_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+		     struct dm_error *error)
+{
+	struct dm_pool *pool = dm_pool_from(memory);
+
+	return pool->driver->write(pool, (struct dm_place){ NULL, range.offset }, range.length,
+				   data, error);
+}
+
+/* The first stretch of `range` that may not be zeros. A sparse file's holes are left as they are.
+ */
+static struct dm_range first_data(const struct dm_node *node, struct dm_range range)
+{
+	off_t data, hole;
+
+	if (!node->is_file)
+		return range;
+	data = lseek(node->fd, (off_t)range.offset, SEEK_DATA);
+	if (data < 0)
+		return errno == ENXIO ? dm_span(0, 0) : range;
+	hole = lseek(node->fd, data, SEEK_HOLE);
+	return dm_overlap(range,
+			  dm_span((uint64_t)data, hole > data ? (uint64_t)hole : DM_SIZE_MAX));
+}
+
+int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error)
+{
+	const struct dm_node *node = dm_node_from(dm_pool_from(memory));
+	DM_AUTO_FREE void *zeros = calloc(1, dm_min(range.length, ZERO_STEP));
+
+	if (!zeros)
+		return -ENOMEM;
+	for (struct dm_range data; range.length && (data = first_data(node, range)).length;
+	     range = dm_span(dm_end(data), dm_end(range))) {
+		DM_FOR_PIECES(piece, data, ZERO_STEP) {
+			int result = dm_node_write_at(memory, piece, zeros, error);
+
+			if (result)
+				return result;
+		}
+	}
 	return 0;
 }
 

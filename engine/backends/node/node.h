@@ -8,6 +8,7 @@ struct dm_node {
 	struct dm_pool pool;
 	char *path;
 	int fd;
+	bool is_file;
 	struct dm_range range; /* no byte outside it is ever touched */
 	char *window;          /* `mapped` only: the whole pages that hold `range` */
 	struct dm_range window_range;
@@ -27,6 +28,15 @@ int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *
 /* For struct dm_backend. */
 void dm_node_close(struct dm_memory *memory);
 int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+int dm_node_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		    struct dm_error *error);
+int dm_node_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+		     struct dm_error *error);
+int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error);
+
+#define DM_NODE_CALLS                                                                              \
+	.set_capacity = dm_node_set_capacity, .read_at = dm_node_read_at,                          \
+	.write_at = dm_node_write_at, .zero_at = dm_node_zero_at, DM_SPARSE_CALLS
 
 /* For struct dm_driver. */
 int dm_node_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,

@@ -1,0 +1,379 @@
+/* Spaces in a bank with addresses. Each is one run of addresses, at least as long as its size. In a
+ * node its bytes lie right there; any other memory keeps them in a space of its own, and the
+ * addresses are only an account. */
+#include "front.h"
+
+#include <dm/file.h>
+
+#include <inttypes.h>
+
+#define MOVE_STEP DM_MIB
+/* What has had to move gets this share more, until it is idle. Otherwise two files that grow side
+ * by side would be copied at every write. */
+#define SPARE_DIVISOR 4
+
+struct addressed {
+	struct dm_front front;
+	struct dm_file *owner; /* NULL if it never moves */
+	/* Shared to reach the bytes, exclusive to change the rest. Comes before the node's lock. */
+	pthread_rwlock_t lock;
+	uint64_t size; /* in a node, what lies past it is stale */
+	uint64_t address;
+	uint64_t length;          /* of its run */
+	_Atomic uint64_t claimed; /* the part of the run that is not spare */
+};
+
+static struct addressed *addressed_from(struct dm_space *space)
+{
+	return DM_CONTAINER(space, struct addressed, front.space);
+}
+
+static struct dm_bank *bank_of(const struct addressed *space)
+{
+	return dm_bank_from(space->front.space.memory);
+}
+
+static struct dm_addresses *addresses_of(const struct addressed *space)
+{
+	return bank_of(space)->device->banks->addresses;
+}
+
+/* The device's memory, if the bytes lie at their address there. */
+static struct dm_memory *node_of(const struct addressed *space)
+{
+	return space->front.behind ? NULL : bank_of(space)->device->memory;
+}
+
+static struct dm_range absolute(const struct addressed *space, struct dm_range range)
+{
+	return (struct dm_range){ space->address + range.offset, range.length };
+}
+
+/* Why the space has to keep its address, or NULL. */
+static const char *reason_to_stay(const struct addressed *space)
+{
+	struct dm_file *file = space->owner;
+
+	if (!file)
+		return "it is in use";
+	DM_LOCK(&file->node->lock);
+	if (file->attachments || file->holders)
+		return file->attachments ? "it is attached" : "it is held";
+	if (file->referrers)
+		return "a region refers to it";
+	return file->pins.count || file->pins_follow ? "it is pinned" : NULL;
+}
+
+/* Moves the space's entry in the channels' accounts to `length` bytes at `address`. */
+static void account(struct addressed *space, uint64_t address, uint64_t length)
+{
+	struct dm_range before = { space->address, space->claimed }, after = { address, length };
+	struct dm_bank *bank = bank_of(space);
+
+	for (size_t i = 0; i < bank->channel_count; i++) {
+		struct dm_bank *channel = &bank->channels[i];
+		uint64_t change = dm_overlap(after, channel->area.range).length -
+				  dm_overlap(before, channel->area.range).length;
+
+		if (change)
+			channel->memory.used += change;
+	}
+	space->address = address;
+	space->claimed = length;
+}
+
+static void drop_spare(struct addressed *space)
+{
+	dm_addresses_give(addresses_of(space),
+			  absolute(space, dm_span(space->claimed, space->length)));
+	space->length = space->claimed;
+}
+
+/* Gives back the blocks past the first `size` bytes. */
+static void trim(struct addressed *space, uint64_t size)
+{
+	uint64_t length = dm_min(space->claimed, dm_round_up(size, DM_BANK_ALIGN));
+
+	if (node_of(space))
+		dm_memory_refund(node_of(space), space->claimed - length);
+	account(space, space->address, length);
+	drop_spare(space);
+}
+
+static int fail_full(const struct addressed *space, uint64_t length, struct dm_error *error)
+{
+	struct dm_bank *bank = bank_of(space);
+	uint64_t capacity = dm_bank_capacity(bank);
+
+	return dm_fail(error, ENOSPC,
+		       "needs %s in one piece, but bank %s (%s) has %s free, and at most %s in one",
+		       DM_HUMAN(length), bank->name, DM_HUMAN(capacity),
+		       DM_HUMAN(capacity - dm_min(capacity, dm_bank_used(bank))),
+		       DM_HUMAN(dm_addresses_longest(addresses_of(space), bank->area)));
+}
+
+static int copy_to(const struct addressed *space, uint64_t address, struct dm_error *error)
+{
+	DM_AUTO_FREE void *bytes = malloc(MOVE_STEP);
+	int result = bytes ? 0 : -ENOMEM;
+
+	for (uint64_t at = 0; at < space->size && !result; at += MOVE_STEP) {
+		struct dm_range piece = dm_clip((struct dm_range){ at, MOVE_STEP }, space->size);
+		struct dm_range to = { address + at, piece.length };
+
+		result = dm_memory_read_at(node_of(space), absolute(space, piece), bytes, error)
+				 ?: dm_memory_write_at(node_of(space), to, bytes, error);
+	}
+	return result;
+}
+
+/* The old run is kept until the copy is whole, so that a failure loses nothing. */
+static int move(struct addressed *space, uint64_t length, struct dm_error *error)
+{
+	uint64_t spare = space->size ? dm_round_up(length / SPARE_DIVISOR, DM_BANK_ALIGN) : 0;
+	struct dm_addresses *addresses = addresses_of(space);
+	struct dm_range run = { 0, length + spare };
+	struct dm_area area = bank_of(space)->area;
+	int result = dm_addresses_take(addresses, area, run.length, &run.offset);
+
+	if (result == -ENOSPC && spare) {
+		run.length = length;
+		result = dm_addresses_take(addresses, area, run.length, &run.offset);
+	}
+	if (result)
+		return result == -ENOSPC ? fail_full(space, length, error) : result;
+	result = node_of(space) && space->size ? copy_to(space, run.offset, error) : 0;
+	dm_addresses_give(addresses, result ? run : absolute(space, dm_span(0, space->length)));
+	if (result)
+		return result;
+	account(space, run.offset, space->claimed);
+	space->length = run.length;
+	return 0;
+}
+
+static int lengthen(struct addressed *space, uint64_t length, struct dm_error *error)
+{
+	struct dm_range more = absolute(space, dm_span(space->length, length));
+	const char *reason;
+
+	if (!space->length)
+		return move(space, length, error);
+	if (!dm_addresses_take_at(addresses_of(space), bank_of(space)->area, more)) {
+		space->length = length;
+		return 0;
+	}
+	reason = reason_to_stay(space);
+	if (!reason)
+		return move(space, length, error);
+	return dm_fail(error, ENOSPC,
+		       "it has no room to grow to %s at 0x%" PRIx64 ", and cannot move while %s",
+		       DM_HUMAN(length), space->address, reason);
+}
+
+/* Makes the run hold the first `size` bytes. */
+static int claim(struct addressed *space, uint64_t size, struct dm_error *error)
+{
+	uint64_t length = dm_round_up(size, DM_BANK_ALIGN);
+	uint64_t more = length - dm_min(length, space->claimed);
+	struct dm_memory *node = node_of(space);
+	int result;
+
+	if (!more)
+		return 0;
+	if (length > dm_bank_capacity(bank_of(space)))
+		return fail_full(space, length, error);
+	if (node && dm_memory_charge(node, more))
+		return dm_memory_fail_full(node, more, error);
+	result = length > space->length ? lengthen(space, length, error) : 0;
+	if (!result)
+		account(space, space->address, length);
+	else if (node)
+		dm_memory_refund(node, more);
+	return result;
+}
+
+static int addressed_create(struct dm_memory *memory, struct dm_space **created,
+			    struct dm_error *error)
+{
+	DM_AUTO_FREE struct addressed *space = calloc(1, sizeof(*space));
+	struct dm_memory *real = dm_bank_from(memory)->device->memory;
+	int result = space ? 0 : -ENOMEM;
+
+	if (!result && !real->backend->write_at)
+		result = dm_space_create(real, &space->front.behind, error);
+	if (result)
+		return result;
+	dm_rwlock_init(&space->lock);
+	*created = &DM_TAKE(space)->front.space;
+	return 0;
+}
+
+static void addressed_destroy(struct dm_space *base)
+{
+	struct addressed *space = addressed_from(base);
+
+	trim(space, 0);
+	dm_space_destroy(space->front.behind);
+	pthread_rwlock_destroy(&space->lock);
+	free(space);
+}
+
+static int zero(const struct addressed *space, struct dm_range range, struct dm_error *error)
+{
+	return node_of(space) ? dm_memory_zero_at(node_of(space), absolute(space, range), error)
+			      : 0;
+}
+
+static int addressed_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
+{
+	struct addressed *space = addressed_from(base);
+	uint64_t before;
+	int result;
+
+	DM_LOCK_EXCLUSIVE(&space->lock);
+	before = space->claimed;
+	result = claim(space, size, error) ?: zero(space, dm_span(space->size, size), error);
+	if (!result && space->front.behind)
+		result = dm_space_resize(space->front.behind, size, error);
+	if (result) {
+		trim(space, before);
+		return result;
+	}
+	/* What must stay keeps a block even while it is empty, as it is after O_TRUNC. */
+	if (size <= space->size)
+		trim(space, size ?: reason_to_stay(space) != NULL);
+	space->size = size;
+	return 0;
+}
+
+static int addressed_populate(struct dm_space *base, struct dm_range range, struct dm_error *error)
+{
+	struct addressed *space = addressed_from(base);
+	uint64_t before;
+	int result;
+
+	DM_LOCK_EXCLUSIVE(&space->lock);
+	before = space->claimed;
+	result = claim(space, dm_end(range), error);
+	/* Host RAM may be standing in for far more than there is, so it is taken as it is used. */
+	if (!result && space->front.behind && !base->memory->is_host)
+		result = dm_space_populate(space->front.behind, range, error);
+	if (result)
+		trim(space, before);
+	return result;
+}
+
+static int addressed_release(struct dm_space *base, struct dm_range range, struct dm_error *error)
+{
+	struct addressed *space = addressed_from(base);
+
+	if (space->front.behind)
+		return dm_space_release(space->front.behind, range, error);
+	DM_LOCK_SHARED(&space->lock);
+	return zero(space, dm_clip(range, space->size), error);
+}
+
+static int addressed_read(struct dm_space *base, struct dm_range range, void *data,
+			  struct dm_error *error)
+{
+	struct addressed *space = addressed_from(base);
+	struct dm_range present;
+
+	if (space->front.behind)
+		return dm_space_read(space->front.behind, range, data, error);
+	DM_LOCK_SHARED(&space->lock);
+	present = dm_clip(range, space->size);
+	memset((char *)data + present.length, 0, range.length - present.length);
+	return dm_memory_read_at(node_of(space), absolute(space, present), data, error);
+}
+
+static int put(const struct addressed *space, struct dm_range range, const void *data,
+	       struct dm_error *error)
+{
+	if (space->front.behind)
+		return dm_space_write(space->front.behind, range, data, error);
+	return dm_memory_write_at(node_of(space), absolute(space, range), data, error);
+}
+
+static int put_growing(struct addressed *space, struct dm_range range, const void *data,
+		       struct dm_error *error)
+{
+	uint64_t before;
+	int result;
+
+	DM_LOCK_EXCLUSIVE(&space->lock);
+	before = space->claimed;
+	result = claim(space, dm_end(range), error)
+			 ?: zero(space, dm_span(space->size, range.offset), error)
+			 ?: put(space, range, data, error);
+	if (result)
+		trim(space, before);
+	else
+		space->size = dm_max(space->size, dm_end(range));
+	return result;
+}
+
+static int addressed_write(struct dm_space *base, struct dm_range range, const void *data,
+			   struct dm_error *error)
+{
+	struct addressed *space = addressed_from(base);
+
+	{
+		DM_LOCK_SHARED(&space->lock);
+		if (dm_end(range) <= space->size)
+			return put(space, range, data, error);
+	}
+	return put_growing(space, range, data, error);
+}
+
+static uint64_t addressed_allocated(struct dm_space *base)
+{
+	return addressed_from(base)->claimed;
+}
+
+/* It runs alone, and under the node's lock. */
+static void addressed_idle(struct dm_space *base)
+{
+	drop_spare(addressed_from(base));
+	if (dm_behind(base))
+		dm_space_idle(dm_behind(base));
+}
+
+/* An importer cannot be told that memory has run out, so what was put off is taken now. */
+static int addressed_export(struct dm_space *base, bool writable, struct dm_export *export,
+			    struct dm_error *error)
+{
+	struct dm_range all = dm_span(0, addressed_from(base)->claimed);
+
+	return dm_space_populate(dm_behind(base), all, error)
+		       ?: dm_space_export(dm_behind(base), writable, export, error);
+}
+
+const struct dm_backend dm_addressed_backend = {
+	.create = addressed_create,
+	.destroy = addressed_destroy,
+	.resize = addressed_resize,
+	.populate = addressed_populate,
+	.release = addressed_release,
+	.read = addressed_read,
+	.write = addressed_write,
+	.allocated = addressed_allocated,
+	.idle = addressed_idle,
+	.export = addressed_export,
+	DM_FRONT_CALLS,
+};
+
+void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file)
+{
+	addressed_from(space)->owner = file;
+}
+
+bool dm_bank_address(struct dm_space *base, uint64_t *address)
+{
+	if (base->memory->backend != &dm_addressed_backend)
+		return false;
+	/* Whoever has just pinned the file waits here for a move that began before. */
+	DM_LOCK_SHARED(&addressed_from(base)->lock);
+	*address = addressed_from(base)->address;
+	return addressed_from(base)->claimed;
+}

@@ -1,0 +1,60 @@
+/* What the files of this directory share.
+ *
+ * A bank that must keep an account of its own stands in front of the device's memory as a back end
+ * of its own, so that files, mirrors and attaching reach its spaces as they do any other. */
+#pragma once
+
+#include "addresses.h"
+
+#include <dm/bank.h>
+#include <dm/bank_plan.h>
+
+struct dm_bank {
+	struct dm_memory memory; /* has no back end if only the device's size binds the bank */
+	struct dm_device *device;
+	const struct dm_bank_spec *spec;
+	char name[DM_LONGEST_BANK_NAME + 12];
+	struct dm_area area; /* empty without addresses */
+	/* The banks that have its memory: itself, or the row that it lies across. */
+	struct dm_bank *channels;
+	size_t channel_count;
+};
+
+struct dm_banks {
+	struct dm_bank *items;
+	size_t count;
+	struct dm_bank *default_bank;
+	struct dm_addresses *addresses; /* either all banks have addresses, or none has */
+
+	pthread_mutex_t ports_lock; /* no other is taken under it */
+	struct dm_ports *ports;     /* or NULL */
+};
+
+/* For banks with only a capacity, and for those with addresses. */
+extern const struct dm_backend dm_metered_backend, dm_addressed_backend;
+
+static inline struct dm_bank *dm_bank_from(struct dm_memory *memory)
+{
+	return DM_CONTAINER(memory, struct dm_bank, memory);
+}
+
+static inline bool dm_bank_is_across(const struct dm_bank *bank)
+{
+	return bank->channels != bank;
+}
+
+/* Fills in the device's banks from its configuration, before its memory is opened. */
+int dm_banks_lay_out(struct dm_device *device, struct dm_error *error);
+
+/* -ENOENT; or -EINVAL, with a hint, for the name of a whole row. */
+int dm_banks_find(struct dm_device *device, const char *name, struct dm_bank **bank,
+		  struct dm_error *error);
+
+uint64_t dm_bank_used(struct dm_bank *bank);
+
+/* Lets a space in a bank with addresses move as it grows, whenever `file` allows that. */
+void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file);
+
+/* Settles `*bank`, which is NULL or what bank= names, by the placement's port or argument. */
+int dm_ports_choose(struct dm_device *device, const struct dm_placement *placement,
+		    struct dm_bank **bank, struct dm_error *error);

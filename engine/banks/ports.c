@@ -1,0 +1,331 @@
+#include "banks.h"
+
+#include <dm/ports.h>
+
+#include <ctype.h>
+
+#define LONGEST_NAME 255
+#define MOST_ENTRIES 65536
+#define DIGITS "0123456789"
+
+/* An instance; or a port or an argument, named INSTANCE.NAME. */
+struct entry {
+	UT_hash_handle hh;
+	bool complete;           /* an instance */
+	bool connected;          /* a port: otherwise it reaches MEM */
+	struct dm_bank *bank;    /* a port: NULL if nothing can be allocated there */
+	struct entry *arguments; /* a port: the first of its list */
+	struct entry *last;
+	struct entry *port; /* an argument: NULL if it is not a buffer */
+	struct entry *next;
+	char name[];
+};
+
+struct dm_ports {
+	struct dm_device *device;
+	struct entry *instances, *ports, *arguments;
+	size_t count;
+};
+
+struct dotted {
+	char text[2 * LONGEST_NAME + 2];
+};
+
+static struct dotted dotted(const char *instance, const char *name)
+{
+	struct dotted whole;
+
+	snprintf(whole.text, sizeof(whole.text), "%s.%s", instance, name);
+	return whole;
+}
+
+static struct entry *find_part(struct entry *table, const char *name, size_t length)
+{
+	struct entry *entry;
+
+	HASH_FIND(hh, table, name, length, entry);
+	return entry;
+}
+
+static struct entry *find(struct entry *table, const char *name)
+{
+	return find_part(table, name, strlen(name));
+}
+
+static int add(struct dm_ports *ports, struct entry **table, const char *name, struct entry **added,
+	       struct dm_error *error)
+{
+	size_t length = strlen(name);
+	struct entry *entry;
+
+	if (ports->count == MOST_ENTRIES)
+		return dm_fail(error, E2BIG,
+			       "there may be %d instances, ports and arguments in all",
+			       MOST_ENTRIES);
+	entry = calloc(1, sizeof(*entry) + length + 1);
+	if (!entry)
+		return -ENOMEM;
+	memcpy(entry->name, name, length + 1);
+	HASH_ADD_KEYPTR(hh, *table, entry->name, length, entry);
+	if (!DM_HASH_ADDED(entry)) {
+		free(entry);
+		return -ENOMEM;
+	}
+	ports->count++;
+	*added = entry;
+	return 0;
+}
+
+static void free_table(struct entry *table)
+{
+	struct entry *entry = table;
+
+	HASH_CLEAR(hh, table);
+	for (struct entry *next; entry; entry = next) {
+		next = entry->hh.next;
+		free(entry);
+	}
+}
+
+struct dm_ports *dm_ports_new(struct dm_device *device)
+{
+	struct dm_ports *ports = calloc(1, sizeof(*ports));
+
+	if (ports)
+		ports->device = device;
+	return ports;
+}
+
+void dm_ports_free(struct dm_ports **ports)
+{
+	if (!*ports)
+		return;
+	free_table((*ports)->instances);
+	free_table((*ports)->ports);
+	free_table((*ports)->arguments);
+	free(DM_TAKE(*ports));
+}
+
+static int check_name(const char *what, const char *name, struct dm_error *error)
+{
+	size_t length = 0;
+
+	while (isalnum((unsigned char)name[length]) || name[length] == '_' || name[length] == '-')
+		length++;
+	if (length && length <= LONGEST_NAME && !name[length])
+		return 0;
+	return dm_fail(error, EINVAL,
+		       "'%.64s' is not the name of %s: up to %d letters, digits, - and _", name,
+		       what, LONGEST_NAME);
+}
+
+int dm_ports_add_instance(struct dm_ports *ports, const char *name, bool complete,
+			  struct dm_error *error)
+{
+	struct entry *instance = NULL;
+	int result = check_name("an instance", name, error);
+
+	if (!result && find(ports->instances, name))
+		return dm_fail(error, EINVAL, "there is already an instance named %s", name);
+	result = result ?: add(ports, &ports->instances, name, &instance, error);
+	if (instance)
+		instance->complete = complete;
+	return result;
+}
+
+/* What the linker calls MEM: the bank that lies across the channels. */
+static struct dm_bank *any_channel(const struct dm_device *device)
+{
+	for (size_t i = 0; i < device->banks->count; i++)
+		if (dm_bank_is_across(&device->banks->items[i]))
+			return &device->banks->items[i];
+	return device->banks->default_bank;
+}
+
+/* Whether `target` is `kind`, with or without a number. */
+static bool is_kind(const char *target, const char *kind)
+{
+	size_t length = strlen(kind);
+
+	return !strncasecmp(target, kind, length) &&
+	       !target[length + strspn(target + length, DIGITS)];
+}
+
+static int find_target(struct dm_device *device, const char *target, struct dm_bank **bank,
+		       struct dm_error *error)
+{
+	if (!dm_banks_find(device, target, bank, NULL) || is_kind(target, "VIRT") ||
+	    is_kind(target, "HOST"))
+		return 0;
+	if (!strcasecmp(target, "MEM")) {
+		*bank = any_channel(device);
+		return 0;
+	}
+	/* The linker's DDR0, DDR1 and so on are ways into one space. */
+	return dm_banks_find(device, is_kind(target, "DDR") ? "ddr" : target, bank, error) ? -EINVAL
+											   : 0;
+}
+
+static int find_or_add_port(struct dm_ports *ports, const char *instance, const char *name,
+			    struct entry **port, struct dm_error *error)
+{
+	int result = check_name("a port", name, error);
+
+	if (result)
+		return result;
+	if (!find(ports->instances, instance))
+		return dm_fail(error, EINVAL, "there is no instance named '%.64s'", instance);
+	*port = find(ports->ports, dotted(instance, name).text);
+	if (*port)
+		return 0;
+	result = add(ports, &ports->ports, dotted(instance, name).text, port, error);
+	if (!result)
+		(*port)->bank = any_channel(ports->device);
+	return result;
+}
+
+int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *name,
+		     const char *target, struct dm_error *error)
+{
+	struct dm_bank *bank = NULL;
+	struct entry *port = NULL;
+	int result = find_or_add_port(ports, instance, name, &port, error)
+			     ?: find_target(ports->device, target, &bank, error);
+
+	if (result)
+		return result;
+	if (port->connected && port->bank != bank)
+		return dm_fail(error, EINVAL, "%s is already connected to %s", port->name,
+			       port->bank ? port->bank->name : "VIRT or HOST");
+	port->connected = true;
+	port->bank = bank;
+	return 0;
+}
+
+int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const char *name,
+			  const char *port_name, struct dm_error *error)
+{
+	struct entry *argument = NULL, *port = NULL;
+	int result = check_name("an argument", name, error);
+
+	if (!result && port_name)
+		result = find_or_add_port(ports, instance, port_name, &port, error);
+	if (!result && find(ports->arguments, dotted(instance, name).text))
+		return dm_fail(error, EINVAL, "%s already has an argument named %s", instance,
+			       name);
+	result = result
+			 ?: add(ports, &ports->arguments, dotted(instance, name).text, &argument,
+				error);
+	if (result || !port)
+		return result;
+	argument->port = port;
+	*(port->last ? &port->last->next : &port->arguments) = argument;
+	port->last = argument;
+	return 0;
+}
+
+void dm_ports_install(struct dm_ports *ports)
+{
+	struct dm_banks *banks = ports->device->banks;
+	DM_AUTO_PORTS struct dm_ports *old = NULL;
+
+	DM_LOCK(&banks->ports_lock);
+	old = banks->ports;
+	banks->ports = ports;
+}
+
+void dm_ports_list(struct dm_device *device, FILE *out)
+{
+	DM_LOCK(&device->banks->ports_lock);
+	if (!device->banks->ports)
+		return;
+	for (const struct entry *port = device->banks->ports->ports; port; port = port->hh.next) {
+		fprintf(out, "%s bank=%s", port->name, port->bank ? port->bank->name : "none");
+		for (const struct entry *entry = port->arguments; entry; entry = entry->next)
+			fprintf(out, "%s%s", entry == port->arguments ? " args=" : ",",
+				strchr(entry->name, '.') + 1);
+		fputc('\n', out);
+	}
+}
+
+/* The rest holds the lock. `name` is INSTANCE.PORT or INSTANCE.ARGUMENT. */
+
+static int find_instance(const struct dm_ports *ports, const char *name,
+			 const struct entry **instance, struct dm_error *error)
+{
+	const char *dot = strchr(name, '.');
+
+	if (!dot || !dot[1])
+		return dm_fail(error, EINVAL, "'%.64s' is not of the form INSTANCE.NAME", name);
+	*instance = find_part(ports->instances, name, (size_t)(dot - name));
+	if (!*instance)
+		return dm_fail(error, ENOENT, "ports has no instance named '%.*s'",
+			       (int)dm_min((size_t)(dot - name), 64), name);
+	return 0;
+}
+
+/* A bank agrees with a port if the port reaches all of it. */
+static int agree(const char *port, struct dm_bank *reached, struct dm_bank **bank,
+		 struct dm_error *error)
+{
+	if (!reached)
+		return dm_fail(error, EOPNOTSUPP,
+			       "%s is connected to VIRT or HOST, where nothing can be allocated",
+			       port);
+	*bank = *bank ?: reached;
+	if (*bank == reached ||
+	    (*bank >= reached->channels && *bank < reached->channels + reached->channel_count))
+		return 0;
+	return dm_fail(error, EINVAL, "%s is connected to %s, not to %s", port, reached->name,
+		       (*bank)->name);
+}
+
+static int choose_by_port(const struct dm_ports *ports, const char *name, struct dm_bank **bank,
+			  struct dm_error *error)
+{
+	const struct entry *port = find(ports->ports, name);
+	const struct entry *instance = NULL;
+	int result = find_instance(ports, name, &instance, error);
+
+	if (result)
+		return result;
+	if (!port && instance->complete)
+		return dm_fail(error, ENOENT, "there is no port '%.128s'", name);
+	return agree(name, port ? port->bank : any_channel(ports->device), bank, error);
+}
+
+static int choose_by_argument(const struct dm_ports *ports, const char *name, struct dm_bank **bank,
+			      struct dm_error *error)
+{
+	const struct entry *argument = find(ports->arguments, name);
+	const struct entry *instance = NULL;
+	int result = find_instance(ports, name, &instance, error);
+
+	if (result)
+		return result;
+	if (!argument)
+		return dm_fail(error, ENOENT, "there is no argument '%.128s'%s", name,
+			       instance->complete ? "" : ": only system_map.xml names arguments");
+	if (!argument->port)
+		return dm_fail(error, EINVAL, "the argument %s is not a buffer: it has no port",
+			       name);
+	return agree(argument->port->name, argument->port->bank, bank, error);
+}
+
+int dm_ports_choose(struct dm_device *device, const struct dm_placement *placement,
+		    struct dm_bank **bank, struct dm_error *error)
+{
+	const struct dm_ports *ports;
+	int result;
+
+	DM_LOCK(&device->banks->ports_lock);
+	ports = device->banks->ports;
+	if (!ports)
+		return dm_fail(error, ENOENT,
+			       "%s has no port for '%.128s': nothing has been written to ports",
+			       device->config.name, placement->port ?: placement->argument);
+	result = placement->port ? choose_by_port(ports, placement->port, bank, error) : 0;
+	if (result || !placement->argument)
+		return result;
+	return choose_by_argument(ports, placement->argument, bank, error);
+}

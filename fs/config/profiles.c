@@ -1,0 +1,79 @@
+/* The built-in profiles: the files of mount-helpers/profiles/, each a list of options. */
+#include "config.h"
+#include "ini.h"
+
+/* Declares `symbol`, a string with the file's text. */
+#define EMBED(symbol, file)                                                                        \
+	__asm__(".pushsection .rodata\n"                                                           \
+		".globl " #symbol "\n"                                                             \
+		".hidden " #symbol "\n" #symbol ":\n"                                              \
+		".incbin \"mount-helpers/profiles/" file "\"\n"                                    \
+		".byte 0\n"                                                                        \
+		".popsection");                                                                    \
+	extern const char(symbol)[]
+
+EMBED(dm_profile_v80, "v80.ini");
+EMBED(dm_profile_pva, "pva.ini");
+EMBED(dm_profile_cxl_ssd, "cxl-ssd.ini");
+
+static const struct profile {
+	const char *name;
+	const char *text;
+} profiles[] = {
+	{ "v80", dm_profile_v80 },
+	{ "pva", dm_profile_pva },
+	{ "cxl-ssd", dm_profile_cxl_ssd },
+};
+
+static const struct profile *find_profile(const char *name)
+{
+	for (size_t i = 0; i < DM_COUNT(profiles); i++)
+		if (!strcasecmp(profiles[i].name, name))
+			return &profiles[i];
+	return NULL;
+}
+
+int dm_plan_choose_profile(struct dm_plan *plan, const char *name, struct dm_error *error)
+{
+	const struct profile *profile = find_profile(name);
+	char known[128] = "";
+
+	if (profile) {
+		plan->device.profile = profile->name;
+		return 0;
+	}
+	for (size_t i = 0; i < DM_COUNT(profiles); i++)
+		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
+			 i ? ", " : "", profiles[i].name);
+	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s)", name, known);
+}
+
+struct applying {
+	struct dm_config *config;
+	struct dm_plan *plan;
+};
+
+static int apply_key(void *context, const char *section, const char *key, const char *value,
+		     struct dm_error *error)
+{
+	const struct applying *applying = context;
+
+	if (!key)
+		return 0;
+	if (!strcmp(key, "needs_store")) {
+		applying->plan->needs_store = true;
+		return 0;
+	}
+	return dm_option_apply(applying->config, applying->plan,
+			       &(struct dm_setting){ key, value, NULL }, error);
+}
+
+int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct dm_error *error)
+{
+	const char *name = plan->device.profile;
+
+	if (!name)
+		return 0;
+	return dm_ini_parse(name, find_profile(name)->text, apply_key,
+			    &(struct applying){ config, plan }, error);
+}

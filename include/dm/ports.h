@@ -1,0 +1,28 @@
+/* The connections that an FPGA's linker has made: which bank each kernel port reaches, and which
+ * port each argument uses. A table is built in full, and then replaces the device's. */
+#pragma once
+
+#include <dm/bank.h>
+
+struct dm_ports;
+
+/* Returns NULL without memory. */
+struct dm_ports *dm_ports_new(struct dm_device *device);
+void dm_ports_free(struct dm_ports **ports);
+#define DM_AUTO_PORTS DM_CLEANUP(dm_ports_free)
+
+/* `complete` says that all of its ports and arguments will be added, so that others are errors. */
+int dm_ports_add_instance(struct dm_ports *ports, const char *name, bool complete,
+			  struct dm_error *error);
+/* `target` is the linker's: HBMn, DDRn, MEM, VIRTn or HOST; or the name of a bank. */
+int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *port,
+		     const char *target, struct dm_error *error);
+/* `port` is NULL for an argument that is not a buffer. */
+int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const char *name,
+			  const char *port, struct dm_error *error);
+
+/* Takes over the table, and frees the one that it replaces. */
+void dm_ports_install(struct dm_ports *ports);
+
+/* A line for each port. */
+void dm_ports_list(struct dm_device *device, FILE *out);
