@@ -48,6 +48,9 @@ enum {
 	X(cl_command_queue, clCreateCommandQueue, (cl_context context, cl_device_id device, \
 						   uint64_t properties, int32_t *result)) \
 	X(int32_t, clReleaseCommandQueue, (cl_command_queue queue)) \
+	X(int32_t, clFlush, (cl_command_queue queue)) \
+	X(int32_t, clWaitForEvents, (uint32_t count, const cl_event *events)) \
+	X(int32_t, clReleaseEvent, (cl_event event)) \
 	X(int32_t, clFinish, (cl_command_queue queue)) \
 	X(cl_mem, clCreateBuffer, (cl_context context, uint64_t flags, size_t length, void *host, \
 				   int32_t *result)) \

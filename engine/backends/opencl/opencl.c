@@ -1,20 +1,19 @@
-/* Any OpenCL device. One in-order queue carries everything, since OpenCL does not define what two
- * queues do to one buffer. Transfers block, and need no staging memory of ours. */
+/* Any OpenCL device. */
 #include "../backends.h"
 #include "../signals.h"
 #include "../sparse/sparse.h"
 #include "devices.h"
+#include "queue.h"
 
 #define LARGEST_GRANULE (2 * DM_MIB)
 #define SMALLEST_GRANULE (64 * DM_KIB)
 #define FEWEST_GRANULES 64
-#define NO_EVENTS 0, NULL, NULL
 
 struct opencl {
 	struct dm_pool pool;
 	const struct dm_libopencl *cl;
 	cl_context context;
-	cl_command_queue queue;
+	struct dm_cl_queue queue;
 };
 
 static struct opencl *opencl_from(struct dm_pool *pool)
@@ -45,8 +44,8 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_plac
 
 	if (!result) {
 		/* Drivers take the memory at first use, and only then find that there is none. */
-		result = cl->clEnqueueWriteBuffer(opencl->queue, buffer, CL_TRUE, 0, 1, "",
-						  NO_EVENTS);
+		result = cl->clEnqueueWriteBuffer(opencl->queue.handle, buffer, CL_TRUE, 0, 1, "",
+						  0, NULL, NULL);
 		if (result)
 			cl->clReleaseMemObject(buffer);
 	}
@@ -56,45 +55,34 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_plac
 
 static void opencl_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
 {
+	dm_cl_queue_forget(&opencl_from(pool)->queue);
 	opencl_from(pool)->cl->clReleaseMemObject(place.allocation);
 }
 
 static int opencl_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
-	struct opencl *opencl = opencl_from(pool);
-
-	return failure(opencl->cl->clEnqueueReadBuffer(opencl->queue, from.allocation, CL_TRUE,
-						       from.offset, length, data, NO_EVENTS),
-		       "read", error);
+	return failure(dm_cl_queue_read(&opencl_from(pool)->queue, from, length, data), "read",
+		       error);
 }
 
 static int opencl_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
-	struct opencl *opencl = opencl_from(pool);
-
-	return failure(opencl->cl->clEnqueueWriteBuffer(opencl->queue, to.allocation, CL_TRUE,
-							to.offset, length, data, NO_EVENTS),
-		       "write", error);
+	return failure(dm_cl_queue_write(&opencl_from(pool)->queue, to, length, data), "write",
+		       error);
 }
 
 static int opencl_copy(struct dm_pool *pool, struct dm_place to, struct dm_place from,
 		       uint64_t length, struct dm_error *error)
 {
-	struct opencl *opencl = opencl_from(pool);
-
-	return failure(opencl->cl->clEnqueueCopyBuffer(opencl->queue, from.allocation,
-						       to.allocation, from.offset, to.offset,
-						       length, NO_EVENTS),
-		       "copy", error);
+	return failure(dm_cl_queue_copy(&opencl_from(pool)->queue, to, from, length), "copy",
+		       error);
 }
 
 static int opencl_finish(struct dm_pool *pool, struct dm_error *error)
 {
-	struct opencl *opencl = opencl_from(pool);
-
-	return failure(opencl->cl->clFinish(opencl->queue), "finish a copy", error);
+	return failure(dm_cl_queue_finish(&opencl_from(pool)->queue), "finish a copy", error);
 }
 
 static const struct dm_driver opencl_driver = {
@@ -147,7 +135,7 @@ static int opencl_open(const struct dm_memory_config *config, struct dm_memory *
 	opencl->context = cl->clCreateContext(NULL, 1, &device, NULL, NULL, &result);
 	if (result)
 		return failure(result, "open the device", error);
-	opencl->queue = cl->clCreateCommandQueue(opencl->context, device, 0, &result);
+	result = dm_cl_queue_open(&opencl->queue, cl, opencl->context, device);
 	if (result) {
 		cl->clReleaseContext(opencl->context);
 		return failure(result, "make a queue", error);
@@ -164,7 +152,7 @@ static void opencl_close(struct dm_memory *memory)
 	struct opencl *opencl = opencl_from(dm_pool_from(memory));
 
 	dm_pool_destroy(&opencl->pool);
-	opencl->cl->clReleaseCommandQueue(opencl->queue);
+	dm_cl_queue_close(&opencl->queue);
 	opencl->cl->clReleaseContext(opencl->context);
 	free(opencl);
 }

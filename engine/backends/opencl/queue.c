@@ -1,0 +1,159 @@
+#include "queue.h"
+
+#include <sys/mman.h>
+
+#define SLOT_SIZE DM_MIB
+#define STAGING_SIZE (2 * SLOT_SIZE * DM_CL_SLOTS)
+#define HUGE_PAGE (2 * DM_MIB)
+#define WORTH_FETCHING (64 * DM_KIB)
+
+int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
+			 cl_context context, cl_device_id device)
+{
+	DM_AUTO_FREE char *staging = aligned_alloc(HUGE_PAGE, STAGING_SIZE);
+	int32_t result = CL_OUT_OF_HOST_MEMORY;
+
+	*queue = (struct dm_cl_queue){ .cl = cl, .lock = PTHREAD_MUTEX_INITIALIZER };
+	if (staging)
+		queue->handle = cl->clCreateCommandQueue(context, device, 0, &result);
+	if (result)
+		return result;
+	madvise(staging, STAGING_SIZE, MADV_HUGEPAGE);
+	for (size_t i = 0; i < DM_CL_SLOTS; i++) {
+		queue->writes[i].bytes = staging + i * SLOT_SIZE;
+		queue->reads[i].bytes = staging + (DM_CL_SLOTS + i) * SLOT_SIZE;
+	}
+	queue->staging = DM_TAKE(staging);
+	return 0;
+}
+
+/* Static functions hold the lock. */
+
+static int32_t await(struct dm_cl_queue *queue, struct dm_cl_slot *slot)
+{
+	int32_t result = slot->event ? queue->cl->clWaitForEvents(1, &slot->event) : 0;
+
+	if (slot->event)
+		queue->cl->clReleaseEvent(DM_TAKE(slot->event));
+	return result;
+}
+
+static int32_t await_write(struct dm_cl_queue *queue, struct dm_cl_slot *slot)
+{
+	int32_t result = await(queue, slot);
+
+	queue->broken = queue->broken ?: result;
+	return queue->broken;
+}
+
+static int32_t await_writes(struct dm_cl_queue *queue)
+{
+	for (size_t i = 0; i < DM_CL_SLOTS; i++)
+		await_write(queue, &queue->writes[i]);
+	return queue->broken;
+}
+
+/* Refused at the end of a buffer, which only means that there is nothing to fetch. */
+static void fetch(struct dm_cl_queue *queue, uint64_t length)
+{
+	struct dm_cl_slot *slot = &queue->reads[queue->next_read];
+
+	await(queue, slot);
+	if (queue->cl->clEnqueueReadBuffer(queue->handle, queue->expected.allocation, false,
+					   queue->expected.offset, length, slot->bytes, 0, NULL,
+					   &slot->event))
+		return;
+	queue->cl->clFlush(queue->handle);
+	queue->fetched = length;
+}
+
+static int32_t read_now(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+			void *data)
+{
+	return queue->cl->clEnqueueReadBuffer(queue->handle, from.allocation, CL_TRUE, from.offset,
+					      length, data, 0, NULL, NULL);
+}
+
+int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+			 void *data)
+{
+	struct dm_cl_slot *slot;
+	bool sequential;
+	bool hit;
+	int32_t result;
+
+	DM_LOCK(&queue->lock);
+	result = await_writes(queue);
+	if (result || length < WORTH_FETCHING || length > SLOT_SIZE)
+		return result ?: read_now(queue, from, length, data);
+	slot = &queue->reads[queue->next_read];
+	sequential = from.allocation == queue->expected.allocation &&
+		     from.offset == queue->expected.offset;
+	hit = sequential && length <= queue->fetched && !await(queue, slot);
+	result = hit ? 0 : read_now(queue, from, length, data);
+	queue->expected = dm_place_plus(from, length);
+	queue->fetched = 0;
+	queue->next_read = (queue->next_read + 1) % DM_CL_SLOTS;
+	if (sequential && !result)
+		fetch(queue, length);
+	if (hit)
+		memcpy(data, slot->bytes, length);
+	return result;
+}
+
+int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_place to, uint64_t length,
+			  const void *data)
+{
+	int32_t result = 0;
+
+	DM_LOCK(&queue->lock);
+	queue->fetched = 0;
+	DM_FOR_PIECES(piece, dm_span(0, length), SLOT_SIZE) {
+		struct dm_cl_slot *slot = &queue->writes[queue->next_write];
+
+		queue->next_write = (queue->next_write + 1) % DM_CL_SLOTS;
+		result = await_write(queue, slot);
+		if (result)
+			break;
+		memcpy(slot->bytes, (const char *)data + piece.offset, piece.length);
+		result = queue->cl->clEnqueueWriteBuffer(queue->handle, to.allocation, false,
+							 to.offset + piece.offset, piece.length,
+							 slot->bytes, 0, NULL, &slot->event)
+				 ?: queue->cl->clFlush(queue->handle);
+		if (result)
+			break;
+	}
+	return result;
+}
+
+int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_place to, struct dm_place from,
+			 uint64_t length)
+{
+	DM_LOCK(&queue->lock);
+	queue->fetched = 0;
+	return queue->broken
+		       ?: queue->cl->clEnqueueCopyBuffer(queue->handle, from.allocation,
+							 to.allocation, from.offset, to.offset,
+							 length, 0, NULL, NULL);
+}
+
+int32_t dm_cl_queue_finish(struct dm_cl_queue *queue)
+{
+	DM_LOCK(&queue->lock);
+	return await_writes(queue) ?: queue->cl->clFinish(queue->handle);
+}
+
+void dm_cl_queue_forget(struct dm_cl_queue *queue)
+{
+	DM_LOCK(&queue->lock);
+	queue->expected.allocation = NULL;
+}
+
+void dm_cl_queue_close(struct dm_cl_queue *queue)
+{
+	dm_cl_queue_finish(queue);
+	for (size_t i = 0; i < DM_CL_SLOTS; i++)
+		await(queue, &queue->reads[i]);
+	queue->cl->clReleaseCommandQueue(queue->handle);
+	free(queue->staging);
+}

@@ -1,0 +1,45 @@
+/* Transfers to and from an OpenCL device. One in-order queue carries everything, since OpenCL does
+ * not define what two queues do to one buffer.
+ *
+ * The device works while the kernel moves the neighbouring request: a write is staged and
+ * completes late, and a sequential reader's next piece is fetched ahead. Once a late write has
+ * failed, nobody knows what the memory holds, so every later call fails too. */
+#pragma once
+
+#include "../sparse/pool.h"
+#include "libopencl.h"
+
+#define DM_CL_SLOTS 2
+
+struct dm_cl_slot {
+	char *bytes;
+	cl_event event; /* of the transfer that is using them, or NULL */
+};
+
+struct dm_cl_queue {
+	const struct dm_libopencl *cl;
+	cl_command_queue handle;
+	char *staging;
+
+	pthread_mutex_t lock; /* for the rest */
+	int32_t broken;
+	struct dm_cl_slot writes[DM_CL_SLOTS], reads[DM_CL_SLOTS];
+	unsigned next_write, next_read;
+	struct dm_place expected; /* where the last large read ended */
+	uint64_t fetched; /* bytes from there that are in reads[next_read], or on their way */
+};
+
+/* Each returns OpenCL's status. */
+int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
+			 cl_context context, cl_device_id device);
+int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+			 void *data);
+int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_place to, uint64_t length,
+			  const void *data);
+int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_place to, struct dm_place from,
+			 uint64_t length);
+int32_t dm_cl_queue_finish(struct dm_cl_queue *queue);
+
+/* Drops what was fetched ahead, before a buffer is freed. */
+void dm_cl_queue_forget(struct dm_cl_queue *queue);
+void dm_cl_queue_close(struct dm_cl_queue *queue);
