@@ -73,11 +73,9 @@ static int load_file(struct dm_work *work, struct dm_file *file, struct dm_error
 int dm_work_load(struct dm_work *work, struct dm_error *error)
 {
 	struct demand demand = measure(work);
-	int result;
+	int result =
+		work->order->target->tree->store ? check_room(work->device, &demand, error) : 0;
 
-	if (!work->order->target->tree->store)
-		return 0;
-	result = check_room(work->device, &demand, error);
 	dm_job_expect(work->order->job, demand.bytes);
 	return result ?: dm_work_run(work, DM_AT_ONCE, load_file, error);
 }

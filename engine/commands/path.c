@@ -159,36 +159,3 @@ int dm_path_resolve_from(struct dm_place *place, const char *path, const struct 
 
 	return *path ? walk(&walker, path) : dm_fail(error, ENOENT, "the path is empty");
 }
-
-int dm_path_resolve(struct dm_device *device, const char *path, const struct dm_caller *caller,
-		    struct dm_place *place, struct dm_error *error)
-{
-	*place = (struct dm_place){ .device = device };
-	return dm_path_resolve_from(place, path, caller, error);
-}
-
-int dm_path_resolve_new(struct dm_device *device, char *path, const struct dm_caller *caller,
-			struct dm_name *name, struct dm_error *error)
-{
-	DM_AUTO_PLACE struct dm_place place = { .device = device };
-	char *slash = strrchr(path, '/');
-	const char *last = slash ? slash + 1 : path;
-	int result = 0;
-
-	if (!*last || !strcmp(last, ".") || !strcmp(last, ".."))
-		return dm_fail(error, EINVAL, "the path must end in a new name");
-	if (slash) {
-		*slash = '\0';
-		result = dm_path_resolve_from(&place, slash == path ? "/" : path, caller, error);
-	}
-	if (result)
-		return result;
-	if (!place.node)
-		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
-	if (!S_ISDIR(place.node->type))
-		return dm_node_blame(place.node, -ENOTDIR, error);
-	if (!dm_node_allows(place.node, caller, W_OK | X_OK))
-		return dm_node_blame(place.node, -EACCES, error);
-	*name = (struct dm_name){ DM_TAKE(place.node), last };
-	return 0;
-}

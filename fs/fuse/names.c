@@ -12,8 +12,10 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node)
 					  .attr_timeout = CACHE_SECONDS,
 					  .entry_timeout = CACHE_SECONDS };
 
-	/* A lookup is where a change made in the store from outside is seen. */
-	if (node->tree->store && !S_ISDIR(node->type))
+	/* A lookup is where a change made in the store from outside is seen, or that a command has
+	 * removed a region. */
+	if ((node->tree->store || node->tree == &node->tree->device->regions) &&
+	    !S_ISDIR(node->type))
 		entry.entry_timeout = 0;
 	dm_node_stat(node, &entry.attr);
 	return entry;

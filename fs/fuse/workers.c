@@ -5,16 +5,25 @@
 
 #include "kernel.h"
 
+#include <linux/fuse.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #define MOST_WORKERS 16
 #define WAKE_SIGNAL SIGUSR1
 
+/* The kernel looks up every small page that it copies to or from, so a worker's memory is one huge
+ * page. Requests go at its start, placed so that a WRITE's data is aligned. The scratch is at its
+ * end; only a WRITE, which needs none, is long enough to reach into that. */
+#define WORKER_MEMORY (2 * DM_MIB)
+#define REQUEST_AT (4096 - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
+#define SCRATCH_AT (WORKER_MEMORY - DM_REQUEST_SIZE)
+
 struct worker {
 	struct dm_workers *all;
 	pthread_t thread;
-	void *scratch;
+	char *memory;
 };
 
 struct dm_workers {
@@ -60,12 +69,12 @@ static int add_worker(struct dm_workers *workers)
 	struct worker *worker = &workers->threads[workers->count];
 	int result;
 
-	*worker =
-		(struct worker){ .all = workers, .scratch = aligned_alloc(4096, DM_REQUEST_SIZE) };
-	result = worker->scratch ? dm_thread_start(&worker->thread, "worker", work, worker)
-				 : -ENOMEM;
+	*worker = (struct worker){ .all = workers,
+				   .memory = aligned_alloc(WORKER_MEMORY, WORKER_MEMORY) };
+	result =
+		worker->memory ? dm_thread_start(&worker->thread, "worker", work, worker) : -ENOMEM;
 	if (result)
-		free(worker->scratch);
+		free(worker->memory);
 	else
 		workers->count++;
 	return result;
@@ -97,10 +106,11 @@ static void *work(void *argument)
 {
 	struct worker *worker = argument;
 	struct dm_workers *workers = worker->all;
-	struct fuse_buf request = { 0 };
+	struct fuse_buf request = { .mem = worker->memory + REQUEST_AT };
 	sigset_t wake;
 
-	scratch = worker->scratch;
+	madvise(worker->memory, WORKER_MEMORY, MADV_HUGEPAGE);
+	scratch = worker->memory + SCRATCH_AT;
 	sigemptyset(&wake);
 	sigaddset(&wake, WAKE_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
@@ -115,7 +125,6 @@ static void *work(void *argument)
 			break;
 		}
 	}
-	free(request.mem);
 	return NULL;
 }
 
@@ -159,7 +168,7 @@ void dm_workers_stop(struct dm_workers *workers)
 			pthread_kill(worker->thread, WAKE_SIGNAL);
 			dm_sleep_ms(1);
 		}
-		free(worker->scratch);
+		free(worker->memory);
 	}
 	free(workers);
 }

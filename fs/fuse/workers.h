@@ -12,5 +12,5 @@ int dm_workers_greet(struct fuse_session *session);
 int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **started);
 void dm_workers_stop(struct dm_workers *workers);
 
-/* DM_REQUEST_SIZE bytes that belong to the calling worker. */
+/* DM_REQUEST_SIZE bytes that belong to the calling worker, for any request but a WRITE. */
 void *dm_worker_scratch(void);

@@ -13,19 +13,10 @@ struct dm_place {
 void dm_place_cleanup(struct dm_place *place);
 #define DM_AUTO_PLACE DM_CLEANUP(dm_place_cleanup)
 
-/* Follows `path` from a device's directory, or from the root if it is absolute, through symbolic
+/* Moves `place`, which has a device, along `path`: through symbolic
  * links and with the caller's right to search. Never leaves the mount. */
-int dm_path_resolve(struct dm_device *device, const char *path, const struct dm_caller *caller,
-		    struct dm_place *place, struct dm_error *error);
-
-/* The same from `place`, which has a device, and which it moves. */
 int dm_path_resolve_from(struct dm_place *place, const char *path, const struct dm_caller *caller,
 			 struct dm_error *error);
-
-/* For a name that is to be made: finds a directory that the caller may write, and cuts `path` so
- * that `name->text` points into it. `name->directory` is a reference. */
-int dm_path_resolve_new(struct dm_device *device, char *path, const struct dm_caller *caller,
-			struct dm_name *name, struct dm_error *error);
 
 /* Adds `top` and all below it to `nodes`, each once: files and directories. Follows links that stay
  * in its tree. The caller must be allowed to list each directory. */
