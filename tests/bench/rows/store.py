@@ -34,7 +34,10 @@ FIO_READS = [
 def fio(path, direction, *options):
     name = str(path).replace(":", r"\:")
     job = ["--name=bench", f"--filename={name}", f"--rw={direction}", *options]
-    report = run("fio", "--output-format=json", *job)
+    # With huge pages for its buffers, as devmemfs has, fio sends the disk larger requests.
+    report = run(
+        "env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio", "--output-format=json", *job
+    )
     return json.loads(report[report.index("{") :])["jobs"][0][direction]["bw_bytes"]
 
 
