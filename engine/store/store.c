@@ -106,7 +106,7 @@ int dm_store_open_route(struct dm_store *store, const char *route, int flags)
 	DM_AUTO_CLOSE int reached = -1;
 
 	/* A tree may be deeper than one path can be long. */
-	while (strnlen(route, PATH_MAX) == PATH_MAX) {
+	for (const char *end = route + strlen(route); end - route >= PATH_MAX;) {
 		size_t length = (size_t)((const char *)memrchr(route, '/', PATH_MAX) - route);
 		DM_AUTO_FREE char *part = strndup(route, length);
 		DM_AUTO_CLOSE int before = dm_take_fd(&reached);

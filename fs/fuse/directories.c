@@ -1,6 +1,7 @@
 /* Listing directories. An open reads one snapshot, taken when it reads from the start, so no change
  * meanwhile can repeat a name or skip one. */
 #include "handlers.h"
+#include "workers.h"
 
 /* The entries as the kernel wants them. An offset is a position in `bytes`. The kernel sends one
  * request at a time for an open directory. */
@@ -67,13 +68,17 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
 {
 	struct listing *listing = dm_handle_of(info);
 	int result = !offset || !listing->bytes ? take_snapshot(listing, request, id) : 0;
-	struct dm_range part = dm_clip((struct dm_range){ (uint64_t)offset, size }, listing->size);
+	struct dm_range part =
+		dm_clip((struct dm_range){ (uint64_t)offset, dm_min(size, DM_REQUEST_SIZE) },
+			listing->size);
 
+	/* A copy, since the listing can be released as soon as the kernel has the reply. */
+	if (!result && part.length)
+		memcpy(dm_worker_scratch(), listing->bytes + part.offset, part.length);
 	if (result)
 		fuse_reply_err(request, -result);
 	else
-		fuse_reply_buf(request, part.length ? listing->bytes + part.offset : NULL,
-			       part.length);
+		fuse_reply_buf(request, dm_worker_scratch(), part.length);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
