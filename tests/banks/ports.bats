@@ -1,0 +1,191 @@
+#!/usr/bin/env bats
+# The `ports` file, and placement by port and argument.
+
+load helpers
+
+setup() {
+	common_setup
+	mount_v80
+}
+
+# placed BANK WORD...: alloc with those words chooses that bank.
+placed() {
+	ctl alloc buffers/placed size=4K "${@:2}"
+	assert_attr bank buffers/placed = "$1"
+	rm buffers/placed
+}
+
+# refused ERRNO PIECE WORD...
+refused() {
+	fails_with "$1" ctl alloc buffers/refused size=4K "${@:3}"
+	contains "$(last_error)" "$2"
+	assert ! -e buffers/refused
+}
+
+# each_is_refused <<ROWS: of LINE|PIECE|FORMAT. The ports that were there stay.
+each_is_refused() {
+	local line piece format before
+	load_ports "$SAMPLES/config.cfg"
+	before=$(<ports)
+	while IFS='|' read -r line piece format; do
+		printf '%b' "$format" >"$T/bad"
+		fails_with EINVAL load_ports "$T/bad" || fail "for: $format"
+		contains "$(last_error)" "ports: line $line: " "$piece"
+		assert "$(<ports)" = "$before"
+	done
+}
+
+@test "config.cfg connects ports to banks" {
+	refused ENOENT "nothing has been written to ports" port=increment_0.m_axi_gmem0
+	load_ports "$SAMPLES/config.cfg"
+	diff ports - <<-END
+		increment_0.m_axi_gmem0 bank=hbm1
+		increment_0.m_axi_gmem1 bank=ddr
+		increment_1.m_axi_gmem0 bank=vnoc
+		sum.m_axi_gmem0 bank=hbm63
+		sum.m_axi_host bank=none
+		sum.m_axi_virt bank=none
+	END
+	ctl alloc buffers/a size=4K port=increment_0.m_axi_gmem0
+	assert_address buffers/a $((HBM + CHANNEL))
+	placed ddr port=increment_0.m_axi_gmem1
+	placed vnoc port=increment_1.m_axi_gmem0
+	placed vnoc port=increment_1.unconnected
+	refused EOPNOTSUPP "VIRT or HOST" port=sum.m_axi_host
+	refused EOPNOTSUPP "VIRT or HOST" port=sum.m_axi_virt
+	refused ENOENT "no instance named 'increment_2'" port=increment_2.m_axi_gmem0
+	refused ENOENT "only system_map.xml" arg=increment_0.in
+	refused EINVAL INSTANCE.NAME port=increment_0
+}
+
+@test "system_map.xml also names each argument's port, and replaces what was there" {
+	load_ports "$SAMPLES/config.cfg"
+	ctl alloc buffers/before size=4K port=increment_0.m_axi_gmem0
+	cp "$SAMPLES/system_map.xml" ports
+	diff ports - <<-END
+		increment_0.m_axi_gmem0 bank=hbm5 args=in,bias
+		increment_0.m_axi_gmem1 bank=ddr args=out
+		increment_0.m_axi_gmem2 bank=vnoc args=spill
+		sum.m_axi_host bank=none
+	END
+	assert_attr bank buffers/before = hbm1
+	placed hbm5 arg=increment_0.in
+	placed ddr arg=increment_0.out
+	placed vnoc arg=increment_0.spill
+	refused EINVAL "not a buffer" arg=increment_0.size
+	refused ENOENT "no argument" arg=increment_0.missing
+	refused ENOENT "no port" port=increment_0.missing
+	refused ENOENT "no instance" port=increment_1.m_axi_gmem0
+}
+
+@test "a bank that contradicts the port is refused, and MEM takes any HBM" {
+	load_ports "$SAMPLES/system_map.xml"
+	refused EINVAL "connected to hbm5, not to hbm3" bank=hbm3 port=increment_0.m_axi_gmem0
+	refused EINVAL "connected to hbm5, not to vnoc" bank=vnoc arg=increment_0.in
+	refused EINVAL "connected to vnoc, not to ddr" bank=ddr arg=increment_0.spill
+	refused EINVAL "connected to ddr, not to hbm5" port=increment_0.m_axi_gmem0 arg=increment_0.out
+	placed hbm5 bank=hbm5 arg=increment_0.in
+	placed hbm63 bank=hbm63 arg=increment_0.spill
+	set_bank ddr buffers
+	placed hbm5 arg=increment_0.in
+}
+
+@test "config.cfg may have any case, comments, spaces and order, and names in three styles" {
+	load_ports <<-'END'
+		; a comment
+		[other]
+		sp=nobody.p:NOWHERE
+		[ Connectivity ]  # another
+		SP = a.p : hbm2 ; why
+		sp=b.p:Ddr3#why
+		sp=c.p:mem
+		sp=d.p:HBM4
+		sp=d.p:HBM4
+		sp=k_4.p:HBM5
+		NK = k : 5 : a.b, c d
+	END
+	assert "$(xargs <ports)" = "a.p bank=hbm2 b.p bank=ddr c.p bank=vnoc d.p bank=hbm4 k_4.p bank=hbm5"
+}
+
+@test "both files give the same ports however they were saved" {
+	local sample form clean
+	for sample in config.cfg system_map.xml; do
+		load_ports "$SAMPLES/$sample"
+		clean=$(<ports)
+		for form in "${FORMS[@]}"; do
+			load_ports <<<'[connectivity]'
+			saved_as "$form" <"$SAMPLES/$sample" | load_ports
+			assert "$(<ports)" = "$clean" || fail "$sample as $form"
+		done
+	done
+	sed 's/<Platform>/<!-- caf\xe9 -->&/; s/HBM/hbm/; s/>sum</>\n sum\n</' "$SAMPLES/$sample" | load_ports
+	assert "$(<ports)" = "$clean"
+}
+
+@test "a bad config.cfg names its line, and leaves the old ports" {
+	each_is_refused <<-'END'
+		3|no bank 'HBM64'|[connectivity]\nnk=k:1\nsp=k_0.p:HBM64\n
+		3|needs a channel|[connectivity]\r\nnk=k:1\r\nsp=k_0.p:HBM\r\n
+		3|no bank 'PLRAM0'|[connectivity]\nnk=k:1\nsp=k_0.p:PLRAM0\n
+		4|no instance named 'k_1'|[connectivity]\nnk=k:1\n\nsp=k_1.p:HBM0\n
+		3|already an instance named k_0|[connectivity]\nnk=k:1\nnk=j:1:k_0\n
+		4|already connected to hbm0|[connectivity]\nnk=k:1\nsp=k_0.p:HBM0\nsp=k_0.p:HBM1\n
+		3|INSTANCE.PORT:TARGET|[connectivity]\nnk=k:1\nsp=k_0.p\n
+		3|INSTANCE.PORT:TARGET|[connectivity]\nnk=k:1\nsp=k_0:HBM0\n
+		3|KEY=VALUE|[connectivity]\nnk=k:1\nsp k_0.p:HBM0\n
+		3|not the name of a port|[connectivity]\nnk=k:1\nsp=k_0.\033[2J:HBM0\n
+		2|KERNEL:COUNT|[connectivity]\nnk=k\n
+		2|KERNEL:COUNT|[connectivity]\nnk=k:0\n
+		2|KERNEL:COUNT|[connectivity]\nnk=k:99999999999999999999\n
+		2|more names|[connectivity]\nnk=k:1:a.b\n
+		2|must end in ]|# links\n[connectivity\n
+		1|[connectivity]|nk=k:1\n
+		1|neither|hello\n
+		2|NUL|[connectivity]\nnk=k\0:1\n
+		1|UTF-16|\xff\xfe[\0c
+	END
+}
+
+@test "a bad system_map.xml names its line, and leaves the old ports" {
+	each_is_refused <<-'END'
+		3|bad XML|<SystemMap>\n<Kernel><Name>k</Name>\n</SystemMap>\n
+		4|bad XML|\n\n<SystemMap>\n<Kernel
+		1|not <SystemMap>|<html/>
+		3|no <Name>|<SystemMap>\n<Kernel>\n</Kernel></SystemMap>
+		2|second <Name>|<SystemMap><Kernel><Name>k</Name>\n<Name>j</Name></Kernel></SystemMap>
+		2|already an instance|<SystemMap><Kernel><Name>k</Name></Kernel>\n<Kernel><Name>k</Name></Kernel></SystemMap>
+		2|no bank 'HBM99'|<SystemMap><Kernel><Name>k</Name>\n<connection port="p" target="HBM99"/></Kernel></SystemMap>
+		2|a port and a target|<SystemMap><Kernel><Name>k</Name>\n<connection port="p"/></Kernel></SystemMap>
+		2|needs a name|<SystemMap><Kernel><Name>k</Name><functional_args>\n<arg/></functional_args></Kernel></SystemMap>
+		2|already has an argument|<SystemMap><Kernel><Name>k</Name><functional_args><arg name="a"/>\n<arg name="a"/></functional_args></Kernel></SystemMap>
+		1|DOCTYPE|<!DOCTYPE SystemMap [<!ENTITY a "b">]><SystemMap/>
+	END
+}
+
+@test "ports are applied at fsync or close, and closing with nothing written changes nothing" {
+	py <<-'END'
+		text = slurp(os.environ["SAMPLES"] + "/config.cfg")
+		fd = os.open("ports", os.O_WRONLY)
+		for at in range(0, len(text), 7):
+		    os.write(fd, text[at : at + 7])
+		equal(slurp("ports"), b"")
+		os.fsync(fd)
+		loaded = slurp("ports")
+		equal(loaded.count(b"\n"), 6)
+		os.write(fd, b"nonsense")
+		with fails_with("EINVAL"):
+		    os.close(fd)
+		spit("ports", b"")
+		equal(slurp("ports"), loaded)
+	END
+}
+
+@test "a file past the limits is refused whole" {
+	load_ports "$SAMPLES/system_map.xml"
+	{ cat "$SAMPLES/config.cfg" && head -c 4M /dev/zero | tr '\0' '\n'; } >"$T/large"
+	fails_with E2BIG load_ports "$T/large"
+	{ echo '[connectivity]' && printf 'nk=k%d:4096\n' {1..17}; } >"$T/many"
+	fails_with E2BIG load_ports "$T/many"
+	contains "$(last_error)" "line 18" 65536
+	placed hbm5 arg=increment_0.in
+}
