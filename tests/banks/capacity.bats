@@ -140,29 +140,15 @@ l2 capacity=$M used=8192"
 @test "a file that is open for direct access cannot slip into a bank" {
 	needs_access direct
 	mount_card profile=pva,access=direct
-	echo data >buffers/a
+	ctl alloc buffers/a size=4K
 	py <<-'END'
-		def opened_directly():
-		    global fd
-		    fd = os.open("buffers/a", os.O_RDWR)
-		    with mmap.mmap(fd, 4) as mapping:
-		        mapping[:] = os.urandom(4)
-		        if os.pread(fd, 4, 0) == mapping[:]:
-		            return True
-		    os.close(fd)
-		time.sleep(0.1)
-		eventually(opened_directly)
+		fd = os.open("buffers/a", os.O_RDWR)
 		os.ftruncate(fd, 0)
-		try:
+		with fails_with("EBUSY"):
 		    os.setxattr(fd, "user.devmem.bank", b"l2")
-		except OSError as error:
-		    equal(error.errno, errno.EBUSY)
-		    equal(attr("bank", fd), "dram")
-		else:
-		    with fails_with("ENOSPC"):
-		        os.pwrite(fd, b"x" * M, 0)
-		        os.pwrite(fd, b"x", M)
 	END
+	contains "$(last_error)" "direct access"
+	set_bank l2 buffers/a
 }
 
 @test "a failed batch gives back what it took in every bank" {
@@ -186,7 +172,9 @@ l2 capacity=$M used=8192"
 
 @test "model: in a bank with a capacity" {
 	mount_card profile=pva,size=64M,bank=l2:size=32M,default_bank=l2
-	model 1 "$M"
+	mkdir "$T/plain"
+	"$BUILD/tests/mount/model" "${MODEL_SEED:-1}" "${MODEL_OPERATIONS:-300}" "$M" "$DEV" "$T/plain" \
+		>"$T/trace" || fail "$(tail -n 30 "$T/trace")"
 	rm buffers/*
 	eventually assert_used l2 0
 }

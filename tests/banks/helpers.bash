@@ -79,10 +79,3 @@ saved_as() {
 
 # shellcheck disable=SC2034
 FORMS=(crlf cr marked utf-16 utf-16be-marked utf-16le utf-16be unended padded)
-
-# model SEED MAX_SIZE: random operations in buffers/, against an ordinary directory.
-model() {
-	mkdir -p "$T/plain"
-	"$BUILD/tests/mount/model" $((${MODEL_SEED:-0} * 10 + $1)) "${MODEL_OPERATIONS:-300}" "$2" \
-		"$DEV" "$T/plain" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
-}

@@ -77,10 +77,10 @@ load ../helpers
 	assert_used hbm0 $((6 * M))
 }
 
-@test "model: in a bank with addresses" {
-	mount_v80
-	model 2 "$M"
+@test "model: buffers keep their bytes, never overlap, and stay put while pinned" {
+	mount_v80 bank=hbm:count=4:size=256K
+	"$PYTHON" -B "$BATS_TEST_DIRNAME/model.py" "${MODEL_SEED:-0}" "${MODEL_OPERATIONS:-500}" "$T/node"
 	rm buffers/*
-	eventually assert_used hbm0 0
 	eventually assert_stat used -eq 0
+	ctl alloc buffers/all size=1M
 }
