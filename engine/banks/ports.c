@@ -184,12 +184,12 @@ static int find_or_add_port(struct dm_ports *ports, const char *instance, const 
 	return result;
 }
 
-int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *name,
+int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *port_name,
 		     const char *target, struct dm_error *error)
 {
 	struct dm_bank *bank = NULL;
 	struct entry *port = NULL;
-	int result = find_or_add_port(ports, instance, name, &port, error)
+	int result = find_or_add_port(ports, instance, port_name, &port, error)
 			     ?: find_target(ports->device, target, &bank, error);
 
 	if (result)

@@ -1,6 +1,6 @@
 #include "config.h"
 
-#include "ini.h"
+#include "ini_file.h"
 
 #include <ctype.h>
 #include <libgen.h>

@@ -2,7 +2,7 @@
 #include "linker.h"
 
 #include "encoding.h"
-#include "ini.h"
+#include "ini_file.h"
 
 #define MOST_INSTANCES 4096
 #define NAME_SEPARATORS "., \t"

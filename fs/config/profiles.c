@@ -1,6 +1,6 @@
 /* The built-in profiles: the files of mount-helpers/profiles/, each a list of options. */
 #include "config.h"
-#include "ini.h"
+#include "ini_file.h"
 
 /* Declares `symbol`, a string with the file's text. */
 #define EMBED(symbol, file)                                                                        \

@@ -15,11 +15,11 @@ void dm_ports_free(struct dm_ports **ports);
 int dm_ports_add_instance(struct dm_ports *ports, const char *name, bool complete,
 			  struct dm_error *error);
 /* `target` is the linker's: HBMn, DDRn, MEM, VIRTn or HOST; or the name of a bank. */
-int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *port,
+int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *port_name,
 		     const char *target, struct dm_error *error);
-/* `port` is NULL for an argument that is not a buffer. */
+/* `port_name` is NULL for an argument that is not a buffer. */
 int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const char *name,
-			  const char *port, struct dm_error *error);
+			  const char *port_name, struct dm_error *error);
 
 /* Takes over the table, and frees the one that it replaces. */
 void dm_ports_install(struct dm_ports *ports);

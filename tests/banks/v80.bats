@@ -126,7 +126,7 @@ load helpers
 }
 
 @test "new memory is zeroed in the node itself, and nothing around it is touched" {
-	local RIG=dma
+	export RIG=dma
 	make_node
 	random_file "$T/garbage" $((3 * M))
 	dd if="$T/garbage" of="$T/node" bs=1M seek=$((DDR / M - 1)) conv=notrunc status=none
@@ -138,7 +138,7 @@ load helpers
 }
 
 @test "size binds the banks of a node together" {
-	local RIG=dma
+	export RIG=dma
 	mount_v80 size=1M
 	ctl alloc buffers/a size=1M bank=ddr
 	fails_with ENOSPC ctl alloc buffers/b size=4K

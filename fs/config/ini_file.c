@@ -1,6 +1,6 @@
 /* INI files, through inih. It takes short lines only, reads an indented one as a continuation and
  * keeps quiet about an empty section, so it is fed one tidied line at a time. */
-#include "ini.h"
+#include "ini_file.h"
 
 #include "encoding.h"
 
