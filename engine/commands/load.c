@@ -11,19 +11,21 @@ struct demand {
 	uint64_t bytes;
 	uint64_t memory; /* with each file rounded up as the device will */
 	uint64_t pinned; /* of that, already */
-	uint64_t held;
+	uint64_t held;   /* and not pinned */
 };
 
 static int add_demand(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
 	struct demand *demand = work->context;
 	struct dm_range range = dm_work_pages(work, file);
+	uint64_t pinned;
 
 	DM_LOCK(&file->node->lock);
+	pinned = dm_ranges_overlap(&file->pins, range);
 	demand->bytes += range.length;
 	demand->memory += dm_round_up(range.length, SMALL_PAGE);
-	demand->pinned += dm_ranges_overlap(&file->pins, range);
-	demand->held += file->holders ? range.length : 0;
+	demand->pinned += pinned;
+	demand->held += file->holders ? range.length - pinned : 0;
 	return 0;
 }
 
@@ -47,12 +49,13 @@ static int check_room(struct dm_device *device, const struct demand *demand, str
 	uint64_t room;
 
 	dm_holds_reap(device);
-	held = dm_holds_bytes(device);
+	held = dm_holds_unpinned_bytes(device);
 	pinned -= dm_min(pinned, demand->pinned);
 	held -= dm_min(held, demand->held);
-	room = capacity - dm_min(capacity, dm_max(pinned, held));
+	room = capacity - dm_min(capacity, pinned + held);
 	if (demand->memory <= room)
 		return 0;
+	held = dm_holds_bytes(device);
 	if (held)
 		return dm_fail(error, ENOSPC,
 			       "needs %s, but the device (%s) has room for %s: %s is held by %s",

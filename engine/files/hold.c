@@ -1,6 +1,7 @@
 #include <dm/file.h>
 #include <dm/process.h>
 
+#include <poll.h>
 #include <signal.h>
 
 #define LOOK_EVERY_MS 100
@@ -62,8 +63,8 @@ static bool delist(struct dm_holds *holds, struct dm_held *held, struct dm_holde
 	return false;
 }
 
-int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		  struct dm_holder **begun)
+static int begin(struct dm_file *file, const struct dm_caller *caller, bool writable, bool attaches,
+		 struct dm_holder **begun)
 {
 	DM_AUTO_FREE struct dm_holder *holder = malloc(sizeof(*holder));
 	struct dm_process process;
@@ -71,20 +72,36 @@ int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool wri
 	if (!holder)
 		return -ENOMEM;
 	dm_process_read(caller->pid, &process);
-	*holder = (struct dm_holder){
-		.file = file, .pid = process.pid, .uid = caller->uid, .writable = writable
-	};
+	*holder = (struct dm_holder){ .file = file,
+				      .pid = process.pid,
+				      .uid = caller->uid,
+				      .writable = writable,
+				      .attaches = attaches,
+				      .tether = -1 };
 	memcpy(holder->name, process.name, sizeof(holder->name));
 	if (enlist(holder))
 		return -ENOMEM;
 	dm_node_get(file->node);
 	file->uses++;
 	file->holders++;
+	file->attachments += attaches;
 	file->writing_holders += writable;
 	if (file->ops->reconsider)
 		file->ops->reconsider(file, DM_WHOLE);
 	*begun = DM_TAKE(holder);
 	return 0;
+}
+
+int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		  struct dm_holder **holder)
+{
+	return begin(file, caller, writable, false, holder);
+}
+
+int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		   struct dm_holder **holder)
+{
+	return begin(file, caller, writable, true, holder);
 }
 
 /* Frees a holder that is off the list. */
@@ -94,8 +111,15 @@ static void release(struct dm_holder *ended)
 	DM_AUTO_NODE struct dm_node *node = holder->file->node;
 	DM_AUTO_USE struct dm_file *file = holder->file;
 
+	dm_cleanup_close(&holder->tether);
+	if (holder->exported)
+		dm_space_unexport(holder->exported);
 	DM_LOCK(&node->lock);
+	/* Without a store nobody looks for what was changed, so assume that something was. */
+	if (holder->exported && holder->writable && !file->ops->commit)
+		dm_node_modified(node);
 	file->holders--;
+	file->attachments -= holder->attaches;
 	file->writing_holders -= holder->writable;
 	if (file->ops->reconsider)
 		file->ops->reconsider(file, DM_WHOLE);
@@ -125,6 +149,20 @@ static bool is_redundant(const struct dm_held *held, const struct dm_holder *hol
 	return false;
 }
 
+static bool is_cut_loose(const struct dm_holder *holder)
+{
+	struct pollfd event = { holder->tether, POLLIN, 0 };
+
+	return holder->tether >= 0 && poll(&event, 1, 0) > 0;
+}
+
+/* Only direct opens linger, so only their memory is asked whether it is still mapped. */
+static bool is_unmapped(struct dm_file *file)
+{
+	return file->holders > file->attachments && !file->opens &&
+	       !dm_space_is_shared(file->ops->space(file));
+}
+
 static void take_ended(struct dm_file *file, struct holders *ended)
 {
 	struct dm_holds *holds = holds_of(file);
@@ -135,13 +173,13 @@ static void take_ended(struct dm_file *file, struct holders *ended)
 	DM_LOCK(&file->node->lock);
 	if (!file->holders)
 		return;
-	over = !file->opens && !dm_space_is_shared(file->ops->space(file));
+	over = is_unmapped(file);
 	DM_LOCK(&holds->lock);
 	held = find(holds, file);
 	next = held ? TAILQ_FIRST(&held->holders) : NULL;
 	for (struct dm_holder *holder; (holder = next);) {
 		next = TAILQ_NEXT(holder, link);
-		if (!holder->lingers || !(over || is_redundant(held, holder)))
+		if (holder->lingers ? !over && !is_redundant(held, holder) : !is_cut_loose(holder))
 			continue;
 		if (!delist(holds, held, holder))
 			next = NULL;
@@ -172,12 +210,22 @@ void dm_hold_linger(struct dm_holder *holder)
 	dm_ticker_wake(&holds->ticker);
 }
 
-static bool has_lingerer(const struct dm_held *held)
+void dm_hold_tether(struct dm_holder *holder, int socket)
+{
+	struct dm_holds *holds = holds_of(holder->file);
+
+	pthread_mutex_lock(&holds->lock);
+	holder->tether = socket;
+	pthread_mutex_unlock(&holds->lock);
+	dm_ticker_wake(&holds->ticker);
+}
+
+static bool needs_watching(const struct dm_held *held)
 {
 	const struct dm_holder *holder;
 
 	TAILQ_FOREACH(holder, &held->holders, link)
-		if (holder->lingers)
+		if (holder->lingers || holder->tether >= 0)
 			return true;
 	return false;
 }
@@ -190,7 +238,7 @@ static bool reap(struct dm_holds *holds)
 
 	pthread_mutex_lock(&holds->lock);
 	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next) {
-		if (has_lingerer(held)) {
+		if (needs_watching(held)) {
 			dm_nodes_add(&nodes, held->file->node);
 			any = true;
 		}
@@ -222,6 +270,7 @@ void dm_holds_free(struct dm_holds *holds)
 	while (holds->by_file) {
 		DM_AUTO_FREE struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
 
+		dm_cleanup_close(&holder->tether);
 		delist(holds, holds->by_file, holder);
 	}
 }
@@ -234,6 +283,36 @@ uint64_t dm_holds_bytes(struct dm_device *device)
 	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next)
 		bytes += held->file->size;
 	return bytes;
+}
+
+uint64_t dm_holds_unpinned_bytes(struct dm_device *device)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	uint64_t bytes = 0;
+
+	pthread_mutex_lock(&device->holds.lock);
+	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next)
+		dm_nodes_add(&nodes, held->file->node);
+	pthread_mutex_unlock(&device->holds.lock);
+	for (size_t i = 0; i < nodes.count; i++) {
+		const struct dm_file *file = nodes.items[i]->file;
+
+		DM_LOCK(&nodes.items[i]->lock);
+		bytes += file->size - dm_min(file->size, file->pins.total);
+	}
+	return bytes;
+}
+
+/* A client keeps open the file that it attached, and that open is not worth a line of its own. */
+static bool is_implied(const struct dm_held *held, const struct dm_holder *holder)
+{
+	const struct dm_holder *other;
+
+	TAILQ_FOREACH(other, &held->holders, link)
+		if (!holder->attaches && other->attaches && other->pid == holder->pid &&
+		    other->writable >= holder->writable)
+			return true;
+	return false;
 }
 
 static void print_holder(const struct dm_holder *holder, const char *path, FILE *out)
@@ -257,8 +336,10 @@ void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out)
 		DM_AUTO_FREE char *path = dm_node_path(held->file->node);
 
 		TAILQ_FOREACH(holder, &held->holders, link)
-			print_holder(holder, dm_may_see(device, reader, holder->uid) ? path : NULL,
-				     out);
+			if (!is_implied(held, holder))
+				print_holder(holder,
+					     dm_may_see(device, reader, holder->uid) ? path : NULL,
+					     out);
 	}
 }
 

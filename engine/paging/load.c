@@ -36,6 +36,25 @@ static struct dm_range stored_part(const struct dm_page *page)
 		       dm_min(page->paged->stored.size, page->paged->file.size));
 }
 
+/* Lets the back end see how the file begins before it places the first page. A failure costs only
+ * alignment. */
+static void preview(struct dm_paged *paged)
+{
+	const struct dm_memory *memory = dm_paged_device(paged)->memory;
+	char head[DM_PREVIEW_BYTES];
+	bool is_first;
+	int fd;
+
+	if (!memory->exports || !memory->backend->preview)
+		return;
+	pthread_mutex_lock(dm_paged_lock(paged));
+	is_first = !paged->resident_pages && paged->stored.size >= sizeof(head);
+	pthread_mutex_unlock(dm_paged_lock(paged));
+	fd = is_first ? dm_stored_fd(&paged->stored, DM_FD_READ) : -1;
+	if (fd >= 0 && pread(fd, head, sizeof(head), 0) == sizeof(head))
+		dm_space_preview(paged->space, head, sizeof(head));
+}
+
 int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,
 		 struct dm_error *error)
 {
@@ -43,8 +62,10 @@ int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, cons
 	struct dm_range there = stored_part(page);
 	struct dm_range needed =
 		dm_clip(dm_page_range(page), dm_max(paged->file.size, dm_end(write)));
-	int result = dm_paged_populate(paged, needed, patient, error);
+	int result;
 
+	preview(paged);
+	result = dm_paged_populate(paged, needed, patient, error);
 	if (!result && dm_overlap(write, there).length < there.length)
 		result = read_in(paged, there, error);
 	if (!result)

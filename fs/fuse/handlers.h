@@ -8,6 +8,7 @@ void dm_handle_names(struct fuse_lowlevel_ops *ops);
 void dm_handle_directories(struct fuse_lowlevel_ops *ops);
 void dm_handle_data(struct fuse_lowlevel_ops *ops);
 void dm_handle_xattrs(struct fuse_lowlevel_ops *ops);
+void dm_handle_ioctls(struct fuse_lowlevel_ops *ops);
 
 /* What the kernel is told of a node. It owes us a FORGET for each reply that carries this. */
 struct fuse_entry_param dm_entry_for(struct dm_node *node);

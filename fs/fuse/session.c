@@ -106,6 +106,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	dm_handle_directories(&ops);
 	dm_handle_data(&ops);
 	dm_handle_xattrs(&ops);
+	dm_handle_ioctls(&ops);
 	fuse_set_log_func(log_for_libfuse);
 	fs->session = fuse_session_new(&arguments, &ops, sizeof(ops), fs);
 	if (!fs->session || fuse_session_mount(fs->session, fs->engine.mountpoint))

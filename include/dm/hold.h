@@ -4,6 +4,8 @@
 #include <dm/node.h>
 #include <dm/tasks.h>
 
+struct dm_space;
+
 /* One process's hold on one file. It keeps the file in use. */
 struct dm_holder {
 	struct dm_file *file;
@@ -12,6 +14,9 @@ struct dm_holder {
 	char name[16];
 	bool writable;
 	bool lingers; /* its open is closed, but a mapping may be left */
+	bool attaches;
+	int tether; /* an attachment's socket once the client has the memory, else -1 */
+	struct dm_space *exported; /* or NULL; unexported when the hold ends */
 	TAILQ_ENTRY(dm_holder) link;
 };
 
@@ -27,11 +32,19 @@ void dm_holds_init(struct dm_holds *holds);
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
 		  struct dm_holder **begun);
 
+/* The same for an attachment, which also keeps the file from shrinking. */
+int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		   struct dm_holder **holder);
+
+/* Ends an attachment's hold once the peer of `socket` is closed or sends anything. Takes `socket`,
+ * and holds no lock. */
+void dm_hold_tether(struct dm_holder *holder, int socket);
+
 /* Ends a hold now; or once nobody has the memory open or mapped. Both hold no lock. */
 void dm_hold_end(struct dm_holder *holder);
 void dm_hold_linger(struct dm_holder *holder);
 
-/* Ends the lingering holds that are over, without waiting for the next look. */
+/* Ends the lingering and tethered holds that are over, without waiting for the next look. */
 void dm_holds_reap_file(struct dm_file *file);
 void dm_holds_reap(struct dm_device *device);
 
@@ -39,6 +52,8 @@ void dm_holds_reap(struct dm_device *device);
 void dm_holds_free(struct dm_holds *holds);
 
 uint64_t dm_holds_bytes(struct dm_device *device);
+/* Of those, the bytes that are not pinned as well. Holds no lock. */
+uint64_t dm_holds_unpinned_bytes(struct dm_device *device);
 void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out);
 
 /* "python3 (pid 7), cat (pid 9)": the holders of `file`, or with NULL, of the whole device. */

@@ -1,0 +1,66 @@
+/* Attachments of host memory. */
+#include "library.h"
+
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * DM_MIB)
+/* What vector instructions want of a tensor. */
+#define ALIGNMENT 256
+
+/* Aligned, since otherwise the kernel cannot map huge pages whole. */
+static int host_begin(struct devmemfs_attachment *attachment, const char *uuid,
+		      struct devmemfs_error *error)
+{
+	size_t length = dm_round_up(attachment->length, (uint64_t)sysconf(_SC_PAGESIZE));
+	char *room;
+	size_t skipped;
+
+	if (!length)
+		return 0;
+	room = mmap(NULL, length + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (room == MAP_FAILED)
+		return dmc_fail_errno(error, "reserve addresses");
+	skipped = -(uintptr_t)room % HUGE_PAGE;
+	if (skipped)
+		munmap(room, skipped);
+	munmap(room + skipped + length, HUGE_PAGE - skipped);
+	attachment->base = (uintptr_t)(room + skipped);
+	return 0;
+}
+
+static int host_map(struct devmemfs_attachment *attachment, int fd, struct dm_range piece,
+		    struct devmemfs_error *error)
+{
+	void *address = (void *)(attachment->base + (uintptr_t)piece.offset);
+	int access = PROT_READ | (attachment->writable ? PROT_WRITE : 0);
+
+	if (mmap(address, piece.length, access, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+		return dmc_fail_errno(error, "map the memory");
+	madvise(address, piece.length, MADV_DONTDUMP);
+	return 0;
+}
+
+static void host_release(struct devmemfs_attachment *attachment)
+{
+	if (attachment->base)
+		munmap((void *)attachment->base, attachment->length);
+}
+
+const struct dmc_memory_ops dmc_host_ops = { host_begin, host_map, NULL, host_release };
+
+static void free_private(struct devmemfs_attachment *attachment)
+{
+	free((void *)attachment->base);
+}
+
+int dmc_host_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error)
+{
+	static const struct dmc_memory_ops private_ops = { .release = free_private };
+	void *memory;
+
+	if (attachment->size > SIZE_MAX / 2 || posix_memalign(&memory, ALIGNMENT, attachment->size))
+		return dmc_fail(error, ENOMEM, "out of memory");
+	attachment->ops = &private_ops;
+	attachment->base = (uintptr_t)memory;
+	return 0;
+}

@@ -1,0 +1,118 @@
+"""libdevmemfs, through ctypes."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+from collections.abc import Iterator
+from ctypes import c_bool, c_char_p, c_int, c_int32, c_uint, c_uint8, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any, Union
+
+AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
+File = Union[AnyPath, int]
+
+HOST = -1
+WRITABLE = 1 << 2
+
+_SONAME = "libdevmemfs.so.0"
+_ERROR_SIZE = 1024
+
+# The result, then the parameters.
+_CALLS: dict[str, tuple[Any, ...]] = {
+    "command": (c_int, c_int, c_char_p, c_char_p),
+    "make": (c_int, c_int, c_char_p, c_char_p, c_int, c_char_p, c_char_p),
+    "batch": (c_int, c_int, c_char_p, c_char_p),
+    "attach": (c_int, c_int, c_uint, c_void_p, c_char_p),
+    "attachment_data": (c_void_p, c_void_p),
+    "attachment_size": (c_uint64, c_void_p),
+    "attachment_gpu": (c_int, c_void_p),
+    "detach": (None, c_void_p),
+    "private_allocate": (c_int, c_int, c_uint64, c_void_p, c_char_p),
+    "private_copy": (c_int, c_void_p, c_int, c_void_p, c_int, c_uint64, c_char_p),
+    "private_dlpack": (
+        *(c_void_p, c_void_p, c_void_p),
+        *(c_uint8, c_uint8, c_int32, c_void_p, c_bool, c_bool),
+    ),
+    "private_capsule_name": (c_void_p, c_bool),
+}
+
+
+def _locate() -> str:
+    if os.environ.get("DEVMEMFS_LIBRARY"):
+        return os.environ["DEVMEMFS_LIBRARY"]
+    package = Path(__file__).resolve().parent
+    places = [package]
+    if package.parts[-3:-1] == ("client", "python"):
+        places.append(package.parents[2] / "build")
+    return next((str(place / _SONAME) for place in places if (place / _SONAME).exists()), _SONAME)
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(_locate())
+    except OSError as error:
+        advice = "run `make install`, or set DEVMEMFS_LIBRARY to its path"
+        raise ImportError(f"cannot load libdevmemfs ({error}); {advice}") from None
+    for name, (result, *parameters) in _CALLS.items():
+        function = getattr(loaded, f"devmemfs_{name}")
+        function.restype, function.argtypes = result, parameters
+    return loaded
+
+
+def call(name: str, *arguments: object, about: File | None = None) -> None:
+    """Calls a function that ends in an error, again after a signal whose handler returns."""
+    function = getattr(library(), f"devmemfs_{name}")
+    sentence = ctypes.create_string_buffer(_ERROR_SIZE)
+    while (result := function(*arguments, sentence)) == -errno.EINTR:
+        pass
+    if result:
+        filename = about if about is None or isinstance(about, int) else os.fspath(about)
+        raise OSError(-result, sentence.value.decode(errors="backslashreplace"), filename)
+
+
+@contextlib.contextmanager
+def opened(file: File, flags: int = os.O_RDONLY) -> Iterator[int]:
+    if isinstance(file, int):
+        yield file
+        return
+    # Opening a FIFO must not wait.
+    fd = os.open(file, flags | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+class Memory:
+    """One reference to an attachment, or to private memory, dropped with this object."""
+
+    def __init__(self, handle: c_void_p, writable: bool) -> None:
+        self._library = library()
+        self.handle = handle
+        self.writable = writable
+        self.address: int = self._library.devmemfs_attachment_data(handle) or 0
+        self.size: int = self._library.devmemfs_attachment_size(handle)
+        self.gpu: int = self._library.devmemfs_attachment_gpu(handle)
+
+    def __del__(self) -> None:
+        self._library.devmemfs_detach(self.handle)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("attached memory cannot be pickled or copied; attach its file again")
+
+    @classmethod
+    def attach(cls, fd: int, writable: bool, about: File) -> Memory:
+        handle = c_void_p()
+        call("attach", fd, WRITABLE if writable else 0, ctypes.byref(handle), about=about)
+        return cls(handle, writable)
+
+    @classmethod
+    def allocate(cls, gpu: int, size: int) -> Memory:
+        handle = c_void_p()
+        call("private_allocate", gpu, size, ctypes.byref(handle))
+        return cls(handle, True)

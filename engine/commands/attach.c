@@ -1,0 +1,216 @@
+/* attach. */
+#include "order.h"
+
+#include <dm/attach.h>
+
+/* Between the load and the hold, someone may evict, punch or extend the file. */
+#define MOST_TRIES 16
+
+struct attempt {
+	struct dm_file *opened;
+	struct dm_file *file; /* that has the bytes */
+	uint64_t offset;      /* of the opened file's, there */
+	bool writable;
+	const struct dm_caller *caller;
+	struct dm_attachment *attachment;
+};
+
+/* A window keeps the file behind it alive. */
+static struct dm_file *behind_windows(struct dm_file *file, uint64_t *offset)
+{
+	*offset = 0;
+	while (file && file->ops->window) {
+		uint64_t step = 0;
+
+		file = file->ops->window(file, &step);
+		*offset += step;
+	}
+	return file;
+}
+
+static bool is_owner(struct dm_node *node, const struct dm_caller *caller)
+{
+	DM_LOCK(&node->lock);
+	return node->uid == caller->uid;
+}
+
+static int check_kind(struct dm_file *file, struct dm_error *error)
+{
+	struct dm_device *device = dm_file_device(file);
+
+	if (!file->ops->space)
+		return dm_fail(error, EOPNOTSUPP, "a file of kind %s cannot be attached; map it",
+			       file->ops->kind);
+	if (!device->memory->exports)
+		return dm_fail(
+			error, EOPNOTSUPP,
+			"the memory of %s (type %s) cannot be attached; read or map the file",
+			device->config.name, device->config.type);
+	return 0;
+}
+
+static int check_rights(const struct attempt *attempt, const struct dm_handle *handle,
+			struct dm_error *error)
+{
+	struct dm_node *node = attempt->file->node;
+	struct dm_device *device = node->tree->device;
+	bool is_window = attempt->file != attempt->opened;
+
+	if (!handle->readable || (attempt->writable && !handle->writable))
+		return dm_fail(error, EBADF, "the file is not open for reading%s",
+			       attempt->writable ? " and writing" : "");
+	if (is_window &&
+	    !dm_node_allows(node, attempt->caller, R_OK | (attempt->writable ? W_OK : 0)))
+		return dm_fail(error, EACCES,
+			       "attaching a view shares all of its source, which you may not %s",
+			       attempt->writable ? "read and write" : "read");
+	if (device->memory->exports == DM_EXPORT_CUDA && !device->config.trust_readers &&
+	    (is_window || !handle->writable) && !is_owner(node, attempt->caller) &&
+	    !dm_node_allows(node, attempt->caller, W_OK))
+		return dm_fail(error, EACCES,
+			       "GPU memory cannot be shared read-only, so attaching is for the "
+			       "file's owner and writers, unless the mount has trust_readers");
+	return attempt->writable ? dm_tree_check_writable(node->tree, error) : 0;
+}
+
+static bool is_resident(struct dm_file *file)
+{
+	struct dm_residency residency = { 0 };
+
+	if (!file->ops->residency)
+		return true;
+	file->ops->residency(file, &residency);
+	return residency.resident == file->size;
+}
+
+/* Gives -EAGAIN if the file is no longer resident. */
+static int hold(const struct attempt *attempt, struct dm_space **space)
+{
+	struct dm_file *file = attempt->file;
+
+	/* Exclusive, so that no write is growing the file as one that nobody holds. */
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK(&file->node->lock);
+	if (!is_resident(file))
+		return -EAGAIN;
+	*space = file->ops->space(file);
+	if (!*space)
+		return -ENOMEM;
+	return dm_hold_attach(file, attempt->caller, attempt->writable,
+			      &attempt->attachment->holder);
+}
+
+static int load_and_hold(const struct attempt *attempt, struct dm_job *job, struct dm_space **space,
+			 struct dm_error *error)
+{
+	const struct dm_order order = { .target = attempt->file->node,
+					.range = DM_WHOLE,
+					.caller = attempt->caller,
+					.job = job };
+	DM_AUTO_WORK struct dm_work work = { .order = &order,
+					     .device = dm_file_device(attempt->file) };
+	int result = dm_nodes_add(&work.nodes, order.target) ?: -EAGAIN;
+
+	for (unsigned try = 0; result == -EAGAIN && try < MOST_TRIES; try++) {
+		result = dm_work_load(&work, error) ?: hold(attempt, space);
+		dm_work_unkeep(&work);
+	}
+	if (result == -EAGAIN)
+		return dm_fail(error, EBUSY, "it is being evicted or resized as fast as it loads");
+	return result;
+}
+
+/* Holes take memory too, since the daemon will not see them being touched. */
+static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t size,
+		      struct dm_error *error)
+{
+	uint64_t capacity = device->memory->capacity;
+	uint64_t left = capacity - dm_min(capacity, dm_memory_used(device->memory));
+	uint64_t missing = size - dm_min(size, dm_space_allocated(space));
+
+	if (!device->store && missing > left)
+		return dm_fail(error, ENOSPC,
+			       "its holes need %s, but %s of the device (%s) is free",
+			       DM_HUMAN(missing), DM_HUMAN(left), DM_HUMAN(capacity));
+	return dm_cache_populate(device, space, dm_span(0, size), true, error);
+}
+
+static int export(const struct attempt *attempt, struct dm_space *space, struct dm_error *error)
+{
+	struct dm_attachment *attachment = attempt->attachment;
+	struct dm_device *device = dm_file_device(attempt->file);
+	uint64_t size = dm_file_size(attempt->opened);
+	int result;
+
+	DM_LOCK_SHARED(&attempt->file->shape);
+	result = fill_holes(device, space, dm_file_size(attempt->file), error);
+	while (!result) {
+		result = dm_space_export(space, attempt->writable, &attachment->export, error);
+		if (result != -ENOSPC || !device->store)
+			break;
+		result = dm_cache_evict(device, true, error);
+	}
+	if (result)
+		return result;
+	attachment->holder->exported = space;
+	attachment->memory = space->memory;
+	attachment->range = (struct dm_range){ attachment->export.start + attempt->offset, size };
+	return 0;
+}
+
+static int name_holders(struct dm_device *device, struct dm_error *error)
+{
+	const struct dm_holder_names names = dm_holds_describe(device, NULL);
+	const struct dm_error cause = *error;
+
+	if (!dm_holds_bytes(device) || strstr(cause.text, " held by "))
+		return -ENOSPC;
+	return dm_fail(error, ENOSPC, "%s; %s is held by %s", dm_error_text(&cause, -ENOSPC),
+		       DM_HUMAN(dm_holds_bytes(device)), names.text);
+}
+
+int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
+	      struct dm_job *job, struct dm_attachment *attachment, struct dm_error *error)
+{
+	struct attempt attempt = { handle->file, NULL, 0, writable, caller, attachment };
+	DM_AUTO_USE struct dm_file *file =
+		dm_file_use(behind_windows(attempt.opened, &attempt.offset));
+	struct dm_space *space = NULL;
+	int result;
+
+	if (!file)
+		return dm_fail(error, ENOENT, "the file behind it is gone");
+	attempt.file = file;
+	result = check_kind(file, error) ?: check_rights(&attempt, handle, error);
+	if (result)
+		return result;
+	dm_holds_reap(dm_file_device(file));
+	dm_file_collect(attempt.opened, DM_WHOLE);
+	if (file != attempt.opened)
+		dm_file_collect(file, DM_WHOLE);
+	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, error);
+	if (result)
+		dm_attachment_cleanup(attachment);
+	return result == -ENOSPC ? name_holders(dm_file_device(file), error) : result;
+}
+
+void dm_attachment_hand_over(struct dm_attachment *attachment, int socket)
+{
+	dm_hold_tether(DM_TAKE(attachment->holder), socket);
+}
+
+void dm_attachment_cleanup(struct dm_attachment *attachment)
+{
+	dm_export_close(&attachment->export);
+	if (attachment->holder)
+		dm_hold_end(DM_TAKE(attachment->holder));
+}
+
+void dm_attachments_reap(struct dm_file *file)
+{
+	uint64_t offset;
+
+	file = behind_windows(file, &offset);
+	if (file)
+		dm_holds_reap_file(file);
+}

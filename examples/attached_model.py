@@ -1,0 +1,67 @@
+#!/usr/bin/env python3
+"""Runs a transformers language model on weights that stay in a devmemfs mount.
+
+    devmemfs cuda0 /mnt/devmem -o store=/srv/models
+    examples/attached_model.py /mnt/devmem/cuda0/buffers/llama
+
+The first run loads the weights from the store, and later ones find them in device memory. Each run
+also loads the model the stock way, and fails unless the logits are the same.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from typing import Any
+
+import devmemfs
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+
+def _without_memory(module: Any, name: str, parameter: Any) -> Any:
+    return None if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), False)
+
+
+def attach_model(directory: str) -> Any:
+    """The model in `directory`, whose parameters are the device's memory itself."""
+    weights = devmemfs.load_file(directory)
+    largest = max(weights.values(), key=torch.numel)
+    config = AutoConfig.from_pretrained(directory)
+    # Only parameters go without memory. Tables that a model computes are in no checkpoint.
+    with torch.nn.modules.module.register_module_parameter_registration_hook(_without_memory):
+        model = AutoModelForCausalLM.from_config(config, dtype=largest.dtype)
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    # A checkpoint has one name for tied parameters, and may leave out the base model's prefix.
+    found = {}
+    for name, parameter in parameters.items():
+        for key in (name, name.removeprefix(f"{model.base_model_prefix}.")):
+            if key in weights:
+                found[parameter] = weights[key]
+    if missing := [name for name, parameter in parameters.items() if parameter not in found]:
+        raise KeyError(f"the checkpoint has no {missing[0]}, or keeps it in another form")
+    state = {**weights, **{name: found[parameter] for name, parameter in parameters.items()}}
+    model.load_state_dict(state, strict=False, assign=True)
+    return model.to(largest.device).eval()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Runs a model with its weights attached.")
+    parser.add_argument("directory", help="a model's directory under a device's buffers/")
+    directory = parser.parse_args().directory
+
+    start = time.perf_counter()
+    model = attach_model(directory)
+    print(f"attached on {model.device} in {time.perf_counter() - start:.2f} s")
+    stock = AutoModelForCausalLM.from_pretrained(directory, dtype=model.dtype).to(model.device)
+
+    tokens = torch.arange(16, device=model.device).remainder(model.config.vocab_size)[None]
+    with torch.no_grad():
+        difference = (model(tokens).logits - stock(tokens).logits).abs().max().item()
+    print(f"largest difference from the stock loader's logits: {difference:g}")
+    return int(difference != 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,86 @@
+/* The library's one ioctl. */
+#include "../library/library.h"
+#include "handlers.h"
+
+#include <dm/attach.h>
+
+static int dispatch(struct dm_call *call)
+{
+	const struct dm_wire_request *request = call->request;
+
+	if (request->version != DM_WIRE_VERSION)
+		return dm_fail(&call->door.error, EPROTO,
+			       "libdevmemfs speaks protocol %u, but the daemon (" DM_VERSION
+			       ") speaks %d",
+			       request->version, DM_WIRE_VERSION);
+	if (request->length > sizeof(request->text))
+		return -E2BIG;
+	switch (request->operation) {
+	case DM_WIRE_COMMAND:
+	case DM_WIRE_MAKE:
+		return dm_call_command(call);
+	case DM_WIRE_LOCATE:
+		return dm_call_locate(call);
+	case DM_WIRE_ATTACH:
+		return dm_call_attach(call);
+	case DM_WIRE_DETACHED:
+		if (call->handle)
+			dm_attachments_reap(call->handle->file);
+		return 0;
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+static int run_call(struct dm_deferred *deferred)
+{
+	DM_AUTO_FREE struct dm_wire_request *request = malloc(sizeof(*request));
+	struct dm_wire_reply *reply = calloc(1, sizeof(*reply));
+	struct dm_call call;
+
+	deferred->output = (char *)reply;
+	if (!request || !reply || dm_caller_add_groups(&deferred->caller, deferred->request))
+		return -ENOMEM;
+	call = (struct dm_call){ .door = { .engine = &deferred->fs->engine,
+					   .device = dm_device_of(deferred->fs, deferred->id),
+					   .node = dm_node_of(deferred->id),
+					   .names_target = true,
+					   .caller = deferred->caller,
+					   .interrupt = &deferred->interrupt },
+				 .handle = deferred->handle,
+				 .request = memcpy(request, deferred->data, sizeof(*request)),
+				 .reply = reply };
+	reply->result = dispatch(&call);
+	if (reply->result)
+		snprintf(reply->text, sizeof(reply->text), "%s",
+			 dm_error_text(&call.door.error, reply->result));
+	return 0;
+}
+
+static void reply_call(struct dm_deferred *deferred)
+{
+	fuse_reply_ioctl(deferred->request, 0, deferred->output, sizeof(struct dm_wire_reply));
+}
+
+static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
+		     struct fuse_file_info *info, unsigned flags, const void *data, size_t size,
+		     size_t room)
+{
+	struct dm_node *node = dm_node_of(id);
+
+	if (command != DM_WIRE_IOCTL || size != sizeof(union dm_wire_call) || room != size)
+		fuse_reply_err(request, ENOTTY);
+	else
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_call,
+						.reply = reply_call,
+						.id = id,
+						.handle = node && node->file ? dm_handle_of(info)
+									     : NULL },
+			 data, size);
+}
+
+void dm_handle_ioctls(struct fuse_lowlevel_ops *ops)
+{
+	ops->ioctl = on_ioctl;
+}

@@ -1,0 +1,143 @@
+/* Getting an attachment's descriptors to a client that shares nothing with us but the mount. */
+#include "library.h"
+
+#include <dm/attach.h>
+#include <dm/process.h>
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* For a client that we may not trace, but whose network namespace we share. */
+static int call_back(uint64_t name)
+{
+	DM_AUTO_CLOSE int fd =
+		dm_sys(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, DM_WIRE_ADDRESS,
+			      (unsigned long long)name);
+
+	if (fd < 0)
+		return fd;
+	return dm_sys(connect(fd, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length))
+		       ?: dm_take_fd(&fd);
+}
+
+/* Otherwise a client could have us speak, with our credentials, to somebody else's service. */
+static bool leads_to(int fd, uid_t uid)
+{
+	struct ucred peer;
+	int type;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) &&
+	       type == SOCK_SEQPACKET &&
+	       !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) &&
+	       peer.uid == uid;
+}
+
+static int reach_client(struct dm_call *call)
+{
+	const struct dm_wire_request *request = call->request;
+	struct dm_door *door = &call->door;
+	bool calls_back = request->flags & DM_WIRE_CALL_BACK;
+	DM_AUTO_CLOSE int fd = calls_back ? call_back(request->address)
+					  : dm_process_take_fd(door->caller.pid, request->other);
+
+	call->reply->socket_refused = fd < 0 && !calls_back;
+	if (fd == -ECONNREFUSED)
+		return dm_fail(&door->error, EPERM,
+			       "the daemon may not trace this process, and is in another network "
+			       "namespace; mount as root, or share that namespace");
+	if (fd < 0)
+		return dm_fail_call(&door->error, fd, "cannot get a socket to the client");
+	if (!leads_to(fd, door->caller.uid))
+		return dm_fail(&door->error, EBADF, "the socket is not one of the caller's own");
+	return dm_take_fd(&fd);
+}
+
+/* Never waits, since the client reads nothing until it has our reply. */
+static int send_some(int socket, uint64_t secret, const struct dm_export_piece *pieces,
+		     size_t count)
+{
+	struct dm_wire_pieces body = { .secret = secret, .count = count };
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(DM_WIRE_PIECES * sizeof(int))] = { 0 };
+	struct msghdr message = { .msg_iov = &(struct iovec){ &body, sizeof(body) },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0 };
+	struct cmsghdr header = { .cmsg_len = CMSG_LEN(count * sizeof(int)),
+				  .cmsg_level = SOL_SOCKET,
+				  .cmsg_type = SCM_RIGHTS };
+
+	memcpy(control, &header, sizeof(header));
+	for (size_t i = 0; i < count; i++) {
+		body.lengths[i] = pieces[i].length;
+		memcpy(control + CMSG_LEN(i * sizeof(int)), &pieces[i].fd, sizeof(int));
+	}
+	return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+/* An empty file gets one message too, by which the client knows us. */
+static int send_all(int socket, uint64_t secret, const struct dm_export *export,
+		    struct dm_error *error)
+{
+	int result = export->count ? 0 : send_some(socket, secret, NULL, 0);
+
+	for (size_t at = 0; at < export->count && !result; at += DM_WIRE_PIECES)
+		result = send_some(socket, secret, export->pieces + at,
+				   dm_min(DM_WIRE_PIECES, export->count - at));
+	return result ? dm_fail_call(error, result, "cannot send its %zu descriptors",
+				     export->count)
+		      : 0;
+}
+
+static void describe(const struct dm_attachment *attachment, struct dm_wire_reply *reply)
+{
+	reply->memory = attachment->memory->exports == DM_EXPORT_CUDA ? DM_WIRE_CUDA : DM_WIRE_FILE;
+	reply->start = attachment->range.offset;
+	reply->size = attachment->range.length;
+	reply->count = attachment->export.count;
+	for (size_t i = 0; i < attachment->export.count; i++)
+		reply->length += attachment->export.pieces[i].length;
+	memcpy(reply->uuid, attachment->memory->uuid, sizeof(reply->uuid));
+}
+
+static int attach(struct dm_call *call, struct dm_job *job)
+{
+	DM_AUTO_ATTACHMENT struct dm_attachment attachment = { 0 };
+	DM_AUTO_CLOSE int socket = reach_client(call);
+	struct dm_door *door = &call->door;
+	int result;
+
+	if (socket < 0)
+		return socket;
+	result = dm_attach(call->handle, call->request->flags & DM_WIRE_WRITABLE, &door->caller,
+			   job, &attachment, &door->error)
+			 ?: send_all(socket, call->request->secret, &attachment.export,
+				     &door->error);
+	if (result)
+		return result;
+	describe(&attachment, call->reply);
+	dm_attachment_hand_over(&attachment, dm_take_fd(&socket));
+	return 0;
+}
+
+int dm_call_attach(struct dm_call *call)
+{
+	struct dm_door *door = &call->door;
+	struct dm_job job = { .device = door->device,
+			      .verb = "attach",
+			      .command = "attach",
+			      .target = door->node,
+			      .range = DM_WHOLE,
+			      .uid = door->caller.uid,
+			      .interrupt = door->interrupt };
+	int result;
+
+	if (!call->handle)
+		result = dm_fail(&door->error, door->node ? EISDIR : EINVAL,
+				 "only a buffer or a region can be attached");
+	else if (!(result = dm_job_begin(&job, &door->error)))
+		dm_job_end(&job, result = attach(call, &job));
+	return result && !call->reply->socket_refused ? dm_door_report(door, "attach", result)
+						      : result;
+}

@@ -1,0 +1,121 @@
+/* Commands from the library. The kernel lets an ioctl through a read-only mount, and knows nothing
+ * of the paths in it, so both are checked here. */
+#include "library.h"
+
+#include <dm/path.h>
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+
+/* Verbs that change nothing but what is cached, unless they discard. */
+static const char *const harmless[] = { "prefetch", "pin",   "unpin",      "unpin-all",
+					"commit",   "evict", "invalidate", "unmap",
+					"verify",   "wait",  "cancel" };
+
+static bool changes_files(const struct dm_command *command, const struct dm_door *door)
+{
+	bool on_region = door->node && door->node->tree == &door->device->regions;
+
+	if (command->discard || (on_region && command->verb->run == dm_unmap))
+		return true;
+	for (size_t i = 0; i < DM_COUNT(harmless); i++)
+		if (!strcmp(command->verb->name, harmless[i]))
+			return false;
+	return true;
+}
+
+/* Asks no filesystem, since the path may lead anywhere. */
+static int identify(int directory, const char *path, struct statx *status)
+{
+	return dm_sys(
+		statx(directory, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, status));
+}
+
+/* Checks that the caller's descriptor `fd` is `node`, reached through a writable mount. */
+static int check_mount(struct dm_door *door, int fd, const struct dm_node *node)
+{
+	DM_AUTO_CLOSE int place = -1;
+	struct statx theirs;
+	struct statx ours;
+	struct statvfs mount;
+	char path[64];
+	int result;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", door->caller.pid, fd);
+	place = dm_sys(open(path, O_PATH | O_CLOEXEC));
+	result = place < 0 ? place
+			   : identify(place, "", &theirs)
+				     ?: identify(AT_FDCWD, door->engine->mountpoint, &ours);
+	if (result)
+		return dm_fail(&door->error, EPERM,
+			       "cannot tell whether the caller's mount is writable (%s); use ctl",
+			       strerror(-result));
+	if (!node || theirs.stx_ino != node->id || theirs.stx_dev_major != ours.stx_dev_major ||
+	    theirs.stx_dev_minor != ours.stx_dev_minor)
+		return dm_fail(&door->error, EBADF, "descriptor %d is not that file of this mount",
+			       fd);
+	if (fstatvfs(place, &mount) || mount.f_flag & ST_RDONLY)
+		return dm_fail(&door->error, EROFS, "it was opened through a read-only mount");
+	return 0;
+}
+
+static int check_make(const struct dm_command *command, struct dm_call *call)
+{
+	struct dm_door *door = &call->door;
+
+	if (!command->verb->make)
+		return dm_fail(&door->error, EINVAL, "%s makes no name", command->verb->name);
+	if (!door->node || !S_ISDIR(door->node->type))
+		return dm_fail(&door->error, door->node ? ENOTDIR : EINVAL,
+			       "%s needs a directory of buffers/ or regions/", command->verb->name);
+	if (strchr(command->path, '/') || !strcmp(command->path, ".."))
+		return dm_fail(&door->error, EINVAL, "'%.64s' is a path, and not a name",
+			       command->path);
+	return check_mount(door, call->request->self, door->node);
+}
+
+static int check(const struct dm_command *command, struct dm_call *call)
+{
+	if (!call->door.names_target)
+		return check_make(command, call);
+	if (!command->verb->run || !changes_files(command, &call->door) ||
+	    (call->handle && call->handle->writable))
+		return 0;
+	if (!call->door.node)
+		return dm_fail(&call->door.error, EINVAL, "%s needs a buffer or a region",
+			       command->verb->name);
+	return check_mount(&call->door, call->request->self, call->door.node);
+}
+
+int dm_call_command(struct dm_call *call)
+{
+	DM_AUTO_COMMAND struct dm_command command = { 0 };
+	struct dm_door *door = &call->door;
+	int result;
+
+	door->names_target = call->request->operation == DM_WIRE_COMMAND;
+	result = dm_command_parse(&command, door, call->request->text, call->request->length);
+	if (result || !command.verb)
+		return result;
+	result = check(&command, call);
+	return result ? dm_door_report(door, command.text, result)
+		      : dm_command_run(&command, door, NULL);
+}
+
+int dm_call_locate(struct dm_call *call)
+{
+	struct dm_door *door = &call->door;
+	DM_AUTO_FREE char *path = call->handle ? dm_node_path(door->node) : NULL;
+	size_t room = sizeof(call->reply->text);
+
+	if (!call->handle)
+		return dm_fail(&door->error, EINVAL, "it is not a buffer or a region");
+	if (!dm_node_is_named(door->node))
+		return dm_fail(&door->error, ENOENT, "it has been removed");
+	if (!path)
+		return -ENOMEM;
+	if ((size_t)snprintf(call->reply->text, room, "%s/%s/%s", door->engine->mountpoint,
+			     door->device->config.name, path) >= room)
+		return -ENAMETOOLONG;
+	return 0;
+}

@@ -1,0 +1,28 @@
+/* Attaching: giving another process the memory of a file itself. */
+#pragma once
+
+#include <dm/file.h>
+
+/* All zeros is none. */
+struct dm_attachment {
+	struct dm_memory *memory;
+	struct dm_export export;
+	struct dm_range range; /* of the file's bytes, in the pieces */
+	struct dm_holder *holder;
+};
+
+/* Loads and holds the file that `handle` has open, or for a window, the file behind it. Evicts
+ * what it may to make room, and calls dm_host.sync, so it runs on a task. */
+int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
+	      struct dm_job *job, struct dm_attachment *attachment, struct dm_error *error);
+
+/* The client has the descriptors: the hold now lasts until the peer of `socket` is closed. Takes
+ * `socket`. */
+void dm_attachment_hand_over(struct dm_attachment *attachment, int socket);
+
+/* Closes our descriptors, and ends the hold unless it was handed over. */
+void dm_attachment_cleanup(struct dm_attachment *attachment);
+#define DM_AUTO_ATTACHMENT DM_CLEANUP(dm_attachment_cleanup)
+
+/* Ends the attachments to `file` whose clients have gone, without waiting for the next look. */
+void dm_attachments_reap(struct dm_file *file);

@@ -1,0 +1,78 @@
+/* What libdevmemfs and the daemon say to each other. It is private to the two, and laid out alike
+ * for 32 and 64 bits. A change to any of it takes a new DM_WIRE_VERSION. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/ioctl.h>
+
+#define DM_WIRE_VERSION 1
+
+enum dm_wire_operation {
+	/* Runs `text`, a command without its path, on the open file or directory. */
+	DM_WIRE_COMMAND = 1,
+	/* Runs `text`, a command whose path is a name in the open directory. */
+	DM_WIRE_MAKE,
+	/* Gives, in `text`, the path by which a command names the open file. */
+	DM_WIRE_LOCATE,
+	/* Sends the file's memory over a socket, and holds it until the peer is closed. */
+	DM_WIRE_ATTACH,
+	/* The client has closed such a socket, and wants the hold gone before it goes on. */
+	DM_WIRE_DETACHED,
+};
+
+enum {
+	DM_WIRE_WRITABLE = 1 << 0,
+	/* The client is listening on DM_WIRE_ADDRESS, since the daemon could not take `other`. */
+	DM_WIRE_CALL_BACK = 1 << 1,
+};
+
+/* An abstract socket's name, after its NUL. */
+#define DM_WIRE_ADDRESS "devmemfs-attach-%016llx"
+
+/* Descriptors are numbers in the calling process. */
+struct dm_wire_request {
+	uint32_t version, operation, flags;
+	int32_t self;     /* the descriptor that the ioctl is on */
+	int32_t other;    /* the file that from= names, or one end of a socket pair */
+	uint32_t length;  /* of `text` */
+	uint64_t address; /* for DM_WIRE_CALL_BACK */
+	uint64_t
+		secret; /* comes back in each message, so that nobody else can pose as the daemon */
+	char text[15 * 1024];
+};
+
+enum dm_wire_memory {
+	DM_WIRE_FILE = 1,
+	DM_WIRE_CUDA,
+};
+
+/* The ioctl itself succeeds whenever there is one of these. `result` and `text` never move. */
+struct dm_wire_reply {
+	int32_t result; /* 0, or -errno with a sentence in `text` */
+	char text[4100];
+	uint32_t socket_refused; /* the attach may be tried again with DM_WIRE_CALL_BACK */
+	uint32_t memory;
+	/* The file's bytes are `size` from `start`, in `count` pieces of `length` in all. */
+	uint64_t start, size, count, length;
+	char uuid[48];
+};
+
+union dm_wire_call {
+	struct dm_wire_request request;
+	struct dm_wire_reply reply;
+};
+
+#define DM_WIRE_IOCTL _IOWR(0xDE, 0x4D, union dm_wire_call)
+
+#define DM_WIRE_PIECES 64
+
+/* One message on a SOCK_SEQPACKET socket, with a descriptor for each piece. All of them have been
+ * sent when the ioctl returns. */
+struct dm_wire_pieces {
+	uint64_t secret;
+	uint64_t count;
+	uint64_t lengths[DM_WIRE_PIECES];
+};
+
+_Static_assert(sizeof(union dm_wire_call) == 15400, "within an ioctl's 14 bits of size");
+_Static_assert(sizeof(struct dm_wire_reply) == 4192, "no padding");

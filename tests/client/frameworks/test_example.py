@@ -1,0 +1,32 @@
+"""examples/attached_model.py, on tiny models with random weights."""
+
+import sys
+
+import attached_model
+import pytest
+import torch
+import transformers
+
+SMALL = {"vocab_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 64}
+MODELS = {
+    "llama": (transformers.LlamaConfig(**SMALL, intermediate_size=128), torch.bfloat16, "50KB"),
+    "gpt2": (transformers.GPT2Config(**SMALL), torch.float32, "1GB"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_example_gets_the_stock_logits_from_weights_in_place(device, name, monkeypatch):
+    config, dtype, shard_size = MODELS[name]
+    torch.manual_seed(0)
+    original = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    original.save_pretrained(device.store, max_shard_size=shard_size)
+    monkeypatch.setattr(sys, "argv", ["attached_model.py", str(device.buffers)])
+    assert attached_model.main() == 0
+
+    # What is written to the files shows in the model only if no parameter is a copy.
+    model = attached_model.attach_model(device.buffers)
+    for shard in device.buffers.glob("*.safetensors"):
+        with shard.open("r+b") as file:
+            start = file.seek(8 + int.from_bytes(file.read(8), "little"))
+            file.write(b"\x40" * (shard.stat().st_size - start))
+    assert all(bool((weight.view(torch.uint8) == 0x40).all()) for weight in model.parameters())

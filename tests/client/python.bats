@@ -1,0 +1,162 @@
+#!/usr/bin/env bats
+# The Python package's verbs, and what it refuses.
+
+load helpers
+
+@test "importing the package loads no framework, and a missing library is explained" {
+	client env DEVMEMFS_LIBRARY="$T/absent.so" <<-'EOF'
+		assert not {"torch", "numpy"} & set(sys.modules)
+		error = failure(devmemfs.pin, ".")
+		assert type(error) is ImportError and "DEVMEMFS_LIBRARY" in str(error), error
+	EOF
+}
+
+@test "every verb that ctl lists has a function" {
+	mount_device
+	client <<-'EOF'
+		verbs = {line.split()[0] for line in slurp("ctl").decode().splitlines() if line[0] != "#"}
+		equal({verb.replace("-", "_") for verb in verbs} - set(devmemfs.__all__), {"begin", "end"})
+	EOF
+}
+
+@test "the verbs act on files and trees, and failures carry errno, sentence and path" {
+	stored f $((8 * M))
+	mount_stored pin_limit=4M
+	client <<-'EOF'
+		import pathlib
+		devmemfs.pin(pathlib.Path("buffers/f"), offset="2M", length=2 * M)
+		equal(attr("pinned", "buffers/f"), str(2 * M))
+		error = failure(devmemfs.pin, b"buffers")
+		equal((error.errno, error.filename), (errno.EDQUOT, b"buffers"))
+		assert "pin_limit (4.0 MiB)" in error.strerror, error
+		devmemfs.pin("buffers/f", background=True)
+		equal(failure(devmemfs.wait, DEV).errno, errno.EDQUOT)
+		devmemfs.unpin_all(DEV)
+		devmemfs.prefetch(f"{T}/mnt")
+		equal(stat_of("used"), 8 * M)
+		devmemfs.unmap("buffers/f", length="2M", discard=True)
+		equal(slurp("buffers/f"), bytes(2 * M) + slurp(f"{T}/f")[2 * M :])
+		devmemfs.evict("buffers")
+		equal(stat_of("used"), 0)
+		equal(failure(devmemfs.evict, "buffers/f", length=0).errno, errno.EINVAL)
+	EOF
+}
+
+@test "any name and any value stays text" {
+	mount_device
+	client <<-'EOF'
+		names = [b"a b", b"it's", b'"\\', b"#x", b"new\nline ", b"\xff\xfe", b"size=1", b"x" * 255]
+		for name in names:
+		    devmemfs.alloc(b"buffers/" + name, 7)
+		equal(sorted(os.listdir(b"buffers")), sorted(names))
+		equal(failure(devmemfs.alloc, "buffers/x", "1 bank=mem").errno, errno.EINVAL)
+		equal(failure(devmemfs.alloc, "buffers/x", 1, bank="x" * 20000).errno, errno.E2BIG)
+		equal(type(failure(devmemfs.alloc, "buffers/x\0y", 1)), ValueError)
+	EOF
+}
+
+@test "a batch takes effect whole, or says which line failed" {
+	mount_device
+	client <<-'EOF'
+		lines = [f"alloc buffers/{n} size=1" for n in range(2000)]
+		error = failure(devmemfs.batch, DEV, [*lines, "alloc buffers/7 size=1"])
+		assert error.errno == errno.EEXIST and "buffers/7" in error.strerror, error
+		equal(os.listdir("buffers"), [])
+		devmemfs.batch(DEV, lines)
+		equal(len(os.listdir("buffers")), 2000)
+		spit("buffers/ctl", b"data")
+		equal((failure(devmemfs.batch, "buffers", lines).errno, slurp("buffers/ctl")), (errno.EINVAL, b"data"))
+	EOF
+}
+
+@test "through a read-only bind mount, caching works and changes give EROFS" {
+	needs_root
+	stored f "$M"
+	mount_stored
+	mkdir "$T/bound"
+	mount --bind -o ro buffers "$T/bound"
+	client <<-'EOF'
+		os.chdir(f"{T}/bound")
+		for verb in "prefetch", "pin", "unpin", "commit", "verify", "invalidate", "evict", "unmap":
+		    getattr(devmemfs, verb)("f")
+		equal(failure(devmemfs.alloc, "new", 1).errno, errno.EROFS)
+		equal(failure(devmemfs.unmap, "f", discard=True).errno, errno.EROFS)
+		equal(failure(devmemfs.attach, "f", writable=True).errno, errno.EROFS)
+		equal((os.listdir("."), slurp("f")), (["f"], slurp(f"{T}/f")))
+	EOF
+	umount "$T/bound"
+}
+
+@test "another user has the rights that the other doors give" {
+	needs_root
+	stored f "$M"
+	mount_stored
+	mkdir -m 777 buffers/open
+	client_as "$NOBODY" <<-'EOF'
+		devmemfs.prefetch("buffers/f")
+		for verb in devmemfs.pin, devmemfs.evict, devmemfs.commit:
+		    equal(failure(verb, "buffers/f").errno, errno.EACCES)
+		equal(failure(devmemfs.alloc, "buffers/x", 1).errno, errno.EACCES)
+		devmemfs.alloc("buffers/open/x", 1)
+		equal(os.stat("buffers/open/x").st_uid, os.getuid())
+	EOF
+}
+
+@test "what cannot be attached is refused, with the reason" {
+	truncate -s 8M "$T/node"
+	mount_fs ram0,mapped0 -o "mapped0.path=$T/node"
+	echo bytes >"$MNT/mapped0/buffers/f"
+	mkfifo "$T/fifo"
+	client <<-'EOF'
+		for path, code, piece in [
+		    ("mnt/mapped0/buffers/f", errno.EOPNOTSUPP, "type mapped"),
+		    ("mnt/ram0/buffers", errno.EISDIR, "only a buffer"),
+		    ("mnt/ram0/stats", errno.EINVAL, "only a buffer"),
+		    ("mnt", errno.EINVAL, "only a buffer"),
+		    ("node", errno.ENOTTY, "not on a devmemfs mount"),
+		    ("fifo", errno.ENOTTY, "not on a devmemfs mount"),
+		]:
+		    error = failure(devmemfs.attach, path)
+		    assert error.errno == code and piece in error.strerror, error
+	EOF
+}
+
+@test "a malformed safetensors file is refused with its path and its fault, and is not held" {
+	mount_device
+	client <<-'EOF'
+		def one(*fields, data=bytes(4)):
+		    return safetensors({"t": described(*fields)}, data)
+		good = described("U8", [4], 0, 4)
+		for contents, piece in [
+		    (b"", "too few"),
+		    (b"PK\3\4" + b"\xff" * 60, "not a safetensors file"),
+		    (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+		    (safetensors({})[:100], "the whole file has 100"),
+		    (safetensors(b"{"), "not valid JSON"),
+		    (safetensors(b'{"\xff": 1}'), "not valid JSON"),
+		    (safetensors(b"[" * 100000), "not valid JSON"),
+		    (safetensors(b'{"t": 1, "t": 1}'), "appears twice"),
+		    (safetensors([]), "not a JSON object"),
+		    (safetensors({"t": 1}), "not described"),
+		    (safetensors({"__metadata__": {"a": 1}}), "map of strings"),
+		    (one("F33", [1], 0, 4), "dtype 'F33'"),
+		    (one(["F32"], [1], 0, 4), "dtype"),
+		    (one("F32", [-1], 0, 4), "shape"),
+		    (one("F32", [True], 0, 4), "shape"),
+		    (one("F32", [1.0], 0, 4), "shape"),
+		    (one("F32", [0, 2**62, 2**62], 0, 0, data=b""), "too large"),
+		    (one("F32", [1], -4, 0), "data_offsets"),
+		    (one("F32", [1], 4, 0), "needs 4 bytes"),
+		    (one("F32", [2], 0, 4), "needs 8 bytes"),
+		    (one("F32", [2], 0, 8), "cut short"),
+		    (one("U8", [2], 0, 2), "but it has 260"),
+		    (one("U8", [2], 2, 4), "follows a gap"),
+		    (safetensors({"a": good, "b": good}, bytes(4)), "overlaps"),
+		]:
+		    spit("buffers/f", contents)
+		    error = failure(devmemfs.load_file, "buffers/f", "dlpack")
+		    assert type(error) is devmemfs.FormatError, repr(error)
+		    assert str(error).startswith("buffers/f: ") and piece in str(error), error
+		    equal(stat_of("held"), 0)
+	EOF
+}
