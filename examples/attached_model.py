@@ -8,6 +8,9 @@ The first run loads the weights from the store, and later ones find them in devi
 also loads the model the stock way, and fails unless the logits are the same.
 """
 
+# The frameworks need not be installed where this is checked.
+# mypy: disable-error-code="import"
+
 from __future__ import annotations
 
 import argparse

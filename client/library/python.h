@@ -7,7 +7,7 @@
 #include "library.h"
 
 /* Writable memory that belongs to no file, with an attachment's life. */
-int devmemfs_private_allocate(int gpu, uint64_t size, struct devmemfs_attachment **memory,
+int devmemfs_private_allocate(int gpu, uint64_t size, struct devmemfs_attachment **allocated,
 			      struct devmemfs_error *error);
 
 /* Has finished when it returns. The sides are not on two different GPUs. */

@@ -93,15 +93,15 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 }
 
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		  struct dm_holder **holder)
+		  struct dm_holder **begun)
 {
-	return begin(file, caller, writable, false, holder);
+	return begin(file, caller, writable, false, begun);
 }
 
 int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   struct dm_holder **holder)
+		   struct dm_holder **begun)
 {
-	return begin(file, caller, writable, true, holder);
+	return begin(file, caller, writable, true, begun);
 }
 
 /* Frees a holder that is off the list. */

@@ -34,7 +34,7 @@ int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool wri
 
 /* The same for an attachment, which also keeps the file from shrinking. */
 int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   struct dm_holder **holder);
+		   struct dm_holder **begun);
 
 /* Ends an attachment's hold once the peer of `socket` is closed or sends anything. Takes `socket`,
  * and holds no lock. */

@@ -1,5 +1,8 @@
 """Attached memory as a typed array that any framework can take with no copy."""
 
+# The frameworks need not be installed where this is checked.
+# mypy: disable-error-code="import"
+
 from __future__ import annotations
 
 import builtins
