@@ -1,6 +1,7 @@
 /* The life of an engine: opening its devices, and saving them before it ends. */
 #include <dm/bank.h>
 #include <dm/file.h>
+#include <dm/regions.h>
 #include <dm/store.h>
 
 #include <syslog.h>
@@ -53,6 +54,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	pthread_mutex_init(&device->pins.lock, NULL);
 	pthread_cond_init(&device->pins.released, NULL);
 	pthread_mutex_init(&device->failures.lock, NULL);
+	dm_regions_init(device);
 	dm_holds_init(&device->holds);
 	dm_keeper_init(&device->keeper);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */
@@ -134,6 +136,7 @@ void dm_engine_quiesce(struct dm_engine *engine)
 		if (engine->devices[i]->store)
 			dm_store_announce_leaving(engine->devices[i]->store);
 	dm_jobs_close(&engine->jobs);
+	dm_regions_collect(engine);
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		DM_AUTO_NODES struct dm_nodes nodes = { 0 };
 
@@ -195,7 +198,7 @@ static int save_device(struct dm_device *device, struct dm_error *error)
 
 int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
 {
-	int result = 0;
+	int result = dm_regions_save(engine, error);
 
 	for (unsigned i = 0; i < engine->device_count; i++)
 		result = save_device(engine->devices[i], result ? NULL : error) ?: result;
@@ -207,6 +210,9 @@ void dm_engine_close(struct dm_engine *engine)
 	dm_jobs_close(&engine->jobs);
 	for (unsigned i = 0; i < engine->device_count; i++)
 		stop_threads(engine->devices[i]);
+	dm_tasks_drain();
+	dm_regions_free(engine);
+	/* Letting go of a removed buffer may have started some more. */
 	dm_tasks_drain();
 	while (engine->device_count)
 		close_device(engine->devices[--engine->device_count]);

@@ -1,5 +1,7 @@
 #include "order.h"
 
+#include <dm/regions.h>
+
 #include <inttypes.h>
 
 #define FILES_AT_ONCE 16
@@ -29,6 +31,42 @@ int dm_order_check(const struct dm_order *order, struct dm_error *error)
 	return 0;
 }
 
+int dm_order_through_window(const struct dm_order *order, dm_action *action, struct dm_error *error)
+{
+	struct dm_file *file = order->target->file;
+	DM_AUTO_USE struct dm_file *window = file && file->ops->window ? dm_file_use(file) : NULL;
+	struct dm_order inner = *order;
+	uint64_t start = 0;
+	int result;
+
+	if (!window)
+		return action(order, error);
+	result = dm_order_check(order, error);
+	if (result)
+		return result;
+	inner.target = file->ops->window(file, &start)->node;
+	inner.has_range = true;
+	inner.range = dm_clip(order->range, file->size);
+	inner.range.offset += start;
+	dm_file_collect(file, order->range);
+	return action(&inner, error);
+}
+
+static void keep_only_mirrors(struct dm_nodes *nodes)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < nodes->count; i++) {
+		struct dm_node *node = nodes->items[i];
+
+		if (node->file && !dm_is_mirror(node->file))
+			dm_node_put(node);
+		else
+			nodes->items[kept++] = node;
+	}
+	nodes->count = kept;
+}
+
 static int check_rights(struct dm_work *work, int wanted, struct dm_error *error)
 {
 	for (size_t i = 0; i < work->nodes.count && wanted; i++) {
@@ -52,6 +90,8 @@ int dm_work_begin(struct dm_work *work, const struct dm_order *order, int flags,
 	if (!result)
 		result = (flags & DM_SELECT_CACHED ? dm_path_select_cached : dm_path_select)(
 			order->target, order->caller, &work->nodes, order->job, error);
+	if (dm_in_regions(order->target) && !(flags & DM_SELECT_ANY_REGION))
+		keep_only_mirrors(&work->nodes);
 	return result ?: check_rights(work, flags & (R_OK | W_OK), error);
 }
 

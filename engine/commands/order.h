@@ -17,6 +17,7 @@ void dm_work_free(struct dm_work *work);
 
 enum {
 	DM_SELECT_CACHED = 8, /* beside R_OK and W_OK: files that are not in memory do not matter */
+	DM_SELECT_ANY_REGION = 16, /* not only mirrors, the one kind with memory of its own */
 };
 
 /* Checks the range, and selects. The caller needs the R_OK or W_OK in `flags` on every file. */
@@ -38,6 +39,9 @@ enum dm_pace {
 };
 int dm_work_run(struct dm_work *work, enum dm_pace pace, dm_work_step *step,
 		struct dm_error *error);
+
+/* What dm_evict(), dm_unmap() and dm_invalidate() do under regions/. */
+dm_action dm_evict_regions, dm_unmap_regions, dm_invalidate_regions;
 
 /* Makes the pages of the work resident together, and keeps them so until dm_work_unkeep(), which
  * follows even a failure. */

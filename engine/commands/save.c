@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/pin.h>
+#include <dm/regions.h>
 
 #include <inttypes.h>
 
@@ -57,7 +58,7 @@ int dm_commit(const struct dm_order *order, struct dm_error *error)
 	DM_AUTO_WORK struct dm_work work = { 0 };
 	int rights = order->caller->uid == order->target->tree->device->owner ? 0 : W_OK;
 
-	return dm_work_begin(&work, order, DM_SELECT_CACHED | rights, error)
+	return dm_work_begin(&work, order, DM_SELECT_CACHED | DM_SELECT_ANY_REGION | rights, error)
 		       ?: commit_work(&work, error);
 }
 
@@ -131,6 +132,8 @@ int dm_evict(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
 
+	if (dm_in_regions(order->target))
+		return dm_evict_regions(order, error);
 	return check_has_store(order, error)
 		       ?: dm_work_begin(&work, order, DM_SELECT_CACHED, error)
 		       ?: dm_work_run(&work, DM_IN_TURN, check_evictable, error)
@@ -194,7 +197,7 @@ static int check_unmap(const struct dm_order *order, struct dm_error *error)
 	return dm_tree_check_writable(order->target->tree, error);
 }
 
-int dm_unmap(const struct dm_order *order, struct dm_error *error)
+static int unmap_buffers(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
 	struct dm_job_filter loads = { .device = order->target->tree->device,
@@ -216,6 +219,11 @@ int dm_unmap(const struct dm_order *order, struct dm_error *error)
 	return commit_work(&work, error) ?: dm_work_run(&work, DM_AT_ONCE, unpin_and_evict, error);
 }
 
+int dm_unmap(const struct dm_order *order, struct dm_error *error)
+{
+	return (dm_in_regions(order->target) ? dm_unmap_regions : unmap_buffers)(order, error);
+}
+
 static int invalidate_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
 	dm_file_renew(file, dm_work_range(work, file));
@@ -226,6 +234,10 @@ int dm_invalidate(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
 
+	if (dm_in_regions(order->target))
+		return dm_invalidate_regions(order, error);
+	if (order->discard)
+		return dm_fail(error, EINVAL, "invalidate takes discard only on a mirror");
 	return dm_work_begin(&work, order, DM_SELECT_CACHED | R_OK, error)
 		       ?: dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
 }

@@ -181,6 +181,9 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 	DM_LOCK_SHARED(&file->shape);
 	if (handle->writable)
 		result = dm_tree_check_writable(file->node->tree, error);
+	if (!result && handle->writable && file->read_only)
+		result = dm_fail(error, EACCES,
+				 "its source was not open to writing when it was made");
 	if (!result && file->ops->open)
 		result = file->ops->open(file, handle->writable, error);
 	result = result ?: count_open(handle, caller, error);

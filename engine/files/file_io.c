@@ -31,8 +31,33 @@ void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
 		file->ops->set_times(file, times);
 }
 
+/* For a window: returns it in use, and sets `*inner` and `*start`. Otherwise NULL. */
+static struct dm_file *open_window(struct dm_file *file, struct dm_file **inner, uint64_t *start)
+{
+	struct dm_file *used = file->ops->window ? dm_file_use(file) : NULL;
+
+	if (used)
+		*inner = file->ops->window(file, start);
+	return used;
+}
+
+static void add_runs(struct dm_file *file, struct dm_residency *sum)
+{
+	for (uint64_t offset = 0, until; offset < file->size; offset = until) {
+		unsigned state = dm_file_state_at(file, offset, &until);
+
+		sum->resident += state & DM_RESIDENT ? until - offset : 0;
+		sum->dirty += state & DM_DIRTY ? until - offset : 0;
+		sum->pinned += state & DM_PINNED ? until - offset : 0;
+	}
+}
+
 void dm_file_residency(struct dm_file *file, struct dm_residency *sum)
 {
+	if (file->ops->window) {
+		add_runs(file, sum);
+		return;
+	}
 	DM_LOCK(&file->node->lock);
 	refresh(file);
 	sum->pinned += file->pins.total;
@@ -54,14 +79,31 @@ static unsigned state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
 	return state;
 }
 
-unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+/* Looks no further than `end`. */
+static unsigned run_at(struct dm_file *file, uint64_t offset, uint64_t end, uint64_t *until)
 {
 	unsigned state;
 
 	DM_LOCK(&file->node->lock);
 	state = state_at(file, offset, until);
-	for (uint64_t next; *until < file->size && state_at(file, *until, &next) == state;)
+	for (uint64_t next;
+	     *until < dm_min(end, file->size) && state_at(file, *until, &next) == state;)
 		*until = next;
+	return state;
+}
+
+unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+{
+	struct dm_file *inner = NULL;
+	uint64_t start = 0;
+	DM_AUTO_USE struct dm_file *window = open_window(file, &inner, &start);
+	unsigned state;
+
+	if (!window)
+		return run_at(file, offset, DM_SIZE_MAX, until);
+	state = run_at(inner, start + offset, start + file->size, until);
+	/* The source of a removed window may have shrunk. */
+	*until = *until > start + offset ? dm_min(*until - start, file->size) : file->size;
 	return state;
 }
 
@@ -71,17 +113,38 @@ bool dm_file_may_lag(struct dm_file *file)
 	return file->writers && !file->token;
 }
 
-void dm_file_renew(struct dm_file *file, struct dm_range range)
+static void sync_host(struct dm_file *file, struct dm_range range, bool always)
 {
 	struct dm_host *host = dm_file_device(file)->engine->host;
 
-	host->sync(host, file->node, range);
+	if (always || dm_file_may_lag(file))
+		host->sync(host, file->node, range);
+}
+
+/* A window and its file each push their changes before the other is renewed for the last time. */
+static void sync_both(struct dm_file *file, struct dm_range range, bool always)
+{
+	struct dm_file *inner = NULL;
+	uint64_t start = 0;
+	DM_AUTO_USE struct dm_file *window = open_window(file, &inner, &start);
+
+	if (window) {
+		struct dm_range part = dm_clip(range, file->size);
+
+		sync_host(file, range, false);
+		sync_host(inner, (struct dm_range){ start + part.offset, part.length }, always);
+	}
+	sync_host(file, range, always);
+}
+
+void dm_file_renew(struct dm_file *file, struct dm_range range)
+{
+	sync_both(file, range, true);
 }
 
 void dm_file_collect(struct dm_file *file, struct dm_range range)
 {
-	if (dm_file_may_lag(file))
-		dm_file_renew(file, range);
+	sync_both(file, range, false);
 }
 
 int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
@@ -151,7 +214,9 @@ int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void
 
 	DM_LOCK_SHARED(&file->shape);
 	range = dm_clip(range, file->size);
-	result = range.length ? file->ops->write(file, range, data, error) : 0;
+	result = range.length
+			 ? (file->ops->write_mapped ?: file->ops->write)(file, range, data, error)
+			 : 0;
 	if (result) {
 		DM_LOCK(&file->node->lock);
 		file->lost_write = result;

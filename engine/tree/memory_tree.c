@@ -48,16 +48,34 @@ static void set_owner(struct dm_node *node, struct dm_node *directory, const str
 		node->mode |= directory->mode & S_ISGID;
 }
 
+struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_birth *birth)
+{
+	struct dm_node *node = new_node(directory->tree, birth->mode);
+
+	if (node) {
+		set_owner(node, directory, birth);
+		node->rdev = (uint32_t)birth->rdev;
+	}
+	return node;
+}
+
+int dm_memory_node_enter(struct dm_name name, struct dm_node *node)
+{
+	int result = dm_entry_add(name, node);
+
+	if (!result)
+		count_child(name.directory, node, 1);
+	return result;
+}
+
 static int memory_create(struct dm_name name, const struct dm_birth *birth,
 			 struct dm_node **created)
 {
-	DM_AUTO_NODE struct dm_node *node = new_node(name.directory->tree, birth->mode);
+	DM_AUTO_NODE struct dm_node *node = dm_memory_node_new(name.directory, birth);
 	int result = 0;
 
 	if (!node)
 		return -ENOMEM;
-	set_owner(node, name.directory, birth);
-	node->rdev = (uint32_t)birth->rdev;
 	if (S_ISREG(node->type))
 		result = dm_plain_create(node);
 	if (S_ISLNK(node->type)) {
@@ -65,12 +83,10 @@ static int memory_create(struct dm_name name, const struct dm_birth *birth,
 		node->target = strdup(birth->target);
 		result = node->target ? 0 : -ENOMEM;
 	}
-	result = result ?: dm_entry_add(name, node);
-	if (result)
-		return result;
-	count_child(name.directory, node, 1);
-	*created = DM_TAKE(node);
-	return 0;
+	result = result ?: dm_memory_node_enter(name, node);
+	if (!result)
+		*created = DM_TAKE(node);
+	return result;
 }
 
 static int memory_link(struct dm_name name, struct dm_node *node)
@@ -88,6 +104,8 @@ static void note_removal(struct dm_node *directory, struct dm_node *node)
 {
 	count_link(node, -1);
 	count_child(directory, node, -1);
+	if (node->file && node->file->ops->unlinked)
+		node->file->ops->unlinked(node->file);
 	if (node->file)
 		dm_file_review(node->file);
 }

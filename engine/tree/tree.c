@@ -33,6 +33,14 @@ int dm_tree_lookup(struct dm_name name, struct dm_node **node)
 	return check_name(name) ?: name.directory->tree->ops->lookup(name, node);
 }
 
+int dm_tree_check_free(struct dm_name name)
+{
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	int result = dm_tree_lookup(name, &node);
+
+	return result == -ENOENT ? 0 : result ?: -EEXIST;
+}
+
 int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *context)
 {
 	return directory->tree->ops->list(directory, visit, context);
@@ -59,16 +67,84 @@ int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *err
 
 	if (node->tree != tree)
 		return -EXDEV;
+	if (node->file && tree == &tree->device->regions)
+		return dm_fail(error, EPERM, "a region has one name; a view gives it another");
 	return check_name(name) ?: dm_tree_check_writable(tree, error) ?: tree->ops->link(name, node);
+}
+
+static void end_removal(struct dm_file **doomed)
+{
+	if (!*doomed)
+		return;
+	DM_LOCK(&(*doomed)->node->lock);
+	(*doomed)->removals--;
+}
+
+#define AUTO_REMOVAL DM_CLEANUP(end_removal)
+
+static int count_removal(struct dm_file *file, struct dm_error *error)
+{
+	DM_LOCK(&file->node->lock);
+	if (file->referrers)
+		return dm_fail(error, EBUSY, "a region refers to it");
+	file->removals++;
+	return 0;
+}
+
+/* Asks whether `node`, which may be NULL, can lose a name, and keeps that so until end_removal().
+ */
+static int begin_removal(struct dm_node *node, struct dm_file **doomed, struct dm_error *error)
+{
+	struct dm_file *file = node ? node->file : NULL;
+	int result;
+
+	if (!file)
+		return 0;
+	result = count_removal(file, error);
+	*doomed = result ? NULL : file;
+	if (!result && file->ops->unlinking) {
+		DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+
+		result = used ? file->ops->unlinking(file, error) : 0;
+	}
+	return dm_node_blame(node, result, error);
+}
+
+static int announce_move(struct dm_node *node, struct dm_node *directory, struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *file =
+		node && node->file && node->file->ops->move ? dm_file_use(node->file) : NULL;
+
+	return file ? file->ops->move(file, directory, error) : 0;
+}
+
+static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags,
+			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
+{
+	struct dm_node *swapped = flags & RENAME_EXCHANGE ? target : NULL;
+	AUTO_REMOVAL struct dm_file *doomed = NULL;
+	int result = flags ? 0 : begin_removal(target, &doomed, error);
+
+	if (result)
+		return result;
+	result = announce_move(moved, to.directory, error)
+			 ?: announce_move(swapped, from.directory, error)
+			 ?: from.directory->tree->ops->rename(from, to, flags, moved, target, error);
+	if (result) {
+		announce_move(swapped, to.directory, NULL);
+		announce_move(moved, from.directory, NULL);
+	}
+	return result;
 }
 
 int dm_tree_remove(struct dm_name name, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
+	AUTO_REMOVAL struct dm_file *doomed = NULL;
 	struct dm_tree *tree = name.directory->tree;
 	int result = dm_tree_check_writable(tree, error) ?: dm_tree_lookup(name, &node);
 
-	return result ?: tree->ops->remove(name, node, error);
+	return result ?: begin_removal(node, &doomed, error) ?: tree->ops->remove(name, node, error);
 }
 
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
@@ -90,7 +166,7 @@ int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struc
 		return result;
 	if (target == moved)
 		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
-	return tree->ops->rename(from, to, flags, moved, target, error);
+	return rename_nodes(from, to, flags, moved, target, error);
 }
 
 void dm_node_stat(struct dm_node *node, struct stat *status)

@@ -2,6 +2,7 @@
 
 #include "banks.h"
 #include "files.h"
+#include "regions.h"
 
 #include <inttypes.h>
 #include <linux/limits.h>
@@ -126,6 +127,10 @@ const struct dm_attribute dm_attributes[] = {
 	{ "dtype", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "shape", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "layout", DM_ON_FILES, .set = set_tensor, .kept = true },
+	{ "source", DM_ON_FILES, .get = dm_get_region_attribute },
+	{ "policy", DM_ON_FILES, .get = dm_get_region_attribute },
+	{ "geometry", DM_ON_FILES, .get = dm_get_region_attribute },
+	{ "tiles", DM_ON_FILES, .get = dm_get_region_attribute },
 	{ "stats", DM_ON_DEVICES, .get = get_control },
 	{ "info", DM_ON_DEVICES, .get = get_control },
 	{ 0 },

@@ -25,10 +25,18 @@ enum {
 	DM_TAKES_SIZE = 1 << 5,
 	DM_TAKES_PLACE = 1 << 6,
 	DM_TAKES_TENSOR = 1 << 7,
+	DM_TAKES_SOURCE = 1 << 8,
+	DM_TAKES_POLICY = 1 << 9,
+	DM_TAKES_FD = 1 << 10,
+	DM_TAKES_FORMAT = 1 << 11,
+	DM_TAKES_TILES = 1 << 12,
+	DM_TAKES_POOL = 1 << 13,
 	DM_FOR_OWNER = 1 << 16, /* only for those who may write `ctl` */
 	DM_UNLISTED = 1 << 17,  /* it does no work to show in `jobs` */
 	DM_BEGINS_BATCH = 1 << 18,
 	DM_ENDS_BATCH = 1 << 19,
+	DM_SEES_THROUGH = 1 << 24,    /* on a view, it acts on the file behind */
+	DM_REMOVES_REGIONS = 1 << 25, /* so that there it needs a path */
 };
 
 struct dm_command;
@@ -55,6 +63,14 @@ struct dm_verb {
 /* Ends with an entry that has no name. */
 extern const struct dm_verb dm_verbs[];
 
+/* The arguments that only the verbs of regions take. Text is NULL unless given. */
+struct dm_region_words {
+	const char *from, *policy, *fd;
+	const char *channels, *extent, *layers, *levels, *level, *layer, *origin;
+	uint64_t pool_offset;
+	bool single_miptail, miptail;
+};
+
 /* A line that has been read. */
 struct dm_command {
 	const struct dm_verb *verb; /* NULL for a blank line or a comment */
@@ -65,6 +81,7 @@ struct dm_command {
 	uint64_t size;
 	struct dm_placement placement;
 	struct dm_tensor tensor;
+	struct dm_region_words region;
 };
 
 void dm_command_free(struct dm_command *command);

@@ -1,6 +1,7 @@
 #include "files.h"
 
 #include "banks.h"
+#include "regions.h"
 
 #include <inttypes.h>
 
@@ -94,11 +95,6 @@ static int set_state(struct dm_device *device, const char *value, struct dm_erro
 	return 0;
 }
 
-static int set_bind(struct dm_device *device, const char *value, struct dm_error *error)
-{
-	return dm_fail(error, EOPNOTSUPP, "%s has no sparse arrays", device->config.name);
-}
-
 const struct dm_control dm_controls[] = {
 	{ "ctl", print_ctl, .take = dm_script_take, .finish = dm_script_finish },
 	{ "info", .print = print_info },
@@ -111,7 +107,7 @@ const struct dm_control dm_controls[] = {
 	{ "size", print_size, .set = set_size },
 	{ "pin_limit", print_pin_limit, .set = set_pin_limit },
 	{ "state", print_state, .set = set_state },
-	{ "bind", .set = set_bind },
+	{ "bind", .take = dm_bind_take, .finish = dm_bind_finish },
 	{ 0 },
 };
 

@@ -2,12 +2,13 @@
 #include "command.h"
 
 #include <dm/path.h>
+#include <dm/regions.h>
 
 struct async_order {
 	struct dm_job job;
 	struct dm_order order;
 	struct dm_caller caller;
-	dm_action *run;
+	const struct dm_verb *verb;
 	char *text;
 };
 
@@ -39,11 +40,17 @@ bool dm_door_is_owner(const struct dm_door *door, const struct dm_device *device
 	return door->caller.uid == 0 || door->caller.uid == device->owner;
 }
 
+static int perform(const struct dm_verb *verb, const struct dm_order *order, struct dm_error *error)
+{
+	return verb->flags & DM_SEES_THROUGH ? dm_order_through_window(order, verb->run, error)
+					     : verb->run(order, error);
+}
+
 static int run_async(struct dm_job *job, struct dm_error *error)
 {
 	struct async_order *async = DM_CONTAINER(job, struct async_order, job);
 
-	return async->run(&async->order, error);
+	return perform(async->verb, &async->order, error);
 }
 
 static void free_async(struct dm_job *job)
@@ -66,7 +73,7 @@ static int submit(const struct dm_command *command, struct dm_door *door,
 
 	if (!async)
 		return -ENOMEM;
-	*async = (struct async_order){ *order->job, *order, door->caller, command->verb->run,
+	*async = (struct async_order){ *order->job, *order, door->caller, command->verb,
 				       describe(door, command->text) };
 	async->order.job = &async->job;
 	async->order.caller = &async->caller;
@@ -84,6 +91,25 @@ static int submit(const struct dm_command *command, struct dm_door *door,
 	if (groups_size)
 		memcpy(async->caller.groups, door->caller.groups, groups_size);
 	return dm_job_submit(&async->job, &door->error);
+}
+
+static int check_allowed(const struct dm_verb *verb, struct dm_door *door, struct dm_node *target)
+{
+	struct dm_file *file = target->file;
+	DM_AUTO_USE struct dm_file *window =
+		verb->flags & DM_SEES_THROUGH && file && file->ops->window ? dm_file_use(file)
+									   : NULL;
+	uint64_t offset;
+	struct dm_device *device =
+		window ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
+
+	if (verb->flags & DM_FOR_OWNER && !dm_door_is_owner(door, device))
+		return dm_fail(&door->error, EACCES, "%s is for those who may write %s/ctl",
+			       verb->name, device->config.name);
+	if (verb->flags & DM_REMOVES_REGIONS && door->names_target && dm_in_regions(target))
+		return dm_fail(&door->error, EINVAL,
+			       "%s of a region works only through the ctl file", verb->name);
+	return 0;
 }
 
 static int run_at(const struct dm_command *command, struct dm_door *door, struct dm_place place)
@@ -105,17 +131,16 @@ static int run_at(const struct dm_command *command, struct dm_door *door, struct
 					.discard = command->discard,
 					.caller = &door->caller,
 					.job = &job };
-	int result;
+	int result = check_allowed(verb, door, target);
 
-	if (verb->flags & DM_FOR_OWNER && !dm_door_is_owner(door, place.device))
-		return dm_fail(&door->error, EACCES, "%s is for those who may write %s/ctl",
-			       verb->name, place.device->config.name);
+	if (result)
+		return result;
 	if (command->async)
 		return dm_order_check(&order, &door->error) ?: submit(command, door, &order);
 	result = dm_job_begin(&job, &door->error);
 	if (result)
 		return result;
-	result = verb->run(&order, &door->error);
+	result = perform(verb, &order, &door->error);
 	dm_job_end(&job, result);
 	return result;
 }

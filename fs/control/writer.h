@@ -17,7 +17,7 @@ struct dm_writer {
 	struct dm_bytes gathered; /* waits for the next write, or for the close */
 	bool skipping;            /* the rest of a line that has failed, or been skipped */
 
-	/* For `ctl`. */
+	/* For `ctl`; `bind` has a `batch_failure` too. */
 	bool in_batch;
 	int batch_failure;
 	size_t batch_count;

@@ -24,6 +24,11 @@ dm_action dm_order_check;
 
 dm_action dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
 dm_action dm_unpin_all, dm_wait, dm_cancel;
+dm_action dm_fill, dm_flush;
+
+/* Runs `action` on the same bytes of the file behind a view, or on any other target as it is. */
+int dm_order_through_window(const struct dm_order *order, dm_action *action,
+			    struct dm_error *error);
 
 /* Commits the data of what is in memory at or under `top`, following no link. */
 int dm_commit_in_memory(struct dm_node *top, struct dm_error *error);

@@ -72,6 +72,17 @@ struct dm_pin_budget {
 	_Atomic uint64_t spoken_for; /* pinned, and what running commands are about to pin */
 };
 
+/* How a device finds its regions. */
+struct dm_region_index {
+	pthread_mutex_t room; /* the right to make a mirror resident, evicting others */
+	uint64_t searches;    /* for room, so far; under `room` */
+
+	pthread_mutex_t lock;
+	void *replicas, *registrations, *borrowed; /* trees for tsearch(3) */
+	TAILQ_HEAD(, dm_replica) resident;         /* least recently used first */
+	struct dm_replica *_Atomic latest;         /* only ever compared */
+};
+
 struct dm_device {
 	struct dm_engine *engine;
 	unsigned number;
@@ -86,6 +97,7 @@ struct dm_device {
 	struct dm_banks *banks;
 	struct dm_store *store; /* or NULL */
 	struct dm_tree buffers, regions;
+	struct dm_region_index region_index;
 
 	struct dm_stats stats;
 	struct dm_pin_budget pins;

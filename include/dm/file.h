@@ -28,7 +28,9 @@ struct dm_file {
 	unsigned attachments;
 	unsigned referrers;     /* regions: nor can it be removed or replaced */
 	atomic_bool fixed_size; /* like a block device */
+	unsigned removals;      /* under way: no region may come to refer to it */
 	bool never_direct;
+	bool read_only; /* whatever its mode: a region whose maker could not write the source */
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
@@ -78,6 +80,9 @@ struct dm_file_ops {
 		    struct dm_error *error);
 	int (*write)(struct dm_file *file, struct dm_range range, const void *data,
 		     struct dm_error *error);
+	/* Optional: `write` for whole pages of a mapping, of which only some bytes have changed. */
+	int (*write_mapped)(struct dm_file *file, struct dm_range range, const void *data,
+			    struct dm_error *error);
 	/* As dm_backend.seek. */
 	uint64_t (*seek)(struct dm_file *file, uint64_t offset, bool hole);
 	/* Optional: hands the memory itself to `sink`, or returns false. */
@@ -142,6 +147,15 @@ struct dm_file_ops {
 		      struct dm_error *error);
 	/* The last call before the daemon exits. */
 	int (*save)(struct dm_file *file, struct dm_error *error);
+
+	/* With no lock, and only for regions, which have one name each. */
+	/* Optional: the name is about to go, or to move to `directory`. Either may refuse. */
+	int (*unlinking)(struct dm_file *file, struct dm_error *error);
+	int (*move)(struct dm_file *file, struct dm_node *directory, struct dm_error *error);
+	/* At any time, and perhaps twice: the name has gone. */
+	void (*unlinked)(struct dm_file *file);
+	/* Prints the attribute `what`, or gives -ENODATA. */
+	int (*describe)(struct dm_file *file, const char *what, FILE *out, struct dm_error *error);
 };
 
 static inline struct dm_device *dm_file_device(const struct dm_file *file)
@@ -184,7 +198,7 @@ unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until
 /* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
 bool dm_file_may_lag(struct dm_file *file);
 /* Collects those changes. dm_file_renew() also makes mappings show what the device holds. Both
- * call dm_host.sync. */
+ * call dm_host.sync, for a window also on the file behind it. */
 void dm_file_collect(struct dm_file *file, struct dm_range range);
 void dm_file_renew(struct dm_file *file, struct dm_range range);
 

@@ -61,7 +61,7 @@ int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *conte
 int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
 		   struct dm_error *error);
 int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error);
-/* Removes a name of any type. */
+/* Removes a name of any type. Like replacing it, that gives -EBUSY if a region refers to it. */
 int dm_tree_remove(struct dm_name name, struct dm_error *error);
 /* With a store, first commits what it moves, so it may call dm_host.sync. */
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error);
@@ -86,6 +86,12 @@ int dm_node_sync(struct dm_node *node, struct dm_error *error);
 
 /* The same for every node, also those that are no longer in memory. */
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error);
+
+/* For files that are furnished before they get a name in a tree with no store. The first gives
+ * -EEXIST or -ENAMETOOLONG; the second returns NULL without memory. */
+int dm_tree_check_free(struct dm_name name);
+struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_birth *birth);
+int dm_memory_node_enter(struct dm_name name, struct dm_node *node);
 
 /* For the two kinds of tree. Holds the node's lock. */
 void dm_node_apply(struct dm_node *node, const struct dm_attributes *attributes);

@@ -1,0 +1,367 @@
+/* A mirror as a file: one name for a replica. */
+#include "replica.h"
+
+static const char *const policy_names[] = {
+	[DM_POLICY_NONE] = "none",     [DM_POLICY_FILL] = "fill",
+	[DM_POLICY_FLUSH] = "flush",   [DM_POLICY_FILL_AND_FLUSH] = "fill-and-flush",
+	[DM_POLICY_MANUAL] = "manual",
+};
+
+int dm_policy_parse(const char *text, enum dm_policy *policy, struct dm_error *error)
+{
+	/* cuPVA's spelling. */
+	const char *name = strcasecmp(text, "fill_and_flush") ? text : "fill-and-flush";
+
+	for (*policy = DM_POLICY_FILL; *policy <= DM_POLICY_MANUAL; (*policy)++)
+		if (!strcasecmp(name, policy_names[*policy]))
+			return 0;
+	return dm_fail(error, EINVAL,
+		       "'%.64s' is not a policy: fill, flush, fill-and-flush or manual", text);
+}
+
+static struct dm_replica *replica_of(struct dm_file *file)
+{
+	return dm_mirror_from(file)->replica;
+}
+
+static int enter(struct dm_file *file, struct dm_replica **entered, struct dm_job *job,
+		 struct dm_error *error)
+{
+	int result = dm_replica_enter(
+		replica_of(file), dm_mirror_from(file)->policy & DM_POLICY_FILL, false, job, error);
+
+	*entered = result ? NULL : replica_of(file);
+	return result;
+}
+
+static int mirror_read(struct dm_file *file, struct dm_range range, void *data,
+		       struct dm_error *error)
+{
+	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	int result = enter(file, &replica, NULL, error);
+
+	return result ?: dm_space_read(replica->space, range, data, error);
+}
+
+static bool mirror_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
+{
+	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	const void *memory;
+
+	/* A load that fails is left for `read` to explain. */
+	if (!replica_of(file)->space || enter(file, &replica, NULL, NULL))
+		return false;
+	memory = dm_space_map(replica->space, range);
+	if (memory)
+		sink(context, memory, range.length);
+	return memory;
+}
+
+static int note_change(struct dm_mirror *mirror, struct dm_range range)
+{
+	struct dm_replica *replica = mirror->replica;
+	int result;
+
+	DM_LOCK(&replica->changing);
+	result = dm_changes_add(&replica->changed.seen, range);
+	if (!result && mirror->policy & DM_POLICY_FLUSH)
+		result = dm_changes_add(&replica->owed.seen, range);
+	replica->owes_all |= !result && mirror->policy == DM_POLICY_FLUSH;
+	return result;
+}
+
+static int mirror_write(struct dm_file *file, struct dm_range range, const void *data,
+			struct dm_error *error)
+{
+	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	int result = enter(file, &replica, NULL, error) ?: note_change(dm_mirror_from(file), range);
+
+	return dm_region_note_write(file,
+				    result ?: dm_space_write(replica->space, range, data, error));
+}
+
+static int mirror_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	int result;
+
+	range = dm_clip(range, file->size);
+	if (!range.length)
+		return 0;
+	result = enter(file, &replica, NULL, error) ?: note_change(dm_mirror_from(file), range);
+	return dm_region_note_write(file, result ?: dm_replica_zero(replica, range, error));
+}
+
+static void mirror_residency(struct dm_file *file, struct dm_residency *residency)
+{
+	struct dm_replica *replica = replica_of(file);
+
+	if (file->state == DM_FILE_GONE || !replica->space)
+		return;
+	residency->resident += file->size;
+	residency->dirty += dm_debt_bytes(&replica->changed, file->size);
+}
+
+static unsigned mirror_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+{
+	struct dm_residency residency = { 0 };
+
+	mirror_residency(file, &residency);
+	*until = file->size;
+	return (residency.resident ? DM_RESIDENT : 0) | (residency.dirty ? DM_DIRTY : 0);
+}
+
+/* Holds the index's lock. */
+static void note_unseen_change(struct dm_mirror *mirror)
+{
+	mirror->replica->changed.unseen++;
+	if (mirror->policy & DM_POLICY_FLUSH)
+		mirror->replica->owed.unseen++;
+}
+
+static void mirror_reconsider(struct dm_file *file, struct dm_range range)
+{
+	struct dm_mirror *mirror = dm_mirror_from(file);
+
+	dm_file_anchor(file, mirror->stranded);
+	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
+	if (mirror->held_writable || file->writing_holders)
+		note_unseen_change(mirror);
+	mirror->pinned = file->pins.count;
+	mirror->held = file->holders;
+	mirror->held_writable = file->writing_holders;
+}
+
+static int keep(struct dm_mirror *mirror, bool claims, struct dm_error *error)
+{
+	const struct dm_mirror *other;
+
+	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
+	mirror->keeps++;
+	LIST_FOREACH(other, &mirror->replica->mirrors, link)
+		if (claims && other != mirror && (other->pinned || other->held || other->claimed))
+			return dm_fail(
+				error, EBUSY,
+				"another name of this mirror is pinned or attached, and only "
+				"one can be at a time");
+	mirror->claimed |= claims;
+	return 0;
+}
+
+static int mirror_load(struct dm_file *file, struct dm_range range, bool kept, struct dm_job *job,
+		       struct dm_error *error)
+{
+	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	/* Any other load that keeps goes on to a pin or a hold. */
+	bool is_prefetch = job && job->verb && !strcmp(job->verb, "prefetch");
+	int result = kept ? keep(dm_mirror_from(file), !is_prefetch, error) : 0;
+
+	result = result ?: dm_job_check(job, error) ?: enter(file, &replica, NULL, error);
+	if (!result)
+		dm_job_advance(job, range.length);
+	return result;
+}
+
+static void mirror_unkeep(struct dm_file *file, struct dm_range range)
+{
+	struct dm_mirror *mirror = dm_mirror_from(file);
+
+	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
+	mirror->keeps -= mirror->keeps != 0;
+	mirror->claimed &= mirror->keeps != 0;
+}
+
+static struct dm_space *mirror_space(struct dm_file *file)
+{
+	return replica_of(file)->space;
+}
+
+static bool mirror_address(struct dm_file *file, uint64_t *address)
+{
+	struct dm_replica *replica = replica_of(file);
+
+	DM_LOCK_SHARED(&replica->lock);
+	return replica->space && dm_bank_address(replica->space, address);
+}
+
+static void mirror_idle(struct dm_file *file)
+{
+	struct dm_replica *replica = replica_of(file);
+
+	/* Another name may be at work, and will come here in its turn. */
+	if (!replica || pthread_rwlock_trywrlock(&replica->lock))
+		return;
+	if (replica->space && !dm_replica_obstacle(replica, false))
+		dm_space_idle(replica->space);
+	pthread_rwlock_unlock(&replica->lock);
+}
+
+static int mirror_save(struct dm_file *file, struct dm_error *error)
+{
+	struct dm_mirror *mirror = dm_mirror_from(file);
+	struct dm_replica *replica = mirror->replica;
+	int result;
+
+	if (!replica || !(mirror->policy & DM_POLICY_FLUSH))
+		return 0;
+	pthread_mutex_lock(&dm_replica_index(replica)->lock);
+	if (mirror->held_writable)
+		note_unseen_change(mirror);
+	pthread_mutex_unlock(&dm_replica_index(replica)->lock);
+	DM_LOCK_EXCLUSIVE(&replica->lock);
+	result = replica->space ? dm_replica_pay(replica, NULL, error) : 0;
+	return result ? dm_error_prefix(error, result, "cannot flush the mirror") : 0;
+}
+
+static void mirror_unlinked(struct dm_file *file)
+{
+	dm_replica_unname(dm_mirror_from(file));
+}
+
+/* It may have been written since it was removed. */
+static int mirror_abandon(struct dm_file *file, struct dm_error *error)
+{
+	int result = mirror_save(file, error);
+
+	if (!result)
+		dm_replica_leave(dm_mirror_from(file));
+	dm_mirror_from(file)->stranded = result;
+	DM_LOCK(&file->node->lock);
+	dm_file_anchor(file, result);
+	return result;
+}
+
+static void mirror_destroy(struct dm_file *file)
+{
+	dm_replica_leave(dm_mirror_from(file));
+	dm_replica_put(&dm_mirror_from(file)->replica);
+	free(file);
+}
+
+static int mirror_describe(struct dm_file *file, const char *what, FILE *out,
+			   struct dm_error *error)
+{
+	if (!strcmp(what, "policy"))
+		fputs(policy_names[dm_mirror_from(file)->policy], out);
+	else if (!strcmp(what, "source") && dm_mirror_has_source(file))
+		dm_source_print(&replica_of(file)->source, dm_file_device(file), out);
+	else
+		return -ENODATA;
+	return 0;
+}
+
+static const struct dm_file_ops mirror_ops = {
+	.kind = "mirror",
+	.destroy = mirror_destroy,
+	.read = mirror_read,
+	.write = mirror_write,
+	.seek = dm_region_seek,
+	.lend = mirror_lend,
+	.allocate = dm_region_allocate,
+	.punch = mirror_punch,
+	.allocated = dm_region_allocated,
+	.residency = mirror_residency,
+	.state_at = mirror_state_at,
+	.reconsider = mirror_reconsider,
+	.idle = mirror_idle,
+	.space = mirror_space,
+	.abandon = mirror_abandon,
+	.address = mirror_address,
+	.load = mirror_load,
+	.unkeep = mirror_unkeep,
+	.save = mirror_save,
+	.unlinking = mirror_save,
+	.unlinked = mirror_unlinked,
+	.describe = mirror_describe,
+};
+
+bool dm_is_mirror(const struct dm_file *file)
+{
+	return file->ops == &mirror_ops;
+}
+
+bool dm_mirror_has_source(struct dm_file *file)
+{
+	return dm_mirror_from(file)->policy != DM_POLICY_NONE;
+}
+
+/* Takes the memory that a flush will write, so that it cannot fail for want of room. */
+static int reserve(const struct dm_source *source, struct dm_error *error)
+{
+	struct dm_file *file = source->file;
+	uint64_t hole = 0;
+	int result;
+
+	if (file->node->tree->store)
+		return 0;
+	result = dm_file_seek(file, source->range.offset, true, &hole);
+	if (!result && hole < dm_end(source->range))
+		result = dm_file_allocate(file, source->range, true, error);
+	return dm_node_blame(file->node, result, error);
+}
+
+static int open_source(struct dm_source *source, const struct dm_region_plan *plan,
+		       struct dm_node *node, enum dm_policy policy, struct dm_error *error)
+{
+	int result;
+
+	if (dm_in_regions(node))
+		return dm_fail(error, EINVAL, "a mirror's source is a buffer, not a region");
+	result = dm_source_open(source, node, plan->caller, error)
+			 ?: dm_region_range(plan, source->range.length, &source->range, error);
+	if (!result && policy & DM_POLICY_FLUSH &&
+	    (result = dm_source_check_writable(source, error)))
+		return dm_error_prefix(error, result, "this policy flushes, unlike policy=fill");
+	return result;
+}
+
+static int check_size(struct dm_bank *bank, struct dm_range range, bool is_scratch,
+		      struct dm_error *error)
+{
+	if (is_scratch && (range.offset || range.length == DM_SIZE_MAX))
+		return dm_fail(error, EINVAL,
+			       "without from=, a mirror takes length= and no offset=");
+	if (range.length > dm_bank_capacity(bank))
+		return dm_fail(error, ENOSPC, "needs %s, but bank %s has %s in all",
+			       DM_HUMAN(range.length), dm_bank_name(bank),
+			       DM_HUMAN(dm_bank_capacity(bank)));
+	return 0;
+}
+
+static int prepare(struct dm_file *file, struct dm_error *error)
+{
+	DM_AUTO_EXIT struct dm_replica *entered = NULL;
+	const struct dm_source *source = &replica_of(file)->source;
+	enum dm_policy policy = dm_mirror_from(file)->policy;
+	int result = source->writable && policy != DM_POLICY_FILL ? reserve(source, error) : 0;
+
+	if (result || policy != DM_POLICY_MANUAL)
+		return result;
+	return enter(file, &entered, NULL, error);
+}
+
+int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
+		     const struct dm_placement *placement, enum dm_policy policy,
+		     struct dm_error *error)
+{
+	DM_AUTO_REGION struct dm_file *file = NULL;
+	DM_AUTO_SOURCE struct dm_source source = { .range = plan->range };
+	struct dm_bank *bank = NULL;
+	mode_t mode;
+	int result = dm_region_new(plan, &mirror_ops, sizeof(struct dm_mirror), &file, error)
+			     ?: dm_bank_choose(plan->name.directory, placement, &bank, error);
+
+	if (!result && from)
+		result = open_source(&source, plan, from, policy, error);
+	result = result ?: check_size(bank, source.range, !from, error);
+	if (result)
+		return result;
+	mode = from ? dm_source_mode(&source) : 0644;
+	file->size = source.range.length;
+	file->node->bank = bank;
+	dm_mirror_from(file)->policy = from ? policy : DM_POLICY_NONE;
+	if (from)
+		dm_file_collect(source.file, source.range);
+	return dm_replica_join(dm_mirror_from(file), &source, bank, error)
+		       ?: prepare(file, error) ?: dm_region_publish(file, plan, mode, error);
+}

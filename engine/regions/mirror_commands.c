@@ -1,0 +1,165 @@
+/* What commands do to one mirror. Each first collects what mappings changed, and afterwards has
+ * them show the result. */
+#include "replica.h"
+
+/* Calls dm_file_collect() or dm_file_renew() on every name of the replica. */
+static void sync_names(struct dm_replica *replica, struct dm_range range,
+		       void (*sync)(struct dm_file *file, struct dm_range range))
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	struct dm_mirror *mirror;
+
+	pthread_mutex_lock(&dm_replica_index(replica)->lock);
+	LIST_FOREACH(mirror, &replica->mirrors, link)
+		dm_nodes_add(&nodes, mirror->file.node);
+	pthread_mutex_unlock(&dm_replica_index(replica)->lock);
+	for (size_t i = 0; i < nodes.count; i++)
+		sync(nodes.items[i]->file, range);
+}
+
+static void sync_source(struct dm_replica *replica, struct dm_range range,
+			void (*sync)(struct dm_file *file, struct dm_range range))
+{
+	if (replica->source.file)
+		sync(replica->source.file, dm_source_shift(&replica->source, range));
+}
+
+static int collect(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	struct dm_replica *replica = dm_mirror_from(file)->replica;
+
+	sync_source(replica, range, dm_file_collect);
+	sync_names(replica, range, dm_file_collect);
+	return dm_file_check_lost_write(file, error);
+}
+
+static int fill(struct dm_mirror *mirror, struct dm_range range, struct dm_job *job,
+		struct dm_error *error)
+{
+	struct dm_replica *replica = mirror->replica;
+	bool is_part = range.length < replica->size;
+	bool was_resident = replica->space;
+	int result = dm_replica_enter(replica, is_part && mirror->policy & DM_POLICY_FILL, true,
+				      job, error);
+	DM_AUTO_EXIT struct dm_replica *entered = result ? NULL : replica;
+
+	if (result)
+		return result;
+	result = dm_replica_fill(replica, range, job, error);
+	/* Half a first load must not pass for the source's bytes. */
+	if (result && !was_resident && !dm_debt_bytes(&replica->changed, replica->size) &&
+	    !dm_replica_obstacle(replica, true))
+		dm_replica_drop(replica);
+	return result;
+}
+
+int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		   struct dm_error *error)
+{
+	struct dm_mirror *mirror = dm_mirror_from(file);
+	int result = collect(file, range, error) ?: fill(mirror, range, job, error);
+
+	sync_names(mirror->replica, range, dm_file_renew);
+	return dm_region_note_write(file, result);
+}
+
+static int flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
+		 struct dm_error *error)
+{
+	DM_LOCK_EXCLUSIVE(&replica->lock);
+	return replica->space ? dm_replica_flush(replica, range, job, error) : 0;
+}
+
+int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		    struct dm_error *error)
+{
+	struct dm_replica *replica = dm_mirror_from(file)->replica;
+	int result = dm_source_check_writable(&replica->source, error)
+			     ?: collect(file, range, error) ?: flush(replica, range, job, error);
+
+	sync_source(replica, range, dm_file_renew);
+	return result;
+}
+
+static int check_unhindered(struct dm_replica *replica, bool manual, struct dm_error *error)
+{
+	const char *reason = dm_replica_obstacle(replica, manual);
+
+	return reason ? dm_fail(error, EBUSY, "%s", reason) : 0;
+}
+
+int dm_mirror_check_evictable(struct dm_file *file, struct dm_error *error)
+{
+	return check_unhindered(dm_mirror_from(file)->replica, true, error);
+}
+
+static int evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
+{
+	DM_LOCK_EXCLUSIVE(&replica->lock);
+	return dm_replica_evict(replica, job, error);
+}
+
+int dm_mirror_evict(struct dm_file *file, struct dm_job *job, struct dm_error *error)
+{
+	struct dm_replica *replica = dm_mirror_from(file)->replica;
+	int result = collect(file, DM_WHOLE, error) ?: evict(replica, job, error);
+
+	sync_names(replica, DM_WHOLE, dm_file_renew);
+	sync_source(replica, DM_WHOLE, dm_file_renew);
+	return result;
+}
+
+/* Holds the lock exclusively. */
+static int check_droppable(struct dm_replica *replica, struct dm_range range, bool discard,
+			   struct dm_error *error)
+{
+	const struct dm_debt *changed = &replica->changed;
+
+	if (!discard &&
+	    (changed->unseen != changed->settled || dm_changes_first(&changed->seen, range).length))
+		return dm_fail(error, EBUSY, "it has been changed; flush it, or add discard");
+	return check_unhindered(replica, false, error);
+}
+
+int dm_mirror_check_invalidate(struct dm_file *file, struct dm_range range, bool discard,
+			       struct dm_error *error)
+{
+	struct dm_replica *replica = dm_mirror_from(file)->replica;
+	int result = collect(file, range, error);
+
+	DM_LOCK_EXCLUSIVE(&replica->lock);
+	return result ?: check_droppable(replica, range, discard, error);
+}
+
+/* A part, or a mirror that must stay resident, gets at once what its first use would give it. */
+static int invalidate(struct dm_mirror *mirror, struct dm_range range, bool discard,
+		      struct dm_job *job, struct dm_error *error)
+{
+	struct dm_replica *replica = mirror->replica;
+	int result;
+
+	DM_LOCK_EXCLUSIVE(&replica->lock);
+	result = check_droppable(replica, range, discard, error);
+	if (result || !replica->space)
+		return result;
+	if (range.length == replica->size && !dm_replica_obstacle(replica, true)) {
+		dm_replica_drop(replica);
+		return 0;
+	}
+	if (mirror->policy & DM_POLICY_FILL)
+		return dm_replica_fill(replica, range, job, error);
+	result = dm_replica_zero(replica, range, error);
+	if (!result)
+		dm_replica_forgive(replica, range);
+	return result;
+}
+
+int dm_mirror_invalidate(struct dm_file *file, struct dm_range range, bool discard,
+			 struct dm_job *job, struct dm_error *error)
+{
+	struct dm_mirror *mirror = dm_mirror_from(file);
+	int result = invalidate(mirror, range, discard, job, error);
+
+	sync_names(mirror->replica, range, dm_file_renew);
+	return result;
+}

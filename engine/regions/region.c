@@ -1,0 +1,186 @@
+#include "region.h"
+
+#include <inttypes.h>
+#include <syslog.h>
+
+void dm_regions_init(struct dm_device *device)
+{
+	struct dm_region_index *index = &device->region_index;
+
+	pthread_mutex_init(&index->room, NULL);
+	pthread_mutex_init(&index->lock, NULL);
+	TAILQ_INIT(&index->resident);
+}
+
+static int list_all(struct dm_engine *engine, struct dm_nodes *nodes)
+{
+	int result = 0;
+
+	for (unsigned i = 0; i < engine->device_count && !result; i++)
+		result = dm_nodes_add_tree(nodes, &engine->devices[i]->regions);
+	return result;
+}
+
+void dm_regions_collect(struct dm_engine *engine)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+
+	list_all(engine, &nodes);
+	for (size_t i = 0; i < nodes.count; i++)
+		if (nodes.items[i]->file)
+			dm_file_collect(nodes.items[i]->file, DM_WHOLE);
+}
+
+static int save_region(struct dm_node *node, struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
+
+	if (dm_node_blame(node, result, error))
+		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name, error->text);
+	return result;
+}
+
+int dm_regions_save(struct dm_engine *engine, struct dm_error *error)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	int result = list_all(engine, &nodes);
+
+	for (size_t i = 0; i < nodes.count; i++) {
+		struct dm_error problem = { 0 };
+		int failure = save_region(nodes.items[i], &problem);
+
+		if (failure && !result)
+			result = dm_fail(error, -failure, "not every mirror could be flushed: %s",
+					 problem.text);
+	}
+	return result;
+}
+
+void dm_regions_free(struct dm_engine *engine)
+{
+	struct dm_nodes nodes = { 0 };
+
+	/* Regions refer to one another, so all let go before the first is freed. */
+	list_all(engine, &nodes);
+	for (size_t i = 0; i < nodes.count; i++)
+		if (nodes.items[i]->file)
+			nodes.items[i]->file->ops->abandon(nodes.items[i]->file, NULL);
+	dm_nodes_free(&nodes);
+	for (unsigned i = 0; i < engine->device_count; i++)
+		dm_tree_free_nodes(&engine->devices[i]->regions);
+}
+
+int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *ops, size_t size,
+		  struct dm_file **file, struct dm_error *error)
+{
+	const struct dm_birth birth = { .mode = S_IFREG,
+					.uid = plan->caller->uid,
+					.gid = plan->caller->gid };
+	struct dm_node *directory = plan->name.directory;
+	DM_AUTO_FREE struct dm_file *made = NULL;
+	struct dm_node *node = NULL;
+	int result;
+
+	if (!dm_in_regions(directory))
+		return dm_fail(error, EINVAL, "a region goes under regions/");
+	result = dm_device_check_init(directory->tree->device, error)
+			 ?: dm_tree_check_free(plan->name);
+	if (result)
+		return result;
+	made = calloc(1, size);
+	node = made ? dm_memory_node_new(directory, &birth) : NULL;
+	if (!node)
+		return -ENOMEM;
+	dm_file_init(made, ops, node);
+	made->fixed_size = true;
+	made->never_direct = true;
+	*file = DM_TAKE(made);
+	return 0;
+}
+
+void dm_region_drop(struct dm_file **dropped)
+{
+	struct dm_file *file = DM_TAKE(*dropped);
+
+	if (!file)
+		return;
+	if (!dm_node_is_named(file->node)) {
+		file->ops->unlinked(file);
+		dm_file_review(file);
+	}
+	dm_node_put(file->node);
+}
+
+int dm_region_publish(struct dm_file *file, const struct dm_region_plan *plan, mode_t mode,
+		      struct dm_error *error)
+{
+	file->node->mode = file->read_only ? mode & ~(mode_t)S_IWUSR : mode;
+	return dm_tensor_store(file->node, plan->tensor, error)
+		       ?: dm_memory_node_enter(plan->name, file->node);
+}
+
+int dm_region_range(const struct dm_region_plan *plan, uint64_t size, struct dm_range *range,
+		    struct dm_error *error)
+{
+	const struct dm_tensor *tensor = plan->tensor;
+	bool open_ended = plan->range.length == DM_SIZE_MAX;
+	int result;
+
+	*range = open_ended ? dm_span(plan->range.offset, size) : plan->range;
+	if (range->offset && range->offset >= size)
+		return dm_fail(error, ERANGE,
+			       "offset %" PRIu64 " is past the end of the source (%" PRIu64
+			       " bytes)",
+			       range->offset, size);
+	if (dm_end(*range) > size)
+		return dm_fail(error, ERANGE,
+			       "the range ends at %" PRIu64 ", past the end of the source (%" PRIu64
+			       " bytes)",
+			       dm_end(*range), size);
+	if (!range->length)
+		return dm_fail(error, EINVAL, "the source is empty");
+	result = dm_tensor_check_given(tensor, &range->length, error);
+	if (!result && open_ended && tensor->dtype)
+		result = dm_tensor_size(tensor, &range->length, error);
+	return result;
+}
+
+int dm_region_note_write(struct dm_file *file, int result)
+{
+	DM_LOCK(&file->node->lock);
+	if (!result)
+		dm_node_modified(file->node);
+	return result;
+}
+
+uint64_t dm_region_seek(struct dm_file *file, uint64_t offset, bool hole)
+{
+	return hole ? DM_SIZE_MAX : offset;
+}
+
+int dm_region_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
+		       struct dm_error *error)
+{
+	return 0;
+}
+
+int dm_region_refuse_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	return -EOPNOTSUPP;
+}
+
+/* Not 0, though the memory is another's: archivers take a file with no blocks for one hole. */
+uint64_t dm_region_allocated(struct dm_file *file)
+{
+	return file->size;
+}
+
+void dm_region_idle(struct dm_file *file)
+{
+}
+
+void dm_region_destroy(struct dm_file *file)
+{
+	free(file);
+}

@@ -1,0 +1,101 @@
+/* The inside of a mirror. A replica is the memory; each struct dm_mirror is one name for it, with a
+ * policy of its own. */
+#pragma once
+
+#include "changes.h"
+#include "region.h"
+
+/* Writable attachments change memory unseen, so each one counts as a change to all of it. */
+struct dm_debt {
+	struct dm_changes seen;
+	_Atomic uint64_t unseen, settled; /* counts: they differ while there is such a change */
+};
+
+struct dm_replica {
+	struct dm_device *device;
+	struct dm_bank *bank;
+	struct dm_source source; /* closed for scratch memory */
+	uid_t tenant; /* who may share it: those who may write the source, or one who may not */
+	uint64_t size;
+
+	pthread_rwlock_t lock;          /* shared to read and write, exclusive for the rest */
+	struct dm_space *_Atomic space; /* NULL unless resident */
+	pthread_mutex_t changing;       /* orders those who share the lock, for the next three */
+	struct dm_debt changed;         /* through any name */
+	struct dm_debt owed;            /* through names that flush */
+	bool owes_all; /* some of that came through `flush`, which writes the whole mirror */
+
+	/* Under the index's lock. */
+	LIST_HEAD(, dm_mirror) mirrors;
+	unsigned named;      /* of those; while not 0, it can be found by its source */
+	unsigned references; /* to the struct */
+	uint64_t spared_in;  /* the search for room that could not evict it */
+	TAILQ_ENTRY(dm_replica) link;
+};
+
+struct dm_mirror {
+	struct dm_file file;
+	struct dm_replica *replica; /* a reference, from dm_replica_join() on */
+	enum dm_policy policy;
+	atomic_bool stranded; /* removed, but its changes could not be flushed yet */
+
+	/* Under the index's lock. */
+	bool joined, named;
+	unsigned keeps;
+	bool claimed; /* some of those keeps are for a pin or a hold to come */
+	bool pinned, held, held_writable;
+	LIST_ENTRY(dm_mirror) link;
+};
+
+static inline struct dm_mirror *dm_mirror_from(struct dm_file *file)
+{
+	return DM_CONTAINER(file, struct dm_mirror, file);
+}
+
+static inline struct dm_region_index *dm_replica_index(const struct dm_replica *replica)
+{
+	return &replica->device->region_index;
+}
+
+static inline uint64_t dm_debt_bytes(const struct dm_debt *debt, uint64_t size)
+{
+	return debt->unseen != debt->settled ? size : debt->seen.total;
+}
+
+/* replica.c: names, and residency. */
+
+/* Gives `mirror` the replica of `source` in `bank`. A new one takes `source` over. */
+int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct dm_bank *bank,
+		    struct dm_error *error);
+/* The three steps of a mirror's end. The first two may be repeated. */
+void dm_replica_unname(struct dm_mirror *mirror);
+void dm_replica_leave(struct dm_mirror *mirror);
+void dm_replica_put(struct dm_replica **replica);
+
+/* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. */
+int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, struct dm_job *job,
+		     struct dm_error *error);
+void dm_replica_exit(struct dm_replica **replica);
+#define DM_AUTO_EXIT DM_CLEANUP(dm_replica_exit)
+
+/* Why the memory must stay where it is, as in "it is pinned"; or NULL. `manual` counts if asked. */
+const char *dm_replica_obstacle(struct dm_replica *replica, bool manual);
+
+/* These hold the lock exclusively. */
+/* Gives the memory back, and forgets its changes. */
+void dm_replica_drop(struct dm_replica *replica);
+/* The same, after flushing what is owed; -EBUSY if there is an obstacle. */
+int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
+
+/* transfer.c: between a resident replica and its source. These hold the lock exclusively, and leave
+ * `range` unchanged as far as debts go. */
+
+int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
+		    struct dm_error *error);
+int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
+		     struct dm_error *error);
+/* Flushes what is owed. */
+int dm_replica_pay(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
+/* These two only write zeros, and only forget changes. */
+int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm_error *error);
+void dm_replica_forgive(struct dm_replica *replica, struct dm_range range);

@@ -1,0 +1,159 @@
+#include "source.h"
+
+#include <inttypes.h>
+
+bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
+{
+	return !file->read_only && !dm_tree_check_writable(file->node->tree, NULL) &&
+	       dm_node_allows(file->node, caller, W_OK);
+}
+
+static int refer(struct dm_source *source, struct dm_error *error)
+{
+	struct dm_file *file = source->file;
+	/* With a store, this keeps hold of the file even if it is replaced from outside. */
+	int result = file->ops->open ? file->ops->open(file, source->writable, error) : 0;
+
+	if (result)
+		return result;
+	DM_LOCK(&file->node->lock);
+	if (file->removals || !dm_node_is_named(file->node))
+		return dm_fail(error, ENOENT, "it has been removed");
+	file->referrers++;
+	source->refers = true;
+	return 0;
+}
+
+static int take(struct dm_source *source, struct dm_file *file, bool writable,
+		struct dm_error *error)
+{
+	int result;
+
+	*source = (struct dm_source){ .file = dm_file_use(file), .writable = writable };
+	if (!source->file)
+		return dm_fail(error, ENOENT, "the source has been removed");
+	dm_node_get(file->node);
+	pthread_rwlock_rdlock(&file->shape);
+	result = refer(source, error);
+	pthread_rwlock_unlock(&file->shape);
+	source->range = dm_span(0, dm_file_size(file));
+	if (dm_node_blame(file->node, result, error))
+		dm_source_close(source);
+	return result;
+}
+
+int dm_source_open(struct dm_source *source, struct dm_node *node, const struct dm_caller *caller,
+		   struct dm_error *error)
+{
+	if (!dm_node_allows(node, caller, R_OK))
+		return dm_node_blame(node, dm_fail(error, EACCES, "no permission to read it"),
+				     error);
+	return take(source, node->file, dm_source_may_write(node->file, caller), error);
+}
+
+int dm_source_open_behind(struct dm_source *source, const struct dm_source *outer,
+			  struct dm_error *error)
+{
+	uint64_t offset = 0;
+	struct dm_file *file = outer->file->ops->window(outer->file, &offset);
+	int result = take(source, file, outer->writable, error);
+
+	source->range = (struct dm_range){ offset + outer->range.offset, outer->range.length };
+	return result;
+}
+
+void dm_source_let_go(struct dm_source *source)
+{
+	if (!source->file)
+		return;
+	DM_LOCK(&source->file->node->lock);
+	source->file->referrers -= source->refers;
+	source->refers = false;
+}
+
+void dm_source_close(struct dm_source *source)
+{
+	DM_AUTO_NODE struct dm_node *node = source->file ? source->file->node : NULL;
+
+	dm_source_let_go(source);
+	dm_file_unuse(&source->file);
+}
+
+int dm_source_check_writable(const struct dm_source *source, struct dm_error *error)
+{
+	struct dm_node *node = source->file->node;
+
+	if (source->writable)
+		return 0;
+	return dm_tree_check_writable(node->tree, error)
+		       ?: dm_node_blame(node, dm_fail(error, EACCES, "no permission to write it"),
+					error);
+}
+
+mode_t dm_source_mode(const struct dm_source *source)
+{
+	const mode_t others = S_IRGRP | S_IROTH;
+	struct dm_node *node = source->file->node;
+
+	DM_LOCK(&node->lock);
+	return S_IRUSR | S_IWUSR | ((node->mode & others) == others ? others : 0);
+}
+
+/* Holds the file's shape lock. */
+static int check_present(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	if (dm_end(range) <= file->size)
+		return 0;
+	return dm_fail(error, EIO, "the region was removed, and its source has shrunk since");
+}
+
+int dm_source_read(const struct dm_source *source, struct dm_range range, void *data,
+		   struct dm_error *error)
+{
+	struct dm_file *file = source->file;
+
+	range = dm_source_shift(source, range);
+	DM_LOCK_SHARED(&file->shape);
+	return check_present(file, range, error) ?: file->ops->read(file, range, data, error);
+}
+
+bool dm_source_lend(const struct dm_source *source, struct dm_range range, dm_sink *sink,
+		    void *context)
+{
+	struct dm_file *file = source->file;
+
+	range = dm_source_shift(source, range);
+	DM_LOCK_SHARED(&file->shape);
+	return file->ops->lend && !check_present(file, range, NULL) &&
+	       file->ops->lend(file, range, sink, context);
+}
+
+int dm_source_write(const struct dm_source *source, struct dm_range range, const void *data,
+		    struct dm_error *error)
+{
+	struct dm_file *file = source->file;
+	int result = dm_source_check_writable(source, error) ?: dm_node_drop_set_id(file->node);
+
+	if (result)
+		return result;
+	range = dm_source_shift(source, range);
+	DM_LOCK_SHARED(&file->shape);
+	return check_present(file, range, error) ?: file->ops->write(file, range, data, error);
+}
+
+void dm_source_print_path(const struct dm_source *source, const struct dm_device *device, FILE *out)
+{
+	const struct dm_device *its = dm_file_device(source->file);
+	DM_AUTO_FREE char *path = dm_node_path(source->file->node);
+
+	if (its != device)
+		fprintf(out, "../%s/", its->config.name);
+	dm_print_word(out, path ?: "?");
+}
+
+void dm_source_print(const struct dm_source *source, const struct dm_device *device, FILE *out)
+{
+	dm_source_print_path(source, device, out);
+	fprintf(out, " offset=%" PRIu64 " length=%" PRIu64, source->range.offset,
+		source->range.length);
+}

@@ -1,0 +1,164 @@
+/* Copying between a mirror's memory and its source. */
+#include "replica.h"
+
+/* Each piece takes its source's locks anew, and is a chance to stop. */
+#define PIECE (4 * DM_MIB)
+
+enum direction {
+	FILL,
+	FLUSH
+};
+
+struct transfer {
+	struct dm_replica *replica;
+	enum direction direction;
+	struct dm_job *job;
+	struct dm_error *error;
+	void *bounce; /* made on demand; not a staging buffer, as the source may need one of those
+		       */
+	struct dm_range piece;
+	int result; /* of store_lent() */
+};
+
+static void end_transfer(struct transfer *transfer)
+{
+	free(transfer->bounce);
+}
+
+#define AUTO_TRANSFER DM_CLEANUP(end_transfer)
+
+static void store_lent(void *context, const void *data, size_t size)
+{
+	struct transfer *transfer = context;
+
+	transfer->result =
+		dm_space_write(transfer->replica->space, transfer->piece, data, transfer->error);
+}
+
+/* One copy is enough where either side is host memory. */
+static int move_piece(struct transfer *transfer, struct dm_range piece)
+{
+	struct dm_replica *replica = transfer->replica;
+	struct dm_source *source = &replica->source;
+	struct dm_error *error = transfer->error;
+	void *memory = dm_space_map(replica->space, piece);
+	bool fills = transfer->direction == FILL;
+
+	if (memory)
+		return fills ? dm_source_read(source, piece, memory, error)
+			     : dm_source_write(source, piece, memory, error);
+	transfer->piece = piece;
+	if (fills && dm_source_lend(source, piece, store_lent, transfer))
+		return transfer->result;
+	memory = transfer->bounce = transfer->bounce ?: malloc(dm_min(PIECE, replica->size));
+	if (!memory)
+		return -ENOMEM;
+	if (fills)
+		return dm_source_read(source, piece, memory, error)
+			       ?: dm_space_write(replica->space, piece, memory, error);
+	return dm_space_read(replica->space, piece, memory, error)
+		       ?: dm_source_write(source, piece, memory, error);
+}
+
+static int move(struct transfer *transfer, struct dm_range range)
+{
+	dm_job_expect(transfer->job, range.length);
+	DM_FOR_PIECES(piece, range, PIECE) {
+		int result =
+			dm_job_check(transfer->job, transfer->error) ?: move_piece(transfer, piece);
+
+		if (result)
+			return result;
+		dm_job_advance(transfer->job, piece.length);
+	}
+	return 0;
+}
+
+/* The counts of unseen changes, from before a copy: one may come while it runs. */
+struct moment {
+	uint64_t changed, owed;
+};
+
+static struct moment now(const struct dm_replica *replica)
+{
+	return (struct moment){ replica->changed.unseen, replica->owed.unseen };
+}
+
+static void settle(struct dm_replica *replica, struct dm_range range, struct moment moment)
+{
+	dm_changes_remove(&replica->changed.seen, range);
+	dm_changes_remove(&replica->owed.seen, range);
+	if (range.length >= replica->size) {
+		replica->changed.settled = moment.changed;
+		replica->owed.settled = moment.owed;
+	}
+	replica->owes_all &= replica->owed.seen.total != 0;
+}
+
+void dm_replica_forgive(struct dm_replica *replica, struct dm_range range)
+{
+	settle(replica, range, now(replica));
+}
+
+static int move_and_settle(struct transfer *transfer, struct dm_range range)
+{
+	struct moment moment = now(transfer->replica);
+	int result = move(transfer, range);
+
+	if (!result)
+		settle(transfer->replica, range, moment);
+	return result;
+}
+
+int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
+		    struct dm_error *error)
+{
+	AUTO_TRANSFER struct transfer transfer = {
+		.replica = replica, .direction = FILL, .job = job, .error = error
+	};
+
+	return move_and_settle(&transfer, range);
+}
+
+int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
+		     struct dm_error *error)
+{
+	AUTO_TRANSFER struct transfer transfer = {
+		.replica = replica, .direction = FLUSH, .job = job, .error = error
+	};
+
+	return move_and_settle(&transfer, range);
+}
+
+int dm_replica_pay(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
+{
+	AUTO_TRANSFER struct transfer transfer = {
+		.replica = replica, .direction = FLUSH, .job = job, .error = error
+	};
+	struct dm_range rest = dm_span(0, replica->size);
+	int result = 0;
+
+	if (replica->owes_all || dm_debt_bytes(&replica->owed, replica->size) == replica->size)
+		return move_and_settle(&transfer, rest);
+	for (struct dm_range run;
+	     !result && (run = dm_changes_first(&replica->owed.seen, rest)).length;
+	     rest = dm_span(dm_end(run), replica->size))
+		result = move_and_settle(&transfer, run);
+	return result;
+}
+
+/* Releasing the range would give up room that the mirror must keep. */
+int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm_error *error)
+{
+	DM_AUTO_FREE void *zeros = calloc(1, dm_min(PIECE, replica->size));
+
+	if (!zeros)
+		return -ENOMEM;
+	DM_FOR_PIECES(piece, range, PIECE) {
+		int result = dm_space_write(replica->space, piece, zeros, error);
+
+		if (result)
+			return result;
+	}
+	return 0;
+}

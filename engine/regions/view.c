@@ -1,0 +1,173 @@
+/* A view: a window on another file. */
+#include "region.h"
+
+struct view {
+	struct dm_file file;
+	struct dm_source source; /* never a view, so that windows nest at no cost */
+	struct dm_source parent; /* the view that this one was made from, while both have names */
+};
+
+static struct view *view_from(struct dm_file *file)
+{
+	return DM_CONTAINER(file, struct view, file);
+}
+
+static struct dm_source *source_of(struct dm_file *file)
+{
+	return &view_from(file)->source;
+}
+
+static int view_read(struct dm_file *file, struct dm_range range, void *data,
+		     struct dm_error *error)
+{
+	return dm_source_read(source_of(file), range, data, error);
+}
+
+static bool view_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
+{
+	return dm_source_lend(source_of(file), range, sink, context);
+}
+
+static void view_advise(struct dm_handle *handle, struct dm_range range)
+{
+	struct dm_source *source = source_of(handle->file);
+	pthread_mutex_t *lock = &handle->file->node->lock;
+	struct dm_handle inner;
+
+	if (!source->file->ops->advise)
+		return;
+	pthread_mutex_lock(lock);
+	inner = *handle;
+	pthread_mutex_unlock(lock);
+	inner.file = source->file;
+	source->file->ops->advise(&inner, dm_source_shift(source, range));
+	DM_LOCK(lock);
+	handle->next = inner.next;
+	handle->streak = inner.streak;
+	handle->ahead = inner.ahead;
+}
+
+static int view_write(struct dm_file *file, struct dm_range range, const void *data,
+		      struct dm_error *error)
+{
+	return dm_region_note_write(file, dm_source_write(source_of(file), range, data, error));
+}
+
+static int view_write_mapped(struct dm_file *file, struct dm_range range, const void *data,
+			     struct dm_error *error)
+{
+	struct dm_source *source = source_of(file);
+
+	if (!source->file->ops->write_mapped)
+		return view_write(file, range, data, error);
+	return dm_region_note_write(
+		file,
+		dm_file_write_mapped(source->file, dm_source_shift(source, range), data, error));
+}
+
+static int view_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
+			 struct dm_error *error)
+{
+	struct dm_source *source = source_of(file);
+
+	return dm_file_allocate(source->file, dm_source_shift(source, range), true, error);
+}
+
+static int view_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	struct dm_source *source = source_of(file);
+
+	range = dm_source_shift(source, range);
+	return range.length ? dm_region_note_write(file, dm_file_punch(source->file, range, error))
+			    : 0;
+}
+
+static int view_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		       struct dm_error *error)
+{
+	struct dm_source *source = source_of(file);
+
+	return dm_file_sync(source->file, dm_source_shift(source, range), job, error);
+}
+
+static struct dm_file *view_window(struct dm_file *file, uint64_t *offset)
+{
+	*offset = source_of(file)->range.offset;
+	return source_of(file)->file;
+}
+
+static bool view_address(struct dm_file *file, uint64_t *address)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+	struct dm_file *inner = used ? source_of(file)->file : NULL;
+
+	if (!inner || !inner->ops->address || !inner->ops->address(inner, address))
+		return false;
+	*address += source_of(file)->range.offset;
+	return true;
+}
+
+static int view_describe(struct dm_file *file, const char *what, FILE *out, struct dm_error *error)
+{
+	if (strcmp(what, "source") != 0)
+		return -ENODATA;
+	dm_source_print(source_of(file), dm_file_device(file), out);
+	return 0;
+}
+
+static void view_unlinked(struct dm_file *file)
+{
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	dm_source_let_go(source_of(file));
+	dm_source_close(&view_from(file)->parent);
+}
+
+static int view_abandon(struct dm_file *file, struct dm_error *error)
+{
+	view_unlinked(file);
+	dm_source_close(source_of(file));
+	return 0;
+}
+
+static const struct dm_file_ops view_ops = {
+	.kind = "view",
+	.destroy = dm_region_destroy,
+	.read = view_read,
+	.write = view_write,
+	.write_mapped = view_write_mapped,
+	.seek = dm_region_seek,
+	.lend = view_lend,
+	.allocate = view_allocate,
+	.punch = view_punch,
+	.allocated = dm_region_allocated,
+	.idle = dm_region_idle,
+	.abandon = view_abandon,
+	.address = view_address,
+	.window = view_window,
+	.advise = view_advise,
+	.commit = view_commit,
+	.unlinked = view_unlinked,
+	.describe = view_describe,
+};
+
+int dm_view_create(const struct dm_region_plan *plan, struct dm_node *source,
+		   struct dm_error *error)
+{
+	DM_AUTO_REGION struct dm_file *file = NULL;
+	int result = dm_region_new(plan, &view_ops, sizeof(struct view), &file, error);
+	bool nested = source->file->ops->window;
+	struct dm_source *named;
+
+	if (result)
+		return result;
+	named = nested ? &view_from(file)->parent : source_of(file);
+	result = dm_source_open(named, source, plan->caller, error)
+			 ?: dm_region_range(plan, named->range.length, &named->range, error);
+	if (!result && nested)
+		result = dm_source_open_behind(source_of(file), named, error);
+	if (result)
+		return result;
+	file->size = named->range.length;
+	file->read_only = !named->writable;
+	return dm_region_publish(file, plan, dm_source_mode(named), error);
+}

@@ -1,0 +1,196 @@
+/* The `bind` file: binary records, applied all or nothing. */
+#include "bind_record.h"
+#include "regions.h"
+
+#include <dm/path.h>
+#include <dm/regions.h>
+
+#include <inttypes.h>
+
+#define MOST_RECORDS 65536
+#define RECORD sizeof(struct dm_bind_record)
+
+/* A device's nodes, sorted by id. */
+struct directory {
+	struct dm_door *door;
+	struct dm_nodes nodes;
+	bool has_whole_store;
+};
+
+static int compare_ids(const void *a, const void *b)
+{
+	uint64_t first = (*(const struct dm_node *const *)a)->id;
+	uint64_t second = (*(const struct dm_node *const *)b)->id;
+
+	return (first > second) - (first < second);
+}
+
+static void sort(struct dm_nodes *nodes)
+{
+	qsort(nodes->items, nodes->count, sizeof(struct dm_node *), compare_ids);
+}
+
+static struct dm_node *search(const struct dm_nodes *nodes, uint64_t id)
+{
+	const struct dm_node *key = &(struct dm_node){ .id = id };
+	struct dm_node **found =
+		bsearch(&key, nodes->items, nodes->count, sizeof(struct dm_node *), compare_ids);
+
+	/* A store's old file and its successor may have one id. */
+	while (found && found > nodes->items && found[-1]->id == id)
+		found--;
+	for (; found && found < nodes->items + nodes->count && (*found)->id == id; found++)
+		if ((*found)->file && dm_node_is_named(*found))
+			return *found;
+	return NULL;
+}
+
+/* An id must not lead where a path could not. */
+static bool is_reachable(struct dm_node *node, const struct dm_caller *caller)
+{
+	DM_AUTO_NODE struct dm_node *above = caller->uid ? dm_node_parent(node) : NULL;
+
+	while (above && dm_node_allows(above, caller, X_OK)) {
+		DM_AUTO_NODE struct dm_node *below = above;
+
+		above = dm_node_parent(below);
+	}
+	return !above;
+}
+
+static int find(struct directory *directory, uint64_t id, const char *role, struct dm_node **node)
+{
+	struct dm_door *door = directory->door;
+
+	*node = search(&directory->nodes, id);
+	if (!*node && door->device->store && !directory->has_whole_store) {
+		/* What cannot be listed is simply not found. */
+		dm_path_select(door->device->buffers.root, &door->caller, &directory->nodes,
+			       &(struct dm_job){ .interrupt = door->interrupt }, NULL);
+		sort(&directory->nodes);
+		directory->has_whole_store = true;
+		*node = search(&directory->nodes, id);
+	}
+	if (*node && is_reachable(*node, &door->caller))
+		return 0;
+	return dm_fail(&door->error, ENOENT, "the %s: no file of %s has the id %" PRIu64, role,
+		       door->device->config.name, id);
+}
+
+/* What is wrong with the record by itself, or NULL. */
+static const char *fault_of(const struct dm_bind_record *record)
+{
+	if (record->resource_type > DM_RESOURCE_MIPMAPPED_ARRAY)
+		return "resourceType is neither 0 (array) nor 1 (mipmapped array)";
+	if (record->subresource_type > DM_SUBRESOURCE_MIPTAIL)
+		return "subresourceType is neither 0 (level) nor 1 (mip tail)";
+	if (record->operation != DM_OPERATION_MAP && record->operation != DM_OPERATION_UNMAP)
+		return "memOperationType is neither 1 (map) nor 2 (unmap)";
+	if (record->handle_type != DM_HANDLE_GENERIC)
+		return "memHandleType is not 0 (generic)";
+	if ((record->operation == DM_OPERATION_MAP) != (record->pool != 0))
+		return "a map needs a memHandle, and an unmap a null one";
+	if (record->device_mask != 1)
+		return "deviceBitMask is not 1";
+	if (record->flags || record->reserved[0] || record->reserved[1])
+		return "flags and reserved are not 0";
+	if (record->subresource_type == DM_SUBRESOURCE_MIPTAIL)
+		return record->tail.size % DM_TILE ? "the mip tail's size is not whole tiles"
+						   : NULL;
+	if (record->resource_type == DM_RESOURCE_ARRAY && record->level.level)
+		return "a level above 0 needs resourceType 1 (mipmapped array)";
+	return NULL;
+}
+
+static struct dm_binding binding_of(const struct dm_bind_record *record)
+{
+	const uint32_t *origin = record->level.origin;
+	const uint32_t *extent = record->level.extent;
+
+	if (record->subresource_type == DM_SUBRESOURCE_MIPTAIL)
+		return (struct dm_binding){ .in_tail = true,
+					    .layer = record->tail.layer,
+					    .tail = { record->tail.offset, record->tail.size },
+					    .offset = record->offset };
+	return (struct dm_binding){ .layer = record->level.layer,
+				    .level = record->level.level,
+				    .origin = { origin[0], origin[1], origin[2] },
+				    .extent = { extent[0], extent[1], extent[2] },
+				    .offset = record->offset };
+}
+
+static int apply_record(struct directory *directory, const struct dm_bind_record *record,
+			struct dm_rebinding **made)
+{
+	struct dm_binding binding = binding_of(record);
+	struct dm_door *door = directory->door;
+	const char *fault = fault_of(record);
+	struct dm_node *array = NULL;
+	int result;
+
+	if (fault)
+		return dm_fail(&door->error, EINVAL, "%s", fault);
+	result = dm_job_check(&(struct dm_job){ .interrupt = door->interrupt }, &door->error)
+			 ?: find(directory, record->array, "array", &array);
+	if (!result && record->pool)
+		result = find(directory, record->pool, "pool", &binding.pool);
+	return result ?: dm_array_bind(array, &binding, &door->caller, made, &door->error);
+}
+
+static int apply_records(struct dm_door *door, const struct dm_bind_record *records, size_t count)
+{
+	DM_AUTO_FREE struct dm_rebinding **made = calloc(count, sizeof(struct dm_rebinding *));
+	struct directory directory = { .door = door };
+	size_t done = 0;
+	int result = made ? dm_nodes_add_tree(&directory.nodes, &door->device->regions)
+				     ?: dm_nodes_add_tree(&directory.nodes, &door->device->buffers)
+			  : -ENOMEM;
+
+	if (!result)
+		sort(&directory.nodes);
+	while (!result && done < count) {
+		result = apply_record(&directory, &records[done], &made[done]);
+		if (result)
+			dm_error_prefix(&door->error, result, "record %zu of %zu", done + 1, count);
+		else
+			done++;
+	}
+	while (done)
+		dm_rebinding_end(made[--done], result);
+	dm_nodes_free(&directory.nodes);
+	return result;
+}
+
+int dm_bind_take(struct dm_writer *writer, const char *data, size_t size)
+{
+	struct dm_door *door = &writer->door;
+
+	if (writer->batch_failure)
+		return writer->batch_failure;
+	door->error.text[0] = '\0';
+	if (writer->gathered.size + size > MOST_RECORDS * RECORD)
+		writer->batch_failure = dm_fail(
+			&door->error, E2BIG, "a batch may have at most %d records", MOST_RECORDS);
+	else
+		writer->batch_failure = dm_bytes_add(&writer->gathered, data, size);
+	return writer->batch_failure ? dm_door_report(door, "bind", writer->batch_failure) : 0;
+}
+
+int dm_bind_finish(struct dm_writer *writer)
+{
+	DM_CLEANUP(dm_bytes_free) struct dm_bytes bytes = writer->gathered;
+	struct dm_door *door = &writer->door;
+	int result = writer->batch_failure;
+
+	writer->gathered = (struct dm_bytes){ 0 };
+	writer->batch_failure = 0;
+	if (result || !bytes.size)
+		return result;
+	door->error.text[0] = '\0';
+	if (bytes.size % RECORD)
+		result = dm_fail(&door->error, EINVAL, "record %zu has %zu of its %zu bytes",
+				 bytes.size / RECORD + 1, bytes.size % RECORD, RECORD);
+	else
+		result = apply_records(door, (const void *)bytes.data, bytes.size / RECORD);
+	return result ? dm_door_report(door, "bind", result) : 0;
+}

@@ -1,0 +1,103 @@
+/* Regions: files of a fixed size whose bytes belong to something else.
+ *
+ * Their locks come before a buffer's first (see node.h), in this order: a view's shape, any other
+ * region's shape, dm_region_index.room, one mirror's memory. dm_region_index.lock is a sixth. */
+#pragma once
+
+#include <dm/bank.h>
+#include <dm/file.h>
+#include <dm/tensor.h>
+
+#define DM_TILE (64 * DM_KIB)
+
+void dm_regions_init(struct dm_device *device);
+/* At unmount: collects what mappings changed, while the host still serves requests; flushes the
+ * mirrors, before any buffer is saved; frees every region, before any device is closed. */
+void dm_regions_collect(struct dm_engine *engine);
+int dm_regions_save(struct dm_engine *engine, struct dm_error *error);
+void dm_regions_free(struct dm_engine *engine);
+
+static inline bool dm_in_regions(const struct dm_node *node)
+{
+	return node->tree == &node->tree->device->regions;
+}
+
+/* What every new region has. A range that is DM_SIZE_MAX long is as long as the tensor, or without
+ * one, runs to the end. Making a region may call dm_host.sync. */
+struct dm_region_plan {
+	struct dm_name name;
+	const struct dm_caller *caller;
+	struct dm_range range;
+	const struct dm_tensor *tensor;
+};
+
+int dm_view_create(const struct dm_region_plan *plan, struct dm_node *source,
+		   struct dm_error *error);
+
+/* `fd` is a descriptor of the caller's process. */
+int dm_foreign_create(const struct dm_region_plan *plan, int fd, struct dm_error *error);
+
+/* Mirrors. */
+
+enum dm_policy {
+	DM_POLICY_NONE = 0, /* scratch memory */
+	DM_POLICY_FILL = 1,
+	DM_POLICY_FLUSH = 2,
+	DM_POLICY_FILL_AND_FLUSH = DM_POLICY_FILL | DM_POLICY_FLUSH,
+	DM_POLICY_MANUAL = 4,
+};
+
+int dm_policy_parse(const char *text, enum dm_policy *policy, struct dm_error *error);
+
+/* Without a `source`, makes scratch memory. */
+int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *source,
+		     const struct dm_placement *placement, enum dm_policy policy,
+		     struct dm_error *error);
+
+bool dm_is_mirror(const struct dm_file *file);
+
+/* These take a mirror that is in use, and call dm_host.sync. */
+bool dm_mirror_has_source(struct dm_file *file);
+int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		   struct dm_error *error);
+int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		    struct dm_error *error);
+int dm_mirror_check_evictable(struct dm_file *file, struct dm_error *error);
+int dm_mirror_evict(struct dm_file *file, struct dm_job *job, struct dm_error *error);
+int dm_mirror_check_invalidate(struct dm_file *file, struct dm_range range, bool discard,
+			       struct dm_error *error);
+int dm_mirror_invalidate(struct dm_file *file, struct dm_range range, bool discard,
+			 struct dm_job *job, struct dm_error *error);
+
+/* Sparse arrays. */
+
+struct dm_array_format {
+	const struct dm_dtype *dtype;
+	uint64_t channels, layers, levels;
+	unsigned dimensions; /* 2 or 3 */
+	uint64_t extent[3];
+	bool single_tail;
+};
+
+int dm_array_create(const struct dm_region_plan *plan, const struct dm_array_format *format,
+		    struct dm_error *error);
+
+/* Some tiles of an array, and the memory that they are to have. */
+struct dm_binding {
+	uint64_t layer;
+	bool in_tail;
+	struct dm_range tail; /* in bytes; DM_SIZE_MAX long to mean "to the end" */
+	uint64_t level;
+	uint64_t origin[3], extent[3]; /* in elements */
+	struct dm_node *pool;          /* NULL to unbind */
+	uint64_t offset;               /* in the pool */
+};
+
+/* A binding that is in force, but can still be taken back. */
+struct dm_rebinding;
+
+/* Both call dm_host.sync. Rebindings are taken back newest first. */
+int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
+		  const struct dm_caller *caller, struct dm_rebinding **made,
+		  struct dm_error *error);
+void dm_rebinding_end(struct dm_rebinding *rebinding, bool take_back);
