@@ -143,6 +143,8 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 	int result;
 
 	DM_LOCK_SHARED(&attempt->file->shape);
+	if (attempt->offset + size > attempt->file->size)
+		return dm_fail(error, ERANGE, "the source has shrunk since this view was removed");
 	result = fill_holes(device, space, dm_file_size(attempt->file), error);
 	while (!result) {
 		result = dm_space_export(space, attempt->writable, &attachment->export, error);
@@ -153,7 +155,7 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 	if (result)
 		return result;
 	attachment->holder->exported = space;
-	attachment->memory = space->memory;
+	attachment->memory = device->memory;
 	attachment->range = (struct dm_range){ attachment->export.start + attempt->offset, size };
 	return 0;
 }
@@ -165,8 +167,8 @@ static int name_holders(struct dm_device *device, struct dm_error *error)
 
 	if (!dm_holds_bytes(device) || strstr(cause.text, " held by "))
 		return -ENOSPC;
-	return dm_fail(error, ENOSPC, "%s; %s is held by %s", dm_error_text(&cause, -ENOSPC),
-		       DM_HUMAN(dm_holds_bytes(device)), names.text);
+	return dm_fail(error, ENOSPC, "%s; the holders are %s", dm_error_text(&cause, -ENOSPC),
+		       names.text);
 }
 
 int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
@@ -184,10 +186,7 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 	result = check_kind(file, error) ?: check_rights(&attempt, handle, error);
 	if (result)
 		return result;
-	dm_holds_reap(dm_file_device(file));
 	dm_file_collect(attempt.opened, DM_WHOLE);
-	if (file != attempt.opened)
-		dm_file_collect(file, DM_WHOLE);
 	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, error);
 	if (result)
 		dm_attachment_cleanup(attachment);

@@ -2,7 +2,7 @@
  * of the paths in it, so both are checked here. */
 #include "library.h"
 
-#include <dm/path.h>
+#include "../control/make.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -12,11 +12,9 @@ static const char *const harmless[] = { "prefetch", "pin",   "unpin",      "unpi
 					"commit",   "evict", "invalidate", "unmap",
 					"verify",   "wait",  "cancel" };
 
-static bool changes_files(const struct dm_command *command, const struct dm_door *door)
+static bool changes_files(const struct dm_command *command)
 {
-	bool on_region = door->node && door->node->tree == &door->device->regions;
-
-	if (command->discard || (on_region && command->verb->run == dm_unmap))
+	if (command->discard)
 		return true;
 	for (size_t i = 0; i < DM_COUNT(harmless); i++)
 		if (!strcmp(command->verb->name, harmless[i]))
@@ -59,6 +57,21 @@ static int check_mount(struct dm_door *door, int fd, const struct dm_node *node)
 	return 0;
 }
 
+/* The caller may see less of the mount than a path can reach, so it must have the source open. */
+static int check_source(const struct dm_command *command, struct dm_call *call)
+{
+	struct dm_door *door = &call->door;
+	DM_AUTO_NODE struct dm_node *source = NULL;
+
+	if (!command->region.from)
+		return 0;
+	if (call->request->other < 0)
+		return dm_fail(&door->error, EINVAL,
+			       "a source is given as an open file, not as from=");
+	return dm_door_find_file(door, command->region.from, &source, &door->error)
+		       ?: check_mount(door, call->request->other, source);
+}
+
 static int check_make(const struct dm_command *command, struct dm_call *call)
 {
 	struct dm_door *door = &call->door;
@@ -71,14 +84,14 @@ static int check_make(const struct dm_command *command, struct dm_call *call)
 	if (strchr(command->path, '/') || !strcmp(command->path, ".."))
 		return dm_fail(&door->error, EINVAL, "'%.64s' is a path, and not a name",
 			       command->path);
-	return check_mount(door, call->request->self, door->node);
+	return check_mount(door, call->request->self, door->node) ?: check_source(command, call);
 }
 
 static int check(const struct dm_command *command, struct dm_call *call)
 {
 	if (!call->door.names_target)
 		return check_make(command, call);
-	if (!command->verb->run || !changes_files(command, &call->door) ||
+	if (!command->verb->run || !changes_files(command) ||
 	    (call->handle && call->handle->writable))
 		return 0;
 	if (!call->door.node)

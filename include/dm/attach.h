@@ -5,7 +5,7 @@
 
 /* All zeros is none. */
 struct dm_attachment {
-	struct dm_memory *memory;
+	struct dm_memory *memory; /* the whole device's, also for a file in a bank */
 	struct dm_export export;
 	struct dm_range range; /* of the file's bytes, in the pieces */
 	struct dm_holder *holder;

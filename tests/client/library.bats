@@ -18,6 +18,14 @@ calls() {
 	assert "$(ls buffers)" = f
 }
 
+@test "the typed calls make views, mirrors and registered memory" {
+	calls regions
+}
+
+@test "the typed calls make and bind a sparse array" {
+	calls arrays
+}
+
 @test "a C program allocates a tensor and writes it in place" {
 	calls attaching
 	assert "$(cat "buffers/it's")" = written

@@ -55,6 +55,25 @@ load helpers
 	EOF
 }
 
+@test "the verbs make every kind of region, and those without memory refuse to be attached" {
+	mount_device
+	client <<-'EOF'
+		spit("buffers/it's a pool", b"pool" * 16 * K)
+		devmemfs.view("regions/view", "buffers/it's a pool", offset=1, length=3)
+		equal(slurp("regions/view"), b"ool")
+		os.write(memory := os.memfd_create("test"), b"foreign")
+		devmemfs.register("regions/foreign", memory, dtype="uint8", shape=[7])
+		equal(slurp("regions/foreign"), b"foreign")
+		devmemfs.array("regions/array", dtype="uint8", extent=(256, 256), single_miptail=True)
+		devmemfs.bind("regions/array", "buffers/it's a pool", origin=(0, 0), extent="256x256")
+		equal(slurp("regions/array"), b"pool" * 16 * K)
+		devmemfs.unbind("regions/array", origin=(0, 0), extent=(256, 256))
+		equal(slurp("regions/array"), bytes(64 * K))
+		for name in "array", "foreign":
+		    equal(failure(devmemfs.attach, f"regions/{name}").errno, errno.EOPNOTSUPP)
+	EOF
+}
+
 @test "a batch takes effect whole, or says which line failed" {
 	mount_device
 	client <<-'EOF'
@@ -82,6 +101,7 @@ load helpers
 		equal(failure(devmemfs.alloc, "new", 1).errno, errno.EROFS)
 		equal(failure(devmemfs.unmap, "f", discard=True).errno, errno.EROFS)
 		equal(failure(devmemfs.attach, "f", writable=True).errno, errno.EROFS)
+		equal(failure(devmemfs.view, f"{DEV}/regions/v", "f").errno, errno.EROFS)
 		equal((os.listdir("."), slurp("f")), (["f"], slurp(f"{T}/f")))
 	EOF
 	umount "$T/bound"

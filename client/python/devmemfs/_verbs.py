@@ -77,7 +77,7 @@ def evict(file: File, *, offset: Size = None, length: Size = None) -> None:
 
 
 def unmap(file: File, *, offset: Size = None, length: Size = None, discard: bool = False) -> None:
-    """Drops pins and residency, and with `discard` the data too. Removes a region."""
+    """Drops pins and residency, and with `discard` the data too. Not for regions: unlink them."""
     _run("unmap", file, offset=offset, length=length, discard=discard)
 
 

@@ -110,6 +110,65 @@ static void attaching(void)
 	OK(truncate("buffers/it's", 7));
 }
 
+static char byte_at(const char *path, off_t offset)
+{
+	int fd = open(path, O_RDONLY);
+	char byte = 0;
+
+	EXPECT(pread(fd, &byte, 1, offset), 1);
+	close(fd);
+	return byte;
+}
+
+static void regions(void)
+{
+	const struct devmemfs_tensor tensor = { "uint8", NULL, (uint64_t[]){ 4 }, 1 };
+	int directory = open("regions", O_RDONLY);
+	int source = open("buffers/f", O_RDWR);
+	int memory = memfd_create("test", 0);
+	int mirror;
+
+	EXPECT(pwrite(source, "abcd", 4, MIB), 4);
+	OK(devmemfs_view(directory, "view", source, RANGE(MIB + 1, 0), &tensor, &error));
+	EXPECT(byte_at("regions/view", 0), 'b');
+	OK(devmemfs_map(directory, "scratch", -1, RANGE(0, MIB), NULL, NULL, &error));
+	OK(devmemfs_map(directory, "mirror", source, RANGE(MIB, 4), "mem", "manual", &error));
+	mirror = open("regions/mirror", O_RDWR);
+	OK(devmemfs_fill(mirror, NULL, &error));
+	EXPECT(write(mirror, "x", 1), 1);
+	OK(devmemfs_flush(mirror, NULL, &error));
+	EXPECT(byte_at("buffers/f", MIB), 'x');
+	EXPECT(byte_at("buffers/f", MIB + 1), 'b');
+	EXPECT(write(memory, "foreign", 7), 7);
+	OK(devmemfs_register(directory, "foreign", memory, RANGE(1, 4), &tensor, &error));
+	EXPECT(byte_at("regions/foreign", 0), 'o');
+	EXPECT(devmemfs_view(directory, "bad", memory, NULL, NULL, NULL), -ENOTTY);
+	EXPECT(devmemfs_make(directory, "view", "bad", -1, "from=../buffers/f", NULL), -EINVAL);
+}
+
+static void arrays(void)
+{
+	const struct devmemfs_geometry geometry = {
+		.dtype = "uint8", .rank = 2, .extent = { 512, 512 }, .levels = 4
+	};
+	const struct devmemfs_tiles tile = { .rank = 2,
+					     .origin = { 256, 0 },
+					     .extent = { 256, 256 } };
+	int directory = open("regions", O_RDONLY);
+	int pool = open("buffers/f", O_RDWR);
+
+	EXPECT(pwrite(pool, "p", 1, MIB), 1);
+	OK(devmemfs_array(directory, "array", &geometry, &error));
+	OK(devmemfs_bind(directory, "array", &tile, pool, MIB, &error));
+	EXPECT(byte_at("regions/array", 256), 'p');
+	OK(devmemfs_unbind(directory, "array", &tile, &error));
+	EXPECT(byte_at("regions/array", 256), 0);
+	OK(devmemfs_bind(directory, "array", &(struct devmemfs_tiles){ 0 }, pool, MIB, &error));
+	EXPECT(byte_at("regions/array", 512 * 512 + 256 * 256), 'p');
+	EXPECT(devmemfs_unbind(directory, "array", &(struct devmemfs_tiles){ .rank = 4 }, NULL),
+	       -EINVAL);
+}
+
 int main(int count, char **words)
 {
 	static const struct {
@@ -117,7 +176,9 @@ int main(int count, char **words)
 		void (*run)(void);
 	} cases[] = { { "caching", caching },
 		      { "refusals", refusals },
-		      { "attaching", attaching } };
+		      { "attaching", attaching },
+		      { "regions", regions },
+		      { "arrays", arrays } };
 
 	for (size_t i = 0; count == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (!strcmp(words[1], cases[i].name)) {
