@@ -268,7 +268,8 @@ class Trials:
             scene.durable = "fg"
             return scene.check_success()
         self.errors_seen += 1
-        require(status == 1 and "could be saved" in daemon.said(), f"it ended with {status}")
+        require(status == 1, f"it ended with {status}")
+        require("could be saved" in daemon.said(), f"it said {daemon.said()!r}")
         stored = scene.contents(scene.there)
         lost = [name for name, file in scene.files.items() if stored[name] != file.now]
         require(lasting or not lost, f"one passing fault lost {lost}")

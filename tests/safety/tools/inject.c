@@ -59,7 +59,9 @@ static void *find(const char *name)
 #define REAL(name)                                                                                 \
 	({                                                                                         \
 		static void *_Atomic real;                                                         \
-		(__typeof__(&(name)))(real ?: (real = find(#name)));                               \
+		if (!real)                                                                         \
+			real = find(#name);                                                        \
+		(__typeof__(&(name)))real;                                                         \
 	})
 
 __attribute__((constructor)) static void read_plan(void)
