@@ -6,7 +6,7 @@ load helpers
 # Leaves buffers/saved committed and resident, buffers/cold in the store only, and two dirty files.
 mount_with_work() {
 	local name
-	mount_store "$@"
+	mount_store
 	for name in saved cold first second; do
 		random_file "$T/$name" $((300 * K))
 		cp "$T/$name" "buffers/$name"
