@@ -61,7 +61,8 @@ struct dm_space {
  * read, written, populated or mapped meanwhile. Ranges are exact to the byte and never empty.
  *
  * A call that would pass `capacity`, or finds the driver out of memory, returns -ENOSPC and keeps
- * nothing. It need not write a sentence for that. Any other driver failure is -EIO, with one. */
+ * nothing, but for one huge page of zeros that the kernel may leave in a host file. It need not
+ * write a sentence for that. Any other driver failure is -EIO, with one. */
 struct dm_backend {
 	const char *type;
 	unsigned size_percent; /* default `size`, of the device's total */
