@@ -11,7 +11,7 @@ ADDRESS_TEST := $(BUILD)/tests/banks/addresses
 $(ADDRESS_TEST): $(ADDRESS_TEST).o $(BUILD)/libengine.a
 	$(CC) $(DM_CFLAGS) $(LDFLAGS) $^ $(DM_LDLIBS) $$($(PKG_CONFIG) --libs check) -o $@
 
-bank-tools: $(ADDRESS_TEST) mount-tools stand-in
+bank-tools: $(ADDRESS_TEST) client-tools
 
 check: check-banks
 
