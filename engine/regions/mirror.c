@@ -30,8 +30,10 @@ static int enter(struct dm_file *file, struct dm_replica **entered, struct dm_jo
 	int result = dm_replica_enter(
 		replica_of(file), dm_mirror_from(file)->policy & DM_POLICY_FILL, false, job, error);
 
-	*entered = result ? NULL : replica_of(file);
-	return result;
+	if (result < 0)
+		return result;
+	*entered = replica_of(file);
+	return 0;
 }
 
 static int mirror_read(struct dm_file *file, struct dm_range range, void *data,
@@ -333,11 +335,9 @@ static int prepare(struct dm_file *file, struct dm_error *error)
 	DM_AUTO_EXIT struct dm_replica *entered = NULL;
 	const struct dm_source *source = &replica_of(file)->source;
 	enum dm_policy policy = dm_mirror_from(file)->policy;
-	int result = source->writable && policy != DM_POLICY_FILL ? reserve(source, error) : 0;
+	int result = policy == DM_POLICY_MANUAL ? enter(file, &entered, NULL, error) : 0;
 
-	if (result || policy != DM_POLICY_MANUAL)
-		return result;
-	return enter(file, &entered, NULL, error);
+	return result ?: source->writable && policy != DM_POLICY_FILL ? reserve(source, error) : 0;
 }
 
 int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,

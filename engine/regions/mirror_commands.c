@@ -37,20 +37,13 @@ static int fill(struct dm_mirror *mirror, struct dm_range range, struct dm_job *
 		struct dm_error *error)
 {
 	struct dm_replica *replica = mirror->replica;
-	bool is_part = range.length < replica->size;
-	bool was_resident = replica->space;
-	int result = dm_replica_enter(replica, is_part && mirror->policy & DM_POLICY_FILL, true,
-				      job, error);
-	DM_AUTO_EXIT struct dm_replica *entered = result ? NULL : replica;
+	bool loads = range.length == replica->size || mirror->policy & DM_POLICY_FILL;
+	int result = dm_replica_enter(replica, loads, true, job, error);
+	DM_AUTO_EXIT struct dm_replica *entered = result < 0 ? NULL : replica;
 
-	if (result)
+	if (result < 0)
 		return result;
-	result = dm_replica_fill(replica, range, job, error);
-	/* Half a first load must not pass for the source's bytes. */
-	if (result && !was_resident && !dm_debt_bytes(&replica->changed, replica->size) &&
-	    !dm_replica_obstacle(replica, true))
-		dm_replica_drop(replica);
-	return result;
+	return result && loads ? 0 : dm_replica_fill(replica, range, job, error);
 }
 
 int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *job,

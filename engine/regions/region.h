@@ -10,7 +10,7 @@
  * been set up. Afterwards that only drops a reference. */
 int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *ops, size_t size,
 		  struct dm_file **file, struct dm_error *error);
-void dm_region_drop(struct dm_file **file);
+void dm_region_drop(struct dm_file **dropped);
 #define DM_AUTO_REGION DM_CLEANUP(dm_region_drop)
 
 /* Gives the region its tensor, its mode and its name. */

@@ -322,7 +322,7 @@ int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, stru
 		dm_replica_drop(replica);
 		pthread_rwlock_unlock(&replica->lock);
 	}
-	return result;
+	return result ?: 1;
 }
 
 void dm_replica_exit(struct dm_replica **replica)

@@ -70,9 +70,10 @@ int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct d
 /* The three steps of a mirror's end. The first two may be repeated. */
 void dm_replica_unname(struct dm_mirror *mirror);
 void dm_replica_leave(struct dm_mirror *mirror);
-void dm_replica_put(struct dm_replica **replica);
+void dm_replica_put(struct dm_replica **put);
 
-/* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. */
+/* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. Returns 1 if
+ * it was not resident before, and then the lock is exclusive in any case. */
 int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, struct dm_job *job,
 		     struct dm_error *error);
 void dm_replica_exit(struct dm_replica **replica);
@@ -87,8 +88,8 @@ void dm_replica_drop(struct dm_replica *replica);
 /* The same, after flushing what is owed; -EBUSY if there is an obstacle. */
 int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
 
-/* transfer.c: between a resident replica and its source. These hold the lock exclusively, and leave
- * `range` unchanged as far as debts go. */
+/* transfer.c: between a resident replica and its source. These hold the lock exclusively. What
+ * they have copied no longer counts as changed. */
 
 int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
 		    struct dm_error *error);

@@ -8,11 +8,22 @@ bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
 	       dm_node_allows(file->node, caller, W_OK);
 }
 
+/* With a store, this keeps hold of the file even if it is replaced from outside. */
+static int open_file(struct dm_source *source, struct dm_error *error)
+{
+	struct dm_file *file = source->file;
+
+	if (!file->ops->open || (source->writable && !file->ops->open(file, true, NULL)))
+		return 0;
+	/* The store may refuse what the file's mode allows. */
+	source->writable = false;
+	return file->ops->open(file, false, error);
+}
+
 static int refer(struct dm_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
-	/* With a store, this keeps hold of the file even if it is replaced from outside. */
-	int result = file->ops->open ? file->ops->open(file, source->writable, error) : 0;
+	int result = open_file(source, error);
 
 	if (result)
 		return result;

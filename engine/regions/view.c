@@ -124,7 +124,8 @@ static void view_unlinked(struct dm_file *file)
 
 static int view_abandon(struct dm_file *file, struct dm_error *error)
 {
-	view_unlinked(file);
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	dm_source_close(&view_from(file)->parent);
 	dm_source_close(source_of(file));
 	return 0;
 }

@@ -49,8 +49,8 @@ enum dm_policy {
 
 int dm_policy_parse(const char *text, enum dm_policy *policy, struct dm_error *error);
 
-/* Without a `source`, makes scratch memory. */
-int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *source,
+/* Without `from`, makes scratch memory. */
+int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 		     const struct dm_placement *placement, enum dm_policy policy,
 		     struct dm_error *error);
 

@@ -21,7 +21,7 @@ def record(**changes):
 '
 
 py_records() {
-	{ echo "$RECORDS" && cat; } | py "$@"
+	{ echo "$RECORDS" && cat; } | py
 }
 
 @test "tiles have the standard shapes" {
@@ -54,7 +54,7 @@ py_records() {
 	buffer pool $((64 * K))
 	ctl array regions/a dtype=uint8 extent=65536x65536
 	assert "$(stat -c '%s %b' regions/a)" = "$((4 * G)) 0"
-	is_zero regions/a $((4 * G - M)) $M
+	is_zero regions/a $((4 * G - M)) "$M"
 	fails_with ENXIO poke 0 x regions/a
 	ctl bind regions/a origin=65280,65280 extent=256x256 from=buffers/pool
 	cmp <(tail -c 256 regions/a) <(tail -c 256 "$T/pool")

@@ -199,7 +199,7 @@ l2() {
 	refused ENOSPC 'map regions/x from=buffers/huge length=3900K offset=1M policy=manual'
 	rm buffers/huge
 	ctl map regions/m from=buffers/b
-	random_file "$T/new" $M
+	random_file "$T/new" "$M"
 	cp "$T/new" regions/m
 	fails_with ENOSPC dd if=/dev/zero of=buffers/filler bs=4K
 	rm regions/m
@@ -254,7 +254,7 @@ l2() {
 	echo 'map regions/m from=../ram0/buffers/b' >"$MNT/ram1/ctl"
 	echo 'view regions/v from=../ram1/regions/m offset=1M' >"$MNT/ram0/ctl"
 	poke 0 saved "$MNT/ram0/regions/v"
-	poke $M saved "$T/b"
+	poke "$M" saved "$T/b"
 	kill "$DAEMON"
 	await_daemon
 	cmp "$STORE/b" "$T/b"

@@ -247,3 +247,13 @@ load helpers
 	unmount_fs
 	cmp "$STORE/b" "$T/b"
 }
+
+@test "a file that the store will not let be written still has a view" {
+	small_store 4M
+	stored b 100000
+	mount_store
+	chattr +i "$STORE/b" 2>/dev/null || skip "needs immutable files on tmpfs"
+	ctl view regions/v from=buffers/b
+	cmp regions/v "$T/b"
+	fails_with EACCES poke 0 x regions/v
+}

@@ -16,7 +16,7 @@ py_mapping() {
 @test "mappings of a view and its buffer agree after invalidate" {
 	for mount in mount_ram mount_store; do
 		$mount
-		buffer b $M
+		buffer b "$M"
 		ctl pin buffers/b
 		ctl view regions/v from=buffers/b offset=100
 		py_mapping <<-'EOF'
@@ -38,7 +38,7 @@ py_mapping() {
 
 @test "fill, flush and evict carry what mappings changed, and show in mappings" {
 	mount_ram
-	buffer b $M
+	buffer b "$M"
 	batch 'map regions/m from=buffers/b offset=7' 'map regions/twin from=buffers/b offset=7'
 	py_mapping <<-'EOF'
 		source, mirror, twin = map(mapping, ("buffers/b", "regions/m", "regions/twin"))
@@ -96,7 +96,7 @@ py_mapping() {
 }
 
 @test "SIGTERM saves what was only written to a mapping of a mirror" {
-	stored b $M
+	stored b "$M"
 	mount_store
 	ctl map regions/m from=buffers/b
 	DAEMON=$DAEMON py_mapping <<-'EOF'

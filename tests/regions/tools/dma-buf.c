@@ -1,5 +1,5 @@
-/* Preloaded into the daemon, this makes a memfd named "dma-buf" pass for a dma-buf, for kernels that
- * have no exporter. Each DMA_BUF_IOCTL_SYNC adds a line to $DMA_BUF_LOG with its flags and the
+/* Preloaded into the daemon, this makes a memfd named "dma-buf" pass for a dma-buf, for kernels
+ * that have no exporter. Each DMA_BUF_IOCTL_SYNC adds a line to $DMA_BUF_LOG with its flags and the
  * memory's first byte. It fails while the file $DMA_BUF_FAULT exists. */
 #include <errno.h>
 #include <fcntl.h>

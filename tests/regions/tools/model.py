@@ -73,7 +73,9 @@ class Array:
         self.rng, self.path, self.pool, self.bound = rng, f"regions/{name}", pool, {}
         self.rank, self.element = rng.choice((2, 2, 3)), rng.choice(list(ELEMENTS))
         self.tile = TILES[self.rank][self.element]
-        extent = [rng.choice((side * 2, rng.randint(side - 3, side * 5 // 2))) for side in self.tile]
+        extent = [
+            rng.choice((side * 2, rng.randint(side - 3, side * 5 // 2))) for side in self.tile
+        ]
         extent[2] = extent[2] if self.rank == 3 else 1
         self.layers = rng.randint(1, 3) if self.rank == 2 else 1
         count, self.single = rng.randint(1, max(extent).bit_length()), rng.random() < 0.5
@@ -83,7 +85,8 @@ class Array:
         ctl(
             f"array {self.path} dtype={dtype} channels={channels} levels={count}"
             f" extent={self.spell(extent, 'x')} layers={self.layers}"
-            + " single-miptail" * self.single
+            + " single-miptail"
+            * self.single
         )
         tail_bytes = sum(map(math.prod, self.levels[self.tail :])) * self.element
         self.tail_tiles = math.ceil(tail_bytes * (self.layers if self.single else 1) / TILE)
