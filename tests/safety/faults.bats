@@ -4,7 +4,7 @@
 
 load helpers
 
-# sweep KIND ACCESS
+# sweep KIND ACCESS [--no-store]. To try some operations alone: ONLY='rename unmount'.
 sweep() {
 	[[ -n ${SOAK-} ]] || skip "some failed calls still cause a false conflict"
 	needs_access "$2"
@@ -12,7 +12,7 @@ sweep() {
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"
 	setfattr -n user.test "$STORE" 2>/dev/null || ((EUID != 0)) || umount "$STORE"
 	# shellcheck disable=SC2086
-	tool faults "$1" "$2" --seed "$SEED $2" --every "$(quick_or_long 23 1)" ${ONLY:+--only $ONLY}
+	tool faults "$@" --seed "$SEED $2" --every "$(quick_or_long 23 1)" ${ONLY:+--only $ONLY}
 }
 
 @test "a failed store call loses nothing: direct" { sweep store direct; }
@@ -23,4 +23,7 @@ sweep() {
 @test "a failed allocation loses nothing: direct" { sweep allocation direct; }
 # bats test_tags=soak
 @test "a failed allocation loses nothing: copy" { sweep allocation copy; }
+# bats test_tags=soak
 @test "a failed allocation loses nothing: cached" { sweep allocation cached; }
+
+@test "a failed allocation loses nothing without a store" { sweep allocation auto --no-store; }

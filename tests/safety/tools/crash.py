@@ -17,7 +17,7 @@ from rig import BUFFERS, K, ctl, opened, require
 WORKERS = 3
 NAMES = ("a", "b", "c", "d", "e")
 LARGEST = 500 * K
-DEVICE = "size=2M"
+DEVICE = f"store={rig.STORE},size=2M"
 # Longer than write-back and sealing take to begin.
 LULL_SECONDS = 1.4
 

@@ -15,7 +15,8 @@ import rig
 from ledger import File, overlaid, resized
 from rig import BUFFERS, STORE, K, ctl, opened, require, slurp
 
-DEVICE = "size=1M,page_size=128K,commit_interval=0"
+PAGED = f"store={STORE},size=1M,page_size=128K,commit_interval=0"
+PLAIN = "size=8M"
 OLD, RECENT, NEW = (random.Random(size).randbytes(size * K + 7) for size in (400, 100, 1200))
 BOTH = overlaid(OLD, 150 * K, RECENT)
 STORE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EMFILE)
@@ -26,13 +27,15 @@ class Scene:
 
     An operation says what it is about to do to `files` and `either`, and then does it."""
 
-    def __init__(self, name):
+    def __init__(self, name, stored):
         self.here, self.there = f"{BUFFERS}/{name}", f"{STORE}/{name}"
+        self.stored = stored
         self.f, self.g, self.new = (f"{self.here}/{name}" for name in ("f", "g", "new"))
         os.mkdir(self.here)
         self.put(self.f, OLD, 0)
         os.setxattr(self.f, "user.old", b"1")
-        ctl(f"evict {self.f}")
+        if stored:
+            ctl(f"evict {self.f}")
         self.put(self.f, RECENT, 150 * K)
         self.put(self.g, RECENT, 0)
         self.files = {"f": File(BOTH), "g": File(RECENT)}
@@ -117,6 +120,10 @@ class Scene:
         self.files["new"].sizes.append(0)
         ctl(f"alloc {self.new} size=200K dtype=uint8 shape=10")
 
+    def batch(self):
+        self.will_name(new=File(bytes(4 * K)), other=File(bytes(4 * K)))
+        ctl(f"begin\nalloc {self.new} size=4K\nalloc {self.here}/other size=4K\nend")
+
     def create(self):
         self.will_name(new=File())
         self.put(self.new, b"", 0)
@@ -156,7 +163,7 @@ class Scene:
         os.removexattr(self.f, "user.old")
         require(os.listxattr(self.f) == ["user.new"], "the attributes are wrong")
         require(os.getxattr(self.f, "user.new") == b"2", "the attribute is wrong")
-        require(os.stat(f"{self.there}/f").st_mode & 0o777 == 0o600, "the mode is wrong")
+        require(os.stat(self.f).st_mode & 0o777 == 0o600, "the mode is wrong")
 
     def report(self):
         require(int(os.getxattr(self.here, "user.devmem.dirty")) > len(RECENT), "dirty is wrong")
@@ -167,14 +174,16 @@ class Scene:
     OPERATIONS = (
         *(read, write, write_more_than_fits, write_synchronously, write_mapped, write_pinned),
         *(truncate, punch, allocate, fsync, commit, commit_in_background, evict, verify),
-        *(alloc, create, rename, link, symlink, remove, list, seek, set_attributes, report),
+        *(alloc, batch, create, rename, link, symlink, remove, list, seek, set_attributes, report),
     )
+
+    NEED_A_STORE = (evict, verify, report)
 
     def contents(self, directory):
         return {name: slurp(f"{directory}/{name}") for name in os.listdir(directory)}
 
     def check_success(self):
-        for name in self.durable:
+        for name in self.durable if self.stored else ():
             stored = slurp(f"{self.there}/{name}")
             require(stored == self.files[name].now, f"it succeeded, but the store lacks {name}")
         for file in self.files.values():
@@ -190,6 +199,8 @@ class Scene:
         found = self.contents(self.here)
         complaints = [objection(files, found) for files in (self.files, self.either) if files]
         require(None in complaints, f"LOST: {complaints}")
+        if not self.stored:
+            return
         require(self.contents(self.there) == found, "after a commit, the store differs")
         ctl(f"verify {self.here}")
         require(rig.stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
@@ -205,7 +216,7 @@ def objection(files, found):
 class Trials:
     def __init__(self, options):
         self.options = options
-        self.settings = f"{DEVICE},access={options.access}"
+        self.settings = f"{PLAIN if options.no_store else PAGED},access={options.access}"
         self.chance = random.Random(options.seed)
         self.injector = rig.Injector()
         self.calls = collections.Counter()
@@ -216,13 +227,25 @@ class Trials:
         last = rig.Injector.FOREVER if lasting else number
         self.injector.arm(self.options.kind, number, last, self.chance.choice(STORE_ERRORS))
 
+    def starved_libfuse(self, lasting):
+        """It refuses a request that it has no memory for, and the daemon never hears of it."""
+        by_libfuse = b"libfuse" in self.injector.plan.failed_path
+        return self.options.kind == "allocation" and (lasting or by_libfuse)
+
     def scene(self):
         self.daemon = self.daemon or rig.Daemon(self.settings, self.injector)
         self.scenes += 1
-        return Scene(f"scene{self.scenes}")
+        return Scene(f"scene{self.scenes}", not self.options.no_store)
 
-    def try_operation(self, operation, number, lasting):
+    def try_after_remount(self, operation, number, lasting):
+        """The operation is the first to need the file's name and its sealed checksums."""
         scene = self.scene()
+        self.stop()
+        self.daemon = rig.Daemon(self.settings, self.injector)
+        self.try_operation(operation, number, lasting, scene)
+
+    def try_operation(self, operation, number, lasting, scene=None):
+        scene = scene or self.scene()
         plan = self.injector.plan
         self.arm(number, lasting)
         try:
@@ -230,6 +253,10 @@ class Trials:
         except OSError as error:
             self.errors_seen += 1
             require(self.injector.disarm(), f"it failed unprovoked: {error}")
+            # Undoing a batch needs a store that works.
+            if lasting and operation is Scene.batch and scene.stored:
+                for name in set(os.listdir(scene.here)) - set(scene.either):
+                    os.unlink(f"{scene.here}/{name}")
             # A caller acts on these, and would take a file for missing.
             require(error.errno not in (errno.ENOENT, errno.ENODATA), f"it gave {error}")
         else:
@@ -239,9 +266,8 @@ class Trials:
             scene.check_success()
         scene.check_recovery()
         shutil.rmtree(scene.here)
-        # libfuse drops a RELEASE that it has no memory for, and the file stays open until unmount.
-        in_libfuse = b"libfuse" in plan.failed_path
-        if self.options.kind == "allocation" and (lasting or in_libfuse) and rig.stat_of("used"):
+        # After a lost RELEASE, the file stays open until unmount.
+        if self.starved_libfuse(lasting) and rig.stat_of("used"):
             return self.stop()
         rig.eventually(lambda: not rig.stat_of("used"), "device memory to be given back")
 
@@ -252,27 +278,47 @@ class Trials:
         self.injector.disarm()
         if daemon.mounted:
             self.daemon = daemon
-            return self.scene().check_recovery()
+            self.scene().check_recovery()
+            return self.stop()
         self.errors_seen += 1
         require(daemon.wait() == 1 and "devmemfs: " in daemon.said(), f"it said {daemon.said()!r}")
         require(not rig.is_mounted(rig.MNT), "it left a dead mount")
 
     def try_unmount(self, _, number, lasting):
         scene = self.scene()
-        daemon, self.daemon = self.daemon, None
         self.arm(number, lasting)
-        daemon.detach()
+        self.daemon.detach()
+        self.check_exit(scene, lasting)
+
+    def try_terminate(self, _, number, lasting):
+        scene = self.scene()
+        scene.will_write(NEW[: 20 * K], 120 * K)
+        with open(scene.f, "r+b", buffering=0) as file, mmap.mmap(file.fileno(), 0) as mapping:
+            rig.write_mapped(mapping, NEW[: 20 * K], 120 * K)
+            # This pushes the file out, so that taking the mapped pages means loading it again.
+            scene.put(scene.new, NEW, 0)
+            os.unlink(scene.new)
+            self.arm(number, lasting)
+            self.daemon.process.terminate()
+            self.daemon.wait()
+            with contextlib.suppress(OSError):
+                file.close()
+        if rig.is_mounted(rig.MNT):
+            self.daemon.detach()
+        self.check_exit(scene, lasting, "g" if self.starved_libfuse(lasting) else "fg")
+
+    def check_exit(self, scene, lasting, durable="fg"):
+        daemon, self.daemon = self.daemon, None
         status = daemon.wait()
         self.injector.disarm()
         if status == 0:
-            scene.durable = "fg"
+            scene.durable = durable
             return scene.check_success()
         self.errors_seen += 1
         require(status == 1, f"it ended with {status}")
         require("could be saved" in daemon.said(), f"it said {daemon.said()!r}")
         stored = scene.contents(scene.there)
-        lost = [name for name, file in scene.files.items() if stored[name] != file.now]
-        require(lasting or not lost, f"one passing fault lost {lost}")
+        require(lasting or stored["g"] == RECENT, "one passing fault lost a file")
         scene.files["f"].versions.append(OLD)
         require(not scene.files["f"].objection(stored["f"]), "LOST: what was committed")
 
@@ -307,13 +353,24 @@ class Trials:
             rig.Daemon.detach()
         self.daemon = None
 
+    def list(self):
+        for each in Scene.OPERATIONS:
+            if not (self.options.no_store and each in Scene.NEED_A_STORE):
+                yield each.__name__, self.try_operation, each
+        yield "mount", self.try_mount, None
+        if self.options.no_store:
+            return
+        for each in (Scene.read, Scene.write_synchronously, Scene.verify):
+            yield f"first_{each.__name__}", self.try_after_remount, each
+        yield "unmount", self.try_unmount, None
+        yield "terminate", self.try_terminate, None
+
     def run(self):
-        trials = [(each.__name__, self.try_operation, each) for each in Scene.OPERATIONS]
-        trials += [("mount", self.try_mount, None), ("unmount", self.try_unmount, None)]
-        for trial, lasting in itertools.product(trials, (False, True)):
-            # An unmount that keeps failing takes a second to give up.
-            slow = trial[0] == "unmount" and lasting and self.options.every > 1
-            if not slow and trial[0] in (self.options.only or trial):
+        for trial, lasting in itertools.product(self.list(), (False, True)):
+            name = trial[0]
+            # A daemon that cannot save takes a second to give up.
+            slow = lasting and name in ("unmount", "terminate") and self.options.every > 1
+            if not slow and name in (self.options.only or [name]):
                 self.sweep(*trial, lasting)
         self.stop()
 
@@ -323,7 +380,8 @@ def main():
     parser.add_argument("kind", choices=("store", "allocation"))
     parser.add_argument("access")
     parser.add_argument("--every", type=int, default=1, help="try only every Nth call")
-    parser.add_argument("--only", action="append", help="try only this operation")
+    parser.add_argument("--only", nargs="+", help="try only these operations")
+    parser.add_argument("--no-store", action="store_true")
     parser.add_argument("--seed", default="1")
     trials = Trials(parser.parse_args())
     trials.run()

@@ -140,10 +140,9 @@ class Injector:
 
 
 class Daemon:
-    """Starts ram0 over the store. `mounted` is false if it gave up instead."""
+    """Mounts ram0. `mounted` is false if it gave up instead."""
 
     def __init__(self, options, injector=None):
-        options = f"store={STORE},{options}"
         environment = {**os.environ, **(injector.environment if injector else {})}
         with open(f"{T}/log", "wb") as log:
             command = [f"{BUILD}/devmemfs", "ram0", MNT, "-f", "-o", options]
