@@ -4,6 +4,7 @@
 #include "fuse/request.h"
 #include "fuse/session.h"
 #include "fuse/workers.h"
+#include "guard.h"
 #include "mountpoint.h"
 
 #include <malloc.h>
@@ -119,12 +120,15 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 		start_pins(&fs->engine, &config->plans[i]);
 	result = result ?: dm_workers_start(fs->session, unmounted, &workers);
 	if (!result) {
+		pid_t guard = dm_guard_start(fs->engine.mountpoint);
+
 		dm_mountpoint_finish(fs->engine.mountpoint, source);
 		ready();
 		await_end(signals, unmounted);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);
 		dm_deferred_wait(fs);
+		dm_guard_dismiss(guard);
 	}
 	dm_workers_stop(workers);
 	dm_session_close(fs);

@@ -39,6 +39,7 @@ struct ram_space {
 	uint64_t charged; /* with memfds */
 	uint64_t settled; /* below this, huge pages have been asked for */
 	int fd;
+	bool lent; /* others have had the file, and may have punched holes that `present` lacks */
 	/* Small pages known to be there. Touching any other through a mapping would allocate it. */
 	struct dm_radix present;
 	struct dm_radix windows;
@@ -328,7 +329,7 @@ static int populate(struct ram_space *space, struct dm_range range)
 	DM_LOCK(&space->lock);
 	fd = open_file(space);
 	missing = missing_bytes(space, range);
-	if (fd < 0 || !missing)
+	if (fd < 0 || (!missing && !space->lent))
 		return fd;
 	if (!on_tmpfs(ram_of(space))) {
 		if (dm_memory_charge(space->space.memory, missing))
@@ -340,6 +341,8 @@ static int populate(struct ram_space *space, struct dm_range range)
 	/* Should this fail, the pages are only taken again. */
 	if (!result)
 		dm_bits_set(&space->present, in_pages(dm_widen(range, SMALL_PAGE)));
+	else /* The kernel also takes back what an earlier call gave and nobody wrote. */
+		dm_bits_clear(&space->present, in_pages(dm_widen(range, SMALL_PAGE)));
 	recharge(space);
 	return result ?: fd;
 }
@@ -434,14 +437,29 @@ static char *address_of(struct ram_space *space, uint64_t offset)
 	return window + offset % WINDOW;
 }
 
+static bool has_no_hole(const char *address, uint64_t length)
+{
+	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+	struct dm_range pages = dm_widen((struct dm_range){ (uintptr_t)address, length }, page);
+	unsigned char present[HUGE_PAGE / SMALL_PAGE];
+
+	DM_FOR_PIECES(piece, pages, HUGE_PAGE)
+		if (mincore(dm_radix_pointer(piece.offset), piece.length, present) ||
+		    memchr(present, 0, piece.length / page))
+			return false;
+	return true;
+}
+
 static void *ram_map(struct dm_space *base, struct dm_range range)
 {
 	struct ram_space *space = space_from(base);
+	char *address;
 
 	if (dm_end(range) < WORTH_MAPPING || range.offset % WINDOW + range.length > WINDOW)
 		return NULL;
 	DM_LOCK(&space->lock);
-	return missing_bytes(space, range) ? NULL : address_of(space, range.offset);
+	address = missing_bytes(space, range) ? NULL : address_of(space, range.offset);
+	return address && space->lent && !has_no_hole(address, range.length) ? NULL : address;
 }
 
 static int ram_descriptor(struct dm_space *base, struct dm_error *error)
@@ -449,6 +467,7 @@ static int ram_descriptor(struct dm_space *base, struct dm_error *error)
 	int fd;
 
 	DM_LOCK(&space_from(base)->lock);
+	space_from(base)->lent = true;
 	fd = open_file(space_from(base));
 	return fd < 0 ? failure(error, fd, "open") : fd;
 }
@@ -466,6 +485,7 @@ static int ram_export(struct dm_space *base, bool writable, struct dm_export *ex
 		return failure(error, fd < 0 ? fd : -errno, "export");
 	if (!status.st_size)
 		return 0;
+	space->lent |= writable;
 	/* Anyone could open a memfd again for writing, through a read-only descriptor. */
 	if (fchmod(fd, 0600))
 		return failure(error, -errno, "export");
@@ -474,14 +494,6 @@ static int ram_export(struct dm_space *base, bool writable, struct dm_export *ex
 	if (fd < 0)
 		return failure(error, fd, "export");
 	return dm_export_add(export, fd, (uint64_t)status.st_size);
-}
-
-static bool has_no_hole(void *huge_page)
-{
-	unsigned char present[HUGE_PAGE / SMALL_PAGE];
-
-	return !mincore(huge_page, HUGE_PAGE, present) &&
-	       !memchr(present, 0, HUGE_PAGE / (uint64_t)sysconf(_SC_PAGESIZE));
 }
 
 /* A file gets huge pages only within its size, so one made by appending has none. */
@@ -502,7 +514,7 @@ static bool ram_settle(struct dm_space *base)
 		return false;
 	space->settled = dm_round_up((uint64_t)data, HUGE_PAGE);
 	page = address_of(space, space->settled);
-	if (page && has_no_hole(page))
+	if (page && has_no_hole(page, HUGE_PAGE))
 		madvise(page, HUGE_PAGE, MADV_COLLAPSE);
 	space->settled += HUGE_PAGE;
 	return true;

@@ -68,18 +68,19 @@ void dm_log(int priority, const char *format, ...)
 	size_t length;
 	FILE *out = open_memstream(&line, &length);
 
-	if (!out)
-		return;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	dm_print_text(out, text);
-	if (dm_close_text(out, &line))
-		return;
+	if (out)
+		dm_print_text(out, text);
+	/* Being out of memory may be the very news. */
+	if (!out || dm_close_text(out, &line))
+		for (char *at = text; *at; at++)
+			*at = (char)(*at >= ' ' && *at < 0x7f ? *at : '?');
 	if (use_syslog)
-		syslog(priority, "%s", line);
+		syslog(priority, "%s", line ?: text);
 	else
-		fprintf(stderr, "devmemfs: %s\n", line);
+		fprintf(stderr, "devmemfs: %s\n", line ?: text);
 }
 
 void dm_log_to_syslog(void)

@@ -164,6 +164,9 @@ static int add_pins(struct dm_work *work, struct dm_file *file, struct dm_error 
 	result = dm_pins_add(file, pages, work->context);
 	pthread_mutex_unlock(&file->node->lock);
 	dm_pins_fit(file);
+	/* A page may have gone since it was loaded: punched, or unkept by another command. */
+	if (!result && file->node->tree->store)
+		result = file->ops->load(file, pages, false, NULL, error);
 	return result;
 }
 
@@ -195,6 +198,8 @@ int dm_pin(const struct dm_order *order, struct dm_error *error)
 	if (result)
 		return result;
 	result = pin_claimed(&work, error);
+	if (result == -EDQUOT && dm_path_revisit_pinned(order->target->tree))
+		result = pin_claimed(&work, error);
 	release_files(&work);
 	return result;
 }

@@ -72,12 +72,9 @@ int dm_commit_in_memory(struct dm_node *top, struct dm_error *error)
 {
 	const struct dm_order order = { .target = top, .range = DM_WHOLE };
 	DM_AUTO_WORK struct dm_work work = { .order = &order, .device = top->tree->device };
-	int result = dm_nodes_add(&work.nodes, top);
 
-	for (size_t i = 0; i < work.nodes.count && !result; i++)
-		if (S_ISDIR(work.nodes.items[i]->type))
-			result = dm_nodes_add_children(&work.nodes, work.nodes.items[i]);
-	return result ?: dm_work_run(&work, DM_AT_ONCE, commit_data, error);
+	return dm_nodes_add_below(&work.nodes, top)
+		       ?: dm_work_run(&work, DM_AT_ONCE, commit_data, error);
 }
 
 static bool is_held(struct dm_file *file)
@@ -134,6 +131,8 @@ int dm_evict(const struct dm_order *order, struct dm_error *error)
 
 	if (dm_in_regions(order->target))
 		return dm_evict_regions(order, error);
+	if (order->target == order->target->tree->root)
+		dm_path_revisit_pinned(order->target->tree);
 	return check_has_store(order, error)
 		       ?: dm_work_begin(&work, order, DM_SELECT_CACHED, error)
 		       ?: dm_work_run(&work, DM_IN_TURN, check_evictable, error)

@@ -1,4 +1,5 @@
 /* Gathering the nodes of a tree for a command. */
+#include <dm/file.h>
 #include <dm/path.h>
 #include <dm/radix.h>
 
@@ -40,7 +41,7 @@ static int add_child(struct selector *selector, struct dm_node *directory, const
 	int result = dm_path_resolve_from(&place, name, selector->caller, &problem);
 
 	/* A name that has just gone, or a link that leads nowhere that we can go. */
-	if (result == -ENOENT || result == -ELOOP || result == -ENOTDIR ||
+	if (result == -ENOENT || result == -ESTALE || result == -ELOOP || result == -ENOTDIR ||
 	    result == -ENAMETOOLONG || (result == -EACCES && place.via))
 		return 0;
 	if (result)
@@ -93,4 +94,32 @@ int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
 		if (dm_node_is_named(all.items[i]))
 			result = dm_nodes_add(nodes, all.items[i]);
 	return result;
+}
+
+static void revisit(struct dm_node *node)
+{
+	DM_AUTO_NODE struct dm_node *parent = dm_node_parent(node);
+	DM_AUTO_NODE struct dm_node *found = NULL;
+	DM_AUTO_FREE char *path = dm_node_path(node);
+
+	if (parent && path)
+		dm_tree_lookup((struct dm_name){ parent, basename(path) }, &found);
+}
+
+bool dm_path_revisit_pinned(struct dm_tree *tree)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	uint64_t before = tree->device->pins.pinned;
+
+	if (tree->store && before)
+		dm_nodes_add_tree(&nodes, tree);
+	for (size_t i = 0; i < nodes.count; i++) {
+		struct dm_residency residency = { 0 };
+
+		if (nodes.items[i]->file)
+			dm_file_residency(nodes.items[i]->file, &residency);
+		if (residency.pinned)
+			revisit(nodes.items[i]);
+	}
+	return tree->device->pins.pinned < before;
 }

@@ -80,12 +80,39 @@ static void abandon(struct dm_file *file)
 	file->ops->idle(file);
 }
 
+static bool is_last_use(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->uses == 1;
+}
+
 void dm_file_unuse(struct dm_file **used)
 {
 	struct dm_file *file = DM_TAKE(*used);
 
+	/* It may have hard links that we have not seen, and be found through one meanwhile. */
+	if (file && file->ops->is_stale && !dm_node_is_named(file->node) && is_last_use(file))
+		file->ops->save(file, NULL);
 	if (file && leave(file))
 		abandon(file);
+}
+
+void dm_file_outlive_name(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	if (dm_node_is_named(file->node) || !file->node->lookups || file->outlives_name)
+		return;
+	file->outlives_name = true;
+	file->uses++;
+}
+
+void dm_file_forgotten(struct dm_file *file)
+{
+	DM_AUTO_USE struct dm_file *used = NULL;
+
+	DM_LOCK(&file->node->lock);
+	used = file->outlives_name ? file : NULL;
+	file->outlives_name = false;
 }
 
 void dm_file_review(struct dm_file *file)

@@ -12,11 +12,14 @@
 #define IMPATIENT_TRIES 256
 #define MOST_FAILED_WRITES 2
 #define PATIENT_PAUSES 20
+/* Not for ever: the user of a page may be the caller. */
+#define PAUSES_FOR_USERS 3000
 
 enum verdict {
 	EVICTED,
 	DIRTY,
-	BUSY,
+	IN_USE,
+	BUSY, /* being written back */
 	KEPT
 };
 
@@ -24,7 +27,7 @@ enum verdict {
 struct hunt {
 	struct dm_device *device;
 	bool patient;
-	bool saw_busy;
+	bool saw_busy, saw_use;
 	unsigned failed_writes;
 	struct dm_error failure;
 };
@@ -157,7 +160,7 @@ static enum verdict evict_if_clean(struct hunt *hunt, struct dm_paged *paged, ui
 	if (page->keeps || !dm_page_is_loose(page))
 		return KEPT;
 	if (page->users)
-		return BUSY;
+		return IN_USE;
 	if (page->unsaved)
 		return DIRTY;
 	remember(&hunt->device->cache, page);
@@ -227,6 +230,7 @@ static bool sweep(struct hunt *hunt)
 
 	if (!hunt->patient)
 		tries = dm_min(tries, IMPATIENT_TRIES);
+	hunt->saw_use = false;
 	hunt->saw_busy = hunt->device->cache.rescans;
 	for (uint64_t i = 0; i < 2 * tries; i++) {
 		enum verdict verdict = try_one(hunt, i >= tries);
@@ -234,6 +238,7 @@ static bool sweep(struct hunt *hunt)
 		if (verdict == EVICTED)
 			return true;
 		hunt->saw_busy |= verdict == BUSY;
+		hunt->saw_use |= verdict == IN_USE;
 	}
 	return false;
 }
@@ -248,7 +253,8 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 	hunt.failure.text[0] = '\0';
 	/* The pauses also cover pages that others are loading, which are in no queue yet. */
 	for (unsigned pauses = 0; !sweep(&hunt); dm_sleep_ms(1)) {
-		if (patient && (hunt.saw_busy || pauses++ < PATIENT_PAUSES))
+		if (patient && (hunt.saw_busy ||
+				pauses++ < (hunt.saw_use ? PAUSES_FOR_USERS : PATIENT_PAUSES)))
 			continue;
 		if (hunt.failure.text[0])
 			return dm_fail(error, ENOSPC, "the device is full, and cannot evict %s",

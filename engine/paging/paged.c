@@ -185,6 +185,15 @@ static struct dm_space *paged_space(struct dm_file *file)
 	return paged->space;
 }
 
+static void paged_set_times(struct dm_file *file, const struct timespec times[2])
+{
+	struct dm_paged *paged = dm_paged_from(file);
+
+	DM_LOCK(dm_paged_lock(paged));
+	paged->mtime_was_set |=
+		times[1].tv_nsec != UTIME_OMIT && (paged->needs_scan || paged->scanning);
+}
+
 static bool paged_is_stale(struct dm_file *file)
 {
 	return dm_paged_stored(file)->stale;
@@ -258,7 +267,7 @@ static int paged_evict(struct dm_file *file, struct dm_range range, struct dm_jo
 			 ?: dm_paged_write_back(paged, range, job, error);
 	DM_LOCK(dm_paged_lock(paged));
 	DM_FOR_PAGES(page, paged, range) {
-		if (result || page->unsaved || !dm_page_is_loose(page))
+		if (result || page->unsaved || page->keeps || !dm_page_is_loose(page))
 			continue;
 		result = dm_page_drop(page, error);
 		dm_paged_device(paged)->stats.evictions += !result;
@@ -314,6 +323,7 @@ static const struct dm_file_ops paged_ops = {
 	.is_stale = paged_is_stale,
 	.abandon = paged_abandon,
 	.tend = paged_tend,
+	.set_times = paged_set_times,
 	.advise = dm_paged_advise,
 	.load = dm_paged_load,
 	.unkeep = dm_paged_unkeep,

@@ -50,7 +50,8 @@ struct dm_paged {
 	bool was_held;
 	/* A writable hold may have changed any block, and nobody has looked yet; is looking. */
 	bool needs_scan, scanning;
-	bool scan_awaited; /* only that keeps its pages from eviction */
+	bool mtime_was_set; /* by a user, later than the changes that a scan will find */
+	bool scan_awaited;  /* only that keeps its pages from eviction */
 };
 
 static inline struct dm_paged *dm_paged_from(struct dm_file *file)
@@ -145,7 +146,7 @@ int dm_paged_write(struct dm_file *file, struct dm_range range, const void *data
 /* reshape.c */
 
 /* Before a held file grows to `size`, takes the memory; after it has grown, or failed to, makes
- * resident what was added to `old_size` and gives back the rest. */
+ * resident what was added to `old_size`. */
 int dm_paged_begin_growth(struct dm_paged *paged, uint64_t size, struct dm_error *error);
 void dm_paged_end_growth(struct dm_paged *paged, uint64_t old_size);
 int dm_paged_resize(struct dm_file *file, uint64_t size, struct dm_error *error);

@@ -144,6 +144,9 @@ static int zero_memory(struct dm_paged *paged, struct dm_range hole, struct dm_e
 			result = dm_space_release(paged->space, part, error) ?: result;
 			continue;
 		}
+		/* So that a scan does not write the hole back as data. */
+		DM_FOR_PIECES(block, part, DM_BLOCK)
+			dm_sums_set(&paged->stored.sums, block.offset / DM_BLOCK, DM_SUM_ZEROS);
 		DM_FOR_PIECES(piece, part, DM_BLOCK)
 			/* The end of a page that was pinned before the file grew may have none. */
 			if (dm_space_write(paged->space, piece, zeros, NULL))
@@ -190,10 +193,10 @@ int dm_paged_punch(struct dm_file *file, struct dm_range range, struct dm_error 
 		      ?: write_zeros(paged, dm_span(dm_end(hole), dm_end(range)), error);
 }
 
-/* The first offset at or after `offset` that is in a block newer than the store's; or is not. */
-static uint64_t seek_newer(struct dm_paged *paged, uint64_t offset, bool newer)
+/* The first offset in `rest` that is in a block newer than the store's; or is not. */
+static uint64_t seek_newer(struct dm_paged *paged, struct dm_range rest, bool newer)
 {
-	struct dm_range rest = dm_span(offset, paged->file.size);
+	uint64_t offset = rest.offset;
 	struct dm_page *page;
 
 	DM_LOCK(dm_paged_lock(paged));
@@ -219,13 +222,15 @@ uint64_t dm_paged_seek(struct dm_file *file, uint64_t offset, bool hole)
 
 	/* With the turn, no block moves from memory to the store between the two looks. */
 	DM_TAKE_TURN(paged);
-	if (!hole)
-		return dm_min(dm_stored_seek(&paged->stored, offset, false),
-			      seek_newer(paged, offset, true));
+	if (!hole) {
+		uint64_t found = dm_stored_seek(&paged->stored, offset, false);
+
+		return dm_min(found, seek_newer(paged, dm_span(offset, found), true));
+	}
 	while (offset < file->size) {
 		uint64_t found = dm_stored_seek(&paged->stored, offset, true);
 
-		offset = seek_newer(paged, found, false);
+		offset = seek_newer(paged, dm_span(found, file->size), false);
 		if (offset == found)
 			break;
 	}

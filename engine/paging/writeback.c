@@ -1,6 +1,9 @@
 /* Finding what has changed, and getting it safely to the store. */
 #include "paging.h"
 
+/* Small enough to be hashed while it is still in the processor's cache. */
+#define SCAN_PIECE (256 * DM_KIB)
+
 static uint8_t flags_at(const struct dm_page *page, uint64_t offset)
 {
 	return page->blocks[(offset - dm_page_range(page).offset) / DM_BLOCK];
@@ -26,23 +29,20 @@ static bool is_resident(struct dm_paged *paged, uint64_t offset)
 
 static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_error *error)
 {
-	const char *data = dm_space_map(paged->space, piece);
-	DM_AUTO_STAGING char *staging = data ? NULL : dm_staging_take();
+	/* A copy: a holder can punch a hole under a pointer, and touching that may be SIGBUS. */
+	DM_AUTO_STAGING char *data = dm_staging_take();
+	int result = data ? dm_space_read(paged->space, piece, data, error) : -ENOMEM;
 
-	if (!data) {
-		int result = staging ? dm_space_read(paged->space, piece, staging, error) : -ENOMEM;
-
-		if (result)
-			return result;
-		data = staging;
-	}
+	if (result)
+		return result;
 	DM_FOR_PIECES(block, piece, DM_BLOCK) {
 		if (!dm_stored_differs(&paged->stored, block.offset / DM_BLOCK,
 				       data + (block.offset - piece.offset), block.length))
 			continue;
 		DM_LOCK(dm_paged_lock(paged));
 		/* A block that write() has made dirty has its time already. */
-		if (!flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
+		if (!paged->mtime_was_set &&
+		    !flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
 			      block.offset))
 			dm_node_modified(paged->file.node);
 		set_dirty(paged, block, 0);
@@ -60,7 +60,7 @@ static bool begin_scan(struct dm_paged *paged, struct dm_range range)
 	return paged->scanning;
 }
 
-static void end_scan(struct dm_paged *paged, int result)
+static void end_scan(struct dm_paged *paged, struct dm_range range, int result)
 {
 	struct dm_page *page;
 
@@ -68,8 +68,10 @@ static void end_scan(struct dm_paged *paged, int result)
 	if (result)
 		dm_paged_set_needs_scan(paged, true);
 	paged->scanning = false;
-	DM_FOR_PAGES(page, paged, DM_WHOLE)
-		dm_page_reconsider(page);
+	paged->mtime_was_set &= result || range.length < paged->file.size;
+	if (!paged->needs_scan)
+		DM_FOR_PAGES(page, paged, DM_WHOLE)
+			dm_page_reconsider(page);
 	dm_paged_account(paged);
 }
 
@@ -81,14 +83,14 @@ int dm_paged_scan(struct dm_paged *paged, struct dm_range range, struct dm_job *
 	range = dm_clip(dm_widen(range, DM_BLOCK), paged->file.size);
 	if (!begin_scan(paged, range))
 		return 0;
-	DM_FOR_PIECES(piece, range, dm_min(DM_STAGING_SIZE, dm_page_size(paged))) {
+	DM_FOR_PIECES(piece, range, dm_min(SCAN_PIECE, dm_page_size(paged))) {
 		result = dm_job_check(job, error);
 		if (!result && is_resident(paged, piece.offset))
 			result = scan_piece(paged, piece, error);
 		if (result)
 			break;
 	}
-	end_scan(paged, result);
+	end_scan(paged, range, result);
 	return result;
 }
 

@@ -122,11 +122,17 @@ int dm_store_open_route(struct dm_store *store, const char *route, int flags)
 	return open_beneath(reached < 0 ? store->root : reached, route, flags);
 }
 
-bool dm_store_is_node(const struct dm_node *node, const struct stat *status)
+bool dm_store_is_node(struct dm_node *node, const struct stat *status)
 {
-	return (status->st_mode & S_IFMT) == node->type &&
-	       (S_ISDIR(node->type) ||
-		(status->st_ino == node->key.number && status->st_dev == node->key.device));
+	if ((status->st_mode & S_IFMT) != node->type)
+		return false;
+	if (status->st_ino == node->key.number && status->st_dev == node->key.device)
+		return true;
+	if (!S_ISDIR(node->type))
+		return false;
+	DM_LOCK(&node->lock);
+	return (status->st_mode & ALLPERMS) == node->mode && status->st_uid == node->uid &&
+	       status->st_gid == node->gid;
 }
 
 int dm_store_reach_locked(struct dm_node *node)

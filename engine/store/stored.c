@@ -13,6 +13,7 @@ static void restamp(struct dm_stored *stored, const struct stat *status)
 	if (stored->sums.lasting && !dm_same_time(stamp.ctime, stored->stamp.ctime))
 		stored->sums.changed = true;
 	stored->stamp = stamp;
+	stored->unstamped = false;
 	stored->size = stamp.size;
 	stored->allocated = (uint64_t)status->st_blocks * 512;
 	dm_store_show_identity(stored->node, status);
@@ -68,9 +69,14 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 
 	if (stored->changing)
 		return;
+	if (stored->unstamped) {
+		restamp(stored, status);
+		return;
+	}
 	stored->rewritten |= !has_our_data(stored, status);
-	if (stored->rewritten || (!status->st_nlink && node->nlink) ||
-	    (strict && touched && has_our_identity(node, status)))
+	stored->doubted |= touched;
+	stored->suspect |= touched && has_our_identity(node, status);
+	if (stored->rewritten || (!status->st_nlink && node->nlink) || (strict && stored->suspect))
 		stored->stale = true;
 	if (stored->stale || !touched)
 		return;
@@ -89,7 +95,8 @@ bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 	DM_LOCK(&stored->node->lock);
 	if (stored->stale || file->state == DM_FILE_GONE)
 		return false;
-	if (has_our_data(stored, status) && dm_same_time(status->st_ctim, stored->stamp.ctime))
+	if (!stored->suspect && has_our_data(stored, status) &&
+	    dm_same_time(status->st_ctim, stored->stamp.ctime))
 		return true;
 	/* We may have changed it since `status` was taken; under the lock, we cannot. */
 	if (fstatat(directory, name, &fresh, AT_SYMLINK_NOFOLLOW) ||
@@ -177,7 +184,12 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 		futimens(stored->fds[DM_FD_WRITE], times);
 		stored->unsynced = stored->sums.lasting = stored->sums.changed = true;
 	}
-	if (!fstat(stored->fds[DM_FD_PLACE], &status))
+	if (fstat(stored->fds[DM_FD_PLACE], &status))
+		stored->unstamped = true;
+	/* Writing removes no name, so someone else has. */
+	else if (data_changed && !status.st_nlink && node->nlink)
+		stored->stale = true;
+	else
 		restamp(stored, &status);
 	stored->changing--;
 	if (stored->unsynced || dm_stored_needs_seal(stored))
@@ -208,8 +220,8 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 
 bool dm_stored_needs_seal(const struct dm_stored *stored)
 {
-	return stored->sums.changed && !stored->stale && stored->node->nlink &&
-	       stored->stamp.size && !stored->node->tree->store->readonly;
+	return stored->sums.changed && !stored->stale && !stored->doubted && !stored->unstamped &&
+	       stored->node->nlink && stored->stamp.size && !stored->node->tree->store->readonly;
 }
 
 static void *encode(struct dm_stored *stored, size_t *size)

@@ -84,8 +84,10 @@ static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struc
 		dm_sums_set(&stored->sums, block, sum);
 		return 0;
 	}
-	if (stored->stale)
+	if (stored->stale || stored->doubted) {
+		stored->stale = stored->rewritten = true;
 		return fail_stale(error);
+	}
 	stored->node->tree->device->stats.checksum_errors++;
 	return dm_fail(error, EIO,
 		       "checksum mismatch in the store, in the 64 KiB at offset %" PRIu64,

@@ -86,6 +86,11 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 		set_sum(stored, block.offset,
 			result ? DM_SUM_UNKNOWN : dm_sum_of(bytes, block.length));
 	}
+	if (!result) {
+		/* In case the stamp cannot be had. */
+		DM_LOCK(&stored->node->lock);
+		stored->size = dm_max(stored->size, dm_end(range));
+	}
 	dm_stored_end(stored, true);
 	return fail(error, result, "write");
 }
@@ -145,18 +150,16 @@ static int sync_stale(struct dm_stored *stored)
 
 static int sync_file(struct dm_stored *stored, struct dm_range written)
 {
-	/* A network filesystem may set the times when it flushes. */
-	int result = dm_stored_begin(stored);
+	int result = dm_stored_check(stored);
 	int fd;
 
-	if (result < 0)
+	if (result)
 		return result == -ESTALE ? sync_stale(stored) : result;
 	fd = dm_stored_fd(stored, DM_FD_WRITE);
 	result = fd < 0 ? fd : dm_sys(fsync(fd));
 	if (!result && written.length >= WORTH_STARTING)
 		posix_fadvise(fd, (off_t)written.offset, (off_t)written.length,
 			      POSIX_FADV_DONTNEED);
-	dm_stored_end(stored, false);
 	return result;
 }
 
@@ -219,8 +222,7 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 	if (!result) {
 		DM_LOCK(&stored->node->lock);
 		/* A stale file is cut for its remaining users only. */
-		if (fd < 0)
-			stored->size = dm_min(stored->size, size);
+		stored->size = fd < 0 ? dm_min(stored->size, size) : size;
 		dm_sums_zero(dm_stored_sums(stored), dm_div_up(size, DM_BLOCK), UINT64_MAX);
 		if (sum || (fd < 0 && size % DM_BLOCK && size == stored->size))
 			dm_sums_set(&stored->sums, size / DM_BLOCK, sum ?: DM_SUM_UNKNOWN);

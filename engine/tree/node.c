@@ -14,7 +14,6 @@ struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode)
 	node->type = mode & S_IFMT;
 	node->mode = mode & ALLPERMS;
 	node->atime = node->mtime = node->ctime = dm_now();
-	node->changes = tree->forgot_changes;
 	pthread_mutex_init(&node->lock, NULL);
 	DM_LOCK(&tree->lock);
 	LIST_INSERT_HEAD(&tree->nodes, node, link);
@@ -72,8 +71,9 @@ void dm_node_put_many(struct dm_node *node, uint64_t count)
 		struct dm_entry *entry = node->names ?: node->former;
 		struct dm_node *parent = NULL;
 
-		if (node->changes != node->synced && node->nlink)
-			node->tree->forgot_changes = true;
+		if (node->changes != node->synced && node->nlink &&
+		    (node->file || S_ISDIR(node->type)))
+			node->tree->forgotten++;
 		destroy(node);
 		while (entry) {
 			struct dm_entry *next = entry->next;
@@ -139,23 +139,6 @@ void dm_node_unindex(struct dm_node *node)
 	unindex(node);
 }
 
-static bool in_group(const struct dm_caller *caller, gid_t group)
-{
-	for (size_t i = 0; i < caller->group_count; i++)
-		if (caller->groups[i] == group)
-			return true;
-	return caller->gid == group;
-}
-
-bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted)
-{
-	int shift;
-
-	DM_LOCK(&node->lock);
-	shift = caller->uid == node->uid ? 6 : in_group(caller, node->gid) ? 3 : 0;
-	return caller->uid == 0 || ((int)(node->mode >> shift) & wanted) == wanted;
-}
-
 void dm_node_modified(struct dm_node *node)
 {
 	node->mtime = node->ctime = dm_now();
@@ -181,13 +164,24 @@ int dm_nodes_add(struct dm_nodes *nodes, struct dm_node *node)
 	return 0;
 }
 
-int dm_nodes_add_children(struct dm_nodes *nodes, struct dm_node *directory)
+static int add_children(struct dm_nodes *nodes, struct dm_node *directory)
 {
 	int result = 0;
 
 	DM_LOCK(&directory->tree->lock);
 	for (struct dm_entry *entry = directory->children; entry && !result; entry = entry->hh.next)
 		result = dm_nodes_add(nodes, entry->node);
+	return result;
+}
+
+int dm_nodes_add_below(struct dm_nodes *nodes, struct dm_node *top)
+{
+	size_t next = nodes->count;
+	int result = dm_nodes_add(nodes, top);
+
+	for (; next < nodes->count && !result; next++)
+		if (S_ISDIR(nodes->items[next]->type))
+			result = add_children(nodes, nodes->items[next]);
 	return result;
 }
 

@@ -169,16 +169,36 @@ static int change_inode(int fd, const struct dm_attributes *change)
 	return result ?: dm_sys(utimensat(fd, "", change->times, AT_EMPTY_PATH));
 }
 
+/* Without privilege, we could not reach the closed files below such a directory to save them. */
+static int save_before_losing_access(struct dm_node *top, const struct dm_attributes *change)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	int result;
+
+	if (geteuid() == 0 || !S_ISDIR(top->type) || !change->has_mode || change->mode & S_IXUSR)
+		return 0;
+	result = dm_nodes_add_below(&nodes, top);
+	for (size_t i = 0; i < nodes.count && !result; i++) {
+		DM_AUTO_USE struct dm_file *file = dm_file_use(nodes.items[i]->file);
+
+		result = file ? file->ops->save(file, NULL) : 0;
+	}
+	return result;
+}
+
 int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes)
 {
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
 	struct dm_attributes *root = &node->tree->device->config.root;
-	int result = inode.fd;
+	int result = save_before_losing_access(node, attributes);
 
+	if (result)
+		return result;
+	if (node->file)
+		dm_file_set_times(node->file, attributes->times);
 	/* Under the lock, so that write-back cannot put an older time on top. */
 	DM_LOCK(&node->lock);
-	if (inode.fd >= 0)
-		result = change_inode(inode.fd, attributes);
+	result = inode.fd < 0 ? inode.fd : change_inode(inode.fd, attributes);
 	/* What is no longer in the store changes for its remaining users only. */
 	if (result && (result != -ESTALE || dm_node_is_named(node)))
 		return result;
@@ -265,17 +285,29 @@ static int sync_if_changed(struct dm_node *node)
 	return result;
 }
 
+/* Nobody knows any more which inodes those changes were to. */
+static int sync_forgotten(struct dm_tree *tree)
+{
+	uint64_t forgotten = tree->forgotten;
+
+	if (forgotten == tree->forgotten_synced)
+		return 0;
+	if (syncfs(tree->store->root))
+		return -errno;
+	tree->forgotten_synced = forgotten;
+	return 0;
+}
+
 int dm_store_node_sync(struct dm_node *node, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *next = dm_node_get(node);
+	int result = sync_forgotten(node->tree);
 
-	while (next && dm_node_is_named(next)) {
+	while (!result && next && dm_node_is_named(next)) {
 		DM_AUTO_NODE struct dm_node *current = DM_TAKE(next);
-		int result = sync_if_changed(current);
 
-		if (result)
-			return dm_fail_call(error, result, "cannot sync the store");
+		result = sync_if_changed(current);
 		next = dm_node_parent(current);
 	}
-	return 0;
+	return result ? dm_fail_call(error, result, "cannot sync the store") : 0;
 }

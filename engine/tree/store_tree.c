@@ -35,7 +35,8 @@ static int open_parent(struct dm_name name)
 {
 	int fd = is_private(name) ? -EPERM : dm_store_reach_locked(name.directory);
 
-	return fd == -ESTALE ? -ENOENT : fd;
+	/* After -ESTALE the kernel looks the directory up again. */
+	return fd == -ESTALE && !dm_node_is_named(name.directory) ? -ENOENT : fd;
 }
 
 /* Makes memory agree with the store about one name, which is locked. Sets `*old` to a node that
@@ -225,8 +226,13 @@ static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
 		return target;
 	if (renameat2(source, from.text, target, to.text, flags))
 		return -errno;
-	/* Should this fail, lookups find the change as they would anyone else's. */
-	dm_entry_move(from, to, flags, replaced);
+	/* Without memory for the new name, neither old one may stay. Lookups enter them again. */
+	if (dm_entry_move(from, to, flags, replaced)) {
+		DM_AUTO_NODE struct dm_node *moved = NULL;
+
+		dm_entry_remove(from, &moved);
+		dm_entry_remove(to, replaced);
+	}
 	dm_store_node_changed(from.directory);
 	dm_store_node_changed(to.directory);
 	return 0;

@@ -151,6 +151,7 @@ int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struc
 {
 	DM_AUTO_NODE struct dm_node *moved = NULL;
 	DM_AUTO_NODE struct dm_node *target = NULL;
+	DM_AUTO_USE struct dm_file *victim = NULL;
 	struct dm_tree *tree = from.directory->tree;
 	int result;
 
@@ -166,7 +167,11 @@ int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struc
 		return result;
 	if (target == moved)
 		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
-	return rename_nodes(from, to, flags, moved, target, error);
+	victim = target && tree == &tree->device->buffers ? dm_file_use(target->file) : NULL;
+	result = rename_nodes(from, to, flags, moved, target, error);
+	if (victim)
+		dm_file_outlive_name(victim);
+	return result;
 }
 
 void dm_node_stat(struct dm_node *node, struct stat *status)
@@ -269,8 +274,6 @@ int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error)
 	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
 	int result = tree->store ? dm_nodes_add_tree(&nodes, tree) : 0;
 
-	if (!result && tree->forgot_changes && syncfs(tree->store->root))
-		return dm_fail_call(error, -errno, "cannot sync the store");
 	for (size_t i = 0; i < nodes.count && !result; i++)
 		result = dm_node_sync(nodes.items[i], error);
 	return result;

@@ -70,10 +70,11 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 		return;
 	}
 	entry = dm_entry_for(node);
-	if (fuse_reply_create(request, &entry, info))
+	if (fuse_reply_create(request, &entry, info)) {
 		dm_file_close(dm_handle_of(info));
-	else
-		node = NULL;
+		dm_forget(node, 1);
+	}
+	node = NULL;
 }
 
 static void reply_data(void *request, const void *data, size_t size)
@@ -108,7 +109,7 @@ static int run_fsync(struct dm_deferred *deferred)
 {
 	struct dm_node *node = dm_node_of(deferred->id);
 	struct dm_error *error = &deferred->error;
-	int result = node->file ? dm_file_sync(node->file, DM_WHOLE, NULL, error)
+	int result = node->file ? dm_file_sync(node->file, deferred->range, NULL, error)
 				: dm_node_sync(node, error);
 
 	return dm_note_failure(node, deferred->caller.uid, "fsync", result, error);
@@ -116,7 +117,7 @@ static int run_fsync(struct dm_deferred *deferred)
 
 static void reply_written(struct dm_deferred *deferred)
 {
-	fuse_reply_write(deferred->request, deferred->number);
+	fuse_reply_write(deferred->request, deferred->range.length);
 }
 
 static int write_file(struct dm_file *file, struct dm_range range, const char *data, bool mapped,
@@ -151,7 +152,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 			 &(struct dm_deferred){ .run = run_fsync,
 						.reply = reply_written,
 						.id = id,
-						.number = range.length },
+						.range = range },
 			 NULL, 0);
 	else
 		fuse_reply_write(request, range.length);
@@ -182,7 +183,9 @@ void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_f
 	if (!node && dm_top_of(dm_fs_of(request), id).control)
 		dm_control_flush(request, info, false);
 	else if (node && can_sync(node))
-		dm_defer(request, &(struct dm_deferred){ .run = run_fsync, .id = id }, NULL, 0);
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_fsync, .id = id, .range = DM_WHOLE },
+			 NULL, 0);
 	else
 		fuse_reply_err(request, node && node->file
 						? -dm_file_check_lost_write(node->file, NULL)

@@ -18,7 +18,15 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node)
 	    !S_ISDIR(node->type))
 		entry.entry_timeout = 0;
 	dm_node_stat(node, &entry.attr);
+	node->lookups++;
 	return entry;
+}
+
+void dm_forget(struct dm_node *node, uint64_t count)
+{
+	if (node && atomic_fetch_sub(&node->lookups, count) == count && node->file)
+		dm_file_forgotten(node->file);
+	dm_node_put_many(node, count);
 }
 
 /* Hands the reference to the kernel. */
@@ -32,7 +40,7 @@ static void reply_entry(fuse_req_t request, int result, struct dm_node *node)
 	}
 	entry = dm_entry_for(node);
 	if (fuse_reply_entry(request, &entry))
-		dm_node_put(node);
+		dm_forget(node, 1);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
@@ -52,14 +60,14 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
 {
-	dm_node_put_many(dm_node_of(id), count);
+	dm_forget(dm_node_of(id), count);
 	fuse_reply_none(request);
 }
 
 static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_data *items)
 {
 	for (size_t i = 0; i < count; i++)
-		dm_node_put_many(dm_node_of(items[i].ino), items[i].nlookup);
+		dm_forget(dm_node_of(items[i].ino), items[i].nlookup);
 	fuse_reply_none(request);
 }
 

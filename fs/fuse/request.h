@@ -17,6 +17,7 @@ struct dm_deferred {
 	void (*reply)(struct dm_deferred *deferred); /* on success; by default an empty one */
 	fuse_ino_t id, other_id;
 	void *handle;
+	struct dm_range range;
 	uint64_t number;
 	unsigned flags;
 

@@ -25,6 +25,8 @@ static void log_for_libfuse(enum fuse_log_level level, const char *format, va_li
 
 static void on_init(void *userdata, struct fuse_conn_info *connection)
 {
+	const struct dm_engine *engine = &((struct dm_fs *)userdata)->engine;
+
 	connection->max_write = DM_REQUEST_SIZE;
 	connection->max_background = MOST_IN_BACKGROUND;
 	connection->congestion_threshold = MOST_IN_BACKGROUND * 3 / 4;
@@ -33,6 +35,10 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	 */
 	connection->want = connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO |
 						  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+	/* Under an ACL, the mode alone would let in users whom the store keeps out. */
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (engine->devices[i]->store)
+			connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
 }
 
 static void sync_mappings(struct dm_host *host, struct dm_node *node, struct dm_range range)

@@ -92,7 +92,7 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, siz
 	struct dm_node *node = dm_node_of(id);
 	void *value = dm_worker_scratch();
 
-	if (node && is_kept(name))
+	if (node && (is_kept(name) || (node->tree->store && !strcmp(name, DM_ACL_XATTR))))
 		reply_value(request, dm_node_get_xattr(node, name, value, XATTR_SIZE_MAX), value,
 			    size);
 	else if (!attribute || !attribute->get || !applies(attribute, dm_fs_of(request), id))

@@ -35,6 +35,7 @@ struct dm_file {
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
 	bool watched;
+	bool outlives_name; /* has a use for the sake of opens that are on their way */
 
 	bool being_pinned;            /* under the pin budget's lock */
 	uint64_t size_being_pinned;   /* belongs to the command that set `being_pinned` */
@@ -180,6 +181,11 @@ void dm_file_unuse(struct dm_file **used);
 #define DM_AUTO_USE DM_CLEANUP(dm_file_unuse)
 /* The file has lost a name: abandons it if that was the last and nobody uses it. */
 void dm_file_review(struct dm_file *file);
+
+/* A rename has replaced the file, which is in use. Whoever has looked it up already must still be
+ * able to open it, so it stays in use until dm_file_forgotten(), when `lookups` is back at 0. */
+void dm_file_outlive_name(struct dm_file *file);
+void dm_file_forgotten(struct dm_file *file);
 
 /* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,

@@ -51,9 +51,10 @@ struct dm_inode_key {
 struct dm_node {
 	struct dm_tree *tree;
 	_Atomic uint64_t references;
-	uint64_t id;          /* st_ino, and the `id` attribute */
-	mode_t type;          /* the S_IFMT bits */
-	struct dm_file *file; /* of a regular file */
+	_Atomic uint64_t lookups; /* those of them that are the kernel's */
+	uint64_t id;              /* st_ino, and the `id` attribute */
+	mode_t type;              /* the S_IFMT bits */
+	struct dm_file *file;     /* of a regular file */
 
 	pthread_mutex_t lock;
 	mode_t mode; /* the other bits */
@@ -86,7 +87,9 @@ struct dm_tree {
 	const struct dm_tree_ops *ops;
 	struct dm_store *store; /* or NULL */
 	struct dm_node *root;
-	atomic_bool forgot_changes; /* a node went away before its changes were synced */
+	/* Nodes that went away before their changes were synced; and that count at the last syncfs.
+	 */
+	_Atomic uint64_t forgotten, forgotten_synced;
 
 	pthread_mutex_t lock;
 	LIST_HEAD(, dm_node) nodes;
@@ -134,7 +137,8 @@ int dm_node_route(struct dm_node *node, unsigned which, char **route);
 /* Puts the node's path before the sentence, if `result` is a failure. Returns `result`. */
 int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
 
-/* Whether the mode bits give `caller` all of `wanted`: R_OK, W_OK, X_OK. */
+/* Whether the mode, or an ACL in the store, gives `caller` all of `wanted`: R_OK, W_OK, X_OK. Holds
+ * no lock. */
 bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted);
 
 /* Notes a change to the contents, or only to the attributes. Each holds the node's lock. */
@@ -172,8 +176,8 @@ typedef int dm_entry_visitor(void *context, const char *name, uint64_t id, mode_
 /* Visits the names that are in memory, under the tree's lock, until one gives a failure. */
 int dm_entries_visit(struct dm_node *directory, dm_entry_visitor *visit, void *context);
 
-/* Adds references to the children that are in memory, or to all such nodes of a tree. */
-int dm_nodes_add_children(struct dm_nodes *nodes, struct dm_node *directory);
+/* Adds references to the nodes that are in memory: `top` and all below it, or all of a tree. */
+int dm_nodes_add_below(struct dm_nodes *nodes, struct dm_node *top);
 int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree);
 int dm_nodes_add(struct dm_nodes *nodes, struct dm_node *node);
 void dm_nodes_free(struct dm_nodes *nodes);

@@ -28,8 +28,9 @@ void dm_store_close(struct dm_store *store);
 /* Opens `route` from the root, with O_NOFOLLOW added. */
 int dm_store_open_route(struct dm_store *store, const char *route, int flags);
 
-/* A directory is whatever has its path; any other node is one inode. */
-bool dm_store_is_node(const struct dm_node *node, const struct stat *status);
+/* A node is one inode. A directory is also any other that takes its path and has the same rights,
+ * so that the pins below it carry over. */
+bool dm_store_is_node(struct dm_node *node, const struct stat *status);
 
 /* An O_PATH descriptor for the node, or -ESTALE if none of its names leads to it any more. The
  * second form holds the `paths` lock. */

@@ -30,6 +30,10 @@ struct dm_stored {
 	/* Changed, replaced or removed from outside. It is never written again. */
 	bool stale;
 	bool rewritten; /* stale, and its bytes are no longer those that we cached */
+	/* Someone else has changed its ctime, so perhaps its bytes: our sums are never sealed. */
+	bool doubted;
+	bool suspect;   /* nothing else explains that: it is reloaded once that loses nothing */
+	bool unstamped; /* our last change could not be stamped */
 	bool no_direct;
 };
 

@@ -75,6 +75,8 @@ int dm_node_drop_set_id(struct dm_node *node);
 /* The caller frees `*target`. */
 int dm_node_read_link(struct dm_node *node, char **target);
 
+#define DM_ACL_XATTR "system.posix_acl_access"
+
 /* Stored extended attributes, with the system calls' results. A NULL value removes one. */
 int dm_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size);
 int dm_node_list_xattrs(struct dm_node *node, char *names, size_t size);

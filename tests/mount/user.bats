@@ -145,3 +145,16 @@ as_fuse_user() {
 	contains "$(as_user "$NOBODY" last_error)" frobnicate
 	matches "$(as_user "$STRANGER" last_error)" '^2 EINVAL *$'
 }
+
+@test "an ordinary user's data is saved even below a directory that is then closed off" {
+	as_fuse_user <<-'EOF'
+		"$DEVMEMFS" ram0 "$MNT" -o "store=$STORE,commit_interval=0"
+		daemon=$(info_of pid)
+		mkdir -p "$DEV/buffers/d/e"
+		echo data >"$DEV/buffers/d/e/f"
+		chmod 600 "$DEV/buffers/d"
+		fusermount3 -u "$MNT"
+		eventually is_gone "$daemon"
+	EOF
+	assert "$(cat "$STORE/d/e/f")" = data
+}
