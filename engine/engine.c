@@ -130,21 +130,23 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 	return 0;
 }
 
+static void collect_tree(struct dm_tree *tree)
+{
+	for (struct dm_node *node = NULL; dm_tree_step(tree, &node);)
+		if (node->file)
+			dm_file_collect(node->file, DM_WHOLE);
+}
+
 void dm_engine_quiesce(struct dm_engine *engine)
 {
 	for (unsigned i = 0; i < engine->device_count; i++)
 		if (engine->devices[i]->store)
 			dm_store_announce_leaving(engine->devices[i]->store);
 	dm_jobs_close(&engine->jobs);
-	dm_regions_collect(engine);
 	for (unsigned i = 0; i < engine->device_count; i++) {
-		DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-
+		collect_tree(&engine->devices[i]->regions);
 		if (engine->devices[i]->store)
-			dm_nodes_add_tree(&nodes, &engine->devices[i]->buffers);
-		for (size_t j = 0; j < nodes.count; j++)
-			if (nodes.items[j]->file)
-				dm_file_collect(nodes.items[j]->file, DM_WHOLE);
+			collect_tree(&engine->devices[i]->buffers);
 	}
 }
 
@@ -154,54 +156,76 @@ static void stop_threads(struct dm_device *device)
 	dm_keeper_stop(&device->keeper);
 }
 
-struct saving {
-	struct dm_nodes nodes;
-	bool last_try;
-};
-
-static int save_file(uint64_t index, void *context, struct dm_error *error)
+static int save_node(struct dm_node *node, bool last_try, struct dm_error *error)
 {
-	const struct saving *saving = context;
-	struct dm_node *node = saving->nodes.items[index];
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
 
-	if (dm_node_blame(node, result, error) && saving->last_try)
-		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name, error->text);
+	if (dm_node_blame(node, result, error) && last_try)
+		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name,
+		       dm_error_text(error, result));
 	return result;
 }
 
-static int save_device(struct dm_device *device, struct dm_error *error)
+static int save_item(uint64_t index, void *nodes, struct dm_error *error)
 {
-	int result = -EAGAIN;
+	return save_node(((struct dm_nodes *)nodes)->items[index], false, error);
+}
 
-	stop_threads(device);
-	if (!device->store || device->config.readonly)
-		return 0;
-	for (unsigned try = 1; result && try <= SAVE_TRIES; try++) {
-		struct saving saving = { .last_try = try == SAVE_TRIES };
+static int save_at_once(struct dm_tree *tree)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	struct dm_error error = { 0 };
 
-		if (try > 1)
-			dm_sleep_ms(SAVE_PAUSE_MS);
-		result = dm_nodes_add_tree(&saving.nodes, &device->buffers)
-				 ?: dm_parallel((struct dm_loop){ saving.nodes.count, FILES_AT_ONCE,
-								  true, save_file, &saving },
-						error);
-		dm_nodes_free(&saving.nodes);
+	return dm_nodes_add_tree(&nodes, tree)
+		       ?: dm_parallel((struct dm_loop){ nodes.count, FILES_AT_ONCE, true, save_item,
+							&nodes },
+				      &error);
+}
+
+/* Slower, but needs no memory to find the files. */
+static int save_in_turn(struct dm_tree *tree, bool last_try, struct dm_error *error)
+{
+	int result = 0;
+
+	for (struct dm_node *node = NULL; dm_tree_step(tree, &node);) {
+		struct dm_error problem = { 0 };
+		int failure = save_node(node, last_try, &problem);
+
+		if (failure && !result)
+			result = dm_fail(error, -failure, "%s", dm_error_text(&problem, failure));
 	}
-	if (!result)
-		result = dm_tree_sync_all(&device->buffers, error);
+	return result;
+}
+
+static int save_tree(struct dm_tree *tree, struct dm_error *error)
+{
+	int result = save_at_once(tree);
+
+	for (unsigned try = 2; result && try <= SAVE_TRIES; try++) {
+		dm_sleep_ms(SAVE_PAUSE_MS);
+		result = save_in_turn(tree, try == SAVE_TRIES, try == SAVE_TRIES ? error : NULL);
+	}
+	result = result ?: dm_tree_sync_all(tree, error);
 	return result ? dm_error_prefix(error, result, "%s: not everything could be saved",
-					device->config.name)
+					tree->device->config.name)
 		      : 0;
 }
 
 int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
 {
-	int result = dm_regions_save(engine, error);
+	int result = 0;
 
+	/* Mirrors come first, since they flush to the buffers of any device. */
 	for (unsigned i = 0; i < engine->device_count; i++)
-		result = save_device(engine->devices[i], result ? NULL : error) ?: result;
+		result = save_tree(&engine->devices[i]->regions, result ? NULL : error) ?: result;
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+
+		stop_threads(device);
+		if (device->store && !device->config.readonly)
+			result = save_tree(&device->buffers, result ? NULL : error) ?: result;
+	}
 	return result;
 }
 

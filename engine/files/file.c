@@ -14,6 +14,11 @@ void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm
 
 void dm_file_destroy(struct dm_file *file)
 {
+	/* After SIGTERM, the kernel never closes what was open. */
+	for (struct dm_handle *handle, *next = LIST_FIRST(&file->handles); (handle = next);) {
+		next = LIST_NEXT(handle, link);
+		free(handle);
+	}
 	dm_ranges_remove(&file->pins, DM_WHOLE);
 	pthread_rwlock_destroy(&file->shape);
 	file->ops->destroy(file);
@@ -164,6 +169,7 @@ static void count_close(struct dm_handle *handle)
 	struct dm_file *file = handle->file;
 	struct dm_host *host = dm_file_device(file)->engine->host;
 
+	LIST_REMOVE(handle, link);
 	file->writers -= handle->writable;
 	if (!--file->opens && file->token) {
 		host->withdraw(host, file->token);
@@ -182,6 +188,7 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 		result = expose(file, error);
 	if (result)
 		return result;
+	LIST_INSERT_HEAD(&file->handles, handle, link);
 	file->opens++;
 	file->writers += handle->writable;
 	handle->token = file->token;

@@ -1,7 +1,6 @@
 #include "region.h"
 
 #include <inttypes.h>
-#include <syslog.h>
 
 void dm_regions_init(struct dm_device *device)
 {
@@ -12,61 +11,14 @@ void dm_regions_init(struct dm_device *device)
 	TAILQ_INIT(&index->resident);
 }
 
-static int list_all(struct dm_engine *engine, struct dm_nodes *nodes)
-{
-	int result = 0;
-
-	for (unsigned i = 0; i < engine->device_count && !result; i++)
-		result = dm_nodes_add_tree(nodes, &engine->devices[i]->regions);
-	return result;
-}
-
-void dm_regions_collect(struct dm_engine *engine)
-{
-	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-
-	list_all(engine, &nodes);
-	for (size_t i = 0; i < nodes.count; i++)
-		if (nodes.items[i]->file)
-			dm_file_collect(nodes.items[i]->file, DM_WHOLE);
-}
-
-static int save_region(struct dm_node *node, struct dm_error *error)
-{
-	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
-	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
-
-	if (dm_node_blame(node, result, error))
-		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name, error->text);
-	return result;
-}
-
-int dm_regions_save(struct dm_engine *engine, struct dm_error *error)
-{
-	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	int result = list_all(engine, &nodes);
-
-	for (size_t i = 0; i < nodes.count; i++) {
-		struct dm_error problem = { 0 };
-		int failure = save_region(nodes.items[i], &problem);
-
-		if (failure && !result)
-			result = dm_fail(error, -failure, "not every mirror could be flushed: %s",
-					 problem.text);
-	}
-	return result;
-}
-
 void dm_regions_free(struct dm_engine *engine)
 {
-	struct dm_nodes nodes = { 0 };
-
 	/* Regions refer to one another, so all let go before the first is freed. */
-	list_all(engine, &nodes);
-	for (size_t i = 0; i < nodes.count; i++)
-		if (nodes.items[i]->file)
-			nodes.items[i]->file->ops->abandon(nodes.items[i]->file, NULL);
-	dm_nodes_free(&nodes);
+	for (unsigned i = 0; i < engine->device_count; i++)
+		for (struct dm_node *node = NULL;
+		     dm_tree_step(&engine->devices[i]->regions, &node);)
+			if (node->file)
+				node->file->ops->abandon(node->file, NULL);
 	for (unsigned i = 0; i < engine->device_count; i++)
 		dm_tree_free_nodes(&engine->devices[i]->regions);
 }

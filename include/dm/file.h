@@ -21,8 +21,9 @@ struct dm_file {
 	unsigned uses;    /* opens, holds, commands at work: while not 0, descriptors stay open */
 	unsigned opens;   /* by the kernel */
 	unsigned writers; /* opens that may write */
-	int token;        /* from dm_host.expose, while the opens are direct */
-	int lost_write;   /* -errno of a write that had no caller to tell */
+	LIST_HEAD(, dm_handle) handles;
+	int token;      /* from dm_host.expose, while the opens are direct */
+	int lost_write; /* -errno of a write that had no caller to tell */
 	unsigned holders, writing_holders;
 	/* Either one keeps the file from shrinking. Each rises with the shape lock shared. */
 	unsigned attachments;
@@ -50,6 +51,7 @@ struct dm_handle {
 	struct dm_holder *holder;
 	/* For read-ahead, under the node's lock. */
 	uint64_t next, streak, ahead;
+	LIST_ENTRY(dm_handle) link; /* under that lock too */
 };
 
 enum dm_due {

@@ -11,10 +11,7 @@
 #define DM_TILE (64 * DM_KIB)
 
 void dm_regions_init(struct dm_device *device);
-/* At unmount: collects what mappings changed, while the host still serves requests; flushes the
- * mirrors, before any buffer is saved; frees every region, before any device is closed. */
-void dm_regions_collect(struct dm_engine *engine);
-int dm_regions_save(struct dm_engine *engine, struct dm_error *error);
+/* Frees every region, before any device is closed. */
 void dm_regions_free(struct dm_engine *engine);
 
 static inline bool dm_in_regions(const struct dm_node *node)

@@ -224,6 +224,21 @@ l2() {
 	assert "$(peek 0 8 buffers/b)" = precious
 }
 
+@test "an unmount that cannot flush a mirror says so, and saves the others" {
+	stored b $((2 * M))
+	faulty_store
+	mount_store
+	echo old >buffers/small
+	batch 'map regions/lost from=buffers/b length=4 policy=flush' 'map regions/kept from=buffers/small'
+	put regions/lost new && put regions/kept new
+	fault fail-read
+	cd "$T"
+	eventually fusermount3 -u "$MNT"
+	refute await_daemon
+	contains "$(<"$T/log")" 'DATA LOST: regions/lost' 'not everything could be saved'
+	assert "$(<"$T/disk/small")" = new
+}
+
 @test "a load that fails gives EIO and leaves the mirror absent" {
 	stored b $((2 * M))
 	faulty_store
