@@ -130,11 +130,28 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 	return 0;
 }
 
+static void collect_file(struct dm_file *file)
+{
+	struct dm_device *device = dm_file_device(file);
+	struct dm_error error = { 0 };
+	int result;
+
+	dm_file_collect(file, DM_WHOLE);
+	pthread_mutex_lock(&file->node->lock);
+	result = file->ops->save ? file->lost_write : 0;
+	pthread_mutex_unlock(&file->node->lock);
+	if (!dm_node_blame(file->node, result, &error))
+		return;
+	dm_log(LOG_CRIT, "%s: DATA LOST from a mapping: %s", device->config.name,
+	       dm_error_text(&error, result));
+	device->engine->lost_at_end = result;
+}
+
 static void collect_tree(struct dm_tree *tree)
 {
 	for (struct dm_node *node = NULL; dm_tree_step(tree, &node);)
-		if (node->file)
-			dm_file_collect(node->file, DM_WHOLE);
+		if (node->file && dm_file_may_lag(node->file))
+			collect_file(node->file);
 }
 
 void dm_engine_quiesce(struct dm_engine *engine)
@@ -214,8 +231,10 @@ static int save_tree(struct dm_tree *tree, struct dm_error *error)
 
 int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
 {
-	int result = 0;
+	int result = engine->lost_at_end;
 
+	if (result)
+		dm_explain(error, "not everything could be saved: a mapping's changes were lost");
 	/* Mirrors come first, since they flush to the buffers of any device. */
 	for (unsigned i = 0; i < engine->device_count; i++)
 		result = save_tree(&engine->devices[i]->regions, result ? NULL : error) ?: result;

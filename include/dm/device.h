@@ -116,6 +116,7 @@ struct dm_engine {
 	struct dm_device *devices[DM_MOST_DEVICES];
 	unsigned device_count;
 	struct dm_jobs jobs;
+	int lost_at_end; /* -errno, if dm_engine_quiesce() could not take what a mapping changed */
 };
 
 /* The life of an engine, in order. The caller has zeroed it and set the members before `devices`,
