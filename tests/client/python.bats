@@ -180,3 +180,32 @@ load helpers
 		    equal(stat_of("held"), 0)
 	EOF
 }
+
+# As in ../mount/user.bats, the user gets a /dev/fuse of their own, and their processes end together.
+@test "an ordinary user attaches from a mount of their own, whose memory is memfds" {
+	needs_root
+	getent passwd "$NOBODY" >/dev/null || skip "needs an account with uid $NOBODY"
+	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
+	cp "$DEVMEMFS" "$T/devmemfs"
+	chown "$NOBODY:$NOBODY" "$MNT" "$STORE"
+	mkdir "$T/nodes"
+	# shellcheck disable=SC2016
+	client unshare --mount --pid --fork --kill-child --mount-proc sh -ec '
+		mount -t tmpfs tmpfs "$T/nodes"
+		mknod -m 666 "$T/nodes/fuse" c 10 229
+		mount --bind "$T/nodes/fuse" /dev/fuse
+		exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@"' "$NOBODY" <<-'EOF'
+		import subprocess
+		subprocess.run(["./devmemfs", "ram0,ram1", "mnt", "-o", f"ram1.store={STORE}"], check=True)
+		assert b"memfd" in slurp(f"{DEV}/info")
+		for path in "mnt/ram0/buffers/f", "mnt/ram1/buffers/f":
+		    devmemfs.alloc(path, 3 * M)
+		    with devmemfs.attach(path, writable=True) as buffer:
+		        store(buffer, M, b"mine")
+		        equal(slurp(path), bytes(M) + b"mine" + bytes(2 * M - 4))
+		    devmemfs.commit(path)
+		equal(slurp(f"{STORE}/f")[M : M + 4], b"mine")
+		os.unlink(f"{DEV}/buffers/f")
+		eventually(lambda: stat_of("used") == 0)
+	EOF
+}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
+MODULES = "client/python", "examples", "tests/bench", "tests/client/tools"
 NEEDS = "pytest", "numpy", "torch", "safetensors", "transformers"
 
 
@@ -52,7 +53,7 @@ def main():
 
     build = os.environ.setdefault("BUILD", str(ROOT / "build"))
     os.environ.update(DEVMEMFS_LIBRARY=f"{build}/libdevmemfs.so.0", HF_HUB_OFFLINE="1")
-    sys.path += [str(ROOT / path) for path in ("client/python", "examples", "tests/client/tools")]
+    sys.path += [str(ROOT / path) for path in MODULES]
     options = ["-p", "no:terminal", "-p", "no:cacheprovider"]
     return pytest.main([str(HERE), *options, *sys.argv[1:]], [Tap()])
 
