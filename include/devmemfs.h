@@ -56,9 +56,9 @@ int devmemfs_cancel(int fd, struct devmemfs_error *error);
 /* Any of those as text, without the path: "pin length=1G async". */
 int devmemfs_command(int fd, const char *command, struct devmemfs_error *error);
 
-/* Commands on a name in an open directory. The name has no slash. They give -EROFS if the
- * directory or the source was opened through a read-only mount. A place, a range, a tensor and each
- * string other than the name may be NULL for the default. */
+/* Commands on a name in an open directory. The name has no slash, and is no link. Changes give
+ * -EROFS if the directory or the source was opened through a read-only mount. A place, a range, a
+ * tensor and each string other than the name may be NULL for the default. */
 
 struct devmemfs_place {
 	const char *bank, *port, *argument;
@@ -107,10 +107,10 @@ int devmemfs_bind(int directory, const char *name, const struct devmemfs_tiles *
 int devmemfs_unbind(int directory, const char *name, const struct devmemfs_tiles *tiles,
 		    struct devmemfs_error *error);
 
-/* Any verb that takes a name: runs "VERB NAME from=SOURCE ARGUMENTS". `source` may be -1, and
- * `arguments` NULL. */
-int devmemfs_make(int directory, const char *verb, const char *name, int source,
-		  const char *arguments, struct devmemfs_error *error);
+/* Any verb that takes a path, also one that an open of a pinned file would hinder: runs "VERB NAME
+ * from=SOURCE ARGUMENTS". `source` may be -1, and `arguments` NULL. */
+int devmemfs_command_at(int directory, const char *verb, const char *name, int source,
+			const char *arguments, struct devmemfs_error *error);
 
 /* Runs `lines` between `begin` and `end`, so that all take effect or none. `device` is a device's
  * open directory, to which their paths are relative, and the caller must be able to write `ctl`. */

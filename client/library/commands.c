@@ -170,9 +170,9 @@ int devmemfs_cancel(int fd, struct devmemfs_error *error)
 	return run(fd, "cancel", NULL, 0, error);
 }
 
-static struct line begin_make(const char *verb, const char *name)
+static struct line begin_at(const char *verb, const char *name)
 {
-	struct line line = { dmc_call_new(DM_WIRE_MAKE), false };
+	struct line line = { dmc_call_new(DM_WIRE_COMMAND_AT), false };
 
 	add(&line, "%s", verb);
 	add_quoted(&line, "", name);
@@ -180,7 +180,7 @@ static struct line begin_make(const char *verb, const char *name)
 }
 
 /* Adds from=, unless `source` is -1, and frees the line. */
-static int send_make(int directory, struct line *line, int source, struct devmemfs_error *error)
+static int send_at(int directory, struct line *line, int source, struct devmemfs_error *error)
 {
 	DM_AUTO_FREE union dm_wire_call *where = NULL;
 	int result;
@@ -199,20 +199,20 @@ static int send_make(int directory, struct line *line, int source, struct devmem
 	return send_line(directory, line, error);
 }
 
-int devmemfs_make(int directory, const char *verb, const char *name, int source,
-		  const char *arguments, struct devmemfs_error *error)
+int devmemfs_command_at(int directory, const char *verb, const char *name, int source,
+			const char *arguments, struct devmemfs_error *error)
 {
-	struct line line = begin_make(verb, name);
+	struct line line = begin_at(verb, name);
 
 	add(&line, " %s", arguments ?: "");
-	return send_make(directory, &line, source, error);
+	return send_at(directory, &line, source, error);
 }
 
 int devmemfs_alloc(int directory, const char *name, uint64_t size,
 		   const struct devmemfs_place *place, const struct devmemfs_tensor *tensor,
 		   struct devmemfs_error *error)
 {
-	struct line line = begin_make("alloc", name);
+	struct line line = begin_at("alloc", name);
 
 	add_number(&line, "size", size);
 	if (place) {
@@ -227,29 +227,29 @@ int devmemfs_alloc(int directory, const char *name, uint64_t size,
 int devmemfs_view(int directory, const char *name, int source, const struct devmemfs_range *range,
 		  const struct devmemfs_tensor *tensor, struct devmemfs_error *error)
 {
-	struct line line = begin_make("view", name);
+	struct line line = begin_at("view", name);
 
 	add_range(&line, range);
 	add_tensor(&line, tensor);
-	return send_make(directory, &line, source, error);
+	return send_at(directory, &line, source, error);
 }
 
 int devmemfs_map(int directory, const char *name, int source, const struct devmemfs_range *range,
 		 const char *bank, const char *policy, struct devmemfs_error *error)
 {
-	struct line line = begin_make("map", name);
+	struct line line = begin_at("map", name);
 
 	add_range(&line, range);
 	add_quoted(&line, "bank=", bank);
 	add_quoted(&line, "policy=", policy);
-	return send_make(directory, &line, source, error);
+	return send_at(directory, &line, source, error);
 }
 
 int devmemfs_register(int directory, const char *name, int memory,
 		      const struct devmemfs_range *range, const struct devmemfs_tensor *tensor,
 		      struct devmemfs_error *error)
 {
-	struct line line = begin_make("register", name);
+	struct line line = begin_at("register", name);
 
 	add(&line, " fd=%d", memory);
 	add_range(&line, range);
@@ -270,7 +270,7 @@ int devmemfs_array(int directory, const char *name, const struct devmemfs_geomet
 
 	if (check_rank(geometry->rank, error))
 		return -EINVAL;
-	line = begin_make("array", name);
+	line = begin_at("array", name);
 	add_quoted(&line, "dtype=", geometry->dtype);
 	add_shape(&line, " extent=", geometry->extent, geometry->rank);
 	add_number(&line, "channels", geometry->channels);
@@ -288,7 +288,7 @@ static int rebind(const char *verb, int directory, const char *name,
 
 	if (check_rank(tiles->rank, error))
 		return -EINVAL;
-	line = begin_make(verb, name);
+	line = begin_at(verb, name);
 	add(&line, "%s", tiles->rank ? "" : " miptail");
 	add_number(&line, "level", tiles->level);
 	add_number(&line, "layer", tiles->layer);
@@ -297,7 +297,7 @@ static int rebind(const char *verb, int directory, const char *name,
 	add_number(&line, "tail_offset", tiles->tail.offset);
 	add_number(&line, "length", tiles->tail.length);
 	add_number(&line, "offset", offset);
-	return send_make(directory, &line, pool, error);
+	return send_at(directory, &line, pool, error);
 }
 
 int devmemfs_bind(int directory, const char *name, const struct devmemfs_tiles *tiles, int pool,

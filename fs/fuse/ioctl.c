@@ -17,7 +17,7 @@ static int dispatch(struct dm_call *call)
 		return -E2BIG;
 	switch (request->operation) {
 	case DM_WIRE_COMMAND:
-	case DM_WIRE_MAKE:
+	case DM_WIRE_COMMAND_AT:
 		return dm_call_command(call);
 	case DM_WIRE_LOCATE:
 		return dm_call_locate(call);

@@ -4,6 +4,9 @@
 
 #include "../control/make.h"
 
+#include <dm/path.h>
+#include <dm/regions.h>
+
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
@@ -72,25 +75,41 @@ static int check_source(const struct dm_command *command, struct dm_call *call)
 		       ?: check_mount(door, call->request->other, source);
 }
 
-static int check_make(const struct dm_command *command, struct dm_call *call)
+/* A link could lead out of what the caller sees. */
+static int check_not_link(const struct dm_command *command, struct dm_door *door)
 {
-	struct dm_door *door = &call->door;
+	DM_AUTO_PLACE struct dm_place place = { door->device, dm_node_get(door->node), NULL };
 
-	if (!command->verb->make)
-		return dm_fail(&door->error, EINVAL, "%s makes no name", command->verb->name);
+	if (!dm_path_resolve_from(&place, command->path, &door->caller, NULL) && place.via)
+		return dm_fail(&door->error, EINVAL, "'%.64s' is a symbolic link", command->path);
+	return 0;
+}
+
+static int check_named(const struct dm_command *command, struct dm_call *call)
+{
+	const struct dm_verb *verb = command->verb;
+	struct dm_door *door = &call->door;
+	int result;
+
+	if (!command->path)
+		return dm_fail(&door->error, EINVAL, "%s has no name to act on", verb->name);
 	if (!door->node || !S_ISDIR(door->node->type))
 		return dm_fail(&door->error, door->node ? ENOTDIR : EINVAL,
-			       "%s needs a directory of buffers/ or regions/", command->verb->name);
+			       "%s needs a directory of buffers/ or regions/", verb->name);
 	if (strchr(command->path, '/') || !strcmp(command->path, ".."))
 		return dm_fail(&door->error, EINVAL, "'%.64s' is a path, and not a name",
 			       command->path);
-	return check_mount(door, call->request->self, door->node) ?: check_source(command, call);
+	result = check_not_link(command, door);
+	if (!result && (changes_files(command) ||
+			(verb->flags & DM_REMOVES_REGIONS && dm_in_regions(door->node))))
+		result = check_mount(door, call->request->self, door->node);
+	return result ?: check_source(command, call);
 }
 
 static int check(const struct dm_command *command, struct dm_call *call)
 {
 	if (!call->door.names_target)
-		return check_make(command, call);
+		return check_named(command, call);
 	if (!command->verb->run || !changes_files(command) ||
 	    (call->handle && call->handle->writable))
 		return 0;

@@ -11,7 +11,7 @@ enum dm_wire_operation {
 	/* Runs `text`, a command without its path, on the open file or directory. */
 	DM_WIRE_COMMAND = 1,
 	/* Runs `text`, a command whose path is a name in the open directory. */
-	DM_WIRE_MAKE,
+	DM_WIRE_COMMAND_AT,
 	/* Gives, in `text`, the path by which a command names the open file. */
 	DM_WIRE_LOCATE,
 	/* Sends the file's memory over a socket, and holds it until the peer is closed. */

@@ -42,6 +42,24 @@ load helpers
 	EOF
 }
 
+@test "a verb is not hindered by its own open of a pinned file" {
+	stored f $((4 * M))
+	mount_stored
+	ln -s f buffers/link
+	client <<-'EOF'
+		for path in ["buffers/f", "buffers/link"] * 10:
+		    devmemfs.pin(path)
+		    devmemfs.unmap(path)
+		    equal(stat_of("used"), 0)
+		    devmemfs.pin(path)
+		    devmemfs.unpin(path)
+		    devmemfs.evict(path)
+		    equal(stat_of("used"), 0)
+		equal(failure(devmemfs.unmap, "buffers/link", discard=True).errno, errno.EINVAL)
+		equal(slurp("buffers/f"), slurp(f"{T}/f"))
+	EOF
+}
+
 @test "any name and any value stays text" {
 	mount_device
 	client <<-'EOF'
@@ -71,6 +89,8 @@ load helpers
 		equal(slurp("regions/array"), bytes(64 * K))
 		for name in "array", "foreign":
 		    equal(failure(devmemfs.attach, f"regions/{name}").errno, errno.EOPNOTSUPP)
+		    devmemfs.unmap(f"regions/{name}")
+		equal(os.listdir("regions"), ["view"])
 	EOF
 }
 
@@ -104,6 +124,10 @@ load helpers
 		equal(failure(devmemfs.view, f"{DEV}/regions/v", "f").errno, errno.EROFS)
 		equal((os.listdir("."), slurp("f")), (["f"], slurp(f"{T}/f")))
 	EOF
+	umount "$T/bound"
+	ctl view regions/v from=buffers/f
+	mount --bind -o ro regions "$T/bound"
+	client <<<'equal(failure(devmemfs.unmap, f"{T}/bound/v").errno, errno.EROFS)'
 	umount "$T/bound"
 }
 

@@ -24,7 +24,7 @@ _ERROR_SIZE = 1024
 # The result, then the parameters.
 _CALLS: dict[str, tuple[Any, ...]] = {
     "command": (c_int, c_int, c_char_p, c_char_p),
-    "make": (c_int, c_int, c_char_p, c_char_p, c_int, c_char_p, c_char_p),
+    "command_at": (c_int, c_int, c_char_p, c_char_p, c_int, c_char_p, c_char_p),
     "batch": (c_int, c_int, c_char_p, c_char_p),
     "attach": (c_int, c_int, c_uint, c_void_p, c_char_p),
     "attachment_data": (c_void_p, c_void_p),

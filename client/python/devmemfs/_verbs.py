@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shlex
 from collections.abc import Iterable, Sequence
@@ -39,12 +40,26 @@ def _run(verb: str, file: File, background: bool = False, **arguments: object) -
         call("command", fd, line, about=file)
 
 
-def _make(verb: str, path: AnyPath, source: File | None = None, /, **arguments: object) -> None:
+def _run_at(verb: str, path: AnyPath, source: File | None = None, /, **arguments: object) -> None:
     directory, name = os.path.split(os.fsdecode(path))
     texts = _encode(verb), _encode(name)
     origin = contextlib.nullcontext(-1) if source is None else opened(source)
     with opened(directory or ".") as fd, origin as other:
-        call("make", fd, *texts, other, _encode(_words(arguments)), about=path)
+        call("command_at", fd, *texts, other, _encode(_words(arguments)), about=path)
+
+
+def _drop(verb: str, file: File, **arguments: object) -> None:
+    """Names a file from its directory, since opening a pinned file would hold it."""
+    if not isinstance(file, int) and os.path.isfile(file):
+        path = os.fsdecode(file)
+        try:
+            _run_at(verb, path if arguments.get("discard") else os.path.realpath(path), **arguments)
+            return
+        except OSError as error:
+            # Unless the directory cannot be read, or the file is bind-mounted alone.
+            if error.errno not in (errno.EACCES, errno.ENOTTY):
+                raise OSError(error.errno, error.strerror, os.fspath(file)) from None
+    _run(verb, file, False, **arguments)
 
 
 def prefetch(
@@ -73,12 +88,12 @@ def commit(
 
 def evict(file: File, *, offset: Size = None, length: Size = None) -> None:
     """Commits, then gives the memory back."""
-    _run("evict", file, offset=offset, length=length)
+    _drop("evict", file, offset=offset, length=length)
 
 
 def unmap(file: File, *, offset: Size = None, length: Size = None, discard: bool = False) -> None:
-    """Drops pins and residency, and with `discard` the data too. Not for regions: unlink them."""
-    _run("unmap", file, offset=offset, length=length, discard=discard)
+    """Drops pins and residency, and with `discard` the data too. Removes a region."""
+    _drop("unmap", file, offset=offset, length=length, discard=discard)
 
 
 def invalidate(
@@ -131,7 +146,7 @@ def alloc(
 ) -> None:
     """Creates a buffer and takes its memory. With a dtype and a shape, `size` may be left out."""
     tensor = {"dtype": dtype, "shape": shape, "layout": layout}
-    _make("alloc", path, size=size, bank=bank, port=port, arg=arg, **tensor)
+    _run_at("alloc", path, size=size, bank=bank, port=port, arg=arg, **tensor)
 
 
 def view(
@@ -146,7 +161,7 @@ def view(
 ) -> None:
     """Makes a window on a buffer or a region, with no copy."""
     tensor = {"dtype": dtype, "shape": shape, "layout": layout}
-    _make("view", path, source, offset=offset, length=length, **tensor)
+    _run_at("view", path, source, offset=offset, length=length, **tensor)
 
 
 def map(
@@ -159,7 +174,7 @@ def map(
     policy: Text = None,
 ) -> None:
     """Makes a mirror of part of a buffer, or without a source, scratch memory."""
-    _make("map", path, source, offset=offset, length=length, bank=bank, policy=policy)
+    _run_at("map", path, source, offset=offset, length=length, bank=bank, policy=policy)
 
 
 def register(
@@ -174,7 +189,7 @@ def register(
 ) -> None:
     """Makes a region of memory that this process has open, such as a memfd."""
     tensor = {"dtype": dtype, "shape": shape, "layout": layout}
-    _make("register", path, fd=fd, offset=offset, length=length, **tensor)
+    _run_at("register", path, fd=fd, offset=offset, length=length, **tensor)
 
 
 def array(
@@ -189,17 +204,17 @@ def array(
 ) -> None:
     """Makes a sparse array of tiles, which owns no memory."""
     more = {"channels": channels, "layers": layers, "levels": levels}
-    _make("array", path, dtype=dtype, extent=extent, **more, **{"single-miptail": single_miptail})
+    _run_at("array", path, dtype=dtype, extent=extent, **more, **{"single-miptail": single_miptail})
 
 
 def bind(path: AnyPath, pool: File, **tiles: object) -> None:
     """Gives tiles of an array memory from a buffer. The keywords are the command's keys."""
-    _make("bind", path, pool, **tiles)
+    _run_at("bind", path, pool, **tiles)
 
 
 def unbind(path: AnyPath, **tiles: object) -> None:
     """Takes the memory from tiles of an array. The keywords are the command's keys."""
-    _make("unbind", path, **tiles)
+    _run_at("unbind", path, **tiles)
 
 
 def batch(device: File, lines: Iterable[str] | str) -> None:

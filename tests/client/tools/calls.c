@@ -83,7 +83,10 @@ static void refusals(void)
 	devmemfs_detach(attachment);
 	EXPECT(devmemfs_command(directory, "alloc size=1", NULL), -EINVAL);
 	EXPECT(devmemfs_command(directory, "begin", NULL), -EINVAL);
-	EXPECT(devmemfs_make(directory, "evict", "f", -1, NULL, NULL), -EINVAL);
+	EXPECT(devmemfs_command_at(directory, "unpin-all", "f", -1, NULL, NULL), -EINVAL);
+	OK(symlink("f", "buffers/link"));
+	EXPECT(devmemfs_command_at(directory, "evict", "link", -1, NULL, NULL), -EINVAL);
+	OK(unlink("buffers/link"));
 	EXPECT(devmemfs_alloc(directory, "../buffers/g", 1, NULL, NULL, NULL), -EINVAL);
 	EXPECT(devmemfs_alloc(directory, "f", 1, NULL, NULL, NULL), -EEXIST);
 	EXPECT(devmemfs_alloc(fd, "g", 1, NULL, NULL, NULL), -ENOTDIR);
@@ -143,7 +146,8 @@ static void regions(void)
 	OK(devmemfs_register(directory, "foreign", memory, RANGE(1, 4), &tensor, &error));
 	EXPECT(byte_at("regions/foreign", 0), 'o');
 	EXPECT(devmemfs_view(directory, "bad", memory, NULL, NULL, NULL), -ENOTTY);
-	EXPECT(devmemfs_make(directory, "view", "bad", -1, "from=../buffers/f", NULL), -EINVAL);
+	EXPECT(devmemfs_command_at(directory, "view", "bad", -1, "from=../buffers/f", NULL),
+	       -EINVAL);
 }
 
 static void arrays(void)
