@@ -72,6 +72,7 @@ __attribute__((constructor)) static void read_plan(void)
 
 	if (mapped == MAP_FAILED)
 		abort();
+	is_sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path");
 	plan = mapped;
 	close(fd);
 	/* The programs that the daemon runs are not under test. */
@@ -108,6 +109,8 @@ static bool allocation_fails(const char *call, const char *caller)
 	if (dladdr(caller, &found))
 		snprintf(place, sizeof(place), "%s %#tx", found.dli_fname,
 			 caller - (const char *)found.dli_fbase);
+	if (is_sanitized && (strstr(place, "/libc.so") || strstr(place, "san.so")))
+		return false;
 	return is_due(call, place, ENOMEM);
 }
 
