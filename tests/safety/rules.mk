@@ -5,8 +5,8 @@ BATS ?= bats
 # Never sanitized: it is the daemon's surroundings, not what is under test.
 $(BUILD)/tests/safety/inject.so: tests/safety/tools/inject.c
 	@mkdir -p $(@D)
-	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -shared $(LDFLAGS) $< \
-		-ldl -o $@
+	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -shared \
+		-fno-omit-frame-pointer $(LDFLAGS) $< -ldl -o $@
 
 safety-tools: mount-tools $(BUILD)/tests/safety/inject.so
 

@@ -42,6 +42,9 @@ static struct plan {
 	char failed_call[32], failed_path[PATH_MAX]; /* of call `first` */
 } * plan;
 
+/* Libraries are then spared: the runtime would die, and a request that libfuse drops leaks. */
+static bool is_sanitized;
+
 /* Older C libraries allocate inside dlsym(), and cope with a refusal. */
 static void *find(const char *name)
 {
@@ -109,7 +112,7 @@ static bool allocation_fails(const char *call, const char *caller)
 	if (dladdr(caller, &found))
 		snprintf(place, sizeof(place), "%s %#tx", found.dli_fname,
 			 caller - (const char *)found.dli_fbase);
-	if (is_sanitized && (strstr(place, "/libc.so") || strstr(place, "san.so")))
+	if (is_sanitized && strstr(place, ".so."))
 		return false;
 	return is_due(call, place, ENOMEM);
 }
