@@ -1,8 +1,17 @@
 /* Copying between a mirror's memory and its source. */
 #include "replica.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 /* Each piece takes its source's locks anew, and is a chance to stop. */
 #define PIECE (4 * DM_MIB)
+/* A transfer of more than this would only pass through the processor's cache. */
+#define STRETCH (32 * DM_MIB)
+/* A large transfer is shared between this many threads. */
+#define LANES 4
+#define CACHE_LINE 64
 
 enum direction {
 	FILL,
@@ -60,9 +69,57 @@ static int move_piece(struct transfer *transfer, struct dm_range piece)
 		       ?: dm_source_write(source, piece, memory, error);
 }
 
-static int move(struct transfer *transfer, struct dm_range range)
+/* memcpy() with stores that go round the cache, and so need not read each line first. */
+static void stream(char *to, const char *from, size_t size)
 {
-	dm_job_expect(transfer->job, range.length);
+	size_t done = 0;
+
+#ifdef __SSE2__
+	done = dm_min(-(uintptr_t)to % CACHE_LINE, size);
+	memcpy(to, from, done);
+	for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
+		const __m128i *in = (const void *)(from + done);
+		__m128i *out = (void *)(to + done);
+
+		_mm_stream_si128(out, _mm_loadu_si128(in));
+		_mm_stream_si128(out + 1, _mm_loadu_si128(in + 1));
+		_mm_stream_si128(out + 2, _mm_loadu_si128(in + 2));
+		_mm_stream_si128(out + 3, _mm_loadu_si128(in + 3));
+	}
+	_mm_sfence();
+#endif
+	memcpy(to + done, from + done, size - done);
+}
+
+static void copy_in(void *memory, const void *lent, size_t size)
+{
+	stream(memory, lent, size);
+}
+
+static void copy_out(void *memory, const void *lent, size_t size)
+{
+	stream((void *)lent, memory, size);
+}
+
+/* Returns whether both sides are host memory, and the copy is done. */
+static bool move_in_place(const struct transfer *transfer, struct dm_range range)
+{
+	struct dm_source *source = &transfer->replica->source;
+	void *memory = dm_space_map(transfer->replica->space, range);
+
+	if (!memory)
+		return false;
+	if (transfer->direction == FILL)
+		return dm_source_lend(source, range, copy_in, memory);
+	/* A cache must see its writes. Otherwise one byte is enough for the checks and the times.
+	 */
+	return !source->file->ops->load &&
+	       !dm_source_write(source, (struct dm_range){ range.offset, 1 }, memory, NULL) &&
+	       dm_source_lend(source, range, copy_out, memory);
+}
+
+static int move_in_pieces(struct transfer *transfer, struct dm_range range)
+{
 	DM_FOR_PIECES(piece, range, PIECE) {
 		int result =
 			dm_job_check(transfer->job, transfer->error) ?: move_piece(transfer, piece);
@@ -72,6 +129,49 @@ static int move(struct transfer *transfer, struct dm_range range)
 		dm_job_advance(transfer->job, piece.length);
 	}
 	return 0;
+}
+
+static int move_in_stretches(struct transfer *transfer, struct dm_range range)
+{
+	DM_FOR_PIECES(stretch, range, STRETCH) {
+		int result = dm_job_check(transfer->job, transfer->error);
+
+		if (!result && move_in_place(transfer, stretch))
+			dm_job_advance(transfer->job, stretch.length);
+		else
+			result = result ?: move_in_pieces(transfer, stretch);
+		if (result)
+			return result;
+	}
+	return 0;
+}
+
+struct lanes {
+	const struct transfer *transfer;
+	struct dm_range range;
+};
+
+static int move_lane(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct lanes *lanes = context;
+	uint64_t share = dm_round_up(dm_div_up(lanes->range.length, LANES), STRETCH);
+	struct dm_range lane = { lanes->range.offset + index * share, share };
+	AUTO_TRANSFER struct transfer transfer = *lanes->transfer;
+
+	transfer.bounce = NULL;
+	transfer.error = error;
+	return move_in_stretches(&transfer, dm_overlap(lane, lanes->range));
+}
+
+static int move(struct transfer *transfer, struct dm_range range)
+{
+	struct lanes lanes = { transfer, range };
+
+	dm_job_expect(transfer->job, range.length);
+	if (range.length <= STRETCH)
+		return move_in_pieces(transfer, range);
+	return dm_parallel((struct dm_loop){ LANES, LANES, false, move_lane, &lanes },
+			   transfer->error);
 }
 
 /* The counts of unseen changes, from before a copy: one may come while it runs. */

@@ -88,7 +88,8 @@ struct dm_file_ops {
 			    struct dm_error *error);
 	/* As dm_backend.seek. */
 	uint64_t (*seek)(struct dm_file *file, uint64_t offset, bool hole);
-	/* Optional: hands the memory itself to `sink`, or returns false. */
+	/* Optional: hands the memory itself to `sink`, or returns false. That of a buffer with no
+	 * `load` may be written. */
 	bool (*lend)(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context);
 	/* Optional: the file is being opened. */
 	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);

@@ -177,6 +177,25 @@ l2() {
 	ctl map regions/x from=buffers/b offset=399K length=2K bank=l2
 }
 
+@test "a large mirror is filled and flushed to the byte, from memory or from a store" {
+	random_file "$T/old" $((40 * M))
+	tac "$T/old" >"$T/new"
+	for mount in mount_ram mount_store; do
+		$mount size=200M
+		cp "$T/old" buffers/b
+		ctl map regions/m from=buffers/b offset=3 length=$((40 * M - 8))
+		cmp -i 0:3 -n $((40 * M - 8)) regions/m "$T/old"
+		peek 3 $((40 * M - 8)) "$T/new" >regions/m
+		touch -d @0 buffers/b
+		ctl commit buffers/b
+		ctl flush regions/m
+		assert "$(stat -c %Y buffers/b)" -gt 0
+		cmp buffers/b <(head -c 3 "$T/old" && peek 3 $((40 * M - 8)) "$T/new" && tail -c 5 "$T/old")
+		unmount_fs
+	done
+	cmp -i 3 -n $((40 * M - 8)) "$STORE/b" "$T/new"
+}
+
 @test "a bad mirror is refused with its cause" {
 	mount_pva
 	ctl view regions/v from=buffers/b
