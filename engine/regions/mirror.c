@@ -287,18 +287,26 @@ bool dm_mirror_has_source(struct dm_file *file)
 	return dm_mirror_from(file)->policy != DM_POLICY_NONE;
 }
 
-/* Takes the memory that a flush will write, so that it cannot fail for want of room. */
+/* Takes the memory that a flush will write, so that it cannot fail for want of room. Unlike
+ * dm_file_allocate(), this leaves the source's times alone. */
 static int reserve(const struct dm_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
-	uint64_t hole = 0;
+	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT } };
+	struct dm_space *space;
+	struct stat status;
 	int result;
 
 	if (file->node->tree->store)
 		return 0;
-	result = dm_file_seek(file, source->range.offset, true, &hole);
-	if (!result && hole < dm_end(source->range))
-		result = dm_file_allocate(file, source->range, true, error);
+	DM_LOCK_EXCLUSIVE(&file->shape);
+	dm_node_stat(file->node, &status);
+	times[1] = status.st_mtim;
+	pthread_mutex_lock(&file->node->lock);
+	space = file->ops->space(file);
+	pthread_mutex_unlock(&file->node->lock);
+	result = dm_space_populate(space, source->range, error);
+	dm_file_set_times(file, times);
 	return dm_node_blame(file->node, result, error);
 }
 

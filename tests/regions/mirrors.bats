@@ -217,7 +217,10 @@ l2() {
 	truncate -s 100M buffers/huge
 	refused ENOSPC 'map regions/x from=buffers/huge length=3900K offset=1M policy=manual'
 	rm buffers/huge
+	touch -d @0 buffers/b
 	ctl map regions/m from=buffers/b
+	ctl invalidate buffers/b
+	assert "$(stat -c %Y buffers/b)" -eq 0
 	random_file "$T/new" "$M"
 	cp "$T/new" regions/m
 	fails_with ENOSPC dd if=/dev/zero of=buffers/filler bs=4K
