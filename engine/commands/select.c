@@ -108,18 +108,17 @@ static void revisit(struct dm_node *node)
 
 bool dm_path_revisit_pinned(struct dm_tree *tree)
 {
-	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
 	uint64_t before = tree->device->pins.pinned;
 
-	if (tree->store && before)
-		dm_nodes_add_tree(&nodes, tree);
-	for (size_t i = 0; i < nodes.count; i++) {
+	if (!tree->store || !before)
+		return false;
+	for (struct dm_node *node = NULL; dm_tree_step(tree, &node);) {
 		struct dm_residency residency = { 0 };
 
-		if (nodes.items[i]->file)
-			dm_file_residency(nodes.items[i]->file, &residency);
+		if (node->file)
+			dm_file_residency(node->file, &residency);
 		if (residency.pinned)
-			revisit(nodes.items[i]);
+			revisit(node);
 	}
 	return tree->device->pins.pinned < before;
 }

@@ -139,7 +139,10 @@ static int make(struct dm_name name, const struct dm_birth *birth, struct dm_nod
 	if (result)
 		return result;
 	dm_store_node_changed(name.directory);
-	return adopt(name, directory, true, node, old);
+	result = adopt(name, directory, true, node, old);
+	if (result)
+		unlinkat(directory, name.text, S_ISDIR(birth->mode) ? AT_REMOVEDIR : 0);
+	return result;
 }
 
 static int store_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node)

@@ -11,6 +11,7 @@
 /* What libfuse last said while mounting, to put in our one sentence. */
 static char complaint[256];
 static atomic_bool mounted;
+static bool greeted;
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
 {
@@ -27,6 +28,7 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 {
 	const struct dm_engine *engine = &((struct dm_fs *)userdata)->engine;
 
+	greeted = true;
 	connection->max_write = DM_REQUEST_SIZE;
 	connection->max_background = MOST_IN_BACKGROUND;
 	connection->congestion_threshold = MOST_IN_BACKGROUND * 3 / 4;
@@ -120,8 +122,9 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 			       *complaint ? complaint : "fusermount3 refused");
 	mounted = true;
 	result = dm_kernel_intercept(fs->session) ?: dm_workers_greet(fs->session);
-	if (result)
-		return dm_fail_call(error, result, "cannot agree on the FUSE protocol");
+	/* Without memory, libfuse refuses the INIT by itself. */
+	if (result || !greeted)
+		return dm_fail_call(error, result ?: -ENOMEM, "cannot agree on the FUSE protocol");
 	*best = dm_kernel_best_access(fs->session);
 	return 0;
 }
