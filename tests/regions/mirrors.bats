@@ -5,7 +5,7 @@ load helpers
 
 # Each test has a buffer `b` of 2 MiB.
 mount_pva() {
-	mount_ram "profile=pva${1:+,$1}" && buffer b $((2 * M))
+	mount_ram profile=pva && buffer b $((2 * M))
 }
 
 # l2 NAME NUMBER [WORD...]: mirrors that one of the 400K ranges of `b`. Two of them fit.

@@ -16,7 +16,6 @@ from harness import (
     rate,
     seconds,
 )
-
 from rows.upkeep import own_memory
 
 WIDTH = 16384
