@@ -284,10 +284,9 @@ int dm_node_sync(struct dm_node *node, struct dm_error *error)
 
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error)
 {
-	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	int result = tree->store ? dm_nodes_add_tree(&nodes, tree) : 0;
+	int result = 0;
 
-	for (size_t i = 0; i < nodes.count && !result; i++)
-		result = dm_node_sync(nodes.items[i], error);
+	for (struct dm_node *node = NULL; tree->store && dm_tree_step(tree, &node);)
+		result = result ?: dm_node_sync(node, error);
 	return result;
 }
