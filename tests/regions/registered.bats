@@ -200,12 +200,13 @@ shared() {
 		os.ftruncate(fd, os.fstat(fd).st_blksize)
 		ctl(f"register regions/r fd={fd} length=4")
 		equal((attr("source", "regions/r").split()[0], slurp("regions/r")), ("hugetlbfs", bytes(4)))
-		try:
-		    spit("regions/r", b"huge")
-		except OSError as error:
-		    equal((error.errno, os.pread(fd, 4, 0)), (errno.EIO, bytes(4)))
-		else:
-		    equal(os.pread(fd, 4, 0), b"huge")
+		for _ in range(50):
+		    try:
+		        spit("regions/r", b"huge")
+		    except OSError as error:
+		        equal((error.errno, os.pread(fd, 4, 0)), (errno.EIO, bytes(4)))
+		    else:
+		        equal(os.pread(fd, 4, 0), b"huge")
 	EOF
 }
 
