@@ -6,7 +6,6 @@ load helpers
 
 # sweep KIND ACCESS [--no-store]. To try some operations alone: ONLY='rename unmount'.
 sweep() {
-	[[ -n ${SOAK-} ]] || skip "some failed calls still cause a false conflict"
 	needs_access "$2"
 	# Thousands of syncs are quicker there.
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"

@@ -123,7 +123,7 @@ unmount_names_the_lost_files() {
 }
 
 @test "SIGKILL while mapped pages are being collected leaves nobody waiting" {
-	[[ -n ${SOAK-} ]] || skip "the kernel keeps such a daemon until umount -f"
+	((EUID == 0)) || [[ -n $(findmnt -t fusectl) ]] || skip "needs root, or fusectl mounted"
 	stored f $((4 * M))
 	faulty_store
 	mount_store access=copy,size=512K,page_size=64K

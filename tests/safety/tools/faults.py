@@ -266,8 +266,9 @@ class Trials:
             scene.check_success()
         scene.check_recovery()
         shutil.rmtree(scene.here)
-        # After a lost RELEASE, the file stays open until unmount.
-        if self.starved_libfuse(lasting) and rig.stat_of("used"):
+        # A file stays until unmount if its RELEASE was lost, or if its removal could not be seen.
+        unseen = lasting and operation in (Scene.remove, Scene.rename)
+        if (unseen or self.starved_libfuse(lasting)) and rig.stat_of("used"):
             return self.stop()
         rig.eventually(lambda: not rig.stat_of("used"), "device memory to be given back")
 

@@ -146,7 +146,7 @@ class Daemon:
         environment = {**os.environ, **(injector.environment if injector else {})}
         with open(f"{T}/log", "wb") as log:
             command = [f"{BUILD}/devmemfs", "ram0", MNT, "-f", "-o", options]
-            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=T, env=environment, stdout=log, stderr=log)
         started = slurp(f"/proc/{self.process.pid}/stat").rsplit(b") ", 1)[1].split()[19]
         with open(f"{T}/pids", "a") as pids:
             print(self.process.pid, int(started), file=pids)
@@ -154,10 +154,9 @@ class Daemon:
         self.mounted = self.is_alive()
 
     def answers(self):
-        try:
-            return is_mounted(MNT) and os.stat(DEV)
-        except OSError as error:
-            return error.errno == errno.ENOMEM
+        """Changing directory is its last step in mounting."""
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return os.readlink(f"/proc/{self.process.pid}/cwd") == "/" and is_mounted(MNT)
 
     def is_alive(self):
         return self.process.poll() is None
@@ -188,13 +187,6 @@ class Daemon:
 
     def kill(self):
         self.process.kill()
-        # A thread that is asking the kernel for mapped pages can outlive the signal.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(3)
-        if self.is_alive():
-            print("# aborting the mount of a killed daemon")
-            with opened(MNT, os.O_PATH):
-                LIBC.umount2(MNT.encode(), 1)
         require(self.wait() == -9, f"the daemon had ended with {self.process.returncode}")
 
 
