@@ -44,6 +44,8 @@ int dm_guarded_copy(void *to, const void *from, size_t length)
 		prepare_thread();
 	if (sigsetjmp(here, false)) {
 		escape = NULL;
+		/* Under ThreadSanitizer, the jump leaves the signal blocked. */
+		is_unblocked = false;
 		return -EIO;
 	}
 	escape = &here;

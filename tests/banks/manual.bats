@@ -3,21 +3,6 @@
 
 load helpers
 
-blocks() {
-	awk -v fence="\`\`\`$1" '/^```/ { inside = $0 == fence; next } inside' \
-		"$BATS_TEST_DIRNAME/../../docs/$2"
-}
-
-follow() {
-	needs_root
-	blocks sh "$1" >script
-	blocks text "$1" >expected
-	assert -s expected
-	PATH=$BUILD:$PATH bash -e -o pipefail script >printed 3>&- 4>&- </dev/null
-	diff expected printed
-	refute is_mounted "$MNT"
-}
-
 @test "the examples of banks.md work" {
 	follow banks.md
 }

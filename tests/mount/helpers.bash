@@ -389,3 +389,21 @@ fault() {
 store_is_waiting() {
 	[[ -e $T/faults/waiting ]]
 }
+
+# The manual
+
+# blocks LANGUAGE PAGE: what is inside the page's code fences of that language.
+blocks() {
+	awk -v fence="\`\`\`$1" '/^```/ { inside = $0 == fence; next } inside' "$TOOLS/../../../docs/$2"
+}
+
+# follow PAGE: its sh blocks, run in turn, print its text blocks.
+follow() {
+	needs_root
+	blocks sh "$1" >script
+	blocks text "$1" >expected
+	assert -s expected
+	PATH=$BUILD:$PATH bash -e -o pipefail script >printed 3>&- 4>&- </dev/null
+	diff expected printed
+	refute is_mounted "$MNT"
+}
