@@ -73,7 +73,8 @@ commit() {
 	elif [[ $root == / ]] && ((${#devices[@]} == 0)); then
 		refuse 'its devices cannot be listed'
 	fi
-	for device in "${devices[@]}"; do
+	# Twice, since one device's mirrors flush into another's buffers.
+	for device in "${devices[@]}" "${devices[@]}"; do
 		commit_device "$device"
 	done
 }

@@ -50,8 +50,6 @@ int dm_banks_lay_out(struct dm_device *device, struct dm_error *error);
 int dm_banks_find(struct dm_device *device, const char *name, struct dm_bank **bank,
 		  struct dm_error *error);
 
-uint64_t dm_bank_used(struct dm_bank *bank);
-
 /* Lets a space in a bank with addresses move as it grows, whenever `file` allows that. */
 void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file);
 

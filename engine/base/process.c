@@ -32,9 +32,18 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	name = field(status, "Name:\t");
 	snprintf(process->name, sizeof(process->name), "%.*s", (int)strcspn(name, "\n"), name);
 	process->pid = (pid_t)strtol(field(status, "\nTgid:"), NULL, 10);
+	process->umask = (mode_t)strtoul(field(status, "\nUmask:"), NULL, 8);
 	process->pending = (signals(status, "\nSigPnd:") | signals(status, "\nShdPnd:")) &
 			   ~signals(status, "\nSigBlk:");
 	return 0;
+}
+
+mode_t dm_process_file_mode(pid_t thread)
+{
+	struct dm_process process;
+
+	dm_process_read(thread, &process);
+	return 0644 & ~process.umask;
 }
 
 int dm_process_take_fd(pid_t thread, int fd)

@@ -1,5 +1,6 @@
 /* alloc. */
 #include <dm/commands.h>
+#include <dm/process.h>
 
 static int furnish(struct dm_node *node, struct dm_bank *bank, uint64_t size,
 		   const struct dm_tensor *tensor, struct dm_error *error)
@@ -21,7 +22,7 @@ static int furnish(struct dm_node *node, struct dm_bank *bank, uint64_t size,
 int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
 	     const struct dm_tensor *tensor, const struct dm_caller *caller, struct dm_error *error)
 {
-	const struct dm_birth birth = { .mode = S_IFREG | 0644,
+	const struct dm_birth birth = { .mode = S_IFREG | dm_process_file_mode(caller->pid),
 					.uid = caller->uid,
 					.gid = caller->gid };
 	struct dm_device *device = name.directory->tree->device;

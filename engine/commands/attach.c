@@ -60,7 +60,8 @@ static int check_rights(const struct attempt *attempt, const struct dm_handle *h
 		return dm_fail(error, EBADF, "the file is not open for reading%s",
 			       attempt->writable ? " and writing" : "");
 	if (is_window &&
-	    !dm_node_allows(node, attempt->caller, R_OK | (attempt->writable ? W_OK : 0)))
+	    (!dm_node_is_reachable(node, attempt->caller) ||
+	     !dm_node_allows(node, attempt->caller, R_OK | (attempt->writable ? W_OK : 0))))
 		return dm_fail(error, EACCES,
 			       "attaching a view shares all of its source, which you may not %s",
 			       attempt->writable ? "read and write" : "read");

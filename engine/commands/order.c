@@ -109,6 +109,9 @@ struct dm_range dm_work_pages(const struct dm_work *work, struct dm_file *file)
 {
 	uint64_t size = dm_file_size(file);
 
+	/* It is resident, and so pinned, whole. */
+	if (dm_is_mirror(file))
+		return dm_span(0, size);
 	return dm_clip(dm_widen(dm_clip(work->order->range, size), work->device->config.page_size),
 		       size);
 }

@@ -118,6 +118,9 @@ static int remove_file(struct dm_work *work, struct dm_file *file, struct dm_err
 	DM_AUTO_FREE char *route = NULL;
 	int result;
 
+	/* Like rm -r, this follows no link out of the tree. */
+	if (!dm_node_is_under(file->node, work->order->target))
+		return 0;
 	if (!may_remove(directory, file->node, work->order->caller))
 		return dm_fail(error, EACCES, "no permission to remove it");
 	dm_file_collect(file, DM_WHOLE);

@@ -53,13 +53,36 @@ static int commit_work(struct dm_work *work, struct dm_error *error)
 		       ?: sync_directories(work, error);
 }
 
+/* What the end of the mount would flush, so that a failure comes while it can still be mended. */
+static int flush_what_is_owed(struct dm_device *device, struct dm_error *error)
+{
+	int result = 0;
+
+	for (struct dm_node *node = NULL; dm_tree_step(&device->regions, &node);) {
+		DM_AUTO_USE struct dm_file *file = result ? NULL : dm_file_use(node->file);
+
+		if (!file)
+			continue;
+		dm_file_collect(file, DM_WHOLE);
+		if (file->ops->save)
+			result = dm_node_blame(node, file->ops->save(file, error), error);
+	}
+	return result;
+}
+
 int dm_commit(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
-	int rights = order->caller->uid == order->target->tree->device->owner ? 0 : W_OK;
+	struct dm_device *device = order->target->tree->device;
+	bool by_owner = !order->caller->uid || order->caller->uid == device->owner;
+	int flushed = order->whole_device && by_owner ? flush_what_is_owed(device, error) : 0;
+	struct dm_error *first = flushed ? NULL : error;
+	int result = dm_work_begin(&work, order,
+				   DM_SELECT_CACHED | DM_SELECT_ANY_REGION | (by_owner ? 0 : W_OK),
+				   first)
+			     ?: commit_work(&work, first);
 
-	return dm_work_begin(&work, order, DM_SELECT_CACHED | DM_SELECT_ANY_REGION | rights, error)
-		       ?: commit_work(&work, error);
+	return flushed ?: result;
 }
 
 static int commit_data(struct dm_work *work, struct dm_file *file, struct dm_error *error)

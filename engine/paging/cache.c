@@ -243,6 +243,12 @@ static bool sweep(struct hunt *hunt)
 	return false;
 }
 
+static bool has_mirrors(struct dm_device *device)
+{
+	DM_LOCK(&device->region_index.lock);
+	return !TAILQ_EMPTY(&device->region_index.resident);
+}
+
 int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *error)
 {
 	struct hunt hunt;
@@ -261,9 +267,10 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 				       hunt.failure.text);
 		return dm_fail(error, ENOSPC,
 			       "the device (%s) is full, and nothing more can be evicted: %s is "
-			       "pinned and %s held",
+			       "pinned and %s held%s",
 			       DM_HUMAN(device->memory->capacity), DM_HUMAN(device->pins.pinned),
-			       DM_HUMAN(dm_holds_bytes(device)));
+			       DM_HUMAN(dm_holds_bytes(device)),
+			       has_mirrors(device) ? "; mirrors go only with evict or rm" : "");
 	}
 	return 0;
 }

@@ -1,6 +1,11 @@
 /* A mirror as a file: one name for a replica. */
 #include "replica.h"
 
+#include <dm/process.h>
+
+/* The kernel tells us of a close a moment after it returns. */
+#define CLOSE_GRACE_MS 50
+
 static const char *const policy_names[] = {
 	[DM_POLICY_NONE] = "none",     [DM_POLICY_FILL] = "fill",
 	[DM_POLICY_FLUSH] = "flush",   [DM_POLICY_FILL_AND_FLUSH] = "fill-and-flush",
@@ -215,8 +220,19 @@ static int mirror_save(struct dm_file *file, struct dm_error *error)
 	return result ? dm_error_prefix(error, result, "cannot flush the mirror") : 0;
 }
 
+static bool may_yet_flush(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return dm_mirror_from(file)->policy & DM_POLICY_FLUSH &&
+	       (file->writers || file->writing_holders);
+}
+
 static void mirror_unlinked(struct dm_file *file)
 {
+	for (unsigned waited = 0; waited < CLOSE_GRACE_MS && may_yet_flush(file); waited++)
+		dm_sleep_ms(1);
+	if (may_yet_flush(file))
+		replica_of(file)->needs_source = true;
 	dm_replica_unname(dm_mirror_from(file));
 }
 
@@ -364,7 +380,7 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 	result = result ?: check_size(bank, source.range, !from, error);
 	if (result)
 		return result;
-	mode = from ? dm_source_mode(&source) : 0644;
+	mode = from ? dm_source_mode(&source) : dm_process_file_mode(plan->caller->pid);
 	file->size = source.range.length;
 	file->node->bank = bank;
 	dm_mirror_from(file)->policy = from ? policy : DM_POLICY_NONE;

@@ -99,7 +99,7 @@ static bool forget_name(struct dm_mirror *mirror)
 
 void dm_replica_unname(struct dm_mirror *mirror)
 {
-	if (!mirror->replica || !forget_name(mirror))
+	if (!mirror->replica || !forget_name(mirror) || mirror->replica->needs_source)
 		return;
 	DM_LOCK_SHARED(&mirror->replica->lock);
 	dm_source_let_go(&mirror->replica->source);
@@ -197,26 +197,29 @@ int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_e
 }
 
 /* A reference to the least recently used replica that might make room for `wanted`, or NULL.
- * Nothing is given up in vain: `*fixed` is what must stay, and the rest of the bank has to be
- * enough. */
+ * Nothing is given up in vain: `*fixed` is the mirrors that must stay, and what they and the
+ * buffers leave of the bank has to be enough. */
 static struct dm_replica *choose_victim(const struct dm_replica *wanted, uint64_t *fixed)
 {
 	struct dm_region_index *index = dm_replica_index(wanted);
 	uint64_t capacity = dm_bank_capacity(wanted->bank);
+	uint64_t used = dm_bank_used(wanted->bank);
 	struct dm_replica *victim = NULL;
 	struct dm_replica *replica;
+	uint64_t mirrors = 0;
 
 	*fixed = 0;
 	DM_LOCK(&index->lock);
 	TAILQ_FOREACH(replica, &index->resident, link) {
 		if (replica->bank != wanted->bank)
 			continue;
+		mirrors += dm_round_up(replica->size, 4 * DM_KIB);
 		if (replica->spared_in == index->searches || obstacle(replica, true))
 			*fixed += replica->size;
 		else if (!victim)
 			victim = replica;
 	}
-	if (!victim || *fixed + wanted->size > capacity)
+	if (!victim || used - dm_min(used, mirrors) + *fixed + wanted->size > capacity)
 		return NULL;
 	victim->references++;
 	return victim;

@@ -17,6 +17,8 @@ struct dm_replica {
 	struct dm_source source; /* closed for scratch memory */
 	uid_t tenant; /* who may share it: those who may write the source, or one who may not */
 	uint64_t size;
+	/* A name was removed while it could still be written and flushed. */
+	atomic_bool needs_source;
 
 	pthread_rwlock_t lock;          /* shared to read and write, exclusive for the rest */
 	struct dm_space *_Atomic space; /* NULL unless resident */

@@ -103,11 +103,7 @@ int dm_source_check_writable(const struct dm_source *source, struct dm_error *er
 
 mode_t dm_source_mode(const struct dm_source *source)
 {
-	const mode_t others = S_IRGRP | S_IROTH;
-	struct dm_node *node = source->file->node;
-
-	DM_LOCK(&node->lock);
-	return S_IRUSR | S_IWUSR | ((node->mode & others) == others ? others : 0);
+	return dm_node_is_public(source->file->node) ? 0644 : 0600;
 }
 
 /* Holds the file's shape lock. */

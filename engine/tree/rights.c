@@ -67,3 +67,36 @@ bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wa
 	return (size == -ENODATA || size == -ESTALE) &&
 	       grants(status.st_mode >> (in_group(caller, status.st_gid) ? 3 : 0), wanted);
 }
+
+bool dm_node_is_reachable(struct dm_node *node, const struct dm_caller *caller)
+{
+	DM_AUTO_NODE struct dm_node *above = caller->uid ? dm_node_parent(node) : NULL;
+
+	while (above && dm_node_allows(above, caller, X_OK)) {
+		DM_AUTO_NODE struct dm_node *below = above;
+
+		above = dm_node_parent(below);
+	}
+	return !above;
+}
+
+static bool allows_everyone(struct dm_node *node, int wanted)
+{
+	struct stat status;
+
+	dm_node_stat(node, &status);
+	return grants(status.st_mode & status.st_mode >> 3, wanted) &&
+	       dm_node_get_xattr(node, DM_ACL_XATTR, NULL, 0) == -ENODATA;
+}
+
+bool dm_node_is_public(struct dm_node *node)
+{
+	DM_AUTO_NODE struct dm_node *above = dm_node_parent(node);
+
+	while (above && allows_everyone(above, X_OK)) {
+		DM_AUTO_NODE struct dm_node *below = above;
+
+		above = dm_node_parent(below);
+	}
+	return !above && allows_everyone(node, R_OK);
+}

@@ -45,19 +45,6 @@ static struct dm_node *search(const struct dm_nodes *nodes, uint64_t id)
 	return NULL;
 }
 
-/* An id must not lead where a path could not. */
-static bool is_reachable(struct dm_node *node, const struct dm_caller *caller)
-{
-	DM_AUTO_NODE struct dm_node *above = caller->uid ? dm_node_parent(node) : NULL;
-
-	while (above && dm_node_allows(above, caller, X_OK)) {
-		DM_AUTO_NODE struct dm_node *below = above;
-
-		above = dm_node_parent(below);
-	}
-	return !above;
-}
-
 static int find(struct directory *directory, uint64_t id, const char *role, struct dm_node **node)
 {
 	struct dm_door *door = directory->door;
@@ -71,7 +58,8 @@ static int find(struct directory *directory, uint64_t id, const char *role, stru
 		directory->has_whole_store = true;
 		*node = search(&directory->nodes, id);
 	}
-	if (*node && is_reachable(*node, &door->caller))
+	/* An id must not lead where a path could not. */
+	if (*node && dm_node_is_reachable(*node, &door->caller))
 		return 0;
 	return dm_fail(&door->error, ENOENT, "the %s: no file of %s has the id %" PRIu64, role,
 		       door->device->config.name, id);

@@ -2,6 +2,8 @@
 #include "handlers.h"
 #include "kernel.h"
 
+#include <dm/regions.h>
+
 /* How long the kernel may trust what it was told. Mappings and the store change behind its back. */
 #define CACHE_SECONDS 1.0
 
@@ -14,8 +16,7 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node)
 
 	/* A lookup is where a change made in the store from outside is seen, or that a command has
 	 * removed a region. */
-	if ((node->tree->store || node->tree == &node->tree->device->regions) &&
-	    !S_ISDIR(node->type))
+	if ((node->tree->store || dm_in_regions(node)) && !S_ISDIR(node->type))
 		entry.entry_timeout = 0;
 	dm_node_stat(node, &entry.attr);
 	node->lookups++;
@@ -201,15 +202,36 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 	reply_entry(request, result, result ? NULL : dm_node_get(node));
 }
 
-static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *name)
+static int remove_for(uid_t uid, struct dm_name name)
 {
-	struct dm_node *directory = dm_node_of(parent);
 	DM_ERROR(error);
-	int result =
-		directory ? dm_tree_remove((struct dm_name){ directory, name }, &error) : -EPERM;
 
-	dm_note_failure(directory, fuse_req_ctx(request)->uid, "remove from", result, &error);
-	fuse_reply_err(request, -result);
+	return dm_note_failure(name.directory, uid, "remove from", dm_tree_remove(name, &error),
+			       &error);
+}
+
+/* Removing a mirror flushes it, with what its mappings have changed. */
+static int run_remove_region(struct dm_deferred *deferred)
+{
+	struct dm_name name = { dm_node_of(deferred->id), deferred->data };
+	DM_AUTO_NODE struct dm_node *node = NULL;
+
+	if (!dm_tree_lookup(name, &node) && node->file)
+		dm_file_collect(node->file, DM_WHOLE);
+	return remove_for(deferred->caller.uid, name);
+}
+
+static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *text)
+{
+	struct dm_name name = { dm_node_of(parent), text };
+
+	if (!name.directory)
+		fuse_reply_err(request, EPERM);
+	else if (dm_in_regions(name.directory))
+		dm_defer(request, &(struct dm_deferred){ .run = run_remove_region, .id = parent },
+			 text, strlen(text));
+	else
+		fuse_reply_err(request, -remove_for(fuse_req_ctx(request)->uid, name));
 }
 
 static int rename_for(uid_t uid, struct dm_name from, struct dm_name to, unsigned flags)

@@ -32,6 +32,7 @@ int dm_bank_set(struct dm_node *node, struct dm_bank *bank, struct dm_error *err
 
 const char *dm_bank_name(const struct dm_bank *bank);
 uint64_t dm_bank_capacity(const struct dm_bank *bank);
+uint64_t dm_bank_used(struct dm_bank *bank);
 bool dm_bank_has_addresses(const struct dm_bank *bank);
 
 /* Makes a space of `size` zeros with its room taken in the bank, or gives -ENOSPC. Evicts the

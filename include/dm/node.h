@@ -141,6 +141,11 @@ int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
  * no lock. */
 bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted);
 
+/* Whether `caller` may search every directory above the node; and whether anyone at all may do that
+ * and read it. */
+bool dm_node_is_reachable(struct dm_node *node, const struct dm_caller *caller);
+bool dm_node_is_public(struct dm_node *node);
+
 /* Notes a change to the contents, or only to the attributes. Each holds the node's lock. */
 void dm_node_modified(struct dm_node *node);
 void dm_node_changed(struct dm_node *node);

@@ -6,11 +6,15 @@
 struct dm_process {
 	pid_t pid; /* of the whole process */
 	char name[16];
+	mode_t umask;
 	uint64_t pending; /* signals that are waiting and not blocked; bit 0 is signal 1 */
 };
 
 /* `thread` is a request's pid. On failure, `process` has that pid and the name "?". */
 int dm_process_read(pid_t thread, struct dm_process *process);
+
+/* The mode of a file that a command makes for that thread: 0644, less its umask. */
+mode_t dm_process_file_mode(pid_t thread);
 
 /* A copy of the descriptor `fd` of that thread's process. Gives -EBADF if it has none such, -EPERM
  * without the right to trace it, and -ESRCH for a process that we cannot see. */
