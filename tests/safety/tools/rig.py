@@ -204,11 +204,15 @@ class Disk:
             fcntl.ioctl(fd, self.SHUTDOWN, struct.pack("I", self.WITHOUT_FLUSHING))
 
     def restart(self):
+        image = f"{T}/image"
+        is_xfs = f" {STORE} xfs ".encode() in slurp("/proc/self/mounts")
         subprocess.run(["umount", STORE], check=True)
-        # Another mount namespace may keep the dead filesystem for a while.
-        users = ["losetup", "--associated", f"{T}/image"]
-        eventually(lambda: not subprocess.check_output(users), "the image to be let go")
-        subprocess.run(["mount", "-o", "loop", f"{T}/image", STORE], check=True)
+        # Another mount namespace may keep the dead filesystem, which a new mount would then join.
+        if subprocess.check_output(["losetup", "--associated", image]):
+            subprocess.run(["cp", "--sparse=always", image, f"{image}.new"], check=True)
+            os.rename(f"{image}.new", image)
+        options = "loop,nouuid" if is_xfs else "loop"
+        subprocess.run(["mount", "-o", options, image, STORE], check=True)
 
     def flush(self):
         with opened(STORE, os.O_RDONLY) as fd:
