@@ -112,25 +112,25 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 	DM_AUTO_CLOSE int unmounted = dm_sys(eventfd(0, EFD_CLOEXEC));
 	struct dm_workers *workers = NULL;
 	enum dm_access best = DM_ACCESS_CACHED;
+	pid_t guard;
 	int result = signals < 0 ? signals : unmounted < 0 ? unmounted : 0;
 
 	result = result ?: dm_session_open(fs, source, &config->kernel_options, &best, error)
 			?: dm_engine_start(&fs->engine, best, error);
+	guard = result ? 0 : dm_guard_start(fs->engine.mountpoint);
 	for (unsigned i = 0; i < config->count && !result; i++)
 		start_pins(&fs->engine, &config->plans[i]);
 	result = result ?: dm_workers_start(fs->session, unmounted, &workers);
 	if (!result) {
-		pid_t guard = dm_guard_start(fs->engine.mountpoint);
-
 		dm_mountpoint_finish(fs->engine.mountpoint, source);
 		ready();
 		await_end(signals, unmounted);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);
 		dm_deferred_wait(fs);
-		dm_guard_dismiss(guard);
 	}
 	dm_workers_stop(workers);
+	dm_guard_dismiss(guard);
 	dm_session_close(fs);
 	return result ?: dm_engine_save(&fs->engine, error);
 }

@@ -8,7 +8,6 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 #define DEATH_SIGNAL SIGUSR2
@@ -27,12 +26,13 @@ static int open_connections(void)
 static int open_abort(const char *mountpoint)
 {
 	DM_AUTO_CLOSE int connections = open_connections();
-	struct stat status;
+	struct statx status;
 	char path[32];
 
-	if (connections < 0 || stat(mountpoint, &status))
+	/* Nobody is serving the mount yet, so this must ask nothing of it. */
+	if (connections < 0 || statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status))
 		return -1;
-	snprintf(path, sizeof(path), "%u/abort", minor(status.st_dev));
+	snprintf(path, sizeof(path), "%u/abort", status.stx_dev_minor);
 	return openat(connections, path, O_WRONLY | O_CLOEXEC);
 }
 

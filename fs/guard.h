@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-/* Runs on the main thread, while the mount is being served. Returns the guard's pid, or 0 if the
- * connection's `abort` file cannot be had. */
+/* Runs on the main thread, before any file has memory for the guard to inherit. Returns the guard's
+ * pid, or 0 if the connection's `abort` file cannot be had. */
 pid_t dm_guard_start(const char *mountpoint);
 void dm_guard_dismiss(pid_t guard);

@@ -136,3 +136,16 @@ load helpers
 	mount_ram
 	assert -z "$(ls -A buffers)"
 }
+
+@test "the guard process has none of the daemon's files or memory, and ends with it" {
+	needs_root
+	stored f $((8 * M))
+	mount_store pin=buffers/f
+	ctl wait
+	guard=$(pgrep -P "$DAEMON" -x devmemfs-guard)
+	eventually test "/proc/$guard/cwd" -ef /
+	assert "$(ls "/proc/$guard/fd")" = 0
+	refute grep ' rw-s ' "/proc/$guard/maps"
+	unmount_fs
+	is_gone "$guard"
+}
