@@ -44,7 +44,7 @@ load helpers
 }
 
 @test "a change from outside during our fsync is seen" {
-	stored f $M
+	stored f "$M"
 	faulty_store
 	mount_store
 	poke 0 ours buffers/f
