@@ -205,6 +205,16 @@ void *dm_space_map(struct dm_space *space, struct dm_range range)
 	return backend_of(space)->map(space, range);
 }
 
+bool dm_space_lend(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context)
+{
+	const void *memory = dm_space_map(space, range);
+
+	if (memory)
+		sink(context, memory, range.length);
+	return memory ||
+	       (backend_of(space)->lend && backend_of(space)->lend(space, range, sink, context));
+}
+
 int dm_space_descriptor(struct dm_space *space, struct dm_error *error)
 {
 	if (!backend_of(space)->descriptor)

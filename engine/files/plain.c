@@ -78,11 +78,7 @@ static int plain_read(struct dm_file *file, struct dm_range range, void *data,
 
 static bool plain_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
-	const void *memory = dm_space_map(space_of(file), range);
-
-	if (memory)
-		sink(context, memory, range.length);
-	return memory;
+	return dm_space_lend(space_of(file), range, sink, context);
 }
 
 static int plain_write(struct dm_file *file, struct dm_range range, const void *data,

@@ -53,15 +53,11 @@ static int mirror_read(struct dm_file *file, struct dm_range range, void *data,
 static bool mirror_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
 	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	const void *memory;
 
 	/* A load that fails is left for `read` to explain. */
 	if (!replica_of(file)->space || enter(file, &replica, NULL, NULL))
 		return false;
-	memory = dm_space_map(replica->space, range);
-	if (memory)
-		sink(context, memory, range.length);
-	return memory;
+	return dm_space_lend(replica->space, range, sink, context);
 }
 
 static int note_change(struct dm_mirror *mirror, struct dm_range range)

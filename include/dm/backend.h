@@ -56,6 +56,8 @@ struct dm_space {
 	struct dm_memory *memory; /* set by the wrapper */
 };
 
+typedef void dm_sink(void *context, const void *data, size_t size);
+
 /* Calls may come from any thread at once, also on one space, with two exceptions: `destroy` and
  * `idle` run alone on their space, and a range that `resize` or `release` takes away is not being
  * read, written, populated or mapped meanwhile. Ranges are exact to the byte and never empty.
@@ -108,6 +110,8 @@ struct dm_backend {
 	/* A host pointer to a populated range below the size, valid until `idle`; or NULL whenever
 	 * that would not pay, and the caller copies instead. */
 	void *(*map)(struct dm_space *space, struct dm_range range);
+	/* Hands `sink` a host copy of `range` that the back end has at hand, or returns false. */
+	bool (*lend)(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context);
 	/* A regular file with the space's bytes at the same offsets and the space's size, which
 	 * others may write and extend. The descriptor is the space's, valid until `idle`. */
 	int (*descriptor)(struct dm_space *space, struct dm_error *error);
@@ -177,6 +181,8 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 uint64_t dm_space_allocated(struct dm_space *space);
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
 void *dm_space_map(struct dm_space *space, struct dm_range range);
+/* Through `map`, or else `lend`. */
+bool dm_space_lend(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context);
 int dm_space_descriptor(struct dm_space *space, struct dm_error *error);
 int dm_space_stat(struct dm_space *space, struct stat *status);
 void dm_space_idle(struct dm_space *space);

@@ -71,8 +71,6 @@ enum {
 	DM_PINNED = 4
 };
 
-typedef void dm_sink(void *context, const void *data, size_t size);
-
 /* The file is in use during every call but those marked "at any time". */
 struct dm_file_ops {
 	const char *kind;

@@ -66,6 +66,12 @@ static int opencl_read(struct dm_pool *pool, struct dm_place from, uint64_t leng
 		       error);
 }
 
+static bool opencl_lend(struct dm_pool *pool, struct dm_place from, uint64_t length, dm_sink *sink,
+			void *context)
+{
+	return dm_cl_queue_lend(&opencl_from(pool)->queue, from, length, sink, context);
+}
+
 static int opencl_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
@@ -90,6 +96,7 @@ static const struct dm_driver opencl_driver = {
 	.free = opencl_free,
 	.read = opencl_read,
 	.write = opencl_write,
+	.lend = opencl_lend,
 	.copy = opencl_copy,
 	.finish = opencl_finish,
 };

@@ -74,30 +74,66 @@ static int32_t read_now(struct dm_cl_queue *queue, struct dm_place from, uint64_
 					      length, data, 0, NULL, NULL);
 }
 
-int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
-			 void *data)
+static bool is_expected(const struct dm_cl_queue *queue, struct dm_place from)
 {
-	struct dm_cl_slot *slot;
-	bool sequential;
-	bool hit;
-	int32_t result;
+	return from.allocation == queue->expected.allocation &&
+	       from.offset == queue->expected.offset;
+}
 
-	DM_LOCK(&queue->lock);
-	result = await_writes(queue);
-	if (result || length < WORTH_FETCHING || length > SLOT_SIZE)
-		return result ?: read_now(queue, from, length, data);
-	slot = &queue->reads[queue->next_read];
-	sequential = from.allocation == queue->expected.allocation &&
-		     from.offset == queue->expected.offset;
-	hit = sequential && length <= queue->fetched && !await(queue, slot);
-	result = hit ? 0 : read_now(queue, from, length, data);
+/* Notes a read, and if it continues the last, fetches the next. */
+static void follow(struct dm_cl_queue *queue, struct dm_place from, uint64_t length)
+{
+	bool sequential = is_expected(queue, from);
+
 	queue->expected = dm_place_plus(from, length);
 	queue->fetched = 0;
 	queue->next_read = (queue->next_read + 1) % DM_CL_SLOTS;
-	if (sequential && !result)
+	if (sequential)
 		fetch(queue, length);
-	if (hit)
-		memcpy(data, slot->bytes, length);
+}
+
+/* The bytes, if they were fetched ahead. They last until the lock is released. */
+static const void *take_fetched(struct dm_cl_queue *queue, struct dm_place from, uint64_t length)
+{
+	struct dm_cl_slot *slot = &queue->reads[queue->next_read];
+
+	if (!is_expected(queue, from) || length > queue->fetched || queue->broken)
+		return NULL;
+	if (await(queue, slot)) {
+		queue->fetched = 0;
+		return NULL;
+	}
+	follow(queue, from, length);
+	return slot->bytes;
+}
+
+bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+		      dm_sink *sink, void *context)
+{
+	const void *bytes;
+
+	DM_LOCK(&queue->lock);
+	bytes = take_fetched(queue, from, length);
+	if (bytes)
+		sink(context, bytes, length);
+	return bytes;
+}
+
+int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+			 void *data)
+{
+	const void *bytes;
+	int32_t result;
+
+	DM_LOCK(&queue->lock);
+	bytes = take_fetched(queue, from, length);
+	if (bytes) {
+		memcpy(data, bytes, length);
+		return 0;
+	}
+	result = await_writes(queue) ?: read_now(queue, from, length, data);
+	if (!result && length >= WORTH_FETCHING && length <= SLOT_SIZE)
+		follow(queue, from, length);
 	return result;
 }
 

@@ -40,6 +40,10 @@ int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_place to, struct d
 			 uint64_t length);
 int32_t dm_cl_queue_finish(struct dm_cl_queue *queue);
 
+/* Hands `sink` the bytes if they were fetched ahead, or returns false. */
+bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+		      dm_sink *sink, void *context);
+
 /* Drops what was fetched ahead, before a buffer is freed. */
 void dm_cl_queue_forget(struct dm_cl_queue *queue);
 void dm_cl_queue_close(struct dm_cl_queue *queue);

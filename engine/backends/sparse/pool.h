@@ -35,6 +35,9 @@ struct dm_driver {
 		    struct dm_error *error);
 	int (*write)(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
 		     struct dm_error *error);
+	/* Optional: as in struct dm_backend. */
+	bool (*lend)(struct dm_pool *pool, struct dm_place from, uint64_t length, dm_sink *sink,
+		     void *context);
 	/* Optional: without it, zeros are written. */
 	int (*zero)(struct dm_pool *pool, struct dm_place to, uint64_t length,
 		    struct dm_error *error);

@@ -8,7 +8,7 @@
 	.populate = dm_sparse_populate, .release = dm_sparse_release, .read = dm_sparse_read,      \
 	.write = dm_sparse_write, .allocated = dm_sparse_allocated, .seek = dm_sparse_seek,        \
 	.idle = dm_sparse_idle, .settle = dm_sparse_settle, .export = dm_sparse_export,            \
-	.unexport = dm_sparse_unexport, .preview = dm_sparse_preview
+	.unexport = dm_sparse_unexport, .preview = dm_sparse_preview, .lend = dm_sparse_lend
 
 int dm_sparse_create(struct dm_memory *memory, struct dm_space **created, struct dm_error *error);
 void dm_sparse_destroy(struct dm_space *base);
@@ -17,6 +17,7 @@ int dm_sparse_populate(struct dm_space *base, struct dm_range range, struct dm_e
 int dm_sparse_release(struct dm_space *base, struct dm_range range, struct dm_error *error);
 int dm_sparse_read(struct dm_space *base, struct dm_range range, void *data,
 		   struct dm_error *error);
+bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink, void *context);
 int dm_sparse_write(struct dm_space *base, struct dm_range range, const void *data,
 		    struct dm_error *error);
 uint64_t dm_sparse_allocated(struct dm_space *base);

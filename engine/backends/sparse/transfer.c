@@ -85,6 +85,18 @@ int dm_sparse_read(struct dm_space *base, struct dm_range range, void *data, str
 	return result;
 }
 
+bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink, void *context)
+{
+	struct dm_sparse *space = dm_sparse_from(base);
+	struct dm_pool *pool = space->extents.pool;
+	struct dm_place place;
+
+	DM_LOCK_SHARED(&space->layout);
+	return pool->driver->lend && range.length && !find_written(space, range, false).length &&
+	       locate(space, shifted(space, range), &place) == range.length &&
+	       pool->driver->lend(pool, place, range.length, sink, context);
+}
+
 /* What `range` leaves of its first block, and of its last. */
 static struct dm_range head_of(struct dm_range range)
 {
