@@ -290,6 +290,9 @@ static int paged_verify(struct dm_file *file, bool *unchecked, struct dm_job *jo
 
 	if (result)
 		return dm_fail_call(error, result, "cannot find it in the store");
+	result = dm_stored_require_sums(&paged->stored, error);
+	if (result)
+		return result;
 	*unchecked = !dm_stored_is_checked(&paged->stored);
 	for (uint64_t offset = 0; offset < size && !result;) {
 		uint64_t start = offset;

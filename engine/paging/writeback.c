@@ -3,6 +3,8 @@
 
 /* Small enough to be hashed while it is still in the processor's cache. */
 #define SCAN_PIECE (256 * DM_KIB)
+/* Between one and two of these are on their way to the disk, so the page cache stays small. */
+#define WRITE_BEHIND (32 * DM_MIB)
 
 static uint8_t flags_at(const struct dm_page *page, uint64_t offset)
 {
@@ -176,6 +178,9 @@ int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm
 			struct dm_error *error)
 {
 	struct dm_range written = { 0 };
+	uint64_t since_mark = 0;
+	uint64_t cached_from = 0;
+	uint64_t mark = 0;
 	int sync_result;
 	int result;
 
@@ -188,6 +193,15 @@ int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm
 		written = dm_span(written.length ? written.offset : run.offset, dm_end(run));
 		range = dm_span(dm_round_up(dm_end(run), DM_BLOCK), dm_end(range));
 		dm_job_advance(job, run.length);
+		since_mark += run.length;
+		if (since_mark < WRITE_BEHIND)
+			continue;
+		if (mark)
+			dm_stored_let_go(&paged->stored,
+					 dm_span(dm_max(cached_from, written.offset), mark));
+		cached_from = mark;
+		mark = dm_end(run);
+		since_mark = 0;
 	}
 	sync_result = dm_stored_sync(&paged->stored, written, result ? NULL : error);
 	finish(paged, written, sync_result);

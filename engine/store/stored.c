@@ -39,11 +39,30 @@ void dm_stored_free(struct dm_stored *stored)
 	dm_radix_clear(&stored->sums.table);
 }
 
+static int load_sums(struct dm_stored *stored)
+{
+	const struct dm_node *node = stored->node;
+
+	if (stored->sums.loaded)
+		return 0;
+	return dm_sums_load(&stored->sums, node->tree->store, node->key.number, &stored->stamp);
+}
+
+int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error)
+{
+	int result;
+
+	DM_LOCK(&stored->node->lock);
+	result = load_sums(stored);
+	return result ? dm_fail_call(error, result,
+				     "cannot read its checksums in " DM_STORE_PRIVATE)
+		      : 0;
+}
+
 struct dm_sums *dm_stored_sums(struct dm_stored *stored)
 {
-	if (!stored->sums.loaded)
-		dm_sums_load(&stored->sums, stored->node->tree->store, stored->node->key.number,
-			     &stored->stamp);
+	load_sums(stored);
+	stored->sums.loaded = true;
 	return &stored->sums;
 }
 

@@ -98,8 +98,11 @@ static int read_checked(struct dm_stored *stored, struct dm_range range, char *d
 			struct dm_error *error)
 {
 	struct dm_range there = dm_clip(range, stored_size(stored));
-	int result = there.length ? read_bytes(stored, there, data, from_disk) : 0;
+	int result = dm_stored_require_sums(stored, error);
 
+	if (result)
+		return result;
+	result = there.length ? read_bytes(stored, there, data, from_disk) : 0;
 	if (result == -ESTALE)
 		return fail_stale(error);
 	if (result)

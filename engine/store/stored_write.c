@@ -133,6 +133,24 @@ int dm_stored_write_conflict(struct dm_stored *stored, struct dm_range range, co
 	return 0;
 }
 
+void dm_stored_let_go(struct dm_stored *stored, struct dm_range written)
+{
+	const unsigned wait =
+		SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+	int fd = dm_stored_fd(stored, DM_FD_WRITE);
+	int result = fd < 0 ? 0
+			    : dm_sys(sync_file_range(fd, (off_t)written.offset,
+						     (off_t)written.length, wait));
+
+	if (fd >= 0 && !result)
+		posix_fadvise(fd, (off_t)written.offset, (off_t)written.length,
+			      POSIX_FADV_DONTNEED);
+	if (result && result != -ENOSYS) {
+		DM_LOCK(&stored->node->lock);
+		stored->flush_failure = result;
+	}
+}
+
 /* Syncs what was written before the file went stale, and after. */
 static int sync_stale(struct dm_stored *stored)
 {
@@ -173,10 +191,12 @@ int dm_stored_sync(struct dm_stored *stored, struct dm_range written, struct dm_
 	pthread_mutex_lock(&node->lock);
 	unsynced = stored->unsynced;
 	changes = node->changes;
+	result = stored->flush_failure;
+	stored->flush_failure = 0;
 	pthread_mutex_unlock(&node->lock);
 	if (!unsynced)
 		return 0;
-	result = sync_file(stored, written);
+	result = sync_file(stored, written) ?: result;
 	if (result)
 		return fail(error, result, "sync");
 	DM_LOCK(&node->lock);

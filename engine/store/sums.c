@@ -110,33 +110,33 @@ static struct place place_of(uint64_t inode)
 	return place;
 }
 
-/* Returns the record if it is whole and its identity is `wanted`. */
-static struct record *read_record(int fd, const struct identity *wanted, uint64_t blocks,
-				  size_t *count)
+/* Sets `*found` if the record is whole and its identity is `wanted`. */
+static int read_record(int fd, const struct identity *wanted, uint64_t blocks,
+		       struct record **found, size_t *count)
 {
 	DM_AUTO_FREE struct record *record = NULL;
 	struct record head;
 	struct stat status;
 	size_t size;
+	int result = dm_sys(fstat(fd, &status));
 
-	if (fstat(fd, &status) || !S_ISREG(status.st_mode) ||
-	    (size_t)status.st_size < sizeof(head) ||
-	    dm_read_at(fd, dm_span(0, sizeof(head)), &head))
-		return NULL;
+	if (result || !S_ISREG(status.st_mode) || (size_t)status.st_size < sizeof(head))
+		return result;
 	size = (size_t)status.st_size;
 	*count = (size - sizeof(head)) / sizeof(struct record_entry);
-	if (memcmp(head.magic, MAGIC, sizeof(head.magic)) != 0 ||
+	result = dm_read_at(fd, dm_span(0, sizeof(head)), &head);
+	if (result || memcmp(head.magic, MAGIC, sizeof(head.magic)) != 0 ||
 	    memcmp(&head.identity, wanted, sizeof(*wanted)) != 0 || *count > blocks)
-		return NULL;
+		return result;
 	record = malloc(size);
-	if (!record || dm_read_at(fd, dm_span(0, size), record) ||
-	    record->hash != hash_record(record, size))
-		return NULL;
-	return DM_TAKE(record);
+	result = record ? dm_read_at(fd, dm_span(0, size), record) : -ENOMEM;
+	if (!result && record->hash == hash_record(record, size))
+		*found = DM_TAKE(record);
+	return result;
 }
 
-void dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
-		  const struct dm_stamp *stamp)
+int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
+		 const struct dm_stamp *stamp)
 {
 	DM_AUTO_CLOSE int fd =
 		dm_store_open_route(store, place_of(inode).route, O_RDONLY | O_NONBLOCK);
@@ -144,19 +144,22 @@ void dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
 	struct identity identity = identify(inode, stamp);
 	uint64_t blocks = dm_div_up(stamp->size, DM_BLOCK);
 	size_t count = 0;
+	int result = 0;
 
-	sums->loaded = true;
 	sums->known_from = blocks;
 	sums->on_disk = fd != -ENOENT && fd != -EACCES && fd != -ENOTDIR && fd != -ELOOP;
-	record = fd < 0 ? NULL : read_record(fd, &identity, blocks, &count);
+	if (sums->on_disk)
+		result = fd < 0 ? fd : read_record(fd, &identity, blocks, &record, &count);
+	sums->loaded = !result;
 	if (!record)
-		return;
+		return result;
 	sums->lasting = true;
 	sums->known_from = dm_min(le64toh(record->known_from), blocks);
 	for (size_t i = 0; i < count; i++)
 		if (le64toh(record->entries[i].block) < blocks)
 			dm_sums_set(sums, le64toh(record->entries[i].block),
 				    le64toh(record->entries[i].sum));
+	return 0;
 }
 
 void *dm_sums_encode(const struct dm_sums *sums, uint64_t inode, const struct dm_stamp *stamp,

@@ -27,6 +27,7 @@ struct dm_stored {
 	unsigned changing; /* our own changes under way: the stamp is out of date */
 	bool has_changes;  /* set by the owner: data here is newer */
 	bool unsynced;
+	int flush_failure; /* the kernel reports one once, and the next sync must still fail */
 	/* Changed, replaced or removed from outside. It is never written again. */
 	bool stale;
 	bool rewritten; /* stale, and its bytes are no longer those that we cached */
@@ -71,6 +72,8 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 		    struct dm_error *error);
 int dm_stored_write_conflict(struct dm_stored *stored, struct dm_range range, const void *data,
 			     uint64_t size, struct dm_error *error);
+/* Waits until `written` has gone to the disk, and drops it from the host's page cache. */
+void dm_stored_let_go(struct dm_stored *stored, struct dm_range written);
 /* Makes all that was written durable, and drops `written` from the host's page cache. */
 int dm_stored_sync(struct dm_stored *stored, struct dm_range written, struct dm_error *error);
 int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *error);
@@ -93,5 +96,7 @@ void dm_stored_verified(struct dm_stored *stored);
 
 /* Records the checksums of a file whose data is synced. A failure only leaves it unchecked. */
 void dm_stored_seal(struct dm_stored *stored);
-/* Has the sums in memory. Holds the node's lock. */
+/* Has the sums in memory, so that nothing is read unchecked just because they could not be. */
+int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error);
+/* The same, but does without them if need be. Holds the node's lock. */
 struct dm_sums *dm_stored_sums(struct dm_stored *stored);

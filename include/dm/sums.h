@@ -35,9 +35,10 @@ void dm_sums_zero(struct dm_sums *sums, uint64_t first, uint64_t end);
 /* Whether every block has a sum. */
 bool dm_sums_complete(struct dm_sums *sums);
 
-/* Takes the sealed sums if they are whole and carry `stamp`; otherwise nothing is known. */
-void dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
-		  const struct dm_stamp *stamp);
+/* Takes the sealed sums if they are whole and carry `stamp`; otherwise nothing is known. Fails, and
+ * is not `loaded`, if a record that may be there cannot be read. */
+int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
+		 const struct dm_stamp *stamp);
 /* Returns the record to seal, which the caller frees, or NULL. */
 void *dm_sums_encode(const struct dm_sums *sums, uint64_t inode, const struct dm_stamp *stamp,
 		     size_t *size);

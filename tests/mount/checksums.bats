@@ -168,3 +168,18 @@ verify_says_unchecked() {
 	mkdir -p buffers/d/.devmemfs
 	verify_is_clean buffers/f
 }
+
+@test "checksums that cannot be read for a while are not given up" {
+	mount_store
+	random_file buffers/f $((2 * M))
+	unmount_fs
+	faulty_store
+	mount_store
+	fault fail-sums
+	fails_with EIO ctl verify buffers/f
+	contains "$(last_error)" checksums
+	fails_with EIO cat buffers/f
+	fault
+	ctl verify buffers/f
+	refute grep unchecked errors
+}

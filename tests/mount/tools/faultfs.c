@@ -2,7 +2,8 @@
  *
  * A file named EFFECT-OPERATION in the directory FAULTS turns a fault on. OPERATION is `read`,
  * `write` or `sync`. EFFECT is `fail` (EIO), `slow` (32 MiB/s in all) or `hold` (create
- * FAULTS/waiting, and wait until the fault is removed). Files under .devmemfs are spared. */
+ * FAULTS/waiting, and wait until the fault is removed). Files under .devmemfs are spared, except
+ * by `fail-sums`. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <fuse.h>
@@ -33,7 +34,7 @@ static int misbehave(const char *path, const char *operation, size_t size)
 	static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
 	if (path && strstr(path, "/.devmemfs"))
-		return 0;
+		return is_on("fail", "sums") ? -EIO : 0;
 	if (is_on("hold", operation))
 		mknodat(faults, "waiting", S_IFREG | 0644, 0);
 	while (is_on("hold", operation))
