@@ -19,7 +19,7 @@ struct dm_fs {
 	unsigned deferred;   /* requests that tasks are serving */
 	bool closing;
 	uint64_t jobs_version;
-	LIST_HEAD(, dm_control_handle) pollers;
+	LIST_HEAD(, dm_control_handle) controls, pollers; /* the open ones; those being polled */
 };
 
 static inline struct dm_fs *dm_fs_of(fuse_req_t request)

@@ -20,11 +20,31 @@ struct dm_control_handle {
 	/* Under the lock of the daemon. */
 	uint64_t jobs_version;
 	struct fuse_pollhandle *poll;
-	LIST_ENTRY(dm_control_handle) link;
+	LIST_ENTRY(dm_control_handle) link, open_link;
 };
 
-static void free_handle(struct dm_control_handle *handle)
+/* Holds the lock of the daemon. */
+static void stop_polling(struct dm_control_handle *handle)
 {
+	if (!handle->poll)
+		return;
+	LIST_REMOVE(handle, link);
+	fuse_pollhandle_destroy(DM_TAKE(handle->poll));
+}
+
+static void enlist(struct dm_fs *fs, struct dm_control_handle *handle)
+{
+	DM_LOCK(&fs->lock);
+	handle->jobs_version = fs->jobs_version;
+	LIST_INSERT_HEAD(&fs->controls, handle, open_link);
+}
+
+static void free_handle(struct dm_fs *fs, struct dm_control_handle *handle)
+{
+	pthread_mutex_lock(&fs->lock);
+	stop_polling(handle);
+	LIST_REMOVE(handle, open_link);
+	pthread_mutex_unlock(&fs->lock);
 	dm_writer_free(&handle->writer);
 	pthread_mutex_destroy(&handle->lock);
 	pthread_mutex_destroy(&handle->write_lock);
@@ -40,6 +60,7 @@ static void note_seen(struct dm_fs *fs, struct dm_control_handle *handle)
 
 void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_info *info)
 {
+	struct dm_fs *fs = dm_fs_of(request);
 	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
 	struct dm_control_handle *handle = NULL;
 	int result = writes && !dm_control_is_writable(top.control) ? -EACCES : 0;
@@ -53,7 +74,7 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	handle->top = top;
 	pthread_mutex_init(&handle->lock, NULL);
 	pthread_mutex_init(&handle->write_lock, NULL);
-	note_seen(dm_fs_of(request), handle);
+	enlist(fs, handle);
 	/* The rights are the opener's, whoever is later made to write to the descriptor. */
 	handle->writer.door = (struct dm_door){ .engine = top.device->engine,
 						.device = top.device,
@@ -64,7 +85,7 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	if (result)
 		fuse_reply_err(request, -result);
 	if (result || fuse_reply_open(request, info))
-		free_handle(handle);
+		free_handle(fs, handle);
 }
 
 /* Holds the handle's lock. */
@@ -147,21 +168,15 @@ void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool clos
 		fuse_reply_err(request, 0);
 }
 
-/* Holds the lock of the daemon. */
-static void stop_polling(struct dm_control_handle *handle)
-{
-	if (!handle->poll)
-		return;
-	LIST_REMOVE(handle, link);
-	fuse_pollhandle_destroy(DM_TAKE(handle->poll));
-}
-
 void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
 {
-	pthread_mutex_lock(&fs->lock);
-	stop_polling(dm_handle_of(info));
-	pthread_mutex_unlock(&fs->lock);
-	free_handle(dm_handle_of(info));
+	free_handle(fs, dm_handle_of(info));
+}
+
+void dm_control_release_all(struct dm_fs *fs)
+{
+	while (!LIST_EMPTY(&fs->controls))
+		free_handle(fs, LIST_FIRST(&fs->controls));
 }
 
 static bool await_change(struct dm_fs *fs, struct dm_control_handle *handle,

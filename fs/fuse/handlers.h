@@ -29,5 +29,7 @@ void dm_control_write(fuse_req_t request, const char *data, size_t size,
 		      struct fuse_file_info *info);
 void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool closing);
 void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info);
+/* After SIGTERM, the kernel never closes what was open. */
+void dm_control_release_all(struct dm_fs *fs);
 void dm_control_poll(fuse_req_t request, struct fuse_file_info *info, struct fuse_pollhandle *poll);
 void dm_control_wake_pollers(struct dm_host *host);

@@ -133,6 +133,7 @@ void dm_session_close(struct dm_fs *fs)
 {
 	if (!fs->session)
 		return;
+	dm_control_release_all(fs);
 	if (mounted)
 		fuse_session_unmount(fs->session);
 	fuse_session_destroy(DM_TAKE(fs->session));
