@@ -2,10 +2,12 @@
 
 PYTHON ?= python3
 
-# Never sanitized, and always optimized: it is the instrument.
-$(BUILD)/tests/bench/timed: tests/bench/timed.c include/dm/base.h
+BENCH_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/*.c))
+
+# Never sanitized, and always optimized: they are the instruments.
+$(BENCH_TOOLS): $(BUILD)/%: %.c include/dm/base.h
 	@mkdir -p $(@D)
 	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -O2 $(LDFLAGS) $< -o $@
 
-bench: all $(BUILD)/tests/bench/timed
+bench: all $(BENCH_TOOLS)
 	@set -f; BUILD='$(abspath $(BUILD))' $(PYTHON) -B tests/bench/bench.py $(BENCH_FLAGS) $(ROWS)

@@ -157,6 +157,21 @@ static double map_scatter(const struct job *job, bool writing)
 	return now() - start;
 }
 
+static double map_write(const struct job *job, bool writing)
+{
+	double start = now();
+	char *base = mmap(NULL, job->size, PROT_WRITE, MAP_SHARED, job->fd, 0);
+
+	if (base == MAP_FAILED)
+		err(1, "mmap");
+	for (uint64_t offset = 0; offset < job->size; offset += DM_MIB)
+		memcpy(base + offset, job->buffer, DM_MIB);
+	if (msync(base, job->size, MS_SYNC))
+		err(1, "msync");
+	munmap(base, job->size);
+	return now() - start;
+}
+
 static const struct loop {
 	const char *name;
 	double (*run)(const struct job *job, bool writing);
@@ -167,6 +182,7 @@ static const struct loop {
 	{ "read-4k", scatter, false },         /* N times, at random */
 	{ "write-4k", scatter, true },         /* likewise */
 	{ "map", map_stream, false },          /* map, read in order, unmap */
+	{ "map-write", map_write, true },      /* map, fill in order, msync, unmap */
 	{ "map-threads", map_scatter, false }, /* N threads share the pages, in random order */
 };
 
