@@ -169,7 +169,7 @@ static struct dm_space *plain_space(struct dm_file *file)
 	struct plain *plain = plain_from(file);
 	const struct timespec times[2] = { file->node->atime, file->node->mtime };
 
-	if (!plain->exposed && plain->space->memory->backend->descriptor)
+	if (!plain->exposed && plain->space->memory->has_host_files)
 		plain->exposed = !futimens(dm_space_descriptor(plain->space, NULL), times);
 	return plain->space;
 }

@@ -1,0 +1,122 @@
+/* The device: its tmpfs, its capacity and its table. */
+#include "ram.h"
+
+#include "../backends.h"
+
+#include <inttypes.h>
+#include <linux/mount.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+
+struct dm_ram_number dm_ram_number(uint64_t number)
+{
+	struct dm_ram_number name;
+
+	snprintf(name.text, sizeof(name.text), "%" PRIu64, number);
+	return name;
+}
+
+static int configure(int context, unsigned command, const char *key, const char *value)
+{
+	return dm_sys(syscall(SYS_fsconfig, context, command, key, value, 0));
+}
+
+static void mount_tmpfs(struct dm_ram *ram, bool huge)
+{
+	DM_AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tmpfs", FSOPEN_CLOEXEC);
+
+	if (context < 0)
+		return;
+	ram->huge = huge && !configure(context, FSCONFIG_SET_STRING, "huge", "within_size");
+	if (configure(context, FSCONFIG_SET_STRING, "nr_inodes", "0") ||
+	    configure(context, FSCONFIG_SET_STRING, "mode", "0700") ||
+	    configure(context, FSCONFIG_CMD_CREATE, NULL, NULL))
+		return;
+	ram->root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+}
+
+static int ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
+		    struct dm_error *error)
+{
+	struct dm_ram *ram = calloc(1, sizeof(*ram));
+
+	if (!ram)
+		return -ENOMEM;
+	ram->root = -1;
+	pthread_mutex_init(&ram->stock.lock, NULL);
+	/* Part of a huge page cannot be relied on to come back when it is evicted. */
+	mount_tmpfs(ram, config->page_size % DM_RAM_HUGE_PAGE == 0);
+	ram->huge &= dm_ram_on_tmpfs(ram);
+	ram->memory.total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	ram->memory.is_host = true;
+	ram->memory.exports = DM_EXPORT_FILE;
+	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
+	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",
+		 ram->huge       ? "huge-page tmpfs"
+		 : dm_ram_on_tmpfs(ram) ? "tmpfs"
+				 : "memfd");
+	*memory = &ram->memory;
+	return 0;
+}
+
+static void ram_close(struct dm_memory *memory)
+{
+	struct dm_ram *ram = dm_ram_from(memory);
+
+	dm_cleanup_close(&ram->root);
+	dm_ram_stock_free(&ram->stock);
+	free(ram);
+}
+
+static int ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
+{
+	struct dm_ram *ram = dm_ram_from(memory);
+	DM_AUTO_CLOSE int context = -1;
+	int result;
+
+	if (!dm_ram_on_tmpfs(ram))
+		return 0;
+	/* A context is spent once a change fails, so each change takes a new one. */
+	context = dm_sys(syscall(SYS_fspick, ram->root, "", FSPICK_EMPTY_PATH | FSPICK_CLOEXEC));
+	if (context < 0)
+		return dm_ram_failure(error, context, "resize");
+	result = configure(context, FSCONFIG_SET_STRING, "size", dm_ram_number(capacity).text)
+			 ?: configure(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL);
+	return result == -EINVAL ? -EBUSY : dm_ram_failure(error, result, "resize");
+}
+
+static uint64_t ram_used(struct dm_memory *memory)
+{
+	struct dm_ram *ram = dm_ram_from(memory);
+	struct statfs status;
+
+	if (!dm_ram_on_tmpfs(ram) || fstatfs(ram->root, &status))
+		return memory->used;
+	return (status.f_blocks - status.f_bfree) * (uint64_t)status.f_bsize;
+}
+
+const struct dm_backend dm_ram_backend = {
+	.type = "ram",
+	.size_percent = 50,
+	.pin_percent = 50,
+	.open = ram_open,
+	.close = ram_close,
+	.create = dm_ram_create,
+	.destroy = dm_ram_destroy,
+	.resize = dm_ram_resize,
+	.populate = dm_ram_populate,
+	.release = dm_ram_release,
+	.read = dm_ram_read,
+	.write = dm_ram_write,
+	.allocated = dm_ram_allocated,
+	.set_capacity = ram_set_capacity,
+	.used = ram_used,
+	.seek = dm_ram_seek,
+	.map = dm_ram_map,
+	.descriptor = dm_ram_descriptor,
+	.stat = dm_ram_stat,
+	.idle = dm_ram_idle,
+	.settle = dm_ram_settle,
+	.export = dm_ram_export,
+	.unexport = dm_ram_unexport,
+};

@@ -1,0 +1,89 @@
+/* Reaching a space's file through mappings. */
+#include "ram.h"
+
+#include <sys/mman.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* Spaces are mapped in windows that never move, so that pointers survive growth. */
+#define WINDOW (256 * DM_MIB)
+
+void dm_ram_unmap_windows(struct dm_ram_space *space)
+{
+	uint64_t window;
+
+	for (uint64_t i = 0; (window = dm_radix_next(&space->windows, &i)); i++)
+		munmap(dm_radix_pointer(window), WINDOW);
+	dm_radix_clear(&space->windows);
+}
+
+/* The address of `offset`, or NULL. Holds the lock. */
+static char *address_of(struct dm_ram_space *space, uint64_t offset)
+{
+	uint64_t index = offset / WINDOW;
+	char *window = dm_radix_pointer(dm_radix_get(&space->windows, index));
+
+	if (!window) {
+		window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED, dm_ram_open_file(space),
+			      (off_t)(index * WINDOW));
+		if (window == MAP_FAILED)
+			return NULL;
+		madvise(window, WINDOW, MADV_DONTDUMP);
+		if (dm_radix_set(&space->windows, index, (uintptr_t)window)) {
+			munmap(window, WINDOW);
+			return NULL;
+		}
+	}
+	return window + offset % WINDOW;
+}
+
+static bool has_no_hole(const char *address, uint64_t length)
+{
+	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+	struct dm_range pages = dm_widen((struct dm_range){ (uintptr_t)address, length }, page);
+	unsigned char present[DM_RAM_HUGE_PAGE / DM_RAM_PAGE];
+
+	DM_FOR_PIECES(piece, pages, DM_RAM_HUGE_PAGE)
+		if (mincore(dm_radix_pointer(piece.offset), piece.length, present) ||
+		    memchr(present, 0, piece.length / page))
+			return false;
+	return true;
+}
+
+void *dm_ram_map(struct dm_space *base, struct dm_range range)
+{
+	struct dm_ram_space *space = dm_ram_space_from(base);
+	char *address;
+
+	if (dm_end(range) < DM_RAM_WORTH_MAPPING || range.offset % WINDOW + range.length > WINDOW)
+		return NULL;
+	DM_LOCK(&space->lock);
+	address = !space->serial || dm_ram_missing(space, range) ? NULL : address_of(space, range.offset);
+	return address && space->lent && !has_no_hole(address, range.length) ? NULL : address;
+}
+
+/* A file gets huge pages only within its size, so one made by appending has none. */
+bool dm_ram_settle(struct dm_space *base)
+{
+	struct dm_ram_space *space = dm_ram_space_from(base);
+	struct stat status;
+	off_t data;
+	char *page;
+
+	DM_LOCK(&space->lock);
+	if (!dm_ram_of(space)->huge || !space->serial || dm_ram_open_file(space) < 0 ||
+	    dm_ram_stat_file(space, &status))
+		return false;
+	data = lseek(space->fd, (off_t)space->settled, SEEK_DATA);
+	if (data < 0 ||
+	    dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE) + DM_RAM_HUGE_PAGE > (uint64_t)status.st_size)
+		return false;
+	space->settled = dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE);
+	page = address_of(space, space->settled);
+	if (page && has_no_hole(page, DM_RAM_HUGE_PAGE))
+		madvise(page, DM_RAM_HUGE_PAGE, MADV_COLLAPSE);
+	space->settled += DM_RAM_HUGE_PAGE;
+	return true;
+}
