@@ -32,22 +32,21 @@ static void attach(struct dm_entry *entry, struct dm_node *node)
 {
 	entry->node = node;
 	entry->next = node->names;
+	if (entry->next)
+		entry->next->previous = entry;
 	node->names = entry;
 }
 
 /* Takes the entry off its node's list. */
 static void detach(struct dm_entry *entry)
 {
-	struct dm_node *node = entry->node;
-	struct dm_entry *before = node->names;
-
-	if (before == entry) {
-		node->names = entry->next;
-		return;
-	}
-	while (before->next != entry)
-		before = before->next;
-	before->next = entry->next;
+	if (entry->previous)
+		entry->previous->next = entry->next;
+	else
+		entry->node->names = entry->next;
+	if (entry->next)
+		entry->next->previous = entry->previous;
+	entry->next = entry->previous = NULL;
 }
 
 /* Removes the entry from its node and its directory. Returns it, unless the node keeps it as its
@@ -59,7 +58,6 @@ static struct dm_entry *take_out(struct dm_entry *entry, struct dm_node **node)
 		dm_node_get(*node);
 	HASH_DEL(entry->directory->children, entry);
 	detach(entry);
-	entry->next = NULL;
 	if ((*node)->names || !S_ISREG((*node)->type))
 		return entry;
 	(*node)->former = entry;

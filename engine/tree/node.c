@@ -185,14 +185,31 @@ int dm_nodes_add_below(struct dm_nodes *nodes, struct dm_node *top)
 	return result;
 }
 
-int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree)
+/* The node after `last`, or with NULL the first. Holds the tree's lock. */
+static struct dm_node *next_made(struct dm_tree *tree, struct dm_node *last)
 {
-	struct dm_node *node;
+	struct dm_node *next = last ? LIST_NEXT(last, link) : LIST_FIRST(&tree->nodes);
+
+	/* A node that has never had a name is still being made. */
+	while (next && !dm_node_is_named(next) && !next->former)
+		next = LIST_NEXT(next, link);
+	return next;
+}
+
+bool dm_tree_step(struct dm_tree *tree, struct dm_node **node)
+{
+	DM_AUTO_NODE struct dm_node *last = *node;
 
 	DM_LOCK(&tree->lock);
-	/* A node that has never had a name is still being made. */
-	LIST_FOREACH(node, &tree->nodes, link)
-		if ((dm_node_is_named(node) || node->former) && dm_nodes_add(nodes, node))
+	*node = dm_node_get(next_made(tree, last));
+	return *node;
+}
+
+int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree)
+{
+	DM_LOCK(&tree->lock);
+	for (struct dm_node *node = NULL; (node = next_made(tree, node));)
+		if (dm_nodes_add(nodes, node))
 			return -ENOMEM;
 	return 0;
 }

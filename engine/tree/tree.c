@@ -33,19 +33,6 @@ int dm_tree_lookup(struct dm_name name, struct dm_node **node)
 	return check_name(name) ?: name.directory->tree->ops->lookup(name, node);
 }
 
-bool dm_tree_step(struct dm_tree *tree, struct dm_node **node)
-{
-	DM_AUTO_NODE struct dm_node *last = *node;
-	struct dm_node *next;
-
-	DM_LOCK(&tree->lock);
-	next = last ? LIST_NEXT(last, link) : LIST_FIRST(&tree->nodes);
-	while (next && !dm_node_is_named(next) && !next->former)
-		next = LIST_NEXT(next, link);
-	*node = dm_node_get(next);
-	return next;
-}
-
 int dm_tree_check_free(struct dm_name name)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;

@@ -40,7 +40,7 @@ struct dm_entry {
 	UT_hash_handle hh;
 	struct dm_node *directory;
 	struct dm_node *node;
-	struct dm_entry *next; /* the node's other names */
+	struct dm_entry *next, *previous; /* the node's other names */
 	char name[];
 };
 
@@ -112,6 +112,10 @@ void dm_node_put(struct dm_node *node);
 void dm_node_put_many(struct dm_node *node, uint64_t count);
 void dm_node_cleanup(struct dm_node **node);
 #define DM_AUTO_NODE DM_CLEANUP(dm_node_cleanup)
+
+/* Moves `*node`, a reference or at first NULL, to the next node of the tree that has or had a name.
+ * Returns false after the last. It takes no memory, for work that must not fail. */
+bool dm_tree_step(struct dm_tree *tree, struct dm_node **node);
 
 /* Frees every node, whatever refers to it. */
 void dm_tree_free_nodes(struct dm_tree *tree);

@@ -89,10 +89,6 @@ int dm_node_sync(struct dm_node *node, struct dm_error *error);
 /* The same for every node, also those that are no longer in memory. */
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error);
 
-/* Moves `*node`, a reference or at first NULL, to the next of the nodes that dm_nodes_add_tree()
- * would add. Returns false after the last. It takes no memory, for work that must not fail. */
-bool dm_tree_step(struct dm_tree *tree, struct dm_node **node);
-
 /* For files that are furnished before they get a name in a tree with no store. The first gives
  * -EEXIST or -ENAMETOOLONG; the second returns NULL without memory. */
 int dm_tree_check_free(struct dm_name name);
