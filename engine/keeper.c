@@ -3,6 +3,8 @@
 
 #define PERIOD_MS 250
 #define FILES_AT_ONCE 8
+/* Files that only wait cost a tick this many questions at most, so a pass may take many ticks. */
+#define MOST_WAITING 8192
 
 struct round {
 	struct dm_keeper *keeper;
@@ -60,16 +62,15 @@ static bool tick(struct dm_ticker *ticker)
 	struct dm_keeper *keeper = DM_CONTAINER(ticker, struct dm_keeper, ticker);
 	struct round round = { .keeper = keeper, .hurry = atomic_exchange(&keeper->hurry, false) };
 	uint64_t now = dm_clock_ms();
-	struct dm_file *next;
-	bool busy = false;
+	unsigned waiting = 0;
 
 	pthread_mutex_lock(&keeper->lock);
-	next = DM_TAKE(keeper->watched);
+	keeper->unasked = keeper->unasked ?: DM_TAKE(keeper->watched);
 	pthread_mutex_unlock(&keeper->lock);
-	for (struct dm_file *file; (file = next);) {
+	for (struct dm_file *file; waiting < MOST_WAITING && (file = keeper->unasked);) {
 		enum dm_due due;
 
-		next = file->next_watched;
+		keeper->unasked = file->next_watched;
 		due = ask(file, now, round.hurry);
 		if (due == DM_DUE_NEVER) {
 			dm_node_put(file->node);
@@ -78,12 +79,14 @@ static bool tick(struct dm_ticker *ticker)
 		/* Without memory for the list, its turn comes in a later round. */
 		if (due == DM_DUE_NOW)
 			dm_nodes_add(&round.due, file->node);
+		else
+			waiting++;
 		enlist(keeper, file);
-		busy = true;
 	}
 	dm_parallel((struct dm_loop){ round.due.count, FILES_AT_ONCE, true, tend, &round }, NULL);
 	dm_nodes_free(&round.due);
-	return busy;
+	DM_LOCK(&keeper->lock);
+	return keeper->unasked || keeper->watched;
 }
 
 void dm_keeper_init(struct dm_keeper *keeper)

@@ -13,6 +13,7 @@ struct dm_keeper {
 	atomic_bool hurry; /* write back now: eviction is meeting dirty pages */
 	pthread_mutex_t lock;
 	struct dm_file *watched; /* each with a reference to its node */
+	struct dm_file *unasked; /* the same, for the rest of a pass; the ticker's own */
 };
 
 void dm_keeper_init(struct dm_keeper *keeper);
