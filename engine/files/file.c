@@ -51,6 +51,13 @@ static bool is_stale(struct dm_file *file)
 	return file->ops->is_stale && file->ops->is_stale(file);
 }
 
+/* Only descriptors lead to a file that the store has lost. */
+static bool may_rest(struct dm_file *file)
+{
+	return file->rests && file->uses == file->sourced && dm_node_is_named(file->node) &&
+	       !is_stale(file);
+}
+
 /* Ends a use, unless it is the last of a file that nothing can reach: then shuts everyone else
  * out and returns true. */
 static bool leave(struct dm_file *file)
@@ -60,7 +67,7 @@ static bool leave(struct dm_file *file)
 		file->state = DM_FILE_GONE;
 		return true;
 	}
-	if (!--file->uses)
+	if (!--file->uses || may_rest(file))
 		file->ops->idle(file);
 	return false;
 }

@@ -2,6 +2,7 @@
 
 #include "../backends/guarded.h"
 
+#include <dm/descriptors.h>
 #include <dm/io.h>
 #include <dm/process.h>
 
@@ -85,17 +86,37 @@ static int identify(struct dm_borrowed *memory, struct dm_error *error)
 static int map(struct dm_borrowed *memory, struct dm_error *error)
 {
 	void *mapping;
+	int code;
 
-	if (!memory->key.size || !(memory->key.writable || memory->is_dma_buf))
+	if (!memory->key.size ||
+	    !(memory->key.writable || memory->is_dma_buf || !memory->has_claim))
 		return 0;
 	mapping = mmap(NULL, memory->key.size, PROT_READ | (memory->key.writable ? PROT_WRITE : 0),
 		       MAP_SHARED | MAP_NORESERVE, memory->fd, 0);
+	code = errno == ENOMEM ? ENOMEM : EBADF;
 	if (mapping == MAP_FAILED)
-		return dm_fail(error, EBADF, "the descriptor cannot be mapped: %s",
-			       strerror(errno));
+		return dm_fail(error, code, "the descriptor cannot be mapped: %s", strerror(errno));
 	madvise(mapping, memory->key.size, MADV_DONTDUMP);
 	memory->mapping = mapping;
 	return 0;
+}
+
+/* Only a dma-buf cannot do without its descriptor. */
+static int keep(struct dm_borrowed *memory, struct dm_error *error)
+{
+	int result;
+
+	memory->has_claim =
+		dm_descriptors_claim(DM_FOR_REGISTERED, memory->is_dma_buf ? DM_NEEDED : DM_WISHED);
+	if (memory->is_dma_buf && !memory->has_claim)
+		return dm_fail(
+			error, EMFILE,
+			"each dma-buf takes one of the daemon's descriptors, and it has none "
+			"to spare; raise its limit (ulimit -Hn)");
+	result = map(memory, error);
+	if (!memory->has_claim)
+		dm_cleanup_close(&memory->fd);
+	return result;
 }
 
 static void destroy(struct dm_borrowed **destroyed)
@@ -106,6 +127,8 @@ static void destroy(struct dm_borrowed **destroyed)
 		return;
 	if (memory->mapping)
 		munmap(memory->mapping, memory->key.size);
+	if (memory->has_claim)
+		dm_descriptors_return(DM_FOR_REGISTERED);
 	dm_cleanup_close(&memory->fd);
 }
 
@@ -137,7 +160,7 @@ int dm_borrowed_open(struct dm_device *device, const struct dm_caller *caller, i
 	result = memory->fd < 0 ? memory->fd : identify(memory, error);
 	if (result || (*opened = share(memory, false)))
 		return result;
-	result = map(memory, error);
+	result = keep(memory, error);
 	if (result)
 		return result;
 	*opened = share(memory, true);
@@ -187,7 +210,7 @@ static int check_size(struct dm_borrowed *memory, struct dm_range range, struct 
 {
 	struct stat status;
 
-	if (memory->is_dma_buf || fstat(memory->fd, &status) ||
+	if (memory->is_dma_buf || memory->fd < 0 || fstat(memory->fd, &status) ||
 	    dm_end(range) <= (uint64_t)status.st_size)
 		return 0;
 	return dm_fail(error, EIO,
@@ -198,7 +221,7 @@ static int check_size(struct dm_borrowed *memory, struct dm_range range, struct 
 int dm_borrowed_read(struct dm_borrowed *memory, struct dm_range range, void *data,
 		     struct dm_error *error)
 {
-	if (memory->is_dma_buf)
+	if (memory->is_dma_buf || memory->fd < 0)
 		return copy(memory, data, memory->mapping + range.offset, range.length,
 			    DMA_BUF_SYNC_READ, error);
 	/* Unlike a mapping, this takes no memory for the holes that it reads. */

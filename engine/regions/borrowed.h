@@ -8,14 +8,16 @@ struct dm_borrowed_key {
 	uint64_t device, inode, size, writable;
 };
 
-/* Shared by all that a device has registered of one file, so that it costs one descriptor. */
+/* Shared by all that a device has registered of one file, so that it costs one descriptor at
+ * most. */
 struct dm_borrowed {
 	struct dm_borrowed_key key; /* first, for the index */
 	struct dm_region_index *index;
 	unsigned references; /* under the index's lock */
 	const char *type;
 	bool is_dma_buf;
-	int fd;
+	int fd; /* -1 where descriptors are scarce, and the mapping has to do */
+	bool has_claim;
 	char *mapping; /* or NULL, where pread() does all that is needed */
 };
 

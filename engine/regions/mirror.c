@@ -194,7 +194,7 @@ static void mirror_idle(struct dm_file *file)
 	/* Another name may be at work, and will come here in its turn. */
 	if (!replica || pthread_rwlock_trywrlock(&replica->lock))
 		return;
-	if (replica->space && !dm_replica_obstacle(replica, false))
+	if (replica->space && !dm_replica_is_wanted(replica))
 		dm_space_idle(replica->space);
 	pthread_rwlock_unlock(&replica->lock);
 }
@@ -311,6 +311,7 @@ static int reserve(const struct dm_source *source, struct dm_error *error)
 
 	if (file->node->tree->store)
 		return 0;
+	DM_WAKE(source);
 	DM_LOCK_EXCLUSIVE(&file->shape);
 	dm_node_stat(file->node, &status);
 	times[1] = status.st_mtim;

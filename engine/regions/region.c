@@ -57,10 +57,9 @@ void dm_region_drop(struct dm_file **dropped)
 
 	if (!file)
 		return;
-	if (!dm_node_is_named(file->node)) {
+	if (!dm_node_is_named(file->node))
 		file->ops->unlinked(file);
-		dm_file_review(file);
-	}
+	dm_file_review(file);
 	dm_node_put(file->node);
 }
 

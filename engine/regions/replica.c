@@ -163,6 +163,17 @@ const char *dm_replica_obstacle(struct dm_replica *replica, bool manual)
 	return obstacle(replica, manual);
 }
 
+bool dm_replica_is_wanted(struct dm_replica *replica)
+{
+	const struct dm_mirror *mirror;
+
+	DM_LOCK(&dm_replica_index(replica)->lock);
+	LIST_FOREACH(mirror, &replica->mirrors, link)
+		if (mirror->held || mirror->keeps)
+			return true;
+	return false;
+}
+
 void dm_replica_drop(struct dm_replica *replica)
 {
 	struct dm_region_index *index = dm_replica_index(replica);
@@ -196,33 +207,34 @@ int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_e
 	return 0;
 }
 
-/* A reference to the least recently used replica that might make room for `wanted`, or NULL.
- * Nothing is given up in vain: `*fixed` is the mirrors that must stay, and what they and the
- * buffers leave of the bank has to be enough. */
+/* A reference to the least recently used replica that might make room for `wanted`. Nothing is
+ * given up in vain: NULL if all that can go would not be enough, and then `*fixed` is the mirrors
+ * that must stay. */
 static struct dm_replica *choose_victim(const struct dm_replica *wanted, uint64_t *fixed)
 {
 	struct dm_region_index *index = dm_replica_index(wanted);
 	uint64_t capacity = dm_bank_capacity(wanted->bank);
-	uint64_t used = dm_bank_used(wanted->bank);
+	uint64_t left = dm_bank_used(wanted->bank);
 	struct dm_replica *victim = NULL;
 	struct dm_replica *replica;
-	uint64_t mirrors = 0;
 
 	*fixed = 0;
 	DM_LOCK(&index->lock);
 	TAILQ_FOREACH(replica, &index->resident, link) {
 		if (replica->bank != wanted->bank)
 			continue;
-		mirrors += dm_round_up(replica->size, 4 * DM_KIB);
-		if (replica->spared_in == index->searches || obstacle(replica, true))
+		if (replica->spared_in == index->searches || obstacle(replica, true)) {
 			*fixed += replica->size;
-		else if (!victim)
-			victim = replica;
+			continue;
+		}
+		victim = victim ?: replica;
+		left -= dm_min(left, dm_round_up(replica->size, 4 * DM_KIB));
+		if (left + wanted->size <= capacity) {
+			victim->references++;
+			return victim;
+		}
 	}
-	if (!victim || used - dm_min(used, mirrors) + *fixed + wanted->size > capacity)
-		return NULL;
-	victim->references++;
-	return victim;
+	return NULL;
 }
 
 static void evict_or_spare(struct dm_replica *victim)

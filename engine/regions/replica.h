@@ -83,6 +83,8 @@ void dm_replica_exit(struct dm_replica **replica);
 
 /* Why the memory must stay where it is, as in "it is pinned"; or NULL. `manual` counts if asked. */
 const char *dm_replica_obstacle(struct dm_replica *replica, bool manual);
+/* Whether any of its names is attached, or being loaded, perhaps for that. */
+bool dm_replica_is_wanted(struct dm_replica *replica);
 
 /* These hold the lock exclusively. */
 /* Gives the memory back, and forgets its changes. */

@@ -1,5 +1,7 @@
 #include "source.h"
 
+#include <dm/descriptors.h>
+
 #include <inttypes.h>
 
 bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
@@ -8,7 +10,8 @@ bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
 	       dm_node_allows(file->node, caller, W_OK);
 }
 
-/* With a store, this keeps hold of the file even if it is replaced from outside. */
+/* With a store, this keeps hold of the file even if it is replaced from outside, unless it
+ * rests. */
 static int open_file(struct dm_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
@@ -35,15 +38,35 @@ static int refer(struct dm_source *source, struct dm_error *error)
 	return 0;
 }
 
+static void count_source(struct dm_source *source)
+{
+	struct dm_file *file = source->file;
+
+	DM_LOCK(&file->node->lock);
+	if (!file->sourced++)
+		file->rests = !dm_descriptors_claim(DM_FOR_SOURCES, DM_WISHED);
+	file->uses++;
+	source->rests = file->rests;
+}
+
+static void uncount_source(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	if (!--file->sourced && !file->rests)
+		dm_descriptors_return(DM_FOR_SOURCES);
+}
+
 static int take(struct dm_source *source, struct dm_file *file, bool writable,
 		struct dm_error *error)
 {
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	int result;
 
-	*source = (struct dm_source){ .file = dm_file_use(file), .writable = writable };
+	*source = (struct dm_source){ .file = used, .writable = writable };
 	if (!source->file)
 		return dm_fail(error, ENOENT, "the source has been removed");
 	dm_node_get(file->node);
+	count_source(source);
 	pthread_rwlock_rdlock(&file->shape);
 	result = refer(source, error);
 	pthread_rwlock_unlock(&file->shape);
@@ -87,6 +110,8 @@ void dm_source_close(struct dm_source *source)
 	DM_AUTO_NODE struct dm_node *node = source->file ? source->file->node : NULL;
 
 	dm_source_let_go(source);
+	if (node)
+		uncount_source(source->file);
 	dm_file_unuse(&source->file);
 }
 
@@ -120,6 +145,7 @@ int dm_source_read(const struct dm_source *source, struct dm_range range, void *
 	struct dm_file *file = source->file;
 
 	range = dm_source_shift(source, range);
+	DM_WAKE(source);
 	DM_LOCK_SHARED(&file->shape);
 	return check_present(file, range, error) ?: file->ops->read(file, range, data, error);
 }
@@ -130,6 +156,7 @@ bool dm_source_lend(const struct dm_source *source, struct dm_range range, dm_si
 	struct dm_file *file = source->file;
 
 	range = dm_source_shift(source, range);
+	DM_WAKE(source);
 	DM_LOCK_SHARED(&file->shape);
 	return file->ops->lend && !check_present(file, range, NULL) &&
 	       file->ops->lend(file, range, sink, context);
@@ -144,6 +171,7 @@ int dm_source_write(const struct dm_source *source, struct dm_range range, const
 	if (result)
 		return result;
 	range = dm_source_shift(source, range);
+	DM_WAKE(source);
 	DM_LOCK_SHARED(&file->shape);
 	return check_present(file, range, error) ?: file->ops->write(file, range, data, error);
 }

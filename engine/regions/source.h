@@ -9,6 +9,7 @@ struct dm_source {
 	struct dm_range range;
 	bool writable; /* by whoever opened it */
 	bool refers;   /* counted in the file's `referrers` */
+	bool rests;    /* as the file does */
 };
 
 /* Opens all of a regular file that the caller may read. Until dm_source_let_go(), the file keeps
@@ -19,6 +20,11 @@ int dm_source_open(struct dm_source *source, struct dm_node *node, const struct 
 void dm_source_let_go(struct dm_source *source);
 void dm_source_close(struct dm_source *source);
 #define DM_AUTO_SOURCE DM_CLEANUP(dm_source_close)
+
+/* Keeps the source's file fit for I/O until the end of the block. The functions here do it
+ * themselves. */
+#define DM_WAKE(source)                                                                            \
+	DM_AUTO_USE struct dm_file *awake = (source)->rests ? dm_file_use((source)->file) : NULL
 
 /* Opens what the window `outer` shows, with no more than the rights of `outer`. */
 int dm_source_open_behind(struct dm_source *source, const struct dm_source *outer,

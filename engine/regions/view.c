@@ -60,6 +60,7 @@ static int view_write_mapped(struct dm_file *file, struct dm_range range, const 
 
 	if (!source->file->ops->write_mapped)
 		return view_write(file, range, data, error);
+	DM_WAKE(source);
 	return dm_region_note_write(
 		file,
 		dm_file_write_mapped(source->file, dm_source_shift(source, range), data, error));
@@ -70,6 +71,7 @@ static int view_allocate(struct dm_file *file, struct dm_range range, bool keep_
 {
 	struct dm_source *source = source_of(file);
 
+	DM_WAKE(source);
 	return dm_file_allocate(source->file, dm_source_shift(source, range), true, error);
 }
 
@@ -78,6 +80,7 @@ static int view_punch(struct dm_file *file, struct dm_range range, struct dm_err
 	struct dm_source *source = source_of(file);
 
 	range = dm_source_shift(source, range);
+	DM_WAKE(source);
 	return range.length ? dm_region_note_write(file, dm_file_punch(source->file, range, error))
 			    : 0;
 }
@@ -87,6 +90,7 @@ static int view_commit(struct dm_file *file, struct dm_range range, struct dm_jo
 {
 	struct dm_source *source = source_of(file);
 
+	DM_WAKE(source);
 	return dm_file_sync(source->file, dm_source_shift(source, range), job, error);
 }
 

@@ -18,7 +18,11 @@ struct dm_file {
 		DM_FILE_LIVE,
 		DM_FILE_GONE, /* no name leads here and nobody uses it: the contents are freed */
 	} state;
-	unsigned uses;    /* opens, holds, commands at work: while not 0, descriptors stay open */
+	unsigned uses; /* opens, holds, commands at work: while not 0, descriptors stay open */
+	/* Of those, the uses that regions have. If `rests`, they keep no descriptor open, and the
+	 * file needs another use for each access. */
+	unsigned sourced;
+	bool rests;
 	unsigned opens;   /* by the kernel */
 	unsigned writers; /* opens that may write */
 	LIST_HEAD(, dm_handle) handles;
@@ -112,7 +116,7 @@ struct dm_file_ops {
 	enum dm_due (*due)(struct dm_file *file, uint64_t now_ms, bool hurry);
 
 	/* With the node's lock. */
-	/* The last use is ending. */
+	/* The last use is ending, or the last but those that rest. */
 	void (*idle)(struct dm_file *file);
 	/* Optional: the space that holds all of the file, for others to reach; or NULL. */
 	struct dm_space *(*space)(struct dm_file *file);
@@ -180,7 +184,7 @@ struct dm_file *dm_file_use(struct dm_file *file);
 /* Ending the last use of a file that has no name abandons it, so hold no lock past the second. */
 void dm_file_unuse(struct dm_file **used);
 #define DM_AUTO_USE DM_CLEANUP(dm_file_unuse)
-/* The file has lost a name: abandons it if that was the last and nobody uses it. */
+/* If nobody uses the file, has it idle, or abandons it if it has no name. */
 void dm_file_review(struct dm_file *file);
 
 /* A rename has replaced the file, which is in use. Whoever has looked it up already must still be
