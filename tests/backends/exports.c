@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 static void assert_import_noise(const struct import *import, uint64_t size, unsigned seed)
 {
@@ -118,6 +119,48 @@ START_TEST(a_read_only_export_of_a_file_is_a_read_only_open_of_its_own)
 	close_memory();
 }
 
+START_TEST(more_files_than_descriptors_are_exported_in_turn_and_keep_bytes_holes_and_room)
+{
+	const struct rlimit limit = { 64, 64 };
+	const uint64_t size = _i ? 300 * K + 1 : 9 * K + 1;
+	const struct dm_range reserved = { dm_round_up(size, 4 * K), 8 * K };
+	struct dm_space *spaces[80];
+	char noise[100];
+
+	open_memory(64 * M, 64 * K);
+	ck_assert(!setrlimit(RLIMIT_NOFILE, &limit));
+	for (unsigned i = 0; i < DM_COUNT(spaces); i++) {
+		spaces[i] = new_space();
+		append_noise(spaces[i], RANGE(0, size), 100 * K, i + 1);
+		ok(dm_space_populate(spaces[i], reserved, &error));
+		dm_space_idle(spaces[i]);
+	}
+	for (unsigned i = 0; i < DM_COUNT(spaces); i++) {
+		uint64_t before = used();
+		struct import import = import_space(spaces[i]);
+
+		assert_import_noise(&import, size, i + 1);
+		dm_space_idle(spaces[i]);
+		make_noise(noise, RANGE(0, 100), 99);
+		import_write(&import, RANGE(0, 100), noise);
+		ok(dm_space_release(spaces[i], RANGE(4 * K, 4 * K), &error));
+		import_close(&import);
+		dm_space_unexport(spaces[i]);
+		dm_space_idle(spaces[i]);
+		ck_assert_uint_eq(used(), before - 4 * K);
+	}
+	for (unsigned i = 0; i < DM_COUNT(spaces); i++) {
+		assert_noise(spaces[i], RANGE(0, 100), 99);
+		assert_noise(spaces[i], dm_span(100, 4 * K), i + 1);
+		assert_noise(spaces[i], RANGE(4 * K, 4 * K), 0);
+		assert_noise(spaces[i], dm_span(8 * K, size), i + 1);
+		ck_assert_uint_eq(dm_space_seek(spaces[i], 0, true), 4 * K);
+		ck_assert_uint_eq(dm_space_seek(spaces[i], 8 * K, true), size);
+		dm_space_destroy(spaces[i]);
+	}
+	close_memory();
+}
+
 START_TEST(memory_that_cannot_be_exported_says_so)
 {
 	struct dm_export export;
@@ -142,6 +185,11 @@ void add_export_tests(TCase *tests)
 	tcase_add_test(tests,
 		       importers_and_the_space_share_one_memory_whatever_happens_to_the_file);
 	tcase_add_test(tests, memory_that_was_exported_never_goes_to_another_file);
-	if (!(rig->traits & CUDA))
-		tcase_add_test(tests, a_read_only_export_of_a_file_is_a_read_only_open_of_its_own);
+	if (rig->traits & CUDA)
+		return;
+	tcase_add_test(tests, a_read_only_export_of_a_file_is_a_read_only_open_of_its_own);
+	tcase_add_loop_test(
+		tests,
+		more_files_than_descriptors_are_exported_in_turn_and_keep_bytes_holes_and_room, 0,
+		2);
 }

@@ -1,0 +1,29 @@
+#!/usr/bin/env bats
+# The daemon has a hard limit of 1024 descriptors. After each step of a scenario, the results are
+# right, and its memory and descriptors are within bounds.
+
+load helpers
+
+@test "many files: root" { grow files root; }
+@test "many files: root, with a store" { grow files root --store; }
+@test "many files: an ordinary user" { grow files user; }
+@test "many files: an ordinary user, with a store" { grow files user --store; }
+
+@test "many large files: an ordinary user" { grow large user; }
+
+@test "many names of one file: root" { grow links root; }
+@test "many names of one file: an ordinary user, with a store" { grow links user --store; }
+
+@test "a sparse file of 1 TiB: root" { grow sparse root; }
+@test "a sparse file of 1 TiB: root, with a store" { grow sparse root --store; }
+@test "a sparse file of 1 TiB: an ordinary user" { grow sparse user; }
+@test "a sparse file of 1 TiB: an ordinary user, with a store" { grow sparse user --store; }
+
+# bats test_tags=soak
+@test "many regions of each kind: root" { grow regions root; }
+@test "many regions of each kind: root, with a store" { grow regions root --store; }
+@test "many regions of each kind: an ordinary user" { grow regions user; }
+# bats test_tags=soak
+@test "many regions of each kind: an ordinary user, with a store" { grow regions user --store; }
+
+@test "many more mirrors than fit: root" { grow crowd root; }
