@@ -3,6 +3,12 @@
 #include <setjmp.h>
 #include <signal.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#define CACHE_LINE 64
+
 static __thread sigjmp_buf *volatile escape;
 static __thread bool is_unblocked;
 static struct sigaction earlier;
@@ -36,7 +42,32 @@ static void prepare_thread(void)
 	is_unblocked = true;
 }
 
-int dm_guarded_copy(void *to, const void *from, size_t length)
+static void *stream(void *target, const void *source, size_t size)
+{
+	const char *from = source;
+	char *to = target;
+	size_t done = 0;
+
+#ifdef __SSE2__
+	done = dm_min(-(uintptr_t)to % CACHE_LINE, size);
+	memcpy(to, from, done);
+	for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
+		const __m128i *in = (const void *)(from + done);
+		__m128i *out = (void *)(to + done);
+
+		_mm_stream_si128(out, _mm_loadu_si128(in));
+		_mm_stream_si128(out + 1, _mm_loadu_si128(in + 1));
+		_mm_stream_si128(out + 2, _mm_loadu_si128(in + 2));
+		_mm_stream_si128(out + 3, _mm_loadu_si128(in + 3));
+	}
+	_mm_sfence();
+#endif
+	memcpy(to + done, from + done, size - done);
+	return target;
+}
+
+static int guard(void *(*copy)(void *, const void *, size_t), void *to, const void *from,
+		 size_t length)
 {
 	sigjmp_buf here;
 
@@ -50,8 +81,18 @@ int dm_guarded_copy(void *to, const void *from, size_t length)
 	}
 	escape = &here;
 	atomic_signal_fence(memory_order_seq_cst);
-	memcpy(to, from, length);
+	copy(to, from, length);
 	atomic_signal_fence(memory_order_seq_cst);
 	escape = NULL;
 	return 0;
+}
+
+int dm_guarded_copy(void *to, const void *from, size_t length)
+{
+	return guard(memcpy, to, from, length);
+}
+
+int dm_guarded_stream(void *to, const void *from, size_t length)
+{
+	return guard(stream, to, from, length);
 }

@@ -7,3 +7,9 @@
 /* memcpy(), but returns -EIO where that would raise SIGBUS. The first call installs a handler for
  * the process; any other SIGBUS is dealt with as it was before. */
 int dm_guarded_copy(void *to, const void *from, size_t length);
+
+/* The same with stores that go round the processor's cache, and so need not read each line first.
+ * That pays for a part of something larger than DM_BEYOND_CACHE. */
+int dm_guarded_stream(void *to, const void *from, size_t length);
+
+#define DM_BEYOND_CACHE (32 * DM_MIB)

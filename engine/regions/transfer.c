@@ -1,17 +1,14 @@
 /* Copying between a mirror's memory and its source. */
 #include "replica.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+#include "../backends/guarded.h"
 
 /* Each piece takes its source's locks anew, and is a chance to stop. */
 #define PIECE (4 * DM_MIB)
-/* A transfer of more than this would only pass through the processor's cache. */
-#define STRETCH (32 * DM_MIB)
+/* A larger transfer goes in place, this much at a time. */
+#define STRETCH DM_BEYOND_CACHE
 /* A large transfer is shared between this many threads. */
 #define LANES 4
-#define CACHE_LINE 64
 
 enum direction {
 	FILL,
@@ -69,53 +66,40 @@ static int move_piece(struct transfer *transfer, struct dm_range piece)
 		       ?: dm_source_write(source, piece, memory, error);
 }
 
-/* memcpy() with stores that go round the cache, and so need not read each line first. */
-static void stream(char *to, const char *from, size_t size)
+struct in_place {
+	void *memory;
+	int result;
+};
+
+static void copy_in(void *context, const void *lent, size_t size)
 {
-	size_t done = 0;
+	struct in_place *copy = context;
 
-#ifdef __SSE2__
-	done = dm_min(-(uintptr_t)to % CACHE_LINE, size);
-	memcpy(to, from, done);
-	for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
-		const __m128i *in = (const void *)(from + done);
-		__m128i *out = (void *)(to + done);
-
-		_mm_stream_si128(out, _mm_loadu_si128(in));
-		_mm_stream_si128(out + 1, _mm_loadu_si128(in + 1));
-		_mm_stream_si128(out + 2, _mm_loadu_si128(in + 2));
-		_mm_stream_si128(out + 3, _mm_loadu_si128(in + 3));
-	}
-	_mm_sfence();
-#endif
-	memcpy(to + done, from + done, size - done);
+	copy->result = dm_guarded_stream(copy->memory, lent, size);
 }
 
-static void copy_in(void *memory, const void *lent, size_t size)
+static void copy_out(void *context, const void *lent, size_t size)
 {
-	stream(memory, lent, size);
-}
+	struct in_place *copy = context;
 
-static void copy_out(void *memory, const void *lent, size_t size)
-{
-	stream((void *)lent, memory, size);
+	copy->result = dm_guarded_stream((void *)lent, copy->memory, size);
 }
 
 /* Returns whether both sides are host memory, and the copy is done. */
 static bool move_in_place(const struct transfer *transfer, struct dm_range range)
 {
 	struct dm_source *source = &transfer->replica->source;
-	void *memory = dm_space_map(transfer->replica->space, range);
+	struct in_place copy = { .memory = dm_space_map(transfer->replica->space, range) };
 
-	if (!memory)
+	if (!copy.memory)
 		return false;
 	if (transfer->direction == FILL)
-		return dm_source_lend(source, range, copy_in, memory);
+		return dm_source_lend(source, range, copy_in, &copy) && !copy.result;
 	/* A cache must see its writes. Otherwise one byte is enough for the checks and the times.
 	 */
 	return !source->file->ops->load &&
-	       !dm_source_write(source, (struct dm_range){ range.offset, 1 }, memory, NULL) &&
-	       dm_source_lend(source, range, copy_out, memory);
+	       !dm_source_write(source, (struct dm_range){ range.offset, 1 }, copy.memory, NULL) &&
+	       dm_source_lend(source, range, copy_out, &copy) && !copy.result;
 }
 
 static int move_in_pieces(struct transfer *transfer, struct dm_range range)

@@ -43,6 +43,30 @@ START_TEST(shrinking_and_growing_again_shows_zeros_and_gives_memory_back)
 	close_memory();
 }
 
+START_TEST(long_overwrites_of_a_large_file_are_exact_to_the_byte)
+{
+	/* At its start, across the end of a window, and across the end of the file. */
+	const uint64_t starts[] = { 1, 256 * M - 300 * K + 7, 300 * M - 400 * K + 33 };
+	struct dm_space *space;
+
+	open_memory(512 * M, 0);
+	space = new_space();
+	ok(dm_space_resize(space, 300 * M, &error));
+	for (size_t i = 0; i < DM_COUNT(starts); i++) {
+		struct dm_range inner = { starts[i] + 61, 500 * K + 3 };
+
+		write_noise(space, RANGE(starts[i], 300 * K), 1);
+		write_noise(space, RANGE(starts[i] + 300 * K, 300 * K), 1);
+		write_noise(space, inner, 2);
+		assert_noise(space, RANGE(starts[i] - 1, 1), 0);
+		assert_noise(space, dm_span(starts[i], inner.offset), 1);
+		assert_noise(space, inner, 2);
+		assert_noise(space, dm_span(dm_end(inner), starts[i] + 600 * K), 1);
+	}
+	dm_space_destroy(space);
+	close_memory();
+}
+
 START_TEST(a_sparse_file_takes_memory_only_where_it_is_written)
 {
 	const uint64_t far = 1024 * DM_GIB;
@@ -280,6 +304,7 @@ void add_space_tests(TCase *tests)
 {
 	tcase_add_test(tests, new_memory_reads_as_zeros_and_never_as_old_bytes);
 	tcase_add_test(tests, shrinking_and_growing_again_shows_zeros_and_gives_memory_back);
+	tcase_add_test(tests, long_overwrites_of_a_large_file_are_exact_to_the_byte);
 	tcase_add_test(tests, a_sparse_file_takes_memory_only_where_it_is_written);
 	tcase_add_test(tests, the_far_end_of_the_largest_file_works);
 	tcase_add_test(tests, small_files_take_a_block_each_and_their_room_is_reused);

@@ -79,8 +79,8 @@ int dm_ram_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
 
 static int populate_file(struct dm_ram_space *space, struct dm_range range)
 {
-	int result = dm_sys(TEMP_FAILURE_RETRY(fallocate(space->fd, FALLOC_FL_KEEP_SIZE,
-							 (off_t)range.offset, (off_t)range.length)));
+	int result = dm_sys(TEMP_FAILURE_RETRY(fallocate(
+		space->fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length)));
 
 	/* Should this fail, the pages are only taken again. */
 	if (!result)
@@ -165,6 +165,8 @@ int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
 		}
 		fd = fd ?: space->fd;
 	}
+	if (fd >= 0 && dm_ram_stream(space, range, data))
+		return 0;
 	return dm_ram_failure(error, fd < 0 ? fd : dm_write_at(fd, range, data), "write");
 }
 

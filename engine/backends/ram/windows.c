@@ -1,8 +1,13 @@
 /* Reaching a space's file through mappings. */
 #include "ram.h"
 
+#include "../guarded.h"
+
 #include <sys/mman.h>
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
@@ -26,8 +31,8 @@ static char *address_of(struct dm_ram_space *space, uint64_t offset)
 	char *window = dm_radix_pointer(dm_radix_get(&space->windows, index));
 
 	if (!window) {
-		window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED, dm_ram_open_file(space),
-			      (off_t)(index * WINDOW));
+		window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED,
+			      dm_ram_open_file(space), (off_t)(index * WINDOW));
 		if (window == MAP_FAILED)
 			return NULL;
 		madvise(window, WINDOW, MADV_DONTDUMP);
@@ -60,8 +65,33 @@ void *dm_ram_map(struct dm_space *base, struct dm_range range)
 	if (dm_end(range) < DM_RAM_WORTH_MAPPING || range.offset % WINDOW + range.length > WINDOW)
 		return NULL;
 	DM_LOCK(&space->lock);
-	address = !space->serial || dm_ram_missing(space, range) ? NULL : address_of(space, range.offset);
+	address = !space->serial || dm_ram_missing(space, range) ? NULL
+								 : address_of(space, range.offset);
 	return address && space->lent && !has_no_hole(address, range.length) ? NULL : address;
+}
+
+static bool should_stream(struct dm_ram_space *space, struct dm_range range)
+{
+	struct stat status;
+
+	if (!dm_ram_of(space)->huge || range.length < DM_RAM_WORTH_MAPPING)
+		return false;
+	DM_LOCK(&space->lock);
+	/* Once others write the file too, its own times are the ones shown. */
+	return !space->lent && !dm_ram_stat_file(space, &status) &&
+	       (uint64_t)status.st_size >= dm_max(dm_end(range), DM_BEYOND_CACHE);
+}
+
+bool dm_ram_stream(struct dm_ram_space *space, struct dm_range range, const void *data)
+{
+	char *address = should_stream(space, range) ? dm_ram_map(&space->space, range) : NULL;
+	struct dm_range pages = dm_widen((struct dm_range){ (uintptr_t)address, range.length },
+					 (uint64_t)sysconf(_SC_PAGESIZE));
+
+	/* Where the pages are small, that saves a fault on each. */
+	return address &&
+	       !madvise(dm_radix_pointer(pages.offset), pages.length, MADV_POPULATE_READ) &&
+	       !dm_guarded_stream(address, data, range.length);
 }
 
 /* A file gets huge pages only within its size, so one made by appending has none. */
@@ -77,8 +107,8 @@ bool dm_ram_settle(struct dm_space *base)
 	    dm_ram_stat_file(space, &status))
 		return false;
 	data = lseek(space->fd, (off_t)space->settled, SEEK_DATA);
-	if (data < 0 ||
-	    dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE) + DM_RAM_HUGE_PAGE > (uint64_t)status.st_size)
+	if (data < 0 || dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE) + DM_RAM_HUGE_PAGE >
+				(uint64_t)status.st_size)
 		return false;
 	space->settled = dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE);
 	page = address_of(space, space->settled);
