@@ -24,7 +24,8 @@ static bool run(const char *const *arguments)
 	pid_t child;
 
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
 	if (!posix_spawnp(&child, arguments[0], &actions, NULL, (char *const *)arguments, environ))
 		waitpid(child, &status, 0);
 	posix_spawn_file_actions_destroy(&actions);
@@ -108,8 +109,11 @@ void dm_mountpoint_finish(const char *real, const char *source)
 		return;
 	raise_read_ahead(real);
 	/* umount(8) learns only "fuse" from the kernel, and so finds our helper only for a mount
-	 * that is also in libmount's own table. A fake mount enters it there. */
-	if (!access(UMOUNT_HELPER, X_OK))
+	 * that is also in libmount's own table. A fake mount enters it there, unless a daemon
+	 * that ended by a signal left a line that will do. */
+	if (!access(UMOUNT_HELPER, X_OK) &&
+	    !run((const char *[]){ "/bin/findmnt", "--mtab", "--options", "x-devmemfs",
+				   "--mountpoint", real, NULL }))
 		run((const char *[]){ "/bin/mount", "-i", "-f", "-c", "-t", TYPE, "-o",
 				      "x-devmemfs", "--source", source, "--target", real, NULL });
 }

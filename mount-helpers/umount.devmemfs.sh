@@ -73,8 +73,9 @@ commit() {
 	elif [[ $root == / ]] && ((${#devices[@]} == 0)); then
 		refuse 'its devices cannot be listed'
 	fi
-	# Twice, since one device's mirrors flush into another's buffers.
-	for device in "${devices[@]}" "${devices[@]}"; do
+	((${#devices[@]})) || return 0
+	# A device's mirrors flush into the buffers of others, so all but the last go twice.
+	for device in "${devices[@]}" "${devices[@]:0:${#devices[@]}-1}"; do
 		commit_device "$device"
 	done
 }

@@ -40,6 +40,45 @@ mount_with_failing_store() {
 	cmp data "$STORE/f"
 }
 
+@test "one device is committed once, and with several, only those that others may flush into" {
+	for expected in ram0:ram0 ram0,ram1,ram2:'ram0 ram1 ram2 ram0 ram1'; do
+		mount8 -t devmemfs "${expected%:*}" "$MNT"
+		bash -x /sbin/umount.devmemfs "$MNT" 2>trace
+		assert "$(sed -n 's|^+ commit_device .*/||p' trace | xargs)" = "${expected#*:}"
+	done
+}
+
+@test "umount commits what a mirror owes, whichever device it is on" {
+	for pair in ram0:ram0 ram0,ram1:ram1 ram1,ram0:ram1; do
+		mount8 -t devmemfs "${pair%:*}" "$MNT" -o "ram0.store=$STORE,ram0.commit_interval=0"
+		head -c 32 /dev/zero >"$DEV/buffers/f"
+		DEV=$MNT/${pair#*:} ctl map regions/m from=../ram0/buffers/f
+		poke 0 "$pair" "$MNT/${pair#*:}/regions/m"
+		# This keeps the daemon from saving by itself.
+		mount --bind "$MNT" bound
+		umount "$MNT"
+		assert "$(peek 0 ${#pair} "$STORE/f")" = "$pair"
+		umount bound
+	done
+}
+
+@test "restarts add no lines to libmount's table, and umount still finds the helper" {
+	faulty_store
+	for signal in TERM KILL; do
+		mount_store
+		eventually grep -F "$MNT" /run/mount/utab
+		kill -$signal "$DAEMON"
+		await_daemon || assert $signal = KILL
+	done
+	mount_background ram0 "$MNT" -o "store=$STORE,commit_interval=0"
+	assert "$(grep -cF "$MNT" /run/mount/utab)" = 1
+	dirty_file "$DEV/buffers/f"
+	fault fail-sync
+	exits_with 32 'stays mounted' umount "$MNT"
+	fault
+	umount "$MNT"
+}
+
 @test "umount -f does not touch a daemon that has stopped" {
 	mount8_store
 	dirty_file "$DEV/buffers/f"
