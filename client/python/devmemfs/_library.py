@@ -7,6 +7,7 @@ import ctypes
 import errno
 import functools
 import os
+import shutil
 from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_int, c_int32, c_uint, c_uint8, c_uint64, c_void_p
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import Any, Union
 
 AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 File = Union[AnyPath, int]
+
+VERSION = "0.1.0"
 
 HOST = -1
 WRITABLE = 1 << 2
@@ -42,22 +45,40 @@ _CALLS: dict[str, tuple[Any, ...]] = {
 
 
 def _locate() -> str:
+    """The library of the installation that this package or the daemon is part of, if any."""
     if os.environ.get("DEVMEMFS_LIBRARY"):
         return os.environ["DEVMEMFS_LIBRARY"]
     package = Path(__file__).resolve().parent
     places = [package]
     if package.parts[-3:-1] == ("client", "python"):
         places.append(package.parents[2] / "build")
-    return next((str(place / _SONAME) for place in places if (place / _SONAME).exists()), _SONAME)
+    if daemon := shutil.which("devmemfs"):
+        programs = Path(daemon).resolve().parent
+        places += [programs, programs.parent / "lib"]
+    found = (str(place / _SONAME) for place in places if os.path.exists(place / _SONAME))
+    return next(found, _SONAME)
+
+
+def _load(path: str) -> ctypes.CDLL:
+    advice = (
+        f"install devmemfs {VERSION} (its deb, or `make install`), "
+        f"or set DEVMEMFS_LIBRARY to the path of its {_SONAME}"
+    )
+    try:
+        loaded = ctypes.CDLL(path)
+        loaded.devmemfs_version.restype = c_char_p
+    except (OSError, AttributeError) as error:
+        raise ImportError(f"cannot load libdevmemfs ({error}); {advice}") from None
+    # The private calls may change with each minor version.
+    version = loaded.devmemfs_version().decode()
+    if version.split(".")[:2] != VERSION.split(".")[:2]:
+        raise ImportError(f"{path} is version {version}, which this package cannot use; {advice}")
+    return loaded
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    try:
-        loaded = ctypes.CDLL(_locate())
-    except OSError as error:
-        advice = "run `make install`, or set DEVMEMFS_LIBRARY to its path"
-        raise ImportError(f"cannot load libdevmemfs ({error}); {advice}") from None
+    loaded = _load(_locate())
     for name, (result, *parameters) in _CALLS.items():
         function = getattr(loaded, f"devmemfs_{name}")
         function.restype, function.argtypes = result, parameters
