@@ -6,6 +6,7 @@
 #include "fuse/workers.h"
 #include "guard.h"
 #include "mountpoint.h"
+#include "notify.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -50,8 +51,11 @@ static int add_devices(struct dm_engine *engine, const struct dm_config *config,
 {
 	for (unsigned i = 0; i < config->count; i++) {
 		const struct dm_plan *plan = &config->plans[i];
-		int result = dm_engine_add_device(engine, &plan->device, error);
+		int result;
 
+		/* This may wait for another daemon to finish saving the store. */
+		dm_notify(NULL, "Opening %s", plan->device.name);
+		result = dm_engine_add_device(engine, &plan->device, error);
 		if (result && (!plan->optional || plan->device.store))
 			return result;
 		if (result)
@@ -105,6 +109,25 @@ static void await_end(int signals, int unmounted)
 		;
 }
 
+static void notify_ready(const struct dm_engine *engine)
+{
+	if (engine->device_count != 1)
+		dm_notify("READY=1", "Serving %u devices on %s", engine->device_count,
+			  engine->mountpoint);
+	else
+		dm_notify("READY=1", "Serving %s on %s", engine->devices[0]->config.name,
+			  engine->mountpoint);
+}
+
+static void notify_stopping(const struct dm_engine *engine)
+{
+	uint64_t dirty = 0;
+
+	for (unsigned i = 0; i < engine->device_count; i++)
+		dirty += engine->devices[i]->stats.dirty;
+	dm_notify("STOPPING=1", "Saving %s, and what mappings have changed", DM_HUMAN(dirty));
+}
+
 static int serve(struct dm_fs *fs, const struct dm_config *config, const char *source,
 		 void (*ready)(void), struct dm_error *error)
 {
@@ -124,7 +147,9 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 	if (!result) {
 		dm_mountpoint_finish(fs->engine.mountpoint, source);
 		ready();
+		notify_ready(&fs->engine);
 		await_end(signals, unmounted);
+		notify_stopping(&fs->engine);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);
 		dm_deferred_wait(fs);

@@ -1,6 +1,8 @@
 /* The command line, and going into the background. */
 #include "daemon.h"
 
+#include "notify.h"
+
 #include <fcntl.h>
 #include <getopt.h>
 #include <syslog.h>
@@ -10,7 +12,7 @@
 struct arguments {
 	const char *source, *mountpoint;
 	struct dm_strings options;
-	bool foreground, sloppy, check;
+	bool foreground, sloppy, check, list_stores;
 	bool answered; /* --help or --version was all there was to do */
 };
 
@@ -26,6 +28,7 @@ static void print_help(void)
 	     "  -o OPTIONS     NAME.key=value,... or, with one device, key=value,...\n"
 	     "  -s             ignore unknown options\n"
 	     "      --check    read the options and the INI file, and mount nothing\n"
+	     "      --stores   the same, and print each store's path, ended by a NUL\n"
 	     "  -h, --help\n"
 	     "  -V, --version\n\n"
 	     "Device options:");
@@ -44,6 +47,9 @@ static int parse_flag(int flag, const char *word, struct arguments *arguments,
 		return 0;
 	case 'c':
 		arguments->check = true;
+		return 0;
+	case 'S':
+		arguments->check = arguments->list_stores = true;
 		return 0;
 	case 'o':
 		return dm_strings_add(&arguments->options, optarg);
@@ -68,6 +74,7 @@ static int parse_arguments(int count, char **words, struct arguments *arguments,
 	static const struct option flags[] = { { "help", no_argument, NULL, 'h' },
 					       { "version", no_argument, NULL, 'V' },
 					       { "check", no_argument, NULL, 'c' },
+					       { "stores", no_argument, NULL, 'S' },
 					       { 0 } };
 	int result = 0;
 
@@ -113,14 +120,36 @@ static int await_child(int pipe, struct dm_error *error)
 	return error->text[0] ? -EIO : 0;
 }
 
+static int list_stores(const struct dm_config *config, struct dm_error *error)
+{
+	for (unsigned i = 0; i < config->count; i++)
+		if (config->plans[i].device.store)
+			printf("%s%c", config->plans[i].device.store, '\0');
+	return fflush(stdout) ? dm_fail_call(error, -errno, "cannot print the stores") : 0;
+}
+
 static int run(const struct arguments *arguments, struct dm_error *error)
 {
 	DM_CLEANUP(dm_config_free) struct dm_config config = { .sloppy = arguments->sloppy };
 	int result = dm_config_read(&config, arguments->source, &arguments->options, error);
 
+	if (!result && arguments->list_stores)
+		return list_stores(&config, error);
 	if (result || arguments->check)
 		return result;
 	return dm_daemon_run(&config, arguments->source, arguments->mountpoint, ready, error);
+}
+
+/* Only here is the daemon a service. Elsewhere the socket is that of whoever ran mount(8). */
+static int run_in_foreground(const struct arguments *arguments, struct dm_error *error)
+{
+	int result;
+
+	if (!arguments->check)
+		dm_notify_init();
+	result = run(arguments, error);
+	dm_notify(NULL, "%s", result ? dm_error_text(error, result) : "Unmounted and saved");
+	return result;
 }
 
 /* Forks before any thread or driver starts, since neither would survive it. */
@@ -154,7 +183,7 @@ int main(int count, char **words)
 
 	if (!result && !arguments.answered)
 		result = arguments.foreground || arguments.check
-				 ? run(&arguments, &error)
+				 ? run_in_foreground(&arguments, &error)
 				 : run_in_background(&arguments, &error);
 	free(arguments.options.items);
 	if (result)

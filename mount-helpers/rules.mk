@@ -3,6 +3,7 @@
 HELPERDIR ?= $(if $(filter-out / /usr /usr/local,$(abspath $(PREFIX)/.)),$(PREFIX))/sbin
 
 helperdir = $(DESTDIR)$(HELPERDIR)
+name_daemon = sed "s|^daemon=.*|daemon='$(abspath $(BINDIR))/devmemfs'|"
 
 all: $(BUILD)/mount.devmemfs $(BUILD)/umount.devmemfs
 
@@ -14,7 +15,7 @@ install: install-helpers
 # The kernel calls the type fuse.devmemfs, so that is the name umount(8) looks for.
 install-helpers:
 	install -D -m 755 mount-helpers/umount.devmemfs.sh '$(helperdir)/umount.devmemfs'
-	sed "s|^daemon=.*|daemon='$(abspath $(BINDIR))/devmemfs'|" mount-helpers/mount.devmemfs.sh | \
+	$(name_daemon) mount-helpers/mount.devmemfs.sh | \
 		install -m 755 /dev/stdin '$(helperdir)/mount.devmemfs'
 	ln -sf mount.devmemfs '$(helperdir)/mount.fuse.devmemfs'
 	ln -sf umount.devmemfs '$(helperdir)/umount.fuse.devmemfs'
@@ -26,4 +27,32 @@ uninstall: uninstall-helpers
 uninstall-helpers:
 	$(RM) $(foreach name,mount mount.fuse umount umount.fuse,'$(helperdir)/$(name).devmemfs')
 
-.PHONY: install-helpers uninstall-helpers
+# systemd looks here under /usr and /usr/local. Empty leaves the unit out.
+SYSTEMDDIR ?= $(PREFIX)/lib/systemd
+
+unit = $(DESTDIR)$(SYSTEMDDIR)/system/devmemfs@.service
+generator = $(DESTDIR)$(SYSTEMDDIR)/system-generators/devmemfs-generator
+
+install: install-systemd
+
+install-systemd:
+ifneq ($(SYSTEMDDIR),)
+	sed 's|@BINDIR@|$(abspath $(BINDIR))|' mount-helpers/systemd/devmemfs@.service.in | \
+		install -D -m 644 /dev/stdin '$(unit)'
+	$(name_daemon) mount-helpers/systemd/devmemfs-generator.sh | \
+		install -D -m 755 /dev/stdin '$(generator)'
+endif
+
+uninstall: uninstall-systemd
+
+uninstall-systemd:
+	$(if $(SYSTEMDDIR),$(RM) '$(unit)' '$(generator)')
+
+# Both packages land in $(BUILD)/dist.
+deb: all
+	+BUILD='$(BUILD)' VERSION='$(VERSION)' mount-helpers/packages/build-deb.sh
+
+wheel:
+	BUILD='$(BUILD)' VERSION='$(VERSION)' PYTHON='$(PYTHON)' mount-helpers/packages/build-wheel.sh
+
+.PHONY: install-helpers uninstall-helpers install-systemd uninstall-systemd deb wheel

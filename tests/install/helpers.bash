@@ -45,3 +45,8 @@ make_here() {
 files_under() {
 	find "$1" ! -type d -printf '%P\n' | sort
 }
+
+# deploying LANGUAGE: the examples of docs/deploying.md, with this test's paths in them.
+deploying() {
+	blocks "$1" deploying.md | sed "s|/mnt/devmem|$MNT|g; s|/srv/models|$STORE|g"
+}

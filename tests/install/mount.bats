@@ -29,6 +29,24 @@ setup() {
 	is_gone "$DAEMON"
 }
 
+@test "every pin of an fstab line and of its INI file is made again at each mount" {
+	for name in a b 'c, d' e other; do
+		stored "$name" "$M"
+	done
+	printf '[ram0]\nstore = store\npin = buffers/a\npin = buffers/b\n' >devices.ini
+	printf '%s\n' "$T/devices.ini $MNT devmemfs pin=\"buffers/c,\\040d\",pin=buffers/e 0 0" \
+		>/etc/fstab
+	for _ in first second; do
+		mount8 -a
+		eventually assert_attr resident "$DEV/buffers" = $((4 * M))
+		ctl wait
+		assert_stat pinned = $((4 * M))
+		ctl unpin buffers/a
+		ctl pin buffers/other
+		umount "$MNT"
+	done
+}
+
 @test "an ordinary user mounts and unmounts an fstab line marked user" {
 	chown "$NOBODY" "$MNT" "$STORE"
 	echo "ram0 $MNT fuse.devmemfs noauto,user,size=8M,store=$STORE 0 0" >/etc/fstab
