@@ -88,8 +88,7 @@ needs_systemd() {
 @test "the guard outlasts a stop's SIGTERM to every process, and the daemon's death ends it" {
 	needs_root
 	mount_store
-	guard=$(ps -o pid= --ppid "$DAEMON" | xargs)
-	eventually grep -qx devmemfs-guard "/proc/$guard/comm"
+	guard=$(eventually pgrep --parent "$DAEMON" --exact devmemfs-guard)
 	kill -TERM "$guard"
 	kill -HUP "$guard"
 	put buffers/f works
