@@ -19,7 +19,8 @@ FEATURES := \
 	$(call probe,xxh_x86dispatch.h,XXH3_64bits_dispatch(0, 0),-DHAVE_XXH_DISPATCH)
 
 # SANITIZE=address,undefined or SANITIZE=thread, with a BUILD directory of its own.
-SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-omit-frame-pointer)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
 
 DM_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
 	-DDM_VERSION='"$(VERSION)"' $(FEATURES) -Iinclude \
