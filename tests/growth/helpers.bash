@@ -6,11 +6,14 @@
 load ../mount/helpers
 
 # Runs a command as an ordinary user who may open /dev/fuse, in a mount namespace with its own node.
+# Its copies of other tests' mounts go first, since they would keep those daemons from ending.
 as_fuse_user() {
 	mkdir "$T/nodes"
 	chown -R "$NOBODY:$NOBODY" "$T"
 	# shellcheck disable=SC2016
-	unshare --mount sh -ec '
+	unshare --mount --propagation private sh -ec '
+		findmnt -rno TARGET | grep /devmemfs-test | grep -vF "$T/" | sort -r |
+			xargs -r umount -cil || true
 		mount -t tmpfs tmpfs "$T/nodes"
 		mknod -m 666 "$T/nodes/fuse" c 10 229
 		mount --bind "$T/nodes/fuse" /dev/fuse

@@ -55,21 +55,18 @@ class Meter:
                 total += size
         return total
 
-    def descriptors(self):
-        return len(os.listdir(f"{self.proc}/fd"))
-
     @contextlib.contextmanager
     def step(self, name):
         before = self.spent()
         yield
         self.seconds[name] = self.spent() - before
         rig.eventually(
-            lambda: self.descriptors() <= self.descriptor_bound, f"descriptors to close: {name}"
+            lambda: self.daemon.descriptors() <= self.descriptor_bound, f"descriptors to close: {name}"
         )
         memory = self.memory()
         require(memory <= self.memory_bound, f"after {name}, it has {memory // M} MiB")
         self.most_memory = max(self.most_memory, memory)
-        self.most_descriptors = max(self.most_descriptors, self.descriptors())
+        self.most_descriptors = max(self.most_descriptors, self.daemon.descriptors())
 
     def wait(self, name):
         """For the report: what the keeper spends while nothing happens."""

@@ -106,7 +106,10 @@ def is_mounted(path):
 class Injector:
     """The `struct plan` of inject.c."""
 
-    KINDS = ("nothing", "store", "allocation", "store-write", "no-file-sync", "no-directory-sync")
+    KINDS = (
+        *("nothing", "store", "allocation", "store-write"),
+        *("no-file-sync", "no-directory-sync", "device"),
+    )
     FOREVER = 2**31 - 1
 
     class Plan(ctypes.Structure):
@@ -152,6 +155,7 @@ class Daemon:
             print(self.process.pid, int(started), file=pids)
         eventually(lambda: self.answers() or not self.is_alive(), "the mount")
         self.mounted = self.is_alive()
+        self.first_descriptors = self.descriptors() if self.mounted else 0
 
     def answers(self):
         """Changing directory is its last step in mounting."""
@@ -160,6 +164,9 @@ class Daemon:
 
     def is_alive(self):
         return self.process.poll() is None
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def said(self):
         return slurp(f"{T}/log").decode(errors="replace")
