@@ -119,8 +119,29 @@ int dm_job_begin(struct dm_job *job, struct dm_error *error)
 	return 0;
 }
 
+static bool is_awaited(const struct dm_job_filter *filter, const struct dm_job *job);
+
+static bool waits_for(const struct dm_job *waiter, const struct dm_job *job)
+{
+	return waiter->awaits && job->serial < waiter->serial && is_awaited(waiter->awaits, job);
+}
+
+/* So that a waiter's progress does not fall back when one of its jobs ends. */
+static void credit_waiters(struct dm_jobs *jobs, const struct dm_job *job)
+{
+	struct dm_job *waiter;
+
+	TAILQ_FOREACH(waiter, &jobs->started, link) {
+		if (waits_for(waiter, job)) {
+			waiter->done += job->done;
+			waiter->total += job->done;
+		}
+	}
+}
+
 static void finish(struct dm_jobs *jobs, struct dm_job *job, int result)
 {
+	credit_waiters(jobs, job);
 	if (!result && jobs->failed)
 		clear_outcome(jobs, job);
 	TAILQ_REMOVE(&jobs->started, job, link);
@@ -289,7 +310,11 @@ int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_e
 	int result;
 
 	DM_LOCK(&jobs->lock);
+	if (waiter)
+		waiter->awaits = &filter;
 	result = await(jobs, &filter, false, waiter, error);
+	if (waiter)
+		waiter->awaits = NULL;
 	HASH_ITER(hh, jobs->failed, outcome, next) {
 		if (!dm_node_is_named(outcome->key.target))
 			drop_outcome(jobs, outcome);
@@ -348,6 +373,33 @@ void dm_jobs_close(struct dm_jobs *jobs)
 		pthread_cond_wait(&jobs->changed, &jobs->lock);
 	while (jobs->failed)
 		drop_outcome(jobs, jobs->failed);
+}
+
+static void add_progress(struct dm_progress *sum, const struct dm_job *job)
+{
+	uint64_t done = job->done;
+
+	sum->done += done;
+	sum->total += dm_max(done, job->total);
+}
+
+bool dm_jobs_progress(struct dm_jobs *jobs, uid_t uid, uint64_t tag, struct dm_progress *sum)
+{
+	const struct dm_job *job;
+	const struct dm_job *other;
+	bool found = false;
+
+	DM_LOCK(&jobs->lock);
+	TAILQ_FOREACH(job, &jobs->started, link) {
+		if (job->run || !tag || job->tag != tag || job->uid != uid)
+			continue;
+		found = true;
+		add_progress(sum, job);
+		TAILQ_FOREACH(other, &jobs->started, link)
+			if (waits_for(job, other))
+				add_progress(sum, other);
+	}
+	return found;
 }
 
 static void print_job(const struct dm_job *job, struct dm_device *device, uid_t reader, FILE *out)

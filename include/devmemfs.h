@@ -56,6 +56,11 @@ int devmemfs_cancel(int fd, struct devmemfs_error *error);
 /* Any of those as text, without the path: "pin length=1G async". */
 int devmemfs_command(int fd, const char *command, struct devmemfs_error *error);
 
+/* For a second thread: the bytes done, and those known so far to be wanted, by the commands that
+ * this process is running through `fd`. A wait counts the jobs that it waits for. Gives -ESRCH if
+ * no command is running. */
+int devmemfs_progress(int fd, uint64_t *done, uint64_t *total, struct devmemfs_error *error);
+
 /* Commands on a name in an open directory. The name has no slash, and is no link. Changes give
  * -EROFS if the directory or the source was opened through a read-only mount. A place, a range, a
  * tensor and each string other than the name may be NULL for the default. */

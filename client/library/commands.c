@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <sys/random.h>
 
 #define LINE_ROOM sizeof(((struct dm_wire_request *)NULL)->text)
 
@@ -28,11 +29,16 @@ static DM_PRINTF(2, 3) void add(struct line *line, const char *format, ...)
 	request->length += line->too_long ? 0 : (uint32_t)length;
 }
 
-/* Adds " KEY'TEXT'", unless there is no text. */
+/* Adds " KEY'TEXT'", unless there is no text. People read it in `errors`, so a plain word gets no
+ * quotes. */
 static void add_quoted(struct line *line, const char *key, const char *text)
 {
 	if (!text)
 		return;
+	if (*text && !strpbrk(text, " \t\r\n\v\f'\"\\#")) {
+		add(line, " %s%s", key, text);
+		return;
+	}
 	add(line, " %s'", key);
 	for (const char *quote; (quote = strchr(text, '\'')); text = quote + 1)
 		add(line, "%.*s'\\''", (int)(quote - text), text);
@@ -69,6 +75,24 @@ static void add_tensor(struct line *line, const struct devmemfs_tensor *tensor)
 	add_quoted(line, "layout=", tensor->layout);
 }
 
+static uint64_t tag_base;
+
+/* Pids repeat between namespaces. Where there is no randomness, they have to do. */
+static void choose_tag_base(void)
+{
+	if (getrandom(&tag_base, sizeof(tag_base), GRND_NONBLOCK) < 0)
+		tag_base = 0;
+}
+
+/* What tells this process's commands through `fd` from all others. */
+static uint64_t tag_of(int fd)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, choose_tag_base);
+	return tag_base ^ ((uint64_t)getpid() << 32 | (uint32_t)fd);
+}
+
 /* Frees the line. */
 static int send_line(int fd, struct line *line, struct devmemfs_error *error)
 {
@@ -77,7 +101,24 @@ static int send_line(int fd, struct line *line, struct devmemfs_error *error)
 	if (line->too_long)
 		return dmc_fail(error, E2BIG, "a command may have at most %zu bytes",
 				LINE_ROOM - 1);
+	if (call)
+		call->request.secret = tag_of(fd);
 	return dmc_call(fd, call, error);
+}
+
+int devmemfs_progress(int fd, uint64_t *done, uint64_t *total, struct devmemfs_error *error)
+{
+	DM_AUTO_FREE union dm_wire_call *call = dmc_call_new(DM_WIRE_PROGRESS);
+	int result;
+
+	if (call)
+		call->request.secret = tag_of(fd);
+	result = dmc_call(fd, call, error);
+	if (result)
+		return result;
+	*done = call->reply.count;
+	*total = call->reply.size;
+	return 0;
 }
 
 static int run(int fd, const char *verb, const struct devmemfs_range *range, unsigned flags,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dm/commands.h>
+#include <dm/verbs.h>
 
 #define DM_LONGEST_LINE (16 * DM_KIB)
 
@@ -13,30 +14,8 @@ struct dm_door {
 	bool names_target;        /* the command has no path, and means this place */
 	struct dm_caller caller;
 	struct dm_interrupt *interrupt;
+	uint64_t tag;          /* by which a client of the library asks for progress; or 0 */
 	struct dm_error error; /* the sentence of its last failure */
-};
-
-enum {
-	DM_TAKES_PATH = 1 << 0,
-	DM_PATH_IS_OPTIONAL = 1 << 1,
-	DM_TAKES_RANGE = 1 << 2,
-	DM_TAKES_ASYNC = 1 << 3,
-	DM_TAKES_DISCARD = 1 << 4,
-	DM_TAKES_SIZE = 1 << 5,
-	DM_TAKES_PLACE = 1 << 6,
-	DM_TAKES_TENSOR = 1 << 7,
-	DM_TAKES_SOURCE = 1 << 8,
-	DM_TAKES_POLICY = 1 << 9,
-	DM_TAKES_FD = 1 << 10,
-	DM_TAKES_FORMAT = 1 << 11,
-	DM_TAKES_TILES = 1 << 12,
-	DM_TAKES_POOL = 1 << 13,
-	DM_FOR_OWNER = 1 << 16, /* only for those who may write `ctl` */
-	DM_UNLISTED = 1 << 17,  /* it does no work to show in `jobs` */
-	DM_BEGINS_BATCH = 1 << 18,
-	DM_ENDS_BATCH = 1 << 19,
-	DM_SEES_THROUGH = 1 << 24,    /* on a view, it acts on the file behind */
-	DM_REMOVES_REGIONS = 1 << 25, /* so that there it needs a path */
 };
 
 struct dm_command;

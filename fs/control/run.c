@@ -15,16 +15,19 @@ struct async_order {
 /* What the user typed, with the path that the door stands for. The caller frees it. */
 static char *describe(const struct dm_door *door, const char *text)
 {
-	DM_AUTO_FREE char *path =
-		door->node && door->names_target ? dm_node_path(door->node) : NULL;
+	DM_AUTO_FREE char *path = door->node ? dm_node_path(door->node) : NULL;
 	int verb_length = (int)strcspn(text, " \t");
+	const char *rest = text + verb_length;
 	char *whole;
 
 	if (!path)
 		return strdup(text);
-	return asprintf(&whole, "%.*s %s%s", verb_length, text, path, text + verb_length) < 0
-		       ? NULL
-		       : whole;
+	if (!door->names_target)
+		rest += strspn(rest, " \t");
+	if (asprintf(&whole, "%.*s %s%s%s", verb_length, text, path, door->names_target ? "" : "/",
+		     rest) < 0)
+		return NULL;
+	return whole;
 }
 
 int dm_door_report(struct dm_door *door, const char *command, int result)
@@ -123,6 +126,7 @@ static int run_at(const struct dm_command *command, struct dm_door *door, struct
 			      .via = place.via,
 			      .range = command->range,
 			      .uid = door->caller.uid,
+			      .tag = door->tag,
 			      .interrupt = door->interrupt };
 	const struct dm_order order = { .target = target,
 					.whole_device = !place.node,

@@ -21,6 +21,8 @@ static int dispatch(struct dm_call *call)
 		return dm_call_command(call);
 	case DM_WIRE_LOCATE:
 		return dm_call_locate(call);
+	case DM_WIRE_PROGRESS:
+		return dm_call_progress(call);
 	case DM_WIRE_ATTACH:
 		return dm_call_attach(call);
 	case DM_WIRE_DETACHED:

@@ -126,12 +126,26 @@ int dm_call_command(struct dm_call *call)
 	int result;
 
 	door->names_target = call->request->operation == DM_WIRE_COMMAND;
+	door->tag = call->request->secret;
 	result = dm_command_parse(&command, door, call->request->text, call->request->length);
 	if (result || !command.verb)
 		return result;
 	result = check(&command, call);
 	return result ? dm_door_report(door, command.text, result)
 		      : dm_command_run(&command, door, NULL);
+}
+
+int dm_call_progress(struct dm_call *call)
+{
+	struct dm_door *door = &call->door;
+	struct dm_progress sum = { 0 };
+
+	if (!dm_jobs_progress(&door->engine->jobs, door->caller.uid, call->request->secret, &sum))
+		return dm_fail(&door->error, ESRCH,
+			       "no command is running through this descriptor");
+	call->reply->count = sum.done;
+	call->reply->size = sum.total;
+	return 0;
 }
 
 int dm_call_locate(struct dm_call *call)

@@ -14,5 +14,6 @@ struct dm_call {
 };
 
 int dm_call_command(struct dm_call *call);
+int dm_call_progress(struct dm_call *call);
 int dm_call_locate(struct dm_call *call);
 int dm_call_attach(struct dm_call *call);

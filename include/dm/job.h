@@ -21,6 +21,7 @@ struct dm_job {
 	struct dm_node *via;    /* where the target was named, if through a link; or NULL */
 	struct dm_range range;
 	uid_t uid;
+	uint64_t tag;                   /* for dm_jobs_progress(); or 0 */
 	struct dm_interrupt *interrupt; /* or NULL */
 	/* An async job has these two. `free` is the last call. */
 	int (*run)(struct dm_job *job, struct dm_error *error);
@@ -29,6 +30,7 @@ struct dm_job {
 	_Atomic uint64_t done, total;
 	atomic_bool cancelled;
 	uint64_t serial;
+	const struct dm_job_filter *awaits; /* under the lock of the jobs */
 	TAILQ_ENTRY(dm_job) link;
 };
 
@@ -72,5 +74,13 @@ void dm_job_advance(struct dm_job *job, uint64_t bytes);
 int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error);
 /* Cancels async jobs, and waits until they have stopped. */
 int dm_jobs_cancel(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error);
+
+struct dm_progress {
+	uint64_t done, total;
+};
+
+/* Sums the jobs with that tag for which `uid` is waiting; a `wait` counts those that it awaits.
+ * Returns whether there are any. */
+bool dm_jobs_progress(struct dm_jobs *jobs, uid_t uid, uint64_t tag, struct dm_progress *sum);
 
 void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out);

@@ -1,5 +1,6 @@
 /* What libdevmemfs and the daemon say to each other. It is private to the two, and laid out alike
- * for 32 and 64 bits. A change to any of it takes a new DM_WIRE_VERSION. */
+ * for 32 and 64 bits. A change to any of it takes a new DM_WIRE_VERSION; a new operation
+ * does not, since an older daemon refuses it. */
 #pragma once
 
 #include <stdint.h>
@@ -18,6 +19,8 @@ enum dm_wire_operation {
 	DM_WIRE_ATTACH,
 	/* The client has closed such a socket, and wants the hold gone before it goes on. */
 	DM_WIRE_DETACHED,
+	/* Gives, as `count` of `size` bytes, how far the commands with this `secret` have come. */
+	DM_WIRE_PROGRESS,
 };
 
 enum {
@@ -36,8 +39,9 @@ struct dm_wire_request {
 	int32_t other;    /* the file that from= names, or one end of a socket pair */
 	uint32_t length;  /* of `text` */
 	uint64_t address; /* for DM_WIRE_CALL_BACK */
-	uint64_t
-		secret; /* comes back in each message, so that nobody else can pose as the daemon */
+	/* An attach's comes back in each message, so that nobody else can pose as the daemon. A
+	 * command's is its tag. */
+	uint64_t secret;
 	char text[15 * 1024];
 };
 
