@@ -1,7 +1,8 @@
-# libdevmemfs and the Python package.
+# libdevmemfs, devmemctl and the Python package.
 
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
+COMPLETIONDIR ?= $(PREFIX)/share/bash-completion/completions
 PYTHON ?= python3
 # Where that Python looks under PREFIX. Empty, as without a Python, leaves the package out.
 PYTHONDIR ?= $(shell $(PYTHON) client/python/site_directory.py '$(PREFIX)' 2>/dev/null)
@@ -10,7 +11,10 @@ SONAME := libdevmemfs.so.0
 LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/pic/%.o, \
 	$(wildcard client/library/*.c) engine/backends/cuda/libcuda.c)
 
-all: $(BUILD)/libdevmemfs.so
+CLI_OBJECTS := $(call objects,$(sort $(wildcard client/devmemctl/*.c)) engine/base/error.c \
+	engine/base/text.c engine/backends/cuda/libcuda.c engine/backends/opencl/libopencl.c)
+
+all: $(BUILD)/libdevmemfs.so $(BUILD)/devmemctl
 
 # Never sanitized, so that any program can load it.
 $(BUILD)/pic/%.o: %.c Makefile
@@ -26,7 +30,24 @@ $(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) client/library/libdevmemfs.map
 $(BUILD)/libdevmemfs.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-install: install-library install-python
+# Links devmemctl as $(1), to look for the library in $(2) if that is given.
+link_cli = $(CC) $(DM_CFLAGS) $(LDFLAGS) $(CLI_OBJECTS) $(BUILD)/$(SONAME) -ldl \
+	$(if $(2),-Xlinker -rpath -Xlinker '$(2)') -o '$(1)'
+
+$(BUILD)/devmemctl: $(CLI_OBJECTS) $(BUILD)/$(SONAME)
+	$(call link_cli,$@,$$ORIGIN)
+
+install: install-library install-cli install-python
+
+# Under /usr the loader finds the library by itself. Elsewhere the two may be moved together.
+cli_runpath = $(if $(filter / /usr,$(abspath $(PREFIX)/.)),,$$ORIGIN/$(shell \
+	realpath -ms --relative-to='$(BINDIR)' '$(LIBDIR)'))
+
+install-cli: $(BUILD)/devmemctl
+	test -d '$(DESTDIR)$(BINDIR)' || install -d '$(DESTDIR)$(BINDIR)'
+	$(call link_cli,$(DESTDIR)$(BINDIR)/devmemctl,$(cli_runpath))
+	chmod 755 '$(DESTDIR)$(BINDIR)/devmemctl'
+	install -D -m 644 client/devmemctl/completion.bash '$(DESTDIR)$(COMPLETIONDIR)/devmemctl'
 
 install-library: $(BUILD)/$(SONAME)
 	install -D -m 644 $< '$(DESTDIR)$(LIBDIR)/$(SONAME)'
@@ -50,6 +71,7 @@ uninstall: uninstall-client
 uninstall-client:
 	$(RM) $(foreach name,$(SONAME) libdevmemfs.so pkgconfig/devmemfs.pc, \
 		'$(DESTDIR)$(LIBDIR)/$(name)') '$(DESTDIR)$(INCLUDEDIR)/devmemfs.h'
+	$(RM) '$(DESTDIR)$(BINDIR)/devmemctl' '$(DESTDIR)$(COMPLETIONDIR)/devmemctl'
 	$(if $(PYTHONDIR),$(RM) -r '$(python_package)')
 
-.PHONY: install-library install-python uninstall-client
+.PHONY: install-library install-cli install-python uninstall-client

@@ -1,0 +1,174 @@
+/* `doctor`: its report, and what it says of mounted devices. */
+#include "doctor.h"
+
+#include "cli.h"
+#include "json.h"
+#include "survey.h"
+#include "terminal.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#define CHECK_WIDTH 12
+#define MARGIN (2 + 5 + CHECK_WIDTH)
+
+static const struct {
+	const char *name;
+	enum style style;
+} verdicts[] = {
+	[GOOD] = { "ok", GREEN },
+	[NOTE] = { "note", FAINT },
+	[WARNING] = { "warn", YELLOW },
+	[BROKEN] = { "fail", RED },
+};
+
+static char *section;
+static enum verdict worst;
+
+void begin_section(const char *title)
+{
+	if (!options.json)
+		printf("%s%s%s%s\n", section ? "\n" : "", STYLE(BOLD), SHOWN(title), STYLE(PLAIN));
+	free(section);
+	section = must(strdup(title));
+}
+
+void finding(enum verdict verdict, const char *check, const char *advice, const char *format, ...)
+{
+	char text[8192];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	worst = verdict > worst ? verdict : worst;
+	if (options.json) {
+		json_open(NULL, '{');
+		json_string("subject", section);
+		json_string("check", check);
+		json_string("verdict", verdicts[verdict].name);
+		json_string("finding", text);
+		json_string("advice", advice);
+		json_close('}');
+		return;
+	}
+	printf("  %s%-5s%s%-*s", STYLE(verdicts[verdict].style), verdicts[verdict].name,
+	       STYLE(PLAIN), CHECK_WIDTH, check);
+	print_wrapped(stdout, SHOWN(text), MARGIN);
+	if (advice) {
+		printf("%*s%s%s%s ", MARGIN - 2, "", STYLE(CYAN), glyph("→", ">"), STYLE(PLAIN));
+		print_wrapped(stdout, SHOWN(advice), MARGIN);
+	}
+}
+
+static void check_access(const struct device *device, const struct machine *machine)
+{
+	const char *access = value_of(&device->info, "access");
+	const char *model = value_of(&device->info, "model");
+	const char *type = value_of(&device->info, "type");
+	bool has_store = strcmp(value_of(&device->info, "store"), "none") != 0;
+	struct machine daemons = *machine;
+
+	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
+	daemons.privileged = !strstr(model, "memfd");
+	if (!strcmp(access, "direct"))
+		finding(GOOD, "access",
+			has_store ? "pin a file whole before opening it; any other gets copy"
+				  : NULL,
+			"direct: a mapping is the memory itself");
+	else if (!strcmp(access, "copy") &&
+		 (strcmp(type, "ram") != 0 || !strstr(model, "host RAM")))
+		finding(GOOD, "access",
+			!strcmp(type, "cuda") ? "attach files to use them in place, with no copy"
+					      : NULL,
+			"copy: the best for memory that the kernel cannot map as a file");
+	else if (!strcmp(access, "copy") && device->banks.count > 1)
+		finding(GOOD, "access", NULL, "copy: the best for memory in banks");
+	else
+		finding(WARNING, "access",
+			access_advice(&daemons) ?: "mount without the access option", "%s: %s",
+			access,
+			!strcmp(access, "copy") ? "a mapping is a host copy of the memory"
+						: "all access goes through the page cache");
+}
+
+static void check_memory(const struct device *device)
+{
+	const char *model = value_of(&device->info, "model");
+	uint64_t capacity = device_stat(device, "capacity");
+	uint64_t used = device_stat(device, "used");
+	bool has_store = strcmp(value_of(&device->info, "store"), "none") != 0;
+	bool full = !has_store && used > capacity / 10 * 9;
+
+	finding(full ? WARNING : GOOD, "memory",
+		full ? "remove files, or write a larger value to the size file" : NULL,
+		"%s, %s of %s in use", model, DM_HUMAN(used), DM_HUMAN(capacity));
+	if (!strcmp(value_of(&device->info, "emulated"), "1"))
+		finding(NOTE, "emulated", "give it a type and a path to use the hardware",
+			"host RAM stands in for the device");
+	if (strstr(model, "(tmpfs)"))
+		finding(WARNING, "huge pages",
+			"use a page_size of 2M or more, on a kernel with transparent huge pages",
+			"not in use, so mappings are slower");
+	if (!has_store)
+		finding(NOTE, "store", NULL, "none: the contents last until unmount");
+}
+
+static void check_history(const struct device *device)
+{
+	const struct strings *errors = &device->errors;
+	const char *version = value_of(&device->info, "version");
+	uint64_t damage = device_stat(device, "checksum_errors");
+
+	if (strcmp(version, DM_VERSION) != 0)
+		finding(WARNING, "version", "mount it again to run the installed one",
+			"the daemon is %s, and devmemctl " DM_VERSION, version);
+	if (damage)
+		finding(BROKEN, "checksums", "devmemctl verify names the files; restore them",
+			"%" PRIu64 " failed: the store has damaged data", damage);
+	if (errors->count)
+		finding(NOTE, "errors", NULL, "the newest is %s", errors->items[errors->count - 1]);
+}
+
+static void check_subject(const struct subject *subject, const struct machine *machine)
+{
+	const struct device *device = &subject->device;
+	DM_AUTO_FREE char *store = subject->result ? NULL : device_store(device);
+
+	begin_section(subject->path);
+	if (subject->result == -ENOTTY) {
+		check_store(subject->path, false);
+	} else if (subject->result) {
+		finding(subject->result == -ENODEV ? NOTE : BROKEN, "mount", NULL, "%s",
+			explain_errno(subject->result));
+	} else {
+		check_access(device, machine);
+		check_memory(device);
+		if (store)
+			check_store(store, !strcmp(value_of(&device->info, "readonly"), "1"));
+		check_history(device);
+	}
+}
+
+int run_doctor(const struct words *words)
+{
+	AUTO_SURVEY struct survey survey = { 0 };
+	struct machine machine;
+
+	if (options.json) {
+		json_open(NULL, '{');
+		json_open("checks", '[');
+	}
+	check_machine(&machine);
+	survey_take_devices(&survey, &words->list);
+	if (!survey.count)
+		finding(NOTE, "mounts", "devmemfs DIRECTORY mounts host RAM and every GPU", "none");
+	for (size_t i = 0; i < survey.count; i++)
+		check_subject(&survey.subjects[i], &machine);
+	if (options.json) {
+		json_close(']');
+		json_bool("ok", worst != BROKEN);
+		json_close('}');
+	}
+	return worst == BROKEN ? EXIT_FAILURE : 0;
+}

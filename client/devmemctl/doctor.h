@@ -1,0 +1,32 @@
+/* What `doctor` finds. Its checks change nothing. */
+#pragma once
+
+#include "text.h"
+
+enum verdict {
+	GOOD,
+	NOTE,    /* worth knowing */
+	WARNING, /* it works, but could be better */
+	BROKEN,
+};
+
+/* Starts the findings about one thing. */
+void begin_section(const char *title);
+
+/* `advice` may be NULL. */
+void finding(enum verdict verdict, const char *check, const char *advice, const char *format, ...)
+	DM_PRINTF(4, 5);
+
+/* What decides a mount's access. */
+struct machine {
+	bool kernel_maps, kernel_passes; /* Linux 6.6, and 6.9 with passthrough */
+	bool libfuse_is_new;
+	bool privileged;
+};
+
+void check_machine(struct machine *machine);
+
+/* What would give `ram` a better access than this machine does, or NULL. */
+const char *access_advice(const struct machine *machine);
+
+void check_store(const char *path, bool readonly);

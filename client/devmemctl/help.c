@@ -1,0 +1,193 @@
+/* Help and completion, from the tables of commands and verbs. */
+#include "json.h"
+#include "language.h"
+#include "terminal.h"
+
+#define NAME_WIDTH 12
+#define OPTION_WIDTH 24
+
+static const struct {
+	const char *letter, *name, *value, *summary;
+} option_help[] = {
+	{ NULL, "--json", "", "print JSON, one document a line" },
+	{ "-q", "--quiet", "", "show no progress" },
+	{ NULL, "--color=", "WHEN", "auto, always or never" },
+	{ "-n", "--count=", "N", "top: stop after N frames" },
+	{ "-d", "--interval=", "SECONDS", "top: time between frames (1)" },
+	{ "-h", "--help", "", "show this, or the syntax of a command" },
+	{ "-V", "--version", "", "show the version" },
+};
+
+static void add_names(struct strings *names)
+{
+	for (const struct verb *verb = verbs; verb->name; verb++)
+		if (verb_is_offered(verb))
+			strings_add(names, verb->name);
+	for (const struct command *command = commands; command->name; command++)
+		strings_add(names, command->name);
+}
+
+int refuse_command(const char *name)
+{
+	AUTO_STRINGS struct strings names = { 0 };
+	const char *meant;
+
+	add_names(&names);
+	meant = nearest(name, &names);
+	if (meant)
+		return complain(EXIT_USAGE, -EINVAL, "'%.64s' is not a command; did you mean %s?",
+				name, meant);
+	return complain(EXIT_USAGE, -EINVAL, "'%.64s' is not a command; see devmemctl --help",
+			name);
+}
+
+/* The daemon's syntax, but for any number of paths. The caller frees it. */
+static char *syntax_of(const struct verb *verb)
+{
+	const char *rest = after(verb->syntax, "PATH");
+
+	return rest ? formatted("PATH...%s", rest) : formatted("[PATH...]");
+}
+
+static void print_heading(const char *text)
+{
+	printf("\n%s%s%s\n", STYLE(BOLD), text, STYLE(PLAIN));
+}
+
+static void print_item(const char *name, unsigned width, const char *text)
+{
+	int used = printf("  %-*s", (int)width, name);
+
+	print_wrapped(stdout, text, (unsigned)used);
+}
+
+static void print_usage(const char *name, const char *syntax)
+{
+	DM_AUTO_FREE char *line = formatted("devmemctl %s %s", name, syntax);
+
+	print_wrapped(stdout, line, (unsigned)printf("Usage: "));
+}
+
+static void print_overview(void)
+{
+	print_usage("VERB", "PATH... [KEY=VALUE | FLAG]...");
+	putchar('\n');
+	print_wrapped(stdout, "Controls and shows what is in the memory of a devmemfs mount.", 0);
+	print_heading("Verbs");
+	for (const struct verb *verb = verbs; verb->name; verb++)
+		if (verb_is_offered(verb))
+			print_item(verb->name, NAME_WIDTH, verb->summary);
+	print_heading("Other commands");
+	for (const struct command *command = commands; command->name; command++)
+		print_item(command->name, NAME_WIDTH, command->summary);
+	print_heading("Options");
+	for (size_t i = 0; i < DM_COUNT(option_help); i++) {
+		DM_AUTO_FREE char *name = formatted("%s%s%s%s", option_help[i].letter ?: "  ",
+						    option_help[i].letter ? ", " : "  ",
+						    option_help[i].name, option_help[i].value);
+
+		print_item(name, OPTION_WIDTH, option_help[i].summary);
+	}
+	print_heading("Examples");
+	print_item("", 0, "devmemctl pin /mnt/devmem/cuda0/buffers/llama");
+	print_item("", 0, "devmemctl prefetch data.bin offset=1G length=512M async");
+	print_item("", 0, "devmemctl status .");
+}
+
+static void print_verb(const struct verb *verb)
+{
+	DM_AUTO_FREE char *syntax = syntax_of(verb);
+	bool first = true;
+
+	print_usage(verb->name, syntax);
+	putchar('\n');
+	print_item("", 0, verb->summary);
+	for (const struct term *term = terms; term->name; term++) {
+		if (!verb_uses(verb, term))
+			continue;
+		fputs(first ? "\n" : "", stdout);
+		print_item(term->name, NAME_WIDTH - 4, term->text);
+		first = false;
+	}
+}
+
+static void print_json_item(const char *name, const char *syntax, const char *summary,
+			    const struct strings *arguments)
+{
+	json_open(NULL, '{');
+	json_string("name", name);
+	json_string("syntax", syntax);
+	json_string("summary", summary);
+	json_open("arguments", '[');
+	for (size_t i = 0; i < arguments->count; i++)
+		json_string(NULL, arguments->items[i]);
+	json_close(']');
+	json_close('}');
+}
+
+/* All of them if `name` is NULL. */
+static void print_json(const char *name)
+{
+	json_open(NULL, '{');
+	json_open("commands", '[');
+	for (const struct verb *verb = verbs; verb->name; verb++) {
+		AUTO_STRINGS struct strings arguments = { 0 };
+		DM_AUTO_FREE char *syntax = syntax_of(verb);
+
+		verb_arguments(verb, &arguments);
+		if (verb_is_offered(verb) && !strcasecmp(name ?: verb->name, verb->name))
+			print_json_item(verb->name, syntax, verb->summary, &arguments);
+	}
+	for (const struct command *command = commands; command->name; command++)
+		if (!strcasecmp(name ?: command->name, command->name))
+			print_json_item(command->name, command->syntax, command->summary,
+					&(struct strings){ 0 });
+	json_close(']');
+	json_close('}');
+}
+
+int run_help(const struct words *words)
+{
+	const char *name = words->list.count ? words->list.items[0] : NULL;
+	const struct verb *verb = name ? find_verb(name) : NULL;
+	const struct command *command = commands;
+
+	if (verb && !verb_is_offered(verb)) {
+		name = "batch";
+		verb = NULL;
+	}
+	while (name && command->name && strcasecmp(name, command->name) != 0)
+		command++;
+	if (!verb && !command->name)
+		return refuse_command(name);
+	if (options.json) {
+		print_json(name);
+	} else if (verb) {
+		print_verb(verb);
+	} else if (name) {
+		print_usage(command->name, command->syntax);
+		putchar('\n');
+		print_item("", 0, command->summary);
+	} else {
+		print_overview();
+	}
+	return 0;
+}
+
+int print_completions(const struct words *words)
+{
+	const struct verb *verb = words->list.count ? find_verb(words->list.items[0]) : NULL;
+	AUTO_STRINGS struct strings candidates = { 0 };
+
+	if (!words->list.count)
+		add_names(&candidates);
+	if (verb) {
+		verb_arguments(verb, &candidates);
+		verb_choices(verb, &candidates);
+	}
+	for (size_t i = 0; i < DM_COUNT(option_help); i++)
+		strings_add(&candidates, option_help[i].name);
+	for (size_t i = 0; i < candidates.count; i++)
+		puts(candidates.items[i]);
+	return 0;
+}
