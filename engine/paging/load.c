@@ -118,7 +118,7 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 	return load->ahead ? 0 : dm_paged_populate(paged, piece, true, error);
 }
 
-static bool is_resident(struct dm_paged *paged, uint64_t offset)
+static bool is_resident_or_claimed(struct dm_paged *paged, uint64_t offset)
 {
 	DM_LOCK(dm_paged_lock(paged));
 	return dm_page_find(paged, offset / dm_page_size(paged));
@@ -134,7 +134,7 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 
 	if (result)
 		return result;
-	if (load->job && !is_resident(paged, page.offset))
+	if (load->job && !is_resident_or_claimed(paged, page.offset))
 		yield_to_demand(dm_paged_device(paged));
 	DM_LOCK_SHARED(&paged->file.shape);
 	if (load->ahead && load->evictions != paged->evictions)

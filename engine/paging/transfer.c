@@ -76,42 +76,56 @@ int dm_paged_read(struct dm_file *file, struct dm_range range, void *data, struc
 	return 0;
 }
 
-/* Returns the memory of `range`, with its pages in use, if they are all resident. */
-static const void *borrow(struct dm_paged *paged, struct dm_range range)
+/* Puts the pages of `range` in use, if they are all resident. */
+static bool borrow(struct dm_paged *paged, struct dm_range range)
 {
-	const void *memory;
 	struct dm_page *page;
 
 	DM_LOCK(dm_paged_lock(paged));
 	DM_FOR_PIECES(piece, range, dm_page_size(paged)) {
 		page = dm_page_find(paged, piece.offset / dm_page_size(paged));
 		if (!page || !page->resident)
-			return NULL;
+			return false;
 	}
-	memory = dm_space_map(paged->space, range);
-	if (!memory)
-		return NULL;
-	DM_FOR_PAGES(page, paged, range) {
+	DM_FOR_PAGES(page, paged, range)
 		page->users++;
-		dm_cache_note_use(page, dm_overlap(range, dm_page_range(page)));
-		dm_paged_device(paged)->stats.hits++;
-	}
-	return memory;
+	return true;
+}
+
+struct loan {
+	struct dm_device *device;
+	uint64_t pages;
+	dm_sink *sink;
+	void *context;
+};
+
+/* Counts once the back end has agreed to lend, and before the reader can look at the counters. */
+static void count_and_pass_on(void *context, const void *data, size_t size)
+{
+	const struct loan *loan = context;
+
+	loan->device->stats.hits += loan->pages;
+	loan->sink(loan->context, data, size);
 }
 
 bool dm_paged_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
 	struct dm_paged *paged = dm_paged_from(file);
-	const void *memory = borrow(paged, range);
+	uint64_t pages = dm_widen(range, dm_page_size(paged)).length / dm_page_size(paged);
+	struct loan loan = { dm_paged_device(paged), pages, sink, context };
 	struct dm_page *page;
+	bool lent;
 
-	if (!memory)
+	if (!borrow(paged, range))
 		return false;
-	sink(context, memory, range.length);
+	lent = dm_space_lend(paged->space, range, count_and_pass_on, &loan);
 	DM_LOCK(dm_paged_lock(paged));
-	DM_FOR_PAGES(page, paged, range)
+	DM_FOR_PAGES(page, paged, range) {
+		if (lent)
+			dm_cache_note_use(page, dm_overlap(range, dm_page_range(page)));
 		page->users--;
-	return true;
+	}
+	return lent;
 }
 
 /* Holds the node's lock. */
