@@ -26,7 +26,7 @@ static void paged_destroy(struct dm_file *file)
 static int paged_open(struct dm_file *file, bool writable, struct dm_error *error)
 {
 	struct dm_stored *stored = dm_paged_stored(file);
-	int result = dm_stored_check(stored);
+	int result = dm_stored_open(stored);
 
 	/* An open through /proc/PID/fd means the old file. */
 	if (result == -ESTALE && !dm_node_is_named(file->node))
@@ -167,7 +167,7 @@ static void paged_idle(struct dm_file *file)
 {
 	struct dm_paged *paged = dm_paged_from(file);
 
-	dm_stored_close(&paged->stored);
+	dm_stored_idle(&paged->stored, paged->pages.root);
 	if (!paged->pages.root) {
 		dm_space_destroy(DM_TAKE(paged->space));
 		return;
@@ -290,6 +290,7 @@ static int paged_verify(struct dm_file *file, bool *unchecked, struct dm_job *jo
 
 	if (result)
 		return dm_fail_call(error, result, "cannot find it in the store");
+	dm_stored_renew_sums(&paged->stored);
 	result = dm_stored_require_sums(&paged->stored, error);
 	if (result)
 		return result;

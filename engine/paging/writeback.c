@@ -143,7 +143,8 @@ static int write_run(struct dm_paged *paged, struct dm_range run, struct dm_erro
 	int result = copy ? dm_space_read(paged->space, run, copy, error) : -ENOMEM;
 
 	result = result ?: dm_stored_write(&paged->stored, run, copy, error);
-	if (result == -ESTALE)
+	/* A descriptor can go stale while its file is well. The data then stays dirty. */
+	if (result == -ESTALE && dm_stored_check(&paged->stored) == -ESTALE)
 		result = dm_stored_write_conflict(&paged->stored, run, copy, paged->file.size,
 						  error);
 	if (result) {

@@ -1,18 +1,18 @@
+#include "writer.h"
+
 #include <dm/io.h>
-#include <dm/store.h>
 
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <linux/securebits.h>
-#include <sys/file.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
-/* How long a daemon may take to notice that it has been unmounted. */
-#define NOTICE_MS 2000
-#define RETRY_MS 10
+/* The part of the limit on descriptors that files not in use may take. */
+#define KEPT_SHARE 8
 #define MOST_CONFLICTS 100000
 
 static bool contains(const char *outer, const char *inner)
@@ -22,32 +22,23 @@ static bool contains(const char *outer, const char *inner)
 	return !strncmp(outer, inner, length) && (!inner[length] || inner[length] == '/');
 }
 
-/* The writer has flock() on the root, and adds a record lock once it is on its way out. */
-static bool writer_is_leaving(int root)
+static struct dm_store *new_store(int root, dev_t filesystem, bool readonly)
 {
-	struct flock lock = { .l_type = F_WRLCK, .l_len = 1 };
+	struct dm_store *store = calloc(1, sizeof(*store));
+	struct rlimit descriptors = { 0 };
 
-	return !fcntl(root, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
-}
-
-void dm_store_announce_leaving(struct dm_store *store)
-{
-	struct flock lock = { .l_type = F_RDLCK, .l_len = 1 };
-
-	if (!store->readonly)
-		fcntl(store->root, F_OFD_SETLK, &lock);
-}
-
-static int take_turn(int root, bool readonly)
-{
-	for (uint64_t since = dm_clock_ms();; dm_sleep_ms(RETRY_MS)) {
-		if (writer_is_leaving(root))
-			since = dm_clock_ms();
-		else if (readonly || !flock(root, LOCK_EX | LOCK_NB))
-			return 0;
-		else if (errno != EWOULDBLOCK || dm_clock_ms() - since > NOTICE_MS)
-			return -errno;
-	}
+	if (!store)
+		return NULL;
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	store->root = root;
+	store->filesystem = filesystem;
+	store->readonly = readonly;
+	store->remote = dm_store_is_remote(root);
+	store->most_kept = descriptors.rlim_cur / KEPT_SHARE;
+	dm_rwlock_init(&store->paths);
+	for (size_t i = 0; i < DM_COUNT(store->names); i++)
+		pthread_mutex_init(&store->names[i], NULL);
+	return store;
 }
 
 int dm_store_open(const char *path, bool readonly, const char *mountpoint, struct dm_store **opened,
@@ -65,32 +56,30 @@ int dm_store_open(const char *path, bool readonly, const char *mountpoint, struc
 		return dm_fail(error, EINVAL, "the store %s is inside the mount point", path);
 	if (contains(real, mountpoint))
 		return dm_fail(error, EINVAL, "the mount point is inside the store %s", path);
-	result = take_turn(root, readonly);
-	if (result == -EWOULDBLOCK)
-		return dm_fail(error, EBUSY,
-			       "the store %s is in use: one device may write it, and others need "
-			       "the option readonly",
-			       path);
-	if (result)
-		return dm_fail_call(error, result, "cannot lock the store %s", path);
-	store = calloc(1, sizeof(*store));
+	store = new_store(root, status.st_dev, readonly);
 	if (!store)
 		return -ENOMEM;
-	store->root = dm_take_fd(&root);
-	store->filesystem = status.st_dev;
-	store->readonly = readonly;
-	dm_rwlock_init(&store->paths);
-	for (size_t i = 0; i < DM_COUNT(store->names); i++)
-		pthread_mutex_init(&store->names[i], NULL);
-	*opened = store;
-	return 0;
+	dm_take_fd(&root);
+	result = dm_store_take_turn(store, path, error);
+	if (result)
+		dm_store_close(store);
+	else
+		*opened = store;
+	return result;
 }
 
 void dm_store_close(struct dm_store *store)
 {
-	if (store)
-		close(store->root);
+	if (!store)
+		return;
+	dm_store_end_turn(store);
+	close(store->root);
 	free(store);
+}
+
+int dm_store_sync_directory(int fd)
+{
+	return fsync(fd) && errno != EINVAL && errno != EOPNOTSUPP ? -errno : 0;
 }
 
 static int open_beneath(int directory, const char *route, int flags)
@@ -135,13 +124,24 @@ bool dm_store_is_node(struct dm_node *node, const struct stat *status)
 	       status->st_gid == node->gid;
 }
 
-int dm_store_reach_locked(struct dm_node *node)
+/* A name that has just been replaced from another machine gives -ESTALE for a while. */
+static int open_current(struct dm_store *store, const char *route, int flags)
+{
+	uint64_t since_ms = 0;
+	int fd;
+
+	do
+		fd = dm_store_open_route(store, route, flags);
+	while (fd == -ESTALE && dm_store_lags(store, &since_ms));
+	return fd;
+}
+
+static int reach(struct dm_node *node, int flags)
 {
 	for (unsigned which = 0;; which++) {
 		DM_AUTO_FREE char *route = NULL;
 		int result = dm_node_route(node, which, &route);
-		DM_AUTO_CLOSE int fd =
-			result ?: dm_store_open_route(node->tree->store, route, O_PATH);
+		DM_AUTO_CLOSE int fd = result ?: open_current(node->tree->store, route, flags);
 		struct stat status;
 
 		if (result == -ENOENT)
@@ -155,10 +155,21 @@ int dm_store_reach_locked(struct dm_node *node)
 	}
 }
 
+int dm_store_reach_locked(struct dm_node *node)
+{
+	return reach(node, O_PATH);
+}
+
 int dm_store_reach(struct dm_node *node)
 {
 	DM_LOCK_SHARED(&node->tree->store->paths);
-	return dm_store_reach_locked(node);
+	return reach(node, O_PATH);
+}
+
+int dm_store_open_node(struct dm_node *node)
+{
+	DM_LOCK_SHARED(&node->tree->store->paths);
+	return reach(node, DM_OPEN_WARILY);
 }
 
 int dm_store_force_open(int fd, int flags)
@@ -227,7 +238,7 @@ int dm_store_create_conflict(struct dm_node *node, char *name, size_t size)
 	fd = create_numbered(directory, basename(path), mode, name, size);
 	if (fd < 0)
 		return fd;
-	return dm_sys(fsync(directory)) ?: dm_take_fd(&fd);
+	return dm_store_sync_directory(directory) ?: dm_take_fd(&fd);
 }
 
 void dm_store_show_identity(struct dm_node *node, const struct stat *status)

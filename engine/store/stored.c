@@ -1,51 +1,125 @@
 /* Keeping hold of a store file, and telling our changes to it from everyone else's. */
 #include <dm/file.h>
+#include <dm/hash.h>
 #include <dm/io.h>
 #include <dm/stored.h>
 
 #include <fcntl.h>
 #include <syslog.h>
 
+/* The coarsest times are FAT's two seconds; the third is for clocks that differ. */
+#define TICK_SECONDS 3
+
+static struct dm_store *store_of(const struct dm_stored *stored)
+{
+	return stored->node->tree->store;
+}
+
+static bool is_coarse(const struct dm_stamp *stamp)
+{
+	return !stamp->mtime.tv_nsec && !stamp->ctime.tv_nsec;
+}
+
 static void restamp(struct dm_stored *stored, const struct stat *status)
 {
-	struct dm_stamp stamp = { (uint64_t)status->st_size, status->st_mtim, status->st_ctim };
+	struct dm_stamp stamp = { .size = (uint64_t)status->st_size,
+				  .mtime = status->st_mtim,
+				  .ctime = status->st_ctim };
 
-	if (stored->sums.lasting && !dm_same_time(stamp.ctime, stored->stamp.ctime))
+	if (stored->sums.lasting &&
+	    (is_coarse(&stamp) || !dm_same_time(stamp.ctime, stored->stamp.ctime)))
 		stored->sums.changed = true;
 	stored->stamp = stamp;
 	stored->unstamped = false;
 	stored->size = stamp.size;
 	stored->allocated = (uint64_t)status->st_blocks * 512;
 	dm_store_show_identity(stored->node, status);
+	if (stored->removed)
+		stored->node->nlink = 0;
 }
 
 void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct stat *status)
 {
+	time_t now = dm_now().tv_sec;
+
 	stored->node = node;
 	for (size_t i = 0; i < DM_FDS; i++)
 		stored->fds[i] = -1;
 	restamp(stored, status);
+	if (is_coarse(&stored->stamp) && status->st_size && status->st_mtime > now - TICK_SECONDS &&
+	    status->st_mtime < now + TICK_SECONDS)
+		stored->unsure_until_ms = dm_clock_ms() + TICK_SECONDS * UINT64_C(1000);
 }
 
-void dm_stored_close(struct dm_stored *stored)
+/* Changes that are not saved yet have first call on the descriptors. */
+static void keep_place(struct dm_stored *stored, bool wanted)
 {
-	for (size_t i = 0; i < DM_FDS; i++)
+	struct dm_store *store = store_of(stored);
+
+	if (stored->kept)
+		store->kept--;
+	stored->kept = wanted && stored->fds[DM_FD_PLACE] >= 0 &&
+		       dm_add_within(&store->kept, 1,
+				     stored->has_changes ? store->most_kept : store->most_kept / 2);
+	if (!stored->kept)
+		dm_cleanup_close(&stored->fds[DM_FD_PLACE]);
+}
+
+static void close_opens(struct dm_stored *stored)
+{
+	for (size_t i = DM_FD_PLACE + 1; i < DM_FDS; i++)
 		dm_cleanup_close(&stored->fds[i]);
+}
+
+void dm_stored_idle(struct dm_stored *stored, bool has_pages)
+{
+	close_opens(stored);
+	dm_stored_flushed(stored);
+	keep_place(stored, has_pages && store_of(stored)->remote);
 }
 
 void dm_stored_free(struct dm_stored *stored)
 {
-	dm_stored_close(stored);
+	close_opens(stored);
+	keep_place(stored, false);
 	dm_radix_clear(&stored->sums.table);
+}
+
+/* Where times are coarse and inode numbers may change, one shard could pass for the next. */
+static struct dm_stamp stamp_for_record(const struct dm_stored *stored)
+{
+	struct dm_stamp stamp = stored->stamp;
+	DM_AUTO_FREE char *path = NULL;
+
+	if (!store_of(stored)->remote || !is_coarse(&stamp))
+		return stamp;
+	path = dm_node_path(stored->node);
+	stamp.name = (path ? XXH3_64bits(basename(path), strlen(basename(path))) : 0) | 1;
+	return stamp;
+}
+
+static int read_sums(const struct dm_stored *stored, struct dm_sums *sums)
+{
+	struct dm_stamp stamp = stamp_for_record(stored);
+
+	return dm_sums_load(sums, store_of(stored), stored->node->key.number, &stamp);
 }
 
 static int load_sums(struct dm_stored *stored)
 {
-	const struct dm_node *node = stored->node;
+	return stored->sums.loaded ? 0 : read_sums(stored, &stored->sums);
+}
 
-	if (stored->sums.loaded)
-		return 0;
-	return dm_sums_load(&stored->sums, node->tree->store, node->key.number, &stored->stamp);
+void dm_stored_renew_sums(struct dm_stored *stored)
+{
+	struct dm_sums sealed = { 0 };
+
+	DM_LOCK(&stored->node->lock);
+	if (!store_of(stored)->readonly || stored->sums.recorded || read_sums(stored, &sealed) ||
+	    !sealed.recorded)
+		return;
+	dm_radix_clear(&stored->sums.table);
+	stored->sums = sealed;
 }
 
 int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error)
@@ -66,10 +140,22 @@ struct dm_sums *dm_stored_sums(struct dm_stored *stored)
 	return &stored->sums;
 }
 
+/* Some stores go by path, and answer for whichever file has the name now. */
+static bool has_our_size(const struct dm_stored *stored, const struct stat *status)
+{
+	return status->st_ino == stored->node->key.number &&
+	       (uint64_t)status->st_size == stored->stamp.size;
+}
+
 static bool has_our_data(const struct dm_stored *stored, const struct stat *status)
 {
-	return (uint64_t)status->st_size == stored->stamp.size &&
-	       dm_same_time(status->st_mtim, stored->stamp.mtime);
+	return has_our_size(stored, status) && dm_same_time(status->st_mtim, stored->stamp.mtime);
+}
+
+static bool is_untouched(const struct dm_stored *stored, const struct stat *status)
+{
+	return has_our_data(stored, status) && dm_same_time(status->st_ctim, stored->stamp.ctime) &&
+	       (status->st_nlink || !stored->node->nlink);
 }
 
 static bool has_our_identity(const struct dm_node *node, const struct stat *status)
@@ -88,7 +174,8 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 
 	if (stored->changing)
 		return;
-	if (stored->unstamped) {
+	if (stored->unstamped ||
+	    (stored->unflushed && status->st_nlink && has_our_size(stored, status))) {
 		restamp(stored, status);
 		return;
 	}
@@ -114,11 +201,12 @@ bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 	DM_LOCK(&stored->node->lock);
 	if (stored->stale || file->state == DM_FILE_GONE)
 		return false;
-	if (!stored->suspect && has_our_data(stored, status) &&
-	    dm_same_time(status->st_ctim, stored->stamp.ctime))
+	if (stored->unsure_until_ms && dm_clock_ms() >= stored->unsure_until_ms)
+		stored->doubted = stored->suspect = true;
+	if (!stored->suspect && is_untouched(stored, status))
 		return true;
 	/* We may have changed it since `status` was taken; under the lock, we cannot. */
-	if (fstatat(directory, name, &fresh, AT_SYMLINK_NOFOLLOW) ||
+	if (dm_store_examine(store_of(stored), directory, name, &fresh) ||
 	    !dm_store_is_node(stored->node, &fresh))
 		return false;
 	judge(stored, &fresh, !stored->has_changes && !file->writers && !file->writing_holders);
@@ -156,23 +244,51 @@ int dm_stored_find(struct dm_stored *stored)
 	return fd;
 }
 
-/* Holds the node's lock. */
-static int inspect(struct dm_stored *stored, int fd)
+/* A remote store answers -ESTALE for a file that has lost its last name. Holds the node's lock, as
+ * does the next. */
+static int examine(struct dm_stored *stored, struct stat *status)
+{
+	int result = dm_store_examine(store_of(stored), stored->fds[DM_FD_PLACE], "", status);
+
+	stored->stale |= result == -ESTALE && !stored->removed;
+	return result;
+}
+
+static int inspect(struct dm_stored *stored)
 {
 	struct stat status;
+	int result = examine(stored, &status);
 
-	if (fstat(fd, &status))
-		return -errno;
-	judge(stored, &status, false);
+	if (result && result != -ESTALE)
+		return result;
+	if (!result)
+		judge(stored, &status, false);
 	return stored->stale ? -ESTALE : 0;
 }
 
 int dm_stored_check(struct dm_stored *stored)
 {
 	int fd = dm_stored_find(stored);
+	struct stat status;
+	/* A server's answer is first awaited without the lock, which every read needs. */
+	bool known = fd >= 0 && store_of(stored)->remote &&
+		     !dm_store_examine(store_of(stored), fd, "", &status);
 
 	DM_LOCK(&stored->node->lock);
-	return fd < 0 ? fd : inspect(stored, fd);
+	if (known && is_untouched(stored, &status))
+		return stored->stale ? -ESTALE : 0;
+	return fd < 0 ? fd : inspect(stored);
+}
+
+int dm_stored_open(struct dm_stored *stored)
+{
+	int fd = store_of(stored)->remote ? dm_store_open_node(stored->node) : -EOPNOTSUPP;
+
+	if (fd >= 0) {
+		DM_LOCK(&stored->node->lock);
+		keep_fd(stored, DM_FD_READ, fd);
+	}
+	return fd == -ESTALE ? fd : dm_stored_check(stored);
 }
 
 int dm_stored_begin(struct dm_stored *stored)
@@ -181,7 +297,7 @@ int dm_stored_begin(struct dm_stored *stored)
 	int result;
 
 	DM_LOCK(&stored->node->lock);
-	result = fd < 0 ? fd : inspect(stored, fd);
+	result = fd < 0 ? fd : inspect(stored);
 	if (result)
 		return result;
 	/* Sealed sums answer to the stamp as it is now. */
@@ -203,7 +319,8 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 		futimens(stored->fds[DM_FD_WRITE], times);
 		stored->unsynced = stored->sums.lasting = stored->sums.changed = true;
 	}
-	if (fstat(stored->fds[DM_FD_PLACE], &status))
+	stored->unsure_until_ms = 0;
+	if (examine(stored, &status))
 		stored->unstamped = true;
 	/* Writing removes no name, so someone else has. */
 	else if (data_changed && !status.st_nlink && node->nlink)
@@ -213,6 +330,30 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 	stored->changing--;
 	if (stored->unsynced || dm_stored_needs_seal(stored))
 		dm_keeper_watch(node->file);
+}
+
+void dm_stored_removed(struct dm_stored *stored)
+{
+	dm_sums_unseal(store_of(stored), stored->node->key.number, false);
+	DM_LOCK(&stored->node->lock);
+	if (stored->stale || !stored->changing)
+		return;
+	/* The stamp would say so too, but the store may fail before it is taken. */
+	stored->node->nlink = 0;
+	stored->removed = store_of(stored)->remote;
+}
+
+void dm_stored_flushed(struct dm_stored *stored)
+{
+	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, stored->node->mtime };
+
+	if (!stored->unflushed)
+		return;
+	if (!inspect(stored) && !dm_same_time(stored->stamp.mtime, times[1])) {
+		utimensat(stored->fds[DM_FD_PLACE], "", times, AT_EMPTY_PATH);
+		inspect(stored);
+	}
+	stored->unflushed = false;
 }
 
 int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
@@ -234,24 +375,32 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 		dm_stored_end(stored, false);
 	}
 	DM_LOCK(&stored->node->lock);
+	if (fd == -ENOENT || fd == -ESTALE) {
+		stored->stale |= !stored->removed;
+		fd = -ESTALE;
+	}
 	return keep_fd(stored, which, fd);
 }
 
 bool dm_stored_needs_seal(const struct dm_stored *stored)
 {
 	return stored->sums.changed && !stored->stale && !stored->doubted && !stored->unstamped &&
-	       stored->node->nlink && stored->stamp.size && !stored->node->tree->store->readonly;
+	       !stored->unsure_until_ms && stored->node->nlink && stored->stamp.size &&
+	       !store_of(stored)->readonly;
 }
 
 static void *encode(struct dm_stored *stored, size_t *size)
 {
+	struct dm_stamp stamp;
+
 	DM_LOCK(&stored->node->lock);
 	if (!dm_stored_needs_seal(stored) || stored->unsynced || stored->changing)
 		return NULL;
 	dm_sums_complete(&stored->sums);
 	stored->sums.changed = false;
 	stored->sums.on_disk = true;
-	return dm_sums_encode(&stored->sums, stored->node->key.number, &stored->stamp, size);
+	stamp = stamp_for_record(stored);
+	return dm_sums_encode(&stored->sums, stored->node->key.number, &stamp, size);
 }
 
 void dm_stored_seal(struct dm_stored *stored)

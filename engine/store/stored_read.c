@@ -48,23 +48,39 @@ static uint64_t read_directly(struct dm_stored *stored, struct dm_range range, v
 	result = dm_stored_fd(stored, DM_FD_DIRECT);
 	if (result >= 0)
 		result = dm_read_at(result, (struct dm_range){ range.offset, length }, data);
-	if (result == -EINVAL) {
+	if (result == -EINVAL || result == -EOPNOTSUPP) {
 		DM_LOCK(&stored->node->lock);
 		stored->no_direct = true;
 	}
 	return result ? 0 : length;
 }
 
+static void forget(int fd, struct dm_range range)
+{
+	range = dm_widen(range, SECTOR);
+	if (range.length)
+		posix_fadvise(fd, (off_t)range.offset, (off_t)range.length, POSIX_FADV_DONTNEED);
+}
+
 static int read_bytes(struct dm_stored *stored, struct dm_range range, char *data, bool from_disk)
 {
 	int fd = dm_stored_fd(stored, DM_FD_READ);
-	uint64_t done = 0;
+	struct dm_range rest = range;
+	bool around_cache;
+	int result;
 
 	if (fd < 0)
 		return fd;
-	if (from_disk || (range.length >= WORTH_DIRECT && !is_cached(fd, range)))
-		done = read_directly(stored, range, data);
-	return dm_read_at(fd, dm_span(range.offset + done, dm_end(range)), data + done);
+	around_cache = from_disk || (range.length >= WORTH_DIRECT && !is_cached(fd, range));
+	if (around_cache)
+		rest = dm_span(range.offset + read_directly(stored, range, data), dm_end(range));
+	if (from_disk)
+		forget(fd, rest);
+	result = dm_read_at(fd, rest, data + (rest.offset - range.offset));
+	/* A store without O_DIRECT is not to leave a second copy on the host. */
+	if (around_cache && rest.length >= WORTH_DIRECT)
+		forget(fd, rest);
+	return result;
 }
 
 static int fail_stale(struct dm_error *error)
@@ -72,6 +88,17 @@ static int fail_stale(struct dm_error *error)
 	return dm_fail(error, ESTALE, "the file was changed in the store while it was open here");
 }
 
+/* A remote store may give new bytes under an old status, or the reverse, until its caches lapse.
+ * Holds the node's lock. */
+static bool may_be_lag(struct dm_stored *stored)
+{
+	if (!stored->node->tree->store->remote)
+		return false;
+	stored->mismatch_ms = stored->mismatch_ms ?: dm_clock_ms();
+	return dm_clock_ms() - stored->mismatch_ms < DM_STORE_LAG_MS;
+}
+
+/* Gives -EAGAIN if it is too early to tell. */
 static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struct dm_error *error)
 {
 	uint64_t expected;
@@ -84,18 +111,20 @@ static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struc
 		dm_sums_set(&stored->sums, block, sum);
 		return 0;
 	}
-	if (stored->stale || stored->doubted) {
+	if (stored->stale || stored->doubted || stored->unsure_until_ms) {
 		stored->stale = stored->rewritten = true;
 		return fail_stale(error);
 	}
+	if (may_be_lag(stored))
+		return -EAGAIN;
 	stored->node->tree->device->stats.checksum_errors++;
 	return dm_fail(error, EIO,
 		       "checksum mismatch in the store, in the 64 KiB at offset %" PRIu64,
 		       block * DM_BLOCK);
 }
 
-static int read_checked(struct dm_stored *stored, struct dm_range range, char *data, bool from_disk,
-			struct dm_error *error)
+static int try_read(struct dm_stored *stored, struct dm_range range, char *data, bool from_disk,
+		    struct dm_error *error)
 {
 	struct dm_range there = dm_clip(range, stored_size(stored));
 	int result = dm_stored_require_sums(stored, error);
@@ -103,10 +132,11 @@ static int read_checked(struct dm_stored *stored, struct dm_range range, char *d
 	if (result)
 		return result;
 	result = there.length ? read_bytes(stored, there, data, from_disk) : 0;
-	if (result == -ESTALE)
+	if (result && dm_stored_check(stored) == -ESTALE)
 		return fail_stale(error);
 	if (result)
-		return dm_fail_call(error, result, "cannot read the store");
+		return dm_fail_call(error, result == -EAGAIN ? -EIO : result,
+				    "cannot read the store");
 	memset(data + there.length, 0, range.length - there.length);
 	if (!there.length)
 		return 0;
@@ -119,6 +149,24 @@ static int read_checked(struct dm_stored *stored, struct dm_range range, char *d
 		result = compare(stored, block.offset / DM_BLOCK, sum, error);
 		if (result)
 			break;
+	}
+	return result;
+}
+
+static int read_checked(struct dm_stored *stored, struct dm_range range, char *data, bool from_disk,
+			struct dm_error *error)
+{
+	int result = try_read(stored, range, data, from_disk, error);
+
+	if (result != -EAGAIN)
+		return result;
+	while (result == -EAGAIN) {
+		dm_sleep_ms(DM_STORE_LAG_MS / 4);
+		result = try_read(stored, range, data, true, error);
+	}
+	if (!result) {
+		DM_LOCK(&stored->node->lock);
+		stored->mismatch_ms = 0;
 	}
 	return result;
 }

@@ -12,9 +12,9 @@
 /* Every filesystem takes a file of this size. */
 #define SURELY_FITS (2 * DM_GIB - 1)
 
-static int fail(struct dm_error *error, int result, const char *action)
+static int fail(struct dm_stored *stored, struct dm_error *error, int result, const char *action)
 {
-	if (result == -ESTALE)
+	if (result == -ESTALE && dm_stored_check(stored) == -ESTALE)
 		return dm_fail(error, ESTALE, "the file was changed in the store from outside");
 	return result ? dm_fail_call(error, result, "cannot %s the store", action) : 0;
 }
@@ -78,7 +78,7 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 	int result;
 
 	if (fd < 0)
-		return fail(error, fd, "write");
+		return fail(stored, error, fd, "write");
 	result = write_bytes(stored, fd, range, data);
 	DM_FOR_PIECES(block, range, DM_BLOCK) {
 		const char *bytes = (const char *)data + (block.offset - range.offset);
@@ -86,13 +86,14 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 		set_sum(stored, block.offset,
 			result ? DM_SUM_UNKNOWN : dm_sum_of(bytes, block.length));
 	}
-	if (!result) {
-		/* In case the stamp cannot be had. */
-		DM_LOCK(&stored->node->lock);
+	pthread_mutex_lock(&stored->node->lock);
+	/* In case the stamp cannot be had. */
+	if (!result)
 		stored->size = dm_max(stored->size, dm_end(range));
-	}
+	stored->unflushed = stored->node->tree->store->remote;
+	pthread_mutex_unlock(&stored->node->lock);
 	dm_stored_end(stored, true);
-	return fail(error, result, "write");
+	return fail(stored, error, result, "write");
 }
 
 static int conflict_fd(struct dm_stored *stored)
@@ -166,6 +167,17 @@ static int sync_stale(struct dm_stored *stored)
 	return result;
 }
 
+/* Some stores send a file's data only when a descriptor of it is closed. */
+static int flush(struct dm_stored *stored, int fd)
+{
+	int copy = dm_sys(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	int result = copy < 0 ? copy : dm_sys(close(copy));
+
+	DM_LOCK(&stored->node->lock);
+	dm_stored_flushed(stored);
+	return result;
+}
+
 static int sync_file(struct dm_stored *stored, struct dm_range written)
 {
 	int result = dm_stored_check(stored);
@@ -175,6 +187,8 @@ static int sync_file(struct dm_stored *stored, struct dm_range written)
 		return result == -ESTALE ? sync_stale(stored) : result;
 	fd = dm_stored_fd(stored, DM_FD_WRITE);
 	result = fd < 0 ? fd : dm_sys(fsync(fd));
+	if (!result && stored->node->tree->store->remote)
+		result = flush(stored, fd);
 	if (!result && written.length >= WORTH_STARTING)
 		posix_fadvise(fd, (off_t)written.offset, (off_t)written.length,
 			      POSIX_FADV_DONTNEED);
@@ -198,7 +212,7 @@ int dm_stored_sync(struct dm_stored *stored, struct dm_range written, struct dm_
 		return 0;
 	result = sync_file(stored, written) ?: result;
 	if (result)
-		return fail(error, result, "sync");
+		return fail(stored, error, result, "sync");
 	DM_LOCK(&node->lock);
 	stored->unsynced = false;
 	node->synced = changes;
@@ -237,7 +251,7 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 		return result;
 	fd = begin_data_change(stored);
 	if (fd < 0 && fd != -ESTALE)
-		return fail(error, fd, "resize a file in");
+		return fail(stored, error, fd, "resize a file in");
 	result = fd < 0 ? 0 : dm_sys(ftruncate(fd, (off_t)size));
 	if (!result) {
 		DM_LOCK(&stored->node->lock);
@@ -250,7 +264,7 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 	}
 	if (fd >= 0)
 		dm_stored_end(stored, !result);
-	return fail(error, result, "resize a file in");
+	return fail(stored, error, result, "resize a file in");
 }
 
 int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_error *error)
@@ -259,7 +273,7 @@ int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_e
 	int result;
 
 	if (fd < 0)
-		return fail(error, fd, "punch a hole in");
+		return fail(stored, error, fd, "punch a hole in");
 	result = dm_sys(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 				  (off_t)range.offset, (off_t)range.length));
 	if (!result) {
@@ -269,10 +283,10 @@ int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_e
 		dm_node_modified(stored->node);
 	}
 	dm_stored_end(stored, !result);
-	return fail(error, result, "punch a hole in");
+	return fail(stored, error, result, "punch a hole in");
 }
 
-static int reserve(int fd, struct dm_range range, struct dm_error *error)
+static int reserve(struct dm_stored *stored, int fd, struct dm_range range, struct dm_error *error)
 {
 	struct statvfs disk;
 	struct stat status;
@@ -280,7 +294,7 @@ static int reserve(int fd, struct dm_range range, struct dm_error *error)
 	int result;
 
 	if (fstat(fd, &status) || fstatvfs(fd, &disk))
-		return fail(error, -errno, "examine");
+		return fail(stored, error, -errno, "examine");
 	left = (uint64_t)disk.f_bavail * disk.f_frsize;
 	if (disk.f_blocks && range.length > left + (uint64_t)status.st_blocks * 512)
 		return dm_fail(error, ENOSPC, "needs %s, but %s is free in the store",
@@ -290,7 +304,7 @@ static int reserve(int fd, struct dm_range range, struct dm_error *error)
 	/* Some filesystems keep what they took before they ran out. */
 	if (result == -ENOSPC && ftruncate(fd, status.st_size))
 		result = -errno;
-	return fail(error, result, "allocate space in");
+	return fail(stored, error, result, "allocate space in");
 }
 
 int dm_stored_reserve(struct dm_stored *stored, struct dm_range range, struct dm_error *error)
@@ -299,8 +313,8 @@ int dm_stored_reserve(struct dm_stored *stored, struct dm_range range, struct dm
 	int result;
 
 	if (fd < 0)
-		return fail(error, fd, "allocate space in");
-	result = reserve(fd, range, error);
+		return fail(stored, error, fd, "allocate space in");
+	result = reserve(stored, fd, range, error);
 	dm_stored_end(stored, true);
 	return result;
 }

@@ -10,6 +10,8 @@
 
 #define VERSION_DIRECTORY "v1"
 #define MAGIC "DMSUMS\0\1"
+/* The block number of a last entry whose sum is dm_stamp.name. */
+#define NAME_ENTRY UINT64_MAX
 
 /* All numbers are little-endian. */
 struct record {
@@ -126,13 +128,19 @@ static int read_record(int fd, const struct identity *wanted, uint64_t blocks,
 	*count = (size - sizeof(head)) / sizeof(struct record_entry);
 	result = dm_read_at(fd, dm_span(0, sizeof(head)), &head);
 	if (result || memcmp(head.magic, MAGIC, sizeof(head.magic)) != 0 ||
-	    memcmp(&head.identity, wanted, sizeof(*wanted)) != 0 || *count > blocks)
+	    memcmp(&head.identity, wanted, sizeof(*wanted)) != 0 || *count > blocks + 1)
 		return result;
 	record = malloc(size);
 	result = record ? dm_read_at(fd, dm_span(0, size), record) : -ENOMEM;
 	if (!result && record->hash == hash_record(record, size))
 		*found = DM_TAKE(record);
 	return result;
+}
+
+static bool is_for_another_name(const struct record *record, size_t count, uint64_t name)
+{
+	return name && count && le64toh(record->entries[count - 1].block) == NAME_ENTRY &&
+	       le64toh(record->entries[count - 1].sum) != name;
 }
 
 int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
@@ -150,10 +158,13 @@ int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
 	sums->on_disk = fd != -ENOENT && fd != -EACCES && fd != -ENOTDIR && fd != -ELOOP;
 	if (sums->on_disk)
 		result = fd < 0 ? fd : read_record(fd, &identity, blocks, &record, &count);
+	/* The writer, on another machine, has just removed it. */
+	if (result == -ESTALE || result == -ENOENT)
+		result = 0;
 	sums->loaded = !result;
-	if (!record)
+	if (!record || is_for_another_name(record, count, stamp->name))
 		return result;
-	sums->lasting = true;
+	sums->recorded = sums->lasting = true;
 	sums->known_from = dm_min(le64toh(record->known_from), blocks);
 	for (size_t i = 0; i < count; i++)
 		if (le64toh(record->entries[i].block) < blocks)
@@ -171,7 +182,7 @@ void *dm_sums_encode(const struct dm_sums *sums, uint64_t inode, const struct dm
 
 	for (uint64_t block = 0; dm_radix_next(&sums->table, &block) && block < blocks; block++)
 		count++;
-	*size = sizeof(*record) + count * sizeof(struct record_entry);
+	*size = sizeof(*record) + (count + !!stamp->name) * sizeof(struct record_entry);
 	record = malloc(*size);
 	if (!record)
 		return NULL;
@@ -182,6 +193,9 @@ void *dm_sums_encode(const struct dm_sums *sums, uint64_t inode, const struct dm
 		record->entries[i].sum = htole64(dm_radix_next(&sums->table, &block));
 		record->entries[i].block = htole64(block);
 	}
+	if (stamp->name)
+		record->entries[count] =
+			(struct record_entry){ htole64(NAME_ENTRY), htole64(stamp->name) };
 	record->hash = hash_record(record, *size);
 	return record;
 }
@@ -234,5 +248,5 @@ int dm_sums_unseal(struct dm_store *store, uint64_t inode, bool durably)
 		return directory == -ENOENT || directory == -ENOTDIR ? 0 : directory;
 	if (unlinkat(directory, place.name, 0) && errno != ENOENT && errno != EISDIR)
 		return -errno;
-	return durably ? dm_sys(fsync(directory)) : 0;
+	return durably ? dm_store_sync_directory(directory) : 0;
 }

@@ -83,6 +83,15 @@ static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_n
 	return 0;
 }
 
+/* Whether a node's inode number can be taken to mean the same file under another name. */
+static bool number_holds(struct dm_node *node, const struct stat *status)
+{
+	if (!node->tree->store->remote || status->st_nlink > 1)
+		return true;
+	DM_LOCK(&node->lock);
+	return node->file && dm_paged_stored(node->file)->fds[DM_FD_PLACE] >= 0;
+}
+
 int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
 		      const struct stat *status, bool is_new, struct dm_node **found)
 {
@@ -96,7 +105,8 @@ int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
 		result = dm_node_index(node, &other);
 		if (!other)
 			break;
-		if (!is_new && dm_store_node_is_at(other, directory, name, status)) {
+		if (!is_new && number_holds(other, status) &&
+		    dm_store_node_is_at(other, directory, name, status)) {
 			*found = DM_TAKE(other);
 			return 0;
 		}
@@ -212,12 +222,26 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	return 0;
 }
 
+/* A link has been replaced from another machine. The kernel looks its name up only once more. */
+static int await_successor(struct dm_node *node)
+{
+	for (uint64_t since_ms = 0; dm_store_lags(node->tree->store, &since_ms);) {
+		DM_AUTO_CLOSE int fd = dm_store_reach(node);
+
+		if (fd < 0)
+			break;
+	}
+	return -ESTALE;
+}
+
 int dm_store_node_read_link(struct dm_node *node, char **target)
 {
 	DM_AUTO_CLOSE int fd = dm_store_reach(node);
 	char text[PATH_MAX];
 	int length = fd < 0 ? fd : dm_sys(readlinkat(fd, "", text, sizeof(text)));
 
+	if (fd >= 0 && (length == -ESTALE || length == -ENOENT))
+		return await_successor(node);
 	if (length < 0)
 		return length;
 	*target = strndup(text, (size_t)length);
@@ -264,7 +288,9 @@ static int sync_inode(struct dm_node *node)
 	/* What we may not open is synced along with everything else. */
 	if (fd == -EACCES)
 		return dm_sys(syncfs(node->tree->store->root));
-	return fd < 0 ? fd : dm_sys(fsync(fd));
+	if (fd < 0)
+		return fd;
+	return node->file ? dm_sys(fsync(fd)) : dm_store_sync_directory(fd);
 }
 
 static int sync_if_changed(struct dm_node *node)

@@ -39,6 +39,36 @@ static int open_parent(struct dm_name name)
 	return fd == -ESTALE && !dm_node_is_named(name.directory) ? -ENOENT : fd;
 }
 
+/* A remote store may go on showing a file that another machine has replaced. Opening it tells. */
+static int examine_afresh(struct dm_name name, int directory, struct stat *status)
+{
+	for (uint64_t since_ms = 0;;) {
+		DM_AUTO_CLOSE int fd = dm_sys(openat(directory, name.text, DM_OPEN_WARILY));
+		int result = fd == -ESTALE ? fd
+					   : dm_store_examine(store_of(name), directory, name.text,
+							      status);
+
+		if (result != -ESTALE || !dm_store_lags(store_of(name), &since_ms))
+			return result;
+	}
+}
+
+/* Gives the status of a name, and sets `*same` if that is still `node`, which may be NULL. */
+static int examine(struct dm_name name, int directory, struct dm_node *node, struct stat *status,
+		   bool *same)
+{
+	int result = dm_sys(fstatat(directory, name.text, status, AT_SYMLINK_NOFOLLOW));
+
+	*same = !result && node && dm_store_node_is_at(node, directory, name.text, status);
+	if (*same || !store_of(name)->remote)
+		return result;
+	if (result ? result != -ESTALE : !S_ISREG(status->st_mode) || (!node && status->st_nlink))
+		return result;
+	result = examine_afresh(name, directory, status);
+	*same = !result && node && dm_store_node_is_at(node, directory, name.text, status);
+	return result;
+}
+
 /* Makes memory agree with the store about one name, which is locked. Sets `*old` to a node that
  * had the name and has lost it. */
 static int adopt(struct dm_name name, int directory, bool is_new, struct dm_node **found,
@@ -46,14 +76,13 @@ static int adopt(struct dm_name name, int directory, bool is_new, struct dm_node
 {
 	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
 	struct stat status;
-	int result = directory < 0
-			     ? directory
-			     : dm_sys(fstatat(directory, name.text, &status, AT_SYMLINK_NOFOLLOW));
+	bool same = false;
+	int result = directory < 0 ? directory
+				   : examine(name, directory, is_new ? NULL : node, &status, &same);
 
 	if (result && result != -ENOENT)
 		return result;
-	if (node &&
-	    (result || is_new || !dm_store_node_is_at(node, directory, name.text, &status))) {
+	if (node && !same) {
 		dm_entry_remove(name, old);
 		dm_node_cleanup(&node);
 	}
@@ -185,7 +214,7 @@ static bool had_one_name(struct dm_node *node)
 static void note_removal(struct dm_node *node)
 {
 	if (node->file && had_one_name(node))
-		dm_sums_unseal(node->tree->store, node->key.number, false);
+		dm_stored_removed(dm_paged_stored(node->file));
 	/* It may have entries in memory that the store no longer had. */
 	if (S_ISDIR(node->type))
 		dm_store_node_retire(node, NULL);
@@ -218,17 +247,29 @@ static int store_remove(struct dm_name name, struct dm_node *node, struct dm_err
 	return result;
 }
 
+/* Many network filesystems take no flags. No name of ours changes meanwhile. */
+static int rename_in_store(int source, const char *from, int target, const char *to, unsigned flags)
+{
+	struct stat status;
+	int result = dm_sys(renameat2(source, from, target, to, flags));
+
+	if (flags != RENAME_NOREPLACE || (result != -EINVAL && result != -EOPNOTSUPP))
+		return result;
+	result = dm_sys(fstatat(target, to, &status, AT_SYMLINK_NOFOLLOW));
+	return result == -ENOENT ? dm_sys(renameat(source, from, target, to)) : result ?: -EEXIST;
+}
+
 static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
 		     struct dm_node **replaced)
 {
 	DM_LOCK_EXCLUSIVE(&store_of(from)->paths);
 	DM_AUTO_CLOSE int source = open_parent(from);
 	DM_AUTO_CLOSE int target = source < 0 ? source : open_parent(to);
+	int result =
+		target < 0 ? target : rename_in_store(source, from.text, target, to.text, flags);
 
-	if (target < 0)
-		return target;
-	if (renameat2(source, from.text, target, to.text, flags))
-		return -errno;
+	if (result)
+		return result;
 	/* Without memory for the new name, neither old one may stay. Lookups enter them again. */
 	if (dm_entry_move(from, to, flags, replaced)) {
 		DM_AUTO_NODE struct dm_node *moved = NULL;

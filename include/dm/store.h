@@ -10,10 +10,23 @@
 /* The unit of dirty state and of checksums. */
 #define DM_BLOCK (64 * DM_KIB)
 
+/* How long we wait for a remote store's client to give up what it has cached. */
+#define DM_STORE_LAG_MS 1500
+
+/* For opening by name what should be a regular file, but may have been replaced by anything. */
+#define DM_OPEN_WARILY (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC)
+
 struct dm_store {
 	int root;
+	int lock; /* a writer's lock file, or negative */
 	dev_t filesystem;
 	bool readonly;
+	/* Not a local filesystem that we know. Its names and attributes may be out of date, an
+	 * O_PATH descriptor does not keep a file there, a flush may change times, and an inode may
+	 * get another number once the kernel has forgotten it. */
+	bool remote;
+	_Atomic uint64_t kept; /* descriptors of files that are not in use */
+	uint64_t most_kept;
 	pthread_rwlock_t paths;
 	pthread_mutex_t names[61];
 };
@@ -24,6 +37,19 @@ int dm_store_open(const char *path, bool readonly, const char *mountpoint, struc
 /* Tells new mounts to wait for us, rather than give up. */
 void dm_store_announce_leaving(struct dm_store *store);
 void dm_store_close(struct dm_store *store);
+
+bool dm_store_is_remote(int root);
+
+/* The status of `name` in the directory `fd`, or with "", of `fd` itself: from the server, where
+ * there is one. A file that is no longer there gives -ESTALE. */
+int dm_store_examine(const struct dm_store *store, int fd, const char *name, struct stat *status);
+
+/* After an answer that an outdated cache would explain: pauses, and says whether to ask again.
+ * `*since_ms` is 0 the first time. */
+bool dm_store_lags(const struct dm_store *store, uint64_t *since_ms);
+
+/* fsync(), on a store that may have none for directories. */
+int dm_store_sync_directory(int fd);
 
 /* Opens `route` from the root, with O_NOFOLLOW added. */
 int dm_store_open_route(struct dm_store *store, const char *route, int flags);
@@ -36,6 +62,8 @@ bool dm_store_is_node(struct dm_node *node, const struct stat *status);
  * second form holds the `paths` lock. */
 int dm_store_reach(struct dm_node *node);
 int dm_store_reach_locked(struct dm_node *node);
+/* The same, but open for reading, which makes a remote store check the name with its server. */
+int dm_store_open_node(struct dm_node *node);
 
 /* Opens the file behind `fd` again in spite of its mode, if we own it. A daemon without privilege
  * needs this: data is written back after its writer has made the file read-only, as git does. */

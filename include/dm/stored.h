@@ -36,11 +36,22 @@ struct dm_stored {
 	bool suspect;   /* nothing else explains that: it is reloaded once that loses nothing */
 	bool unstamped; /* our last change could not be stamped */
 	bool no_direct;
+	/* Times are whole seconds, and a change from outside until then may leave them as they are.
+	 */
+	uint64_t unsure_until_ms;
+
+	/* Only on a remote store. */
+	bool unflushed; /* data of ours is on its way, and may set the times when it arrives */
+	bool removed;   /* by us, though the store may keep it under a hidden name */
+	bool kept;      /* counted in dm_store.kept */
+	uint64_t mismatch_ms; /* when a checksum first failed */
 };
 
 /* These hold the node's lock, or have the node to themselves. */
 void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct stat *status);
-void dm_stored_close(struct dm_stored *stored);
+/* Closes the descriptors. On a remote store, a file that `has_pages` keeps its place, and with that
+ * its inode number. */
+void dm_stored_idle(struct dm_stored *stored, bool has_pages);
 void dm_stored_free(struct dm_stored *stored);
 /* Whether there is anything for dm_stored_seal() to do. */
 bool dm_stored_needs_seal(const struct dm_stored *stored);
@@ -49,11 +60,13 @@ bool dm_stored_needs_seal(const struct dm_stored *stored);
 bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 		     const struct stat *status);
 
-/* Finds the file and keeps hold of it until dm_stored_close(), whatever becomes of its names.
+/* Finds the file and keeps hold of it until dm_stored_idle(), whatever becomes of its names.
  * Returns an O_PATH descriptor that stays ours, or -ESTALE. */
 int dm_stored_find(struct dm_stored *stored);
 /* Looks for changes from outside, and gives -ESTALE if there are any. */
 int dm_stored_check(struct dm_stored *stored);
+/* The same for an open, which must get the file that has the name now, and keep it. */
+int dm_stored_open(struct dm_stored *stored);
 /* Returns one of our descriptors, opening it as needed. */
 int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which);
 
@@ -61,6 +74,10 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which);
  * O_PATH descriptor, or -ESTALE; only a change that began is ended. */
 int dm_stored_begin(struct dm_stored *stored);
 void dm_stored_end(struct dm_stored *stored, bool data_changed);
+/* The change under way has taken its last name. */
+void dm_stored_removed(struct dm_stored *stored);
+/* All that we wrote has reached the store. Holds the node's lock. */
+void dm_stored_flushed(struct dm_stored *stored);
 
 /* Data. A range starts on a block, and ends on one or at the end of the file. */
 
@@ -98,5 +115,7 @@ void dm_stored_verified(struct dm_stored *stored);
 void dm_stored_seal(struct dm_stored *stored);
 /* Has the sums in memory, so that nothing is read unchecked just because they could not be. */
 int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error);
-/* The same, but does without them if need be. Holds the node's lock. */
+/* A reader takes the sums that the writer has sealed since it last looked. */
+void dm_stored_renew_sums(struct dm_stored *stored);
+/* As dm_stored_require_sums(), but does without them if need be. Holds the node's lock. */
 struct dm_sums *dm_stored_sums(struct dm_stored *stored);

@@ -13,6 +13,7 @@
 struct dm_stamp {
 	uint64_t size;
 	struct timespec mtime, ctime;
+	uint64_t name; /* a hash, where the rest may be the same for two files; otherwise 0 */
 };
 
 struct dm_sums {
@@ -20,9 +21,10 @@ struct dm_sums {
 	/* From this block on, no entry means zeros; before it, that nothing is known. */
 	uint64_t known_from;
 	bool loaded;
-	bool on_disk; /* the store has a record for this inode, good or bad */
-	bool lasting; /* worth sealing: made by writing or verifying, not just by reading */
-	bool changed; /* since they were sealed */
+	bool on_disk;  /* the store has a record for this inode, good or bad */
+	bool recorded; /* these came from that record */
+	bool lasting;  /* worth sealing: made by writing or verifying, not just by reading */
+	bool changed;  /* since they were sealed */
 };
 
 /* Zeros at the end do not count, so a block keeps its sum when the file grows. */

@@ -4,7 +4,9 @@
 
 #define INODE 0x1234
 
-static const struct dm_stamp stamp = { 3 * DM_BLOCK, { 100, 1 }, { 200, 2 } };
+static const struct dm_stamp stamp = { .size = 3 * DM_BLOCK,
+				       .mtime = { 100, 1 },
+				       .ctime = { 200, 2 } };
 
 /* Version 1 of the record, as stores have it: `stamp`, with sums 7 and 9 for blocks 0 and 2. */
 static const char stored_record[] =

@@ -1,9 +1,22 @@
 /* faultfs DISK FAULTS MOUNTPOINT: shows the directory DISK, as a store that misbehaves on demand.
  *
  * A file named EFFECT-OPERATION in the directory FAULTS turns a fault on. OPERATION is `read`,
- * `write` or `sync`. EFFECT is `fail` (EIO), `slow` (32 MiB/s in all) or `hold` (create
- * FAULTS/waiting, and wait until the fault is removed). Files under .devmemfs are spared, except
- * by `fail-sums`. */
+ * `write` or `sync`. EFFECT is `fail` (EIO), `stale` (ESTALE), `late` (5 ms each), `slow` (32 MiB/s
+ * in all) or `hold` (create FAULTS/waiting, and wait until the fault is removed). Files under
+ * .devmemfs are spared, except by `fail-sums`.
+ *
+ * It never has extended attributes. Other files in FAULTS give it more of the ways of network
+ * filesystems:
+ *
+ *   no-direct, no-fallocate, no-links, no-flags (of rename), no-dirsync    it refuses these
+ *   coarse-times    whole seconds
+ *   late-times      fsync and close set the modification time, if anything was written
+ *
+ * These count only at the start:
+ *
+ *   no-locks        record locks give ENOLCK
+ *   no-numbers      an inode's number lasts only while the kernel remembers it
+ *   page-cache      reads go through the kernel's cache and read-ahead */
 #include <dirent.h>
 #include <fcntl.h>
 #include <fuse.h>
@@ -13,8 +26,10 @@
 #include "dm/base.h"
 
 #define SLOW_BYTES_PER_MICROSECOND 32
+#define LATE_MS 5
 
 static int disk, faults;
+static atomic_bool written[1 << 16]; /* by descriptor */
 
 static const char *relative(const char *path)
 {
@@ -43,21 +58,27 @@ static int misbehave(const char *path, const char *operation, size_t size)
 		DM_LOCK(&one_at_a_time);
 		usleep(size / SLOW_BYTES_PER_MICROSECOND);
 	}
-	return is_on("fail", operation) ? -EIO : 0;
+	if (is_on("late", operation))
+		dm_sleep_ms(LATE_MS);
+	return is_on("fail", operation) ? -EIO : is_on("stale", operation) ? -ESTALE : 0;
 }
 
 static void *on_init(struct fuse_conn_info *connection, struct fuse_config *config)
 {
-	config->use_ino = 1;
-	config->direct_io = 1;
+	config->use_ino = !is_on("no", "numbers");
+	config->direct_io = !is_on("page", "cache");
 	config->entry_timeout = config->attr_timeout = config->negative_timeout = 0;
 	return NULL;
 }
 
 static int on_getattr(const char *path, struct stat *status, struct fuse_file_info *file)
 {
-	return dm_sys(file ? fstat((int)file->fh, status)
-			   : fstatat(disk, relative(path), status, AT_SYMLINK_NOFOLLOW));
+	int result = dm_sys(file ? fstat((int)file->fh, status)
+				 : fstatat(disk, relative(path), status, AT_SYMLINK_NOFOLLOW));
+
+	if (is_on("coarse", "times"))
+		status->st_atim.tv_nsec = status->st_mtim.tv_nsec = status->st_ctim.tv_nsec = 0;
+	return result;
 }
 
 static int on_readdir(const char *path, void *buffer, fuse_fill_dir_t fill, off_t offset,
@@ -89,7 +110,15 @@ static int on_create(const char *path, mode_t mode, struct fuse_file_info *file)
 
 static int on_open(const char *path, struct fuse_file_info *file)
 {
-	return on_create(path, 0, file);
+	return file->flags & O_DIRECT && is_on("no", "direct") ? -EINVAL : on_create(path, 0, file);
+}
+
+static int on_flush(const char *path, struct fuse_file_info *file)
+{
+	if (atomic_exchange(&written[file->fh % DM_COUNT(written)], false) &&
+	    is_on("late", "times"))
+		return dm_sys(futimens((int)file->fh, NULL));
+	return 0;
 }
 
 static int on_release(const char *path, struct fuse_file_info *file)
@@ -106,12 +135,23 @@ static int on_read(const char *path, char *data, size_t size, off_t offset,
 static int on_write(const char *path, const char *data, size_t size, off_t offset,
 		    struct fuse_file_info *file)
 {
+	written[file->fh % DM_COUNT(written)] = true;
 	return misbehave(path, "write", size) ?: dm_sys(pwrite((int)file->fh, data, size, offset));
 }
 
 static int on_fsync(const char *path, int data_only, struct fuse_file_info *file)
 {
-	return misbehave(path, "sync", 0);
+	return misbehave(path, "sync", 0) ?: on_flush(path, file);
+}
+
+static int on_fsyncdir(const char *path, int data_only, struct fuse_file_info *file)
+{
+	return is_on("no", "dirsync") ? -EINVAL : 0;
+}
+
+static int on_lock(const char *path, struct fuse_file_info *file, int command, struct flock *lock)
+{
+	return lock->l_type == F_UNLCK ? 0 : -ENOLCK;
 }
 
 static int on_truncate(const char *path, off_t size, struct fuse_file_info *file)
@@ -124,12 +164,32 @@ static int on_truncate(const char *path, off_t size, struct fuse_file_info *file
 static int on_fallocate(const char *path, int mode, off_t offset, off_t length,
 			struct fuse_file_info *file)
 {
+	if (is_on("no", "fallocate"))
+		return -EOPNOTSUPP;
 	return dm_sys(fallocate((int)file->fh, mode, offset, length));
 }
 
 static int on_mkdir(const char *path, mode_t mode)
 {
 	return dm_sys(mkdirat(disk, relative(path), mode));
+}
+
+static int on_link(const char *from, const char *to)
+{
+	if (is_on("no", "links"))
+		return -EPERM;
+	return dm_sys(linkat(disk, relative(from), disk, relative(to), 0));
+}
+
+static int on_symlink(const char *target, const char *path)
+{
+	return dm_sys(symlinkat(target, disk, relative(path)));
+}
+
+static int on_readlink(const char *path, char *target, size_t size)
+{
+	memset(target, 0, size);
+	return readlinkat(disk, relative(path), target, size - 1) < 0 ? -errno : 0;
 }
 
 static int on_unlink(const char *path)
@@ -144,6 +204,8 @@ static int on_rmdir(const char *path)
 
 static int on_rename(const char *from, const char *to, unsigned int flags)
 {
+	if (flags && is_on("no", "flags"))
+		return -EINVAL;
 	return dm_sys(renameat2(disk, relative(from), disk, relative(to), flags));
 }
 
@@ -167,7 +229,7 @@ static int on_statfs(const char *path, struct statvfs *status)
 	return dm_sys(fstatvfs(disk, status));
 }
 
-static const struct fuse_operations operations = {
+static struct fuse_operations operations = {
 	.init = on_init,
 	.getattr = on_getattr,
 	.readdir = on_readdir,
@@ -176,10 +238,15 @@ static const struct fuse_operations operations = {
 	.release = on_release,
 	.read = on_read,
 	.write = on_write,
+	.flush = on_flush,
 	.fsync = on_fsync,
+	.fsyncdir = on_fsyncdir,
 	.truncate = on_truncate,
 	.fallocate = on_fallocate,
 	.mkdir = on_mkdir,
+	.link = on_link,
+	.symlink = on_symlink,
+	.readlink = on_readlink,
 	.unlink = on_unlink,
 	.rmdir = on_rmdir,
 	.rename = on_rename,
@@ -201,6 +268,8 @@ int main(int argc, char **argv)
 		perror("faultfs");
 		return 1;
 	}
+	if (is_on("no", "locks"))
+		operations.lock = on_lock;
 
 	/* Held requests must not use up libfuse's ten threads. */
 	char *arguments[] = { argv[0], argv[3], "-f", "-omax_threads=256" };

@@ -1,0 +1,68 @@
+/* What a network or FUSE filesystem needs that a local one does not. */
+#include <dm/store.h>
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+#define BCACHEFS_MAGIC 0xca451a4e
+#define ZFS_MAGIC 0x2fc12fc1
+#define RETRY_MS 25
+
+bool dm_store_is_remote(int root)
+{
+	static const uint32_t local[] = {
+		BCACHEFS_MAGIC,        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC,
+		F2FS_SUPER_MAGIC,      RAMFS_MAGIC,       TMPFS_MAGIC,
+		OVERLAYFS_SUPER_MAGIC, XFS_SUPER_MAGIC,   ZFS_MAGIC,
+	};
+	struct statfs filesystem;
+
+	if (fstatfs(root, &filesystem))
+		return true;
+	for (size_t i = 0; i < DM_COUNT(local); i++)
+		if ((uint32_t)filesystem.f_type == local[i])
+			return false;
+	return true;
+}
+
+static struct timespec time_from(struct statx_timestamp time)
+{
+	return (struct timespec){ time.tv_sec, time.tv_nsec };
+}
+
+int dm_store_examine(const struct dm_store *store, int fd, const char *name, struct stat *status)
+{
+	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+	struct statx fresh;
+
+	if (!store->remote)
+		return dm_sys(*name ? fstatat(fd, name, status, flags) : fstat(fd, status));
+	if (statx(fd, name, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &fresh))
+		return errno == ENOENT && !*name ? -ESTALE : -errno;
+	*status = (struct stat){ .st_dev = makedev(fresh.stx_dev_major, fresh.stx_dev_minor),
+				 .st_ino = fresh.stx_ino,
+				 .st_mode = fresh.stx_mode,
+				 .st_nlink = fresh.stx_nlink,
+				 .st_uid = fresh.stx_uid,
+				 .st_gid = fresh.stx_gid,
+				 .st_rdev = makedev(fresh.stx_rdev_major, fresh.stx_rdev_minor),
+				 .st_size = (off_t)fresh.stx_size,
+				 .st_blocks = (blkcnt_t)fresh.stx_blocks,
+				 .st_atim = time_from(fresh.stx_atime),
+				 .st_mtim = time_from(fresh.stx_mtime),
+				 .st_ctim = time_from(fresh.stx_ctime) };
+	return 0;
+}
+
+bool dm_store_lags(const struct dm_store *store, uint64_t *since_ms)
+{
+	if (!store->remote)
+		return false;
+	*since_ms = *since_ms ?: dm_clock_ms();
+	if (dm_clock_ms() - *since_ms > DM_STORE_LAG_MS)
+		return false;
+	dm_sleep_ms(RETRY_MS);
+	return true;
+}

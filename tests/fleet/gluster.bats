@@ -1,0 +1,150 @@
+#!/usr/bin/env bats
+# One writing mount and two readonly ones, each on its own client of a real GlusterFS.
+
+load helpers
+
+@test "a file published by rename reaches every reader, and its pin follows" {
+	start_fleet
+	publish model $((2 * M))
+	for reader in "${READERS[@]}"; do
+		eventually on "$reader" ctl pin buffers/model
+	done
+	publish model $((3 * M))
+	for reader in "${READERS[@]}"; do
+		on "$reader"
+		eventually cmp -s model "$DEV/buffers/model"
+		eventually assert_attr resident "$DEV/buffers/model" -eq $((3 * M))
+		assert_stat pinned -eq $((3 * M))
+		eventually assert_stat used -eq $((3 * M))
+		no_alarm_was_raised
+	done
+}
+
+@test "readers that race the publisher see whole versions of a file, and of a link to shards" {
+	start_fleet size=2M
+	"$PYTHON" -BS "$FLEET/race.py"
+	for reader in "${READERS[@]}"; do
+		on "$reader" no_alarm_was_raised
+	done
+}
+
+@test "a directory is seen whole once it is renamed, and pins follow the names in it" {
+	start_fleet
+	mkdir v1 v2 "$W/.new"
+	for shard in a b c; do
+		random_file "v1/$shard" $((256 * K))
+		random_file "v2/$shard" $((512 * K))
+		head -c 1000 "v1/$shard" >"$W/.new/$shard"
+	done
+	# A reader that looks too early must not remember what it saw.
+	on writer ctl commit buffers
+	cat "$EXACT"/.new/{a,b,c} >/dev/null
+	cp v1/* "$W/.new"
+	mv "$W/.new" "$W/model"
+	for reader in "${READERS[@]}"; do
+		diff -r v1 "$T/$reader/ram0/buffers/model"
+		on "$reader" ctl pin buffers/model
+	done
+	# With its defaults, GlusterFS shows the old directory until that has been left alone.
+	has_v2_after_a_pause() { sleep 1.1 && diff -rq v2 "$DEV/buffers/model" >&2; }
+	cp -r v2 "$W/.new"
+	mv "$W/model" "$W/old"
+	mv "$W/.new" "$W/model"
+	for reader in "${READERS[@]}"; do
+		on "$reader"
+		eventually has_v2_after_a_pause
+		assert_attr pinned "$DEV/buffers/model" -eq $((3 * 512 * K))
+		assert_stat pinned -eq $((3 * 512 * K))
+	done
+}
+
+@test "an open or attached file keeps its old bytes, and never mixes in new ones" {
+	start_fleet
+	publish model $((4 * M))
+	publish attached "$M"
+	export PYTHONPATH=$FLEET/../../client/python LD_LIBRARY_PATH=$BUILD
+	py <<-'EOF'
+		import devmemfs
+		writer, cached, exact = (os.environ[name] for name in ("W", "CACHED", "EXACT"))
+		old = {name: slurp(name) for name in ("model", "attached")}
+		fds = {top: os.open(f"{top}/model", os.O_RDONLY) for top in (cached, exact)}
+		holds = [devmemfs.attach(f"{top}/attached") for top in fds]
+		for name in old:
+		    new = os.urandom(len(old[name]))
+		    spit(f"{writer}/new", new)
+		    os.rename(f"{writer}/new", f"{writer}/{name}")
+		    for top in fds:
+		        eventually(lambda: slurp(f"{top}/{name}") == new)
+		for hold in holds:
+		    equal(bytes(hold.memoryview()), old["attached"])
+		equal(os.pread(fds[exact], 4 * M, 0), old["model"])
+		# This client puts off opening, so the server has let the old file go.
+		try:
+		    equal(os.pread(fds[cached], 4 * M, 0), old["model"])
+		except OSError as error:
+		    equal(error.errno, errno.ESTALE)
+	EOF
+}
+
+@test "checksums cross clients, find rot, and take no rewrite for rot" {
+	start_fleet
+	publish f $((2 * M))
+	publish rotten "$M"
+	cmp f "$EXACT/f"
+	eventually on writer is_sealed f
+	eventually on writer is_sealed rotten
+	for reader in "${READERS[@]}"; do
+		on "$reader" ctl verify buffers/f
+		assert -z "$(cat "$T/$reader/ram0/errors")"
+		on "$reader" ctl evict buffers/f
+	done
+	py <<-'EOF'
+		writer, *readers = (os.environ[name] for name in ("W", "CACHED", "EXACT"))
+		fds = [os.open(f"{top}/f", os.O_RDONLY) for top in readers]
+		new = os.urandom(2 * M)
+		with open(f"{writer}/f", "r+b", buffering=0) as file:
+		    file.write(new)
+		    os.fsync(file.fileno())
+		for top, fd in zip(readers, fds):
+		    with fails_with("ESTALE"):
+		        os.pread(fd, 4 * K, M)
+		    eventually(lambda: slurp(f"{top}/f") == new)
+	EOF
+	on cached no_alarm_was_raised
+	on exact no_alarm_was_raised
+	poke 70000 rot brick/rotten
+	fails_with EIO cat "$EXACT/rotten"
+	contains "$(on exact last_error)" 'checksum mismatch'
+}
+
+@test "a second writer on another client is refused until the first is unmounted or dies" {
+	start_server
+	connect first
+	connect second
+	on first mount_store
+	on second mount_refused 'is in use' ram0 "$T/second" -o "store=$T/second.store"
+	echo data >"$T/first/ram0/buffers/f"
+	cd "$T"
+	eventually fusermount3 -u "$T/first"
+	on second mount_store
+	assert "$(cat buffers/f)" = data
+	await_daemon "$T/first"
+	on second kill_daemon
+	on first mount_store
+}
+
+@test "random operations on GlusterFS agree with plain files, and leave checksums" {
+	start_server
+	connect writer
+	on writer
+	mount_store size=1M,page_size=64K
+	mkdir "$T/plain"
+	"$BUILD/tests/mount/model" 1 "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
+		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	no_alarm_was_raised
+	unmount_fs
+	diff -r -x .devmemfs "$T/plain" "$STORE"
+	mount_store readonly
+	ctl verify buffers
+	assert -z "$(cat errors)"
+}

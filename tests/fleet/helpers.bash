@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# Machines that share a store. Each is a GlusterFS client with a devmemfs mount of its own. The
+# server and the clients talk in a network namespace that has only loopback.
+
+# shellcheck source=../mount/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+FLEET=$(cd "${BASH_SOURCE[0]%/*}" && pwd)
+
+# Not before it has its namespace, so that no client can start outside it.
+is_listening() {
+	[[ ! /proc/$SERVER/ns/net -ef /proc/$$/ns/net ]] &&
+		[[ $(nsenter --net --target "$SERVER" ss -Hltn) == *127.0.0.1:24010* ]]
+}
+
+start_server() {
+	needs_root
+	needs_program glusterfsd
+	needs_program glusterfs
+	needs_program ip
+	unshare --net true 2>/dev/null || skip "needs network namespaces"
+	mkdir "$T/brick"
+	setfattr -n trusted.probe "$T/brick" 2>/dev/null || skip "needs trusted xattrs in $T"
+	sed "s|@BRICK@|$T/brick|" "$FLEET/server.vol" >"$T/server.vol"
+	spawn unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
+		glusterfsd --no-daemon -f "$T/server.vol" -l "$T/server.log"
+	SERVER=$!
+	disown
+	eventually is_listening
+}
+
+# on MACHINE [COMMAND...]: makes the helpers mean that machine, for one command or from now on.
+on() {
+	if (($# > 1)); then
+		STORE=$T/$1.store MNT=$T/$1 DEV=$T/$1/ram0 "${@:2}"
+	else
+		STORE=$T/$1.store MNT=$T/$1 DEV=$T/$1/ram0
+	fi
+}
+
+# connect MACHINE [OPTION...]: mounts the volume at $T/MACHINE.store.
+connect() {
+	mkdir "$T/$1.store" "$T/$1"
+	spawn nsenter --net --target "$SERVER" glusterfs --no-daemon -f "$FLEET/client.vol" \
+		-l "$T/$1.log" "${@:2}" "$T/$1.store"
+	disown
+	eventually is_mounted "$T/$1.store"
+	eventually ls "$T/$1.store"
+}
+
+# One writer, and readers: `cached` has GlusterFS's defaults, `exact` the settings in docs/fleet.md.
+# $W, $CACHED and $EXACT are their buffers/.
+start_fleet() {
+	READERS=(cached exact)
+	start_server
+	connect writer
+	connect cached
+	connect exact --xlator-option md-cache.pass-through=on --xlator-option open-behind.pass-through=on
+	on writer mount_store
+	on cached mount_store "readonly,page_size=256K${1:+,$1}"
+	on exact mount_store "readonly,page_size=256K${1:+,$1}"
+	W=$T/writer/ram0/buffers CACHED=$T/cached/ram0/buffers EXACT=$T/exact/ram0/buffers
+	export W CACHED EXACT
+	cd "$T" || return
+}
+
+# publish NAME SIZE: a new version, of which $T/NAME is a copy.
+publish() {
+	random_file "$T/$1" "$2"
+	cp "$T/$1" "$W/.$1.new"
+	mv "$W/.$1.new" "$W/$1"
+}
+
+# is_sealed PATH: the store has checksums for the file at PATH in it.
+is_sealed() {
+	[[ $(find "$STORE/.devmemfs" -name "$(stat -c %i "$STORE/$1")" -size +0) ]]
+}
+
+no_alarm_was_raised() {
+	assert_stat checksum_errors -eq 0
+	refute grep -E 'EIO|conflict' "$DEV/errors"
+}
+
+# quirky_store QUIRK...: puts tools/faultfs.c over $STORE, with these from the start.
+quirky_store() {
+	mv "$STORE" "$T/disk"
+	mkdir "$STORE" "$T/faults"
+	fault "$@"
+	spawn "$BUILD/tests/mount/faultfs" "$T/disk" "$T/faults" "$STORE" &>>"$T/log"
+	disown
+	eventually is_mounted "$STORE"
+}

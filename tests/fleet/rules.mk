@@ -1,0 +1,10 @@
+# Stores on network filesystems: a real GlusterFS, and stand-ins for what others lack.
+
+BATS ?= bats
+
+check: check-fleet
+
+check-fleet: all mount-tools
+	BUILD='$(abspath $(BUILD))' $(BATS) tests/fleet
+
+.PHONY: check-fleet

@@ -1,0 +1,204 @@
+#!/usr/bin/env bats
+# Stores that lack what a local filesystem has. Each is tests/mount/tools/faultfs.c.
+
+load helpers
+
+# Makes the kernel forget the inodes of this one mount that nobody holds.
+forget_inodes() {
+	needs_root
+	mount --internal-only -o remount "$STORE"
+}
+
+# restamp NAME: gives the store's one record the times of that file.
+restamp() {
+	py "$(find "$T/disk/.devmemfs/v1" -type f)" "$STORE/$1" <<-'EOF'
+		import struct
+		record, status = bytearray(slurp(sys.argv[1])), os.stat(sys.argv[2])
+		struct.pack_into("<4Q", record, 32, int(status.st_mtime), 0, int(status.st_ctime), 0)
+		xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+		xxh3.restype = ctypes.c_uint64
+		struct.pack_into("<Q", record, 8, xxh3(bytes(record[16:]), ctypes.c_size_t(len(record) - 16)))
+		spit(sys.argv[1], record)
+	EOF
+}
+
+@test "without O_DIRECT, files load and verify, and stay out of the host's page cache" {
+	needs_program fincore
+	stored f $((4 * M + 5))
+	quirky_store no-direct page-cache
+	fails_with EINVAL dd if="$STORE/f" iflag=direct count=1
+	mount_store
+	exec {fd}<buffers/f
+	ctl prefetch buffers/f
+	cmp "$T/f" - <&$fd
+	ctl verify buffers/f
+	assert "$(fincore -bno RES "$STORE/f")" -lt "$M"
+	exec {fd}<&-
+}
+
+@test "without xattrs, commands and state still work, and what cannot be kept is refused" {
+	stored f "$M"
+	quirky_store
+	mount_store
+	xctl buffers/f pin
+	assert_attr pinned buffers/f -eq "$M"
+	assert -z "$(getfattr -d buffers/f)"
+	cp -a buffers/f buffers/g
+	fails_with EOPNOTSUPP setfattr -n user.a -v b buffers/f
+	fails_with EOPNOTSUPP ctl alloc buffers/t dtype=uint8 shape=4
+	contains "$(last_error)" 'cannot keep the dtype'
+	assert "$(cd buffers && echo *)" = 'f g'
+}
+
+@test "new inode numbers cost no dirty data, no resident data and no pin" {
+	stored clean "$M"
+	stored dirty "$M"
+	stored control 1
+	quirky_store no-numbers
+	mount_store
+	ctl pin buffers/clean
+	poke 5 ours buffers/dirty "$T/dirty"
+	before=$(stat -c %i "$STORE/control")
+	is_renumbered() { forget_inodes && [[ $(stat -c %i "$STORE/control") != "$before" ]]; }
+	eventually is_renumbered
+	cmp "$T/clean" buffers/clean
+	cmp "$T/dirty" buffers/dirty
+	assert "$(stat_of store_read_bytes) $(stat_of pinned)" = "$((2 * M)) $M"
+	ctl commit buffers
+	cmp "$T/dirty" "$T/disk/dirty"
+	no_alarm_was_raised
+}
+
+@test "a file that takes another's inode number, size and times does not take its checksums" {
+	quirky_store coarse-times
+	mount_store
+	random_file buffers/a "$M"
+	unmount_fs
+	poke 0 other "$T/disk/a"
+	touch -d @1000 "$T/disk/a"
+	restamp a
+	mount_store
+	fails_with EIO ctl verify buffers/a
+	mv "$T/disk/a" "$T/disk/b"
+	restamp b
+	ctl verify buffers/b
+	contains "$(last_error)" unchecked
+}
+
+@test "with whole seconds, a change in the same second is seen, and raises no alarm" {
+	quirky_store coarse-times
+	mount_store readonly,page_size=64K
+	py <<-'EOF'
+		def times():
+		    status = os.stat(f"{STORE}/f")
+		    return status.st_mtime, status.st_ctime
+		while True:
+		    spit(f"{T}/disk/f", os.urandom(64 * K))
+		    before = times()
+		    slurp("buffers/f")
+		    new = os.urandom(64 * K)
+		    spit(f"{T}/disk/f", new)
+		    if times() == before:
+		        break
+		eventually(lambda: slurp("buffers/f") == new)
+	EOF
+	no_alarm_was_raised
+}
+
+@test "times that are set by fsync or close are no conflict, and checksums are sealed" {
+	stored pinned $((2 * M))
+	quirky_store late-times
+	mount_store size=2M,page_size=256K,pin_limit=100%
+	exec {fd}<>buffers/f
+	for offset in 0 "$M" 5; do
+		poke "$offset" "at $offset" buffers/f "$T/f"
+		ctl commit buffers/f
+	done
+	exec {fd}>&-
+	# This goes through to the store, which is then closed with no fsync.
+	ctl_write 'evict buffers/f\npin buffers/pinned\n'
+	poke 9 through buffers/f "$T/f"
+	cmp "$T/f" buffers/f
+	assert_attr resident buffers/f -eq 0
+	poke 20 last buffers/f "$T/f"
+	mtime=$(stat -c %y buffers/f)
+	no_alarm_was_raised
+	unmount_fs
+	cmp "$T/f" "$STORE/f"
+	assert "$(cd "$STORE" && echo *) $(stat -c %y "$STORE/f")" = "f pinned $mtime"
+	mount_store
+	ctl verify buffers/f
+	assert -z "$(cat errors)"
+}
+
+@test "without fallocate, holes are written as zeros and alloc makes a sparse file" {
+	stored f "$M"
+	quirky_store no-fallocate
+	mount_store
+	fallocate -p -o 1000 -l 300K buffers/f
+	fallocate -p -o 1000 -l 300K "$T/f"
+	ctl_write 'alloc buffers/g size=1M\nevict buffers\nverify buffers/f\n'
+	cmp "$T/f" "$STORE/f"
+	assert "$(stat -c %s "$STORE/g")" -eq "$M"
+}
+
+@test "without hard links, rename flags or syncing directories, publishing still works" {
+	quirky_store no-links no-flags no-dirsync
+	mount_store
+	echo one >buffers/a
+	echo two >buffers/b
+	fails_with EPERM ln buffers/a buffers/c
+	py <<-'EOF'
+		def rename(old, new, flags):
+		    if ctypes.CDLL(None, use_errno=True).renameat2(-100, old, -100, new, flags):
+		        raise OSError(ctypes.get_errno(), "renameat2")
+		no_replace, exchange = 1, 2
+		rename(b"buffers/a", b"buffers/c", no_replace)
+		with fails_with("EEXIST"):
+		    rename(b"buffers/b", b"buffers/c", no_replace)
+		with fails_with("EINVAL"):
+		    rename(b"buffers/b", b"buffers/c", exchange)
+	EOF
+	unmount_fs
+	mount_store
+	echo three >>buffers/c
+	sync buffers/c buffers
+	assert "$(cat "$STORE"/* | xargs)" = 'two one three'
+}
+
+@test "without locks, a writer mounts, says what that means, and still keeps out its neighbours" {
+	quirky_store no-locks
+	mount_store
+	contains "$(<"$T/log")" 'nothing stops a second writer on another machine'
+	mkdir "$T/second"
+	mount_refused 'is in use' ram0 "$T/second" -o "store=$STORE"
+}
+
+@test "ESTALE for a file that is still there keeps its data dirty, and makes no conflict" {
+	stored cold "$M"
+	quirky_store
+	mount_store
+	random_file "$T/f" "$M"
+	cp "$T/f" buffers/f
+	fault stale-read stale-write
+	refute ctl commit buffers/f
+	matches "$(last_error)" 'ESTALE.*cannot write the store'
+	refute cat buffers/cold
+	assert_attr dirty buffers/f -eq "$M"
+	fault
+	ctl evict buffers/f
+	cmp "$T/f" buffers/f
+	cmp "$T/cold" buffers/cold
+	assert "$(cd "$STORE" && echo *)" = 'cold f'
+}
+
+@test "random operations agree with plain files on a store that has every such way" {
+	quirky_store no-direct no-flags no-dirsync no-locks no-numbers late-times page-cache
+	mount_store size=1M,page_size=64K
+	mkdir "$T/plain"
+	"$BUILD/tests/mount/model" 2 "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
+		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	no_alarm_was_raised
+	unmount_fs
+	diff -r -x .devmemfs "$T/plain" "$T/disk"
+}
