@@ -2,6 +2,7 @@
 #include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 #include <dm/store.h>
 
 #include <syslog.h>
@@ -140,7 +141,7 @@ static void collect_file(struct dm_file *file)
 	pthread_mutex_lock(&file->node->lock);
 	result = file->ops->save ? file->lost_write : 0;
 	pthread_mutex_unlock(&file->node->lock);
-	if (!dm_node_blame(file->node, result, &error))
+	if (!dm_node_blame_for(file->node, DM_ROOT, result, &error))
 		return;
 	dm_log(LOG_CRIT, "%s: DATA LOST from a mapping: %s", device->config.name,
 	       dm_error_text(&error, result));
@@ -178,7 +179,7 @@ static int save_node(struct dm_node *node, bool last_try, struct dm_error *error
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
 
-	if (dm_node_blame(node, result, error) && last_try)
+	if (dm_node_blame_for(node, DM_ROOT, result, error) && last_try)
 		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name,
 		       dm_error_text(error, result));
 	return result;

@@ -1,6 +1,7 @@
 #include <dm/process.h>
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/syscall.h>
 
 static const char *field(const char *status, const char *label)
@@ -10,7 +11,7 @@ static const char *field(const char *status, const char *label)
 	return found ? found + strlen(label) : "";
 }
 
-static uint64_t signals(const char *status, const char *label)
+static uint64_t bits(const char *status, const char *label)
 {
 	return strtoull(field(status, label), NULL, 16);
 }
@@ -33,8 +34,9 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	snprintf(process->name, sizeof(process->name), "%.*s", (int)strcspn(name, "\n"), name);
 	process->pid = (pid_t)strtol(field(status, "\nTgid:"), NULL, 10);
 	process->umask = (mode_t)strtoul(field(status, "\nUmask:"), NULL, 8);
-	process->pending = (signals(status, "\nSigPnd:") | signals(status, "\nShdPnd:")) &
-			   ~signals(status, "\nSigBlk:");
+	process->capabilities = bits(status, "\nCapEff:");
+	process->pending = (bits(status, "\nSigPnd:") | bits(status, "\nShdPnd:")) &
+			   ~bits(status, "\nSigBlk:");
 	return 0;
 }
 
@@ -44,6 +46,39 @@ mode_t dm_process_file_mode(pid_t thread)
 
 	dm_process_read(thread, &process);
 	return 0644 & ~process.umask;
+}
+
+/* Each line of the map has the first id inside, the first one as we know it, and a count. */
+static bool has_in_namespace(pid_t thread, uid_t uid)
+{
+	char line[64];
+	bool found = false;
+	FILE *map;
+
+	snprintf(line, sizeof(line), "/proc/%d/uid_map", thread);
+	map = fopen(line, "re");
+	/* A kernel without user namespaces has no such file. */
+	if (!map)
+		return errno == ENOENT && access("/proc/self/uid_map", F_OK);
+	while (!found && fgets(line, sizeof(line), map)) {
+		uint64_t numbers[3];
+		char *rest = line;
+
+		for (size_t i = 0; i < DM_COUNT(numbers); i++)
+			numbers[i] = strtoull(rest, &rest, 10);
+		found = uid >= numbers[1] && uid - numbers[1] < numbers[2];
+	}
+	fclose(map);
+	return found;
+}
+
+bool dm_process_overrides_owner(pid_t thread, uid_t owner)
+{
+	struct dm_process process;
+
+	return !dm_process_read(thread, &process) &&
+	       process.capabilities & (1U << CAP_FOWNER | 1U << CAP_CHOWN) &&
+	       has_in_namespace(thread, owner);
 }
 
 int dm_process_take_fd(pid_t thread, int fd)

@@ -19,6 +19,14 @@ static int furnish(struct dm_node *node, struct dm_bank *bank, uint64_t size,
 	return result ?: dm_tensor_store(node, tensor, error);
 }
 
+void dm_take_back(struct dm_name name, struct dm_node *made)
+{
+	DM_AUTO_NODE struct dm_node *found = NULL;
+
+	if (!dm_tree_lookup(name, &found) && found == made)
+		dm_tree_remove(name, NULL);
+}
+
 int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
 	     const struct dm_tensor *tensor, const struct dm_caller *caller, struct dm_error *error)
 {
@@ -39,6 +47,6 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 		return result;
 	result = furnish(node, bank, size, tensor, error);
 	if (result)
-		dm_tree_remove(name, NULL);
+		dm_take_back(name, node);
 	return result;
 }

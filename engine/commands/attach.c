@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/attach.h>
+#include <dm/rights.h>
 
 /* Between the load and the hold, someone may evict, punch or extend the file. */
 #define MOST_TRIES 16
@@ -71,7 +72,11 @@ static int check_rights(const struct attempt *attempt, const struct dm_handle *h
 		return dm_fail(error, EACCES,
 			       "GPU memory cannot be shared read-only, so attaching is for the "
 			       "file's owner and writers, unless the mount has trust_readers");
-	return attempt->writable ? dm_tree_check_writable(node->tree, error) : 0;
+	if (!attempt->writable)
+		return 0;
+	/* No write through the attachment will come by to clear the set-id bits. */
+	return dm_tree_check_writable(node->tree, error)
+		       ?: dm_node_note_writer(node, attempt->caller);
 }
 
 static bool is_resident(struct dm_file *file)

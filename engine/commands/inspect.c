@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/hash.h>
+#include <dm/rights.h>
 
 #include <inttypes.h>
 
@@ -35,16 +36,17 @@ static void report_unchecked(const struct dm_order *order, const struct tally *t
 {
 	struct dm_device *device = order->target->tree->device;
 	const char *outcome = device->config.readonly ? "" : "; they are recorded now";
-	DM_AUTO_FREE char *path = dm_node_path(tally->an_unchecked);
+	DM_AUTO_FREE char *path = dm_node_path_for(tally->an_unchecked, order->caller);
 	struct dm_error note;
 
 	if (tally->files == 1)
-		dm_explain(&note, "%s was unchecked: it had no checksums%s", path ?: "?", outcome);
+		dm_explain(&note, "%s was unchecked: it had no checksums%s", path ?: "it", outcome);
 	else
 		dm_explain(&note,
 			   "%" PRIu64 " of %" PRIu64 " files, such as %s, were unchecked: they had "
 			   "no checksums%s",
-			   tally->unchecked, tally->files, path ?: "?", outcome);
+			   tally->unchecked, tally->files, path ?: "one whose name is withheld",
+			   outcome);
 	dm_report_node(order->target, order->caller->uid, "verify", -ENODATA, &note);
 }
 

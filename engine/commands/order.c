@@ -1,6 +1,7 @@
 #include "order.h"
 
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 #include <inttypes.h>
 
@@ -75,7 +76,7 @@ static int check_rights(struct dm_work *work, int wanted, struct dm_error *error
 		if (!node->file || dm_node_allows(node, work->order->caller, wanted))
 			continue;
 		dm_explain(error, "no permission to %s it", wanted & W_OK ? "write" : "read");
-		return dm_node_blame(node, -EACCES, error);
+		return dm_node_blame_for(node, work->order->caller, -EACCES, error);
 	}
 	return 0;
 }
@@ -134,7 +135,7 @@ static int run_step(uint64_t index, void *context, struct dm_error *error)
 	result = stepper->step(work, file, error);
 	if (node == work->order->target || result == -EINTR || result == -ECANCELED)
 		return result;
-	return dm_node_blame(node, result, error);
+	return dm_node_blame_for(node, work->order->caller, result, error);
 }
 
 int dm_work_run(struct dm_work *work, enum dm_pace pace, dm_work_step *step, struct dm_error *error)

@@ -1,4 +1,5 @@
 #include <dm/path.h>
+#include <dm/rights.h>
 
 #define MOST_LINKS 40
 
@@ -56,6 +57,11 @@ static int leave_mount(struct walker *walker)
 		       walker->engine->mountpoint);
 }
 
+static int blame(struct walker *walker, struct dm_node *node, int result)
+{
+	return dm_node_blame_for(node, walker->caller, result, walker->error);
+}
+
 static int step_up(struct walker *walker)
 {
 	struct dm_place *place = walker->place;
@@ -100,7 +106,7 @@ static int follow(struct walker *walker, struct dm_node *link)
 	if (++walker->links > MOST_LINKS)
 		return dm_fail(walker->error, ELOOP, "too many symbolic links");
 	result = dm_node_read_link(link, &target);
-	return result ? dm_node_blame(link, result, walker->error) : walk(walker, target);
+	return result ? blame(walker, link, result) : walk(walker, target);
 }
 
 static int step(struct walker *walker, const char *name, bool last)
@@ -110,9 +116,9 @@ static int step(struct walker *walker, const char *name, bool last)
 	int result;
 
 	if (place->node && !S_ISDIR(place->node->type))
-		return dm_node_blame(place->node, -ENOTDIR, walker->error);
+		return blame(walker, place->node, -ENOTDIR);
 	if (place->node && !dm_node_allows(place->node, walker->caller, X_OK))
-		return dm_node_blame(place->node, -EACCES, walker->error);
+		return blame(walker, place->node, -EACCES);
 	if (!strcmp(name, ".."))
 		return step_up(walker);
 	if (!place->node)

@@ -3,6 +3,7 @@
 
 #include <dm/pin.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 #include <inttypes.h>
 
@@ -54,7 +55,8 @@ static int commit_work(struct dm_work *work, struct dm_error *error)
 }
 
 /* What the end of the mount would flush, so that a failure comes while it can still be mended. */
-static int flush_what_is_owed(struct dm_device *device, struct dm_error *error)
+static int flush_what_is_owed(struct dm_device *device, const struct dm_caller *caller,
+			      struct dm_error *error)
 {
 	int result = 0;
 
@@ -65,7 +67,8 @@ static int flush_what_is_owed(struct dm_device *device, struct dm_error *error)
 			continue;
 		dm_file_collect(file, DM_WHOLE);
 		if (file->ops->save)
-			result = dm_node_blame(node, file->ops->save(file, error), error);
+			result = dm_node_blame_for(node, caller, file->ops->save(file, error),
+						   error);
 	}
 	return result;
 }
@@ -74,8 +77,10 @@ int dm_commit(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
 	struct dm_device *device = order->target->tree->device;
-	bool by_owner = !order->caller->uid || order->caller->uid == device->owner;
-	int flushed = order->whole_device && by_owner ? flush_what_is_owed(device, error) : 0;
+	bool by_owner = dm_may_control(device, order->caller->uid);
+	int flushed = order->whole_device && by_owner
+			      ? flush_what_is_owed(device, order->caller, error)
+			      : 0;
 	struct dm_error *first = flushed ? NULL : error;
 	int result = dm_work_begin(&work, order,
 				   DM_SELECT_CACHED | DM_SELECT_ANY_REGION | (by_owner ? 0 : W_OK),
@@ -198,7 +203,9 @@ static int discard_range(struct dm_work *work, struct dm_file *file, struct dm_e
 
 	/* Before, so that a mapping's changes cannot land afterwards. */
 	dm_file_renew(file, range);
-	result = range.length ? dm_file_punch(file, range, error) : 0;
+	result = range.length ? dm_node_note_writer(file->node, work->order->caller)
+					?: dm_file_punch(file, range, error)
+			      : 0;
 	if (!result) {
 		DM_LOCK(&file->node->lock);
 		result = dm_pins_remove(file, whole_pages);

@@ -2,6 +2,7 @@
 #include <dm/file.h>
 #include <dm/path.h>
 #include <dm/radix.h>
+#include <dm/rights.h>
 
 struct selector {
 	const struct dm_caller *caller;
@@ -44,8 +45,10 @@ static int add_child(struct selector *selector, struct dm_node *directory, const
 	if (result == -ENOENT || result == -ESTALE || result == -ELOOP || result == -ENOTDIR ||
 	    result == -ENAMETOOLONG || (result == -EACCES && place.via))
 		return 0;
+	/* The sentence may quote the name, so the directory's path says whom it is for. */
 	if (result)
-		return dm_fail(error, -result, "%s", problem.text);
+		return dm_node_blame_for(directory, selector->caller,
+					 dm_fail(error, -result, "%s", problem.text), error);
 	return place.node && place.node->tree == directory->tree ? add_once(selector, place.node)
 								 : 0;
 }
@@ -60,7 +63,7 @@ static int add_children(struct selector *selector, struct dm_node *directory, st
 			     : -EACCES;
 
 	if (result)
-		return dm_node_blame(directory, result, error);
+		return dm_node_blame_for(directory, selector->caller, result, error);
 	for (size_t at = 0; at < size && !result; at += strlen(names + at) + 1)
 		result = dm_job_check(job, error)
 				 ?: add_child(selector, directory, names + at, error);
@@ -87,7 +90,7 @@ int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
 	DM_AUTO_NODES struct dm_nodes all = { 0 };
 	int result;
 
-	if (top != top->tree->root || (caller->uid != 0 && caller->uid != top->tree->device->owner))
+	if (top != top->tree->root || !dm_may_control(top->tree->device, caller->uid))
 		return dm_path_select(top, caller, nodes, job, error);
 	result = dm_nodes_add_tree(&all, top->tree);
 	for (size_t i = 0; i < all.count && !result; i++)

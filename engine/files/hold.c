@@ -1,5 +1,6 @@
 #include <dm/file.h>
 #include <dm/process.h>
+#include <dm/rows.h>
 
 #include <poll.h>
 #include <signal.h>
@@ -315,32 +316,30 @@ static bool is_implied(const struct dm_held *held, const struct dm_holder *holde
 	return false;
 }
 
-static void print_holder(const struct dm_holder *holder, const char *path, FILE *out)
+static void list_holder(const struct dm_holder *holder, struct dm_rows *rows)
 {
-	fprintf(out, "%d name=", holder->pid);
-	dm_print_word(out, holder->name);
-	fprintf(out, " mode=%s", holder->writable ? "rw" : "r");
-	if (path) {
-		fputs(" path=", out);
-		dm_print_word(out, path);
-	}
-	fputc('\n', out);
+	fprintf(rows->out, "%d name=", holder->pid);
+	dm_print_word(rows->out, holder->name);
+	fprintf(rows->out, " mode=%s", holder->writable ? "rw" : "r");
+	dm_rows_end(rows, holder->file->node, holder->uid);
+}
+
+static void list_holders(struct dm_rows *rows)
+{
+	struct dm_holds *holds = &rows->device->holds;
+	const struct dm_holder *holder;
+
+	DM_LOCK(&holds->lock);
+	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next)
+		TAILQ_FOREACH(holder, &held->holders, link)
+			if (!is_implied(held, holder))
+				list_holder(holder, rows);
 }
 
 void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out)
 {
-	const struct dm_holder *holder;
-
-	DM_LOCK(&device->holds.lock);
-	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next) {
-		DM_AUTO_FREE char *path = dm_node_path(held->file->node);
-
-		TAILQ_FOREACH(holder, &held->holders, link)
-			if (!is_implied(held, holder))
-				print_holder(holder,
-					     dm_may_see(device, reader, holder->uid) ? path : NULL,
-					     out);
-	}
+	dm_rows_print(device, &(struct dm_caller){ .uid = reader, .gid = (gid_t)-1 }, list_holders,
+		      out);
 }
 
 struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file)

@@ -1,5 +1,7 @@
 /* Permission checks, for commands. The kernel makes its own for everything else. */
-#include <dm/tree.h>
+#include <dm/device.h>
+#include <dm/process.h>
+#include <dm/rights.h>
 
 #include <endian.h>
 #include <linux/posix_acl.h>
@@ -49,6 +51,13 @@ static bool acl_allows(const struct acl *acl, size_t count, const struct stat *s
 	return !in_a_group && grants(status->st_mode, wanted);
 }
 
+/* A descriptor or a working directory reaches a node with no lookup to show the store's changes. */
+static void stat_afresh(struct dm_node *node, struct stat *status)
+{
+	dm_node_refresh(node);
+	dm_node_stat(node, status);
+}
+
 bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted)
 {
 	struct stat status;
@@ -57,7 +66,7 @@ bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wa
 
 	if (caller->uid == 0)
 		return true;
-	dm_node_stat(node, &status);
+	stat_afresh(node, &status);
 	if (caller->uid == status.st_uid)
 		return grants(status.st_mode >> 6, wanted);
 	size = dm_node_get_xattr(node, DM_ACL_XATTR, &acl, sizeof(acl));
@@ -84,19 +93,91 @@ static bool allows_everyone(struct dm_node *node, int wanted)
 {
 	struct stat status;
 
-	dm_node_stat(node, &status);
+	stat_afresh(node, &status);
 	return grants(status.st_mode & status.st_mode >> 3, wanted) &&
 	       dm_node_get_xattr(node, DM_ACL_XATTR, NULL, 0) == -ENODATA;
 }
 
-bool dm_node_is_public(struct dm_node *node)
+bool dm_may_control(const struct dm_device *device, uid_t uid)
 {
-	DM_AUTO_NODE struct dm_node *above = dm_node_parent(node);
+	return uid == 0 || uid == device->owner;
+}
 
-	while (above && allows_everyone(above, X_OK)) {
-		DM_AUTO_NODE struct dm_node *below = above;
+bool dm_may_list(struct dm_node *directory, const struct dm_caller *caller)
+{
+	DM_AUTO_NODE struct dm_node *above = dm_node_get(directory);
 
+	if (caller && !caller->uid)
+		return true;
+	/* A directory that has been removed leads to no root, and nobody may list it. */
+	while (above && (caller ? dm_node_allows(above, caller, R_OK | X_OK)
+				: allows_everyone(above, R_OK | X_OK))) {
+		DM_AUTO_NODE struct dm_node *below = DM_TAKE(above);
+
+		if (below == below->tree->root)
+			return true;
 		above = dm_node_parent(below);
 	}
-	return !above && allows_everyone(node, R_OK);
+	return false;
+}
+
+static bool is_listed(struct dm_node *node, const struct dm_caller *caller)
+{
+	DM_AUTO_NODE struct dm_node *directory = dm_node_parent(node);
+
+	return node == node->tree->root || dm_may_list(directory, caller);
+}
+
+bool dm_node_is_public(struct dm_node *node)
+{
+	return is_listed(node, NULL) && allows_everyone(node, R_OK);
+}
+
+char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller)
+{
+	DM_AUTO_FREE char *path = dm_node_path(node);
+	DM_AUTO_FREE char *again = NULL;
+
+	if (caller && !caller->uid)
+		return DM_TAKE(path);
+	/* After a rename meanwhile, the rights would be those of another path. */
+	again = path && is_listed(node, caller) ? dm_node_path(node) : NULL;
+	return again && !strcmp(path, again) ? DM_TAKE(path) : NULL;
+}
+
+int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int result,
+		      struct dm_error *error)
+{
+	DM_AUTO_FREE char *path = result && error ? dm_node_path_for(node, caller) : NULL;
+	const char *unnamed =
+		S_ISDIR(node->type) ? "a directory (name withheld)" : "a file (name withheld)";
+
+	return result ? dm_error_prefix(error, result, "%s", path ?: unnamed) : 0;
+}
+
+static bool has_path_in(const struct dm_tree *tree, const char *sentence)
+{
+	for (const char *at = sentence; (at = strstr(at, tree->name)); at++)
+		if (at[strlen(tree->name)] == '/' || at[strlen(tree->name)] == ':')
+			return true;
+	return false;
+}
+
+bool dm_names_a_node(const struct dm_device *device, const char *sentence)
+{
+	return has_path_in(&device->buffers, sentence) || has_path_in(&device->regions, sentence);
+}
+
+bool dm_may_act_as_owner(struct dm_node *node, const struct dm_caller *caller)
+{
+	struct stat status;
+
+	stat_afresh(node, &status);
+	return caller->uid == status.st_uid ||
+	       dm_process_overrides_owner(caller->pid, status.st_uid);
+}
+
+int dm_node_note_writer(struct dm_node *node, const struct dm_caller *caller)
+{
+	return caller->uid ? dm_node_drop_set_id(node) : 0;
 }

@@ -1,10 +1,11 @@
 #include "make.h"
 
 #include <dm/path.h>
+#include <dm/rights.h>
 
 struct made_name {
 	struct dm_undo undo;
-	struct dm_node *directory;
+	struct dm_node *directory, *node; /* references */
 	char name[];
 };
 
@@ -50,9 +51,9 @@ static int find_new_name(const struct dm_door *door, char *path, struct dm_name 
 	if (!place.node)
 		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
 	if (!S_ISDIR(place.node->type))
-		return dm_node_blame(place.node, -ENOTDIR, error);
+		return dm_node_blame_for(place.node, &door->caller, -ENOTDIR, error);
 	if (!dm_node_allows(place.node, &door->caller, W_OK | X_OK))
-		return dm_node_blame(place.node, -EACCES, error);
+		return dm_node_blame_for(place.node, &door->caller, -EACCES, error);
 	*name = (struct dm_name){ DM_TAKE(place.node), last };
 	return 0;
 }
@@ -61,10 +62,11 @@ static void end_made_name(struct dm_undo *undo, bool take_back)
 {
 	DM_AUTO_FREE struct made_name *made = DM_CONTAINER(undo, struct made_name, undo);
 	DM_AUTO_NODE struct dm_node *directory = made->directory;
+	DM_AUTO_NODE struct dm_node *node = made->node;
 	struct dm_host *host = directory->tree->device->engine->host;
 
 	if (take_back)
-		dm_tree_remove((struct dm_name){ directory, made->name }, NULL);
+		dm_take_back((struct dm_name){ directory, made->name }, node);
 	host->forget_attributes(host, directory);
 }
 
@@ -73,6 +75,7 @@ int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_door *doo
 {
 	DM_AUTO_FREE struct made_name *made = malloc(sizeof(*made) + strlen(command->path) + 1);
 	DM_AUTO_NODE struct dm_node *directory = NULL;
+	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct dm_name name = { 0 };
 	int result = made ? find_new_name(door, command->path, &name, error) : -ENOMEM;
 
@@ -84,7 +87,9 @@ int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_door *doo
 		return dm_fail(error, EEXIST, "the name is taken");
 	if (result)
 		return result;
+	node = dm_entry_find(name);
 	made->undo.end = end_made_name;
+	made->node = DM_TAKE(node);
 	made->directory = DM_TAKE(directory);
 	strcpy(made->name, name.text);
 	*undo = &DM_TAKE(made)->undo;

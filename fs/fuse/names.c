@@ -3,6 +3,7 @@
 #include "kernel.h"
 
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 /* How long the kernel may trust what it was told. Mappings and the store change behind its back. */
 #define CACHE_SECONDS 1.0
@@ -118,6 +119,28 @@ static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size
 			       dm_file_resize(file, size, &error), &error);
 }
 
+/* Older kernels ask for this in the name of whoever writes. */
+static bool only_drops_set_id(struct dm_node *node, const struct dm_attributes *change)
+{
+	struct stat status;
+
+	dm_node_stat(node, &status);
+	return change->uid == (uid_t)-1 && change->gid == (gid_t)-1 &&
+	       !((status.st_mode ^ change->mode) & ALLPERMS &
+		 ~(status.st_mode & (S_ISUID | S_ISGID)));
+}
+
+/* For a chmod or a chown, the kernel goes by the owner that it last saw, however long ago. The
+ * store may have another by now. */
+static int check_owner(fuse_req_t request, struct dm_node *node, const struct dm_attributes *change)
+{
+	const struct dm_caller caller = dm_caller_of(request);
+
+	if (!node->tree->store || !caller.uid || dm_may_act_as_owner(node, &caller))
+		return 0;
+	return only_drops_set_id(node, change) ? 0 : -EPERM;
+}
+
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, int valid,
 		       struct fuse_file_info *info)
 {
@@ -125,9 +148,9 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, i
 	struct dm_attributes change = attributes_from(status, valid);
 	struct dm_node *node = dm_node_of(id);
 	/* The shell opens a control file with O_TRUNC. */
-	int result = !node && valid & identity ? -EPERM : 0;
+	int result = !(valid & identity) ? 0 : node ? check_owner(request, node, &change) : -EPERM;
 
-	if (node && dm_kernel_drops_set_id())
+	if (node && !result && dm_kernel_drops_set_id())
 		result = dm_node_drop_set_id(node);
 	if (node && !result && valid & FUSE_SET_ATTR_SIZE)
 		result = truncate_file(request, node, (uint64_t)status->st_size, info);

@@ -46,3 +46,6 @@ int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *
 int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
 	     const struct dm_tensor *tensor, const struct dm_caller *caller,
 	     struct dm_error *error);
+
+/* Removes a name that a command has made, unless it has gone to another file since. */
+void dm_take_back(struct dm_name name, struct dm_node *made);

@@ -7,7 +7,8 @@ struct dm_process {
 	pid_t pid; /* of the whole process */
 	char name[16];
 	mode_t umask;
-	uint64_t pending; /* signals that are waiting and not blocked; bit 0 is signal 1 */
+	uint64_t capabilities; /* the effective ones, in its own user namespace */
+	uint64_t pending;      /* signals that are waiting and not blocked; bit 0 is signal 1 */
 };
 
 /* `thread` is a request's pid. On failure, `process` has that pid and the name "?". */
@@ -15,6 +16,9 @@ int dm_process_read(pid_t thread, struct dm_process *process);
 
 /* The mode of a file that a command makes for that thread: 0644, less its umask. */
 mode_t dm_process_file_mode(pid_t thread);
+
+/* Whether that thread has CAP_FOWNER or CAP_CHOWN over the files of `owner`. */
+bool dm_process_overrides_owner(pid_t thread, uid_t owner);
 
 /* A copy of the descriptor `fd` of that thread's process. Gives -EBADF if it has none such, -EPERM
  * without the right to trace it, and -ESRCH for a process that we cannot see. */

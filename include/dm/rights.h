@@ -1,0 +1,33 @@
+/* Who may control a device, and who may be told a name. node.h has the rights that modes give.
+ *
+ * A name is for those who may list every directory above it. Asking that may reach the store, so
+ * whoever asks holds no lock past the second. */
+#pragma once
+
+#include <dm/node.h>
+
+/* Root, who may be told every name. */
+#define DM_ROOT (&(const struct dm_caller){ .uid = 0 })
+
+/* Whether `uid` is root or the device's owner: those who may write its `ctl`. */
+bool dm_may_control(const struct dm_device *device, uid_t uid);
+
+/* Whether `caller`, or with NULL everyone, may list `directory` and all above it. */
+bool dm_may_list(struct dm_node *directory, const struct dm_caller *caller);
+
+/* dm_node_path(), or NULL unless `caller` may be told it. */
+char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller);
+
+/* If `result` is a failure, puts the node's path before the sentence, or else words that stand for
+ * a path that `caller` may not be told. Returns `result`. */
+int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int result,
+		      struct dm_error *error);
+
+/* Whether the sentence has the path of a node in it, and so is only for whom it was written. */
+bool dm_names_a_node(const struct dm_device *device, const char *sentence);
+
+/* Whether the caller, who is not root, could change the node's mode or owner as it is now. */
+bool dm_may_act_as_owner(struct dm_node *node, const struct dm_caller *caller);
+
+/* Clears the set-id bits, as a write by `caller` would. */
+int dm_node_note_writer(struct dm_node *node, const struct dm_caller *caller);
