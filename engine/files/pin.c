@@ -125,6 +125,9 @@ static int load_pins(struct dm_job *job, struct dm_error *error)
 		dm_job_expect(job, pin.length);
 		result = file->ops->load(file, pin, false, job, error);
 	}
+	/* Replaced again already: its successor takes the pins. */
+	if (result == -ESTALE)
+		return 0;
 	if (result) {
 		DM_LOCK(&file->node->lock);
 		dm_pins_remove(file, DM_WHOLE);
