@@ -127,7 +127,9 @@ needs_systemd() {
 	spawn env MOUNTPOINT="$MNT" NOTIFY_SOCKET="$T/socket" bash -c "exec $command"
 	DAEMON=$!
 	has_heard '|works'
-	eventually assert_stat pinned = "$M"
+	devmemctl wait "$DEV/buffers"
+	assert_attr resident "$DEV/buffers" = "$M"
+	assert_stat pinned = "$M"
 	kill -TERM "$DAEMON"
 	wait "$DAEMON"
 	rm /etc/devmemfs/devmem.ini
