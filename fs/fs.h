@@ -20,6 +20,7 @@ struct dm_fs {
 	bool closing;
 	uint64_t jobs_version;
 	LIST_HEAD(, dm_control_handle) controls, pollers; /* the open ones; those being polled */
+	LIST_HEAD(, dm_listing) listings;                 /* of the open directories */
 };
 
 static inline struct dm_fs *dm_fs_of(fuse_req_t request)
