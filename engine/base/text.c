@@ -42,7 +42,10 @@ int dm_parse_number(const char *text, int base, uint64_t max, uint64_t *number,
 		return dm_fail(error, EINVAL, "'%.64s' is not %s number", text,
 			       base == 8 ? "an octal" : "a whole");
 	if (value > max || value == UINT64_MAX)
-		return dm_fail(error, EINVAL, "'%.64s' is too large", text);
+		return dm_fail(error, EINVAL,
+			       base == 8 ? "'%.64s' is too large: at most %" PRIo64
+					 : "'%.64s' is too large: at most %" PRIu64,
+			       text, max);
 	*number = value;
 	return 0;
 }
@@ -62,7 +65,7 @@ int dm_parse_size(const char *text, uint64_t *size, struct dm_error *error)
 			       "'%.64s' is not a size such as 4096, 0x1000, 4K or 1.5G", text);
 	value *= (long double)(UINT64_C(1) << shift);
 	if (value > (long double)DM_SIZE_MAX)
-		return dm_fail(error, EINVAL, "'%.64s' is too large", text);
+		return dm_fail(error, EINVAL, "'%.64s' is too large: a size is below 8 EiB", text);
 	if (!shift && value != (long double)(uint64_t)value)
 		return dm_fail(error, EINVAL, "'%.64s' is not a whole number of bytes", text);
 	*size = (uint64_t)value;
@@ -95,16 +98,30 @@ uint64_t dm_amount_of(struct dm_amount amount, uint64_t whole)
 	return amount.bytes;
 }
 
+/* The length of the space at `text`, or 0. */
+static size_t space_length(const char *text)
+{
+	if (!strncmp(text, DM_NO_BREAK_SPACE, strlen(DM_NO_BREAK_SPACE)))
+		return strlen(DM_NO_BREAK_SPACE);
+	return *text && strchr(SPACES, *text);
+}
+
 char *dm_trim(char *text)
 {
-	size_t length;
+	char *end;
 
 	if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
 		text += strlen(BYTE_ORDER_MARK);
-	text += strspn(text, SPACES);
-	length = strlen(text);
-	while (length && strchr(SPACES, text[length - 1]))
-		text[--length] = '\0';
+	while (space_length(text))
+		text += space_length(text);
+	for (end = text + strlen(text); end > text; *end = '\0') {
+		if (space_length(end - 1))
+			end--;
+		else if (end - text >= 2 && space_length(end - 2) == 2)
+			end -= 2;
+		else
+			break;
+	}
 	return text;
 }
 
@@ -134,6 +151,36 @@ int dm_next_word(char **cursor, char **word, struct dm_error *error)
 	*cursor = *in ? in + 1 : in;
 	*out = '\0';
 	return 0;
+}
+
+static void scan_byte(struct dm_line_scan *scan, char byte)
+{
+	bool is_space = byte && strchr(SPACES, byte) && !scan->quote && !scan->escaped;
+
+	if (scan->escaped)
+		scan->escaped = false;
+	else if (byte == '\\' && scan->quote != '\'')
+		scan->escaped = true;
+	else if (byte == '"' || byte == '\'')
+		scan->quote = !scan->quote ? byte : scan->quote == byte ? 0 : scan->quote;
+	else if (byte == '#' && !scan->in_word)
+		scan->in_comment = true;
+	/* What dm_trim() takes from the start is no word. */
+	scan->begun |= !is_space && isascii(byte);
+	scan->in_word = scan->begun && !is_space;
+}
+
+size_t dm_scan_line(struct dm_line_scan *scan, const char *bytes, size_t size)
+{
+	size_t length = 0;
+
+	for (; length < size && bytes[length] != '\n'; length++) {
+		if (bytes[length] == '\r' && !scan->quote && !scan->escaped)
+			break;
+		if (!scan->in_comment)
+			scan_byte(scan, bytes[length]);
+	}
+	return length;
 }
 
 struct dm_human dm_human_size(uint64_t bytes)

@@ -23,7 +23,7 @@ int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 
 	door->error.text[0] = '\0';
 	if (writer->skipping)
-		return -E2BIG;
+		return writer->skipping;
 	if (!dm_banks_are_several(door->device))
 		result = dm_fail(&door->error, EOPNOTSUPP, "%s has one bank, and no ports",
 				 door->device->config.name);
@@ -33,7 +33,7 @@ int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 	else
 		result = dm_bytes_add(&writer->gathered, data, size);
 	/* What came before a refused write is only part of a file. */
-	writer->skipping = result && writer->gathered.size;
+	writer->skipping = writer->gathered.size ? result : 0;
 	return result ? dm_door_report(door, "ports", result) : 0;
 }
 
@@ -52,11 +52,11 @@ static int load_ports(struct dm_door *door, const struct dm_bytes *file)
 
 int dm_ports_finish(struct dm_writer *writer)
 {
-	int result = writer->skipping ? -E2BIG : 0;
+	int result = writer->skipping;
 
 	if (!result && writer->gathered.size)
 		result = load_ports(&writer->door, &writer->gathered);
-	writer->skipping = false;
+	writer->skipping = 0;
 	dm_bytes_free(&writer->gathered);
 	return result;
 }

@@ -1,6 +1,10 @@
 /* Cutting writes to `ctl` into lines, and gathering lines into batches. */
 #include "writer.h"
 
+#include "../fs.h"
+
+#include <dm/hash.h>
+
 /* stdio and the shell cut long output into writes of at least this size, also in mid-line. */
 #define SHORT_WRITE 4096
 #define MOST_BATCH_COMMANDS 65536
@@ -122,64 +126,91 @@ static int run_line(struct dm_writer *writer, const char *line, size_t length)
 	return writer->in_batch ? 0 : dm_command_run(&command, &writer->door, NULL);
 }
 
+/* Changes `line`. */
+static const char *first_word(char *line)
+{
+	char *cursor = dm_trim(line);
+	char *word;
+
+	return dm_next_word(&cursor, &word, NULL) || !word ? "" : word;
+}
+
+/* A line that failed or was skipped does nothing, but it still says where batches are. Otherwise a
+ * later write might run the lines after a `begin` one by one, or join a batch that has ended. */
+static void pass_over(struct dm_writer *writer, int failure)
+{
+	const char *word = writer->gathered.size ? first_word(writer->gathered.data) : "";
+
+	writer->in_batch |= !strcasecmp(word, "begin");
+	if (writer->skipping && !strcasecmp(word, "end")) {
+		leave_batch(writer);
+	} else if (writer->in_batch && !writer->batch_failure) {
+		writer->batch_failure = failure;
+		dm_bytes_free(&writer->batch);
+	}
+}
+
 int dm_script_finish(struct dm_writer *writer)
 {
 	struct dm_bytes *line = &writer->gathered;
-	int result = line->size ? run_line(writer, line->data, line->size) : 0;
+	int result = line->size && !writer->skipping ? run_line(writer, line->data, line->size) : 0;
 
+	if (result || writer->skipping)
+		pass_over(writer, result ?: writer->skipping);
 	line->size = 0;
-	if (result && writer->in_batch && !writer->batch_failure) {
-		writer->batch_failure = result;
-		dm_bytes_free(&writer->batch);
+	writer->skipping = 0;
+	writer->scan = (struct dm_line_scan){ 0 };
+	return result;
+}
+
+/* Takes some of a line, and fails as soon as that is too long. */
+static int gather(struct dm_writer *writer, const char *data, size_t size)
+{
+	struct dm_bytes *line = &writer->gathered;
+	int result = dm_bytes_add(line, data, dm_min(size, DM_LONGEST_LINE + 1 - line->size));
+
+	if (writer->skipping)
+		return 0;
+	if (!result && line->size > DM_LONGEST_LINE)
+		result = run_line(writer, line->data, line->size);
+	writer->skipping = result;
+	return result;
+}
+
+static int take_lines(struct dm_writer *writer, const char *data, size_t size, bool ends_line)
+{
+	int result = 0;
+
+	for (size_t at = 0, length; at < size; at += length + 1) {
+		int failure;
+
+		length = dm_scan_line(&writer->scan, data + at, size - at);
+		writer->skipping = writer->skipping ?: result;
+		failure = gather(writer, data + at, length);
+		if (at + length < size || ends_line)
+			failure = dm_script_finish(writer) ?: failure;
+		result = result ?: failure;
 	}
 	return result;
 }
 
-static bool starts_with_word(const char *line, size_t length, const char *word)
-{
-	char start[64];
-	char *cursor;
-	char *first;
-
-	snprintf(start, sizeof(start), "%.*s", (int)dm_min(length, sizeof(start) - 1), line);
-	cursor = dm_trim(start);
-	return !dm_next_word(&cursor, &first, NULL) && first && !strcasecmp(first, word);
-}
-
-/* Skipped lines do nothing, but they still say where batches are. Otherwise the next write might
- * run the second half of a batch whose `begin` was skipped, or join one that has ended. */
-static void skip_line(struct dm_writer *writer, const char *line, size_t length, int failure)
-{
-	if (starts_with_word(line, length, "end")) {
-		leave_batch(writer);
-	} else if (starts_with_word(line, length, "begin")) {
-		writer->in_batch = true;
-		writer->batch_failure = failure;
-	}
-}
-
+/* The kernel cuts a write that is larger than one request. The rest may be short, and yet not end
+ * its line. And if the rest fails, the writer sees only a short count and sends it again: by then
+ * some of its commands have run, or its batch has ended. */
 int dm_script_take(struct dm_writer *writer, const char *data, size_t size)
 {
-	const char *end = data + size;
-	int result = 0;
+	struct dm_refusal refused = writer->refused;
+	bool continues = writer->was_full;
+	int result;
 
-	for (const char *line = data, *next; line < end; line = next) {
-		const char *newline = memchr(line, '\n', (size_t)(end - line));
-		size_t length = (size_t)((newline ?: end) - line);
-		bool complete = newline || size < SHORT_WRITE;
-		struct dm_bytes *gathered = &writer->gathered;
-
-		next = newline ? newline + 1 : end;
-		if (result)
-			skip_line(writer, line, length, result);
-		else if (!writer->skipping)
-			result = dm_bytes_add(gathered, line,
-					      dm_min(length, DM_LONGEST_LINE + 1 - gathered->size));
-		if (!result && (complete || gathered->size > DM_LONGEST_LINE))
-			result = dm_script_finish(writer);
-		writer->skipping = !complete && (result || writer->skipping);
-	}
-	if (result)
-		writer->gathered.size = 0;
+	writer->was_full = size > DM_REQUEST_SIZE - (size_t)getpagesize();
+	writer->refused = (struct dm_refusal){ 0 };
+	if (refused.result && refused.hash == XXH3_64bits(data, size))
+		result = refused.result;
+	else
+		result = take_lines(writer, data, size, size < SHORT_WRITE && !continues);
+	if (result && continues)
+		writer->refused = (struct dm_refusal){ result, XXH3_64bits(data, size) };
+	writer->was_full &= !result;
 	return result;
 }

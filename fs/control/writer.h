@@ -3,6 +3,8 @@
 
 #include "command.h"
 
+#include <dm/text.h>
+
 /* All zeros is empty. Once there are bytes, a NUL follows them. */
 struct dm_bytes {
 	char *data;
@@ -15,7 +17,15 @@ void dm_bytes_free(struct dm_bytes *bytes);
 struct dm_writer {
 	struct dm_door door;      /* owns its caller's groups */
 	struct dm_bytes gathered; /* waits for the next write, or for the close */
-	bool skipping;            /* the rest of a line that has failed, or been skipped */
+	int skipping;             /* a failure, for which the rest of a line or a file is skipped */
+
+	/* For `ctl`. */
+	struct dm_line_scan scan;
+	bool was_full; /* the last request, so that the next may be more of the same write */
+	struct dm_refusal {
+		int result;
+		uint64_t hash;
+	} refused; /* such a request that has just failed */
 
 	/* For `ctl`; `bind` has a `batch_failure` too. */
 	bool in_batch;

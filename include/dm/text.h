@@ -3,6 +3,9 @@
 
 #include <dm/error.h>
 
+/* What text that was copied from a web page has in place of some spaces. */
+#define DM_NO_BREAK_SPACE "\xc2\xa0"
+
 /* A number of bytes, or a share of something that is known later. */
 struct dm_amount {
 	enum {
@@ -25,12 +28,21 @@ uint64_t dm_amount_of(struct dm_amount amount, uint64_t whole);
 int dm_parse_number(const char *text, int base, uint64_t max, uint64_t *number,
 		    struct dm_error *error);
 
-/* Cuts white space and a byte-order mark from both ends, in place. */
+/* Cuts white space, no-break spaces and a byte-order mark from both ends, in place. */
 char *dm_trim(char *text);
 
 /* Cuts the next word off `*cursor`, in place, with the shell's quotes and backslashes. Sets
  * `*word` to NULL at the end of the text or at a comment. */
 int dm_next_word(char **cursor, char **word, struct dm_error *error);
+
+/* How far a line has been read, in the terms of dm_next_word(). All zeros is its start. */
+struct dm_line_scan {
+	char quote;
+	bool begun, in_word, escaped, in_comment;
+};
+
+/* How many of the bytes belong to the line. It ends at a LF, or at a CR that is not quoted. */
+size_t dm_scan_line(struct dm_line_scan *scan, const char *bytes, size_t size);
 
 /* "14.0 GiB", valid until the end of the statement. */
 #define DM_HUMAN(bytes) (dm_human_size(bytes).text)
