@@ -86,11 +86,13 @@ static int find_spec(struct dm_bank_plan *banks, const char *given, struct dm_ba
 	return 0;
 }
 
-/* Drops the spaces around each equals sign. */
+/* Makes all spaces plain ones, and drops those around each equals sign. */
 static void tighten(char *text)
 {
 	char *out = text;
 
+	for (char *at = text; (at = strstr(at, DM_NO_BREAK_SPACE));)
+		memset(at, ' ', strlen(DM_NO_BREAK_SPACE));
 	for (const char *in = text; *in; in++)
 		if (!isblank((unsigned char)*in) ||
 		    (in[strspn(in, " \t")] != '=' && (out == text || out[-1] != '=')))

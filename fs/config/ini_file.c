@@ -7,7 +7,8 @@
 #include <ini.h>
 
 #define LARGEST_FILE DM_MIB
-#define LONGEST_SECTION 96
+/* inih cuts a longer one short. */
+#define LONGEST_SECTION 49
 
 struct reader {
 	char *rest; /* of the file */
@@ -20,21 +21,26 @@ struct reader {
 	struct dm_error *error;
 };
 
-/* Cuts off a comment that follows white space, outside quotes. */
+static bool follows_space(const char *line, const char *at)
+{
+	return strchr(" \t", at[-1]) || (at - line >= 2 && !memcmp(at - 2, DM_NO_BREAK_SPACE, 2));
+}
+
+/* Cuts off a comment that follows white space, outside a quoted value. An apostrophe within a value
+ * quotes nothing. */
 static char *without_comment(char *line)
 {
-	char quote = 0;
+	const char *value = strpbrk(line, "=:");
+	const char *start = value ? value + 1 + strspn(value + 1, " \t" DM_NO_BREAK_SPACE) : "";
+	char *close = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : NULL;
 
 	for (char *at = line; *at; at++) {
-		if (*at == quote)
-			quote = 0;
-		else if (!quote && (*at == '"' || *at == '\'') && strchr(at + 1, *at))
-			quote = *at;
-		else if (!quote && (*at == '#' || *at == ';') &&
-			 (at == line || strchr(" \t", at[-1])))
+		if (close && at == start)
+			at = close;
+		if ((*at == '#' || *at == ';') && (at == line || follows_space(line, at))) {
 			*at = '\0';
-		if (!*at)
 			break;
+		}
 	}
 	return dm_trim(line);
 }
@@ -69,7 +75,7 @@ static char *next_line(char *buffer, int size, void *stream)
 	reader->line = without_comment(dm_trim(reader->line));
 	reader->number++;
 	reader->after_section = *reader->line == '[';
-	if (reader->after_section && reader->line[strlen(reader->line) - 1] != ']') {
+	if (reader->after_section && strcmp(strchrnul(reader->line, ']'), "]") != 0) {
 		reader->result = dm_fail(reader->error, EINVAL, "a section's name must end in ]");
 		return NULL;
 	}
@@ -87,13 +93,14 @@ static int take_key(void *user, const char *section, const char *key, const char
 {
 	struct reader *reader = user;
 	DM_AUTO_FREE char *name = strdup(section);
+	DM_AUTO_FREE char *word = strdup(key);
 	char *value = reader->line ? strpbrk(reader->line, "=:") : NULL;
 
-	if (!name)
+	if (!name || !word)
 		reader->result = -ENOMEM;
 	else
 		reader->result = reader->visit(
-			reader->context, dm_trim(name), reader->line ? key : NULL,
+			reader->context, dm_trim(name), reader->line ? dm_trim(word) : NULL,
 			value ? without_quotes(dm_trim(value + 1)) : NULL, reader->error);
 	return !reader->result;
 }

@@ -5,7 +5,7 @@
 #include "ini_file.h"
 
 #define MOST_INSTANCES 4096
-#define NAME_SEPARATORS "., \t"
+#define NAME_SEPARATORS "., \t" DM_NO_BREAK_SPACE
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 struct pass {

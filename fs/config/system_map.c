@@ -5,6 +5,9 @@
 
 #include <expat.h>
 
+/* expat takes some hundred bytes for each open element. */
+#define DEEPEST 64
+
 /* How deep each element lies. */
 enum {
 	MAP = 1,
@@ -73,7 +76,8 @@ static int take_argument(struct reader *reader, const char **attributes)
 
 static int enter(struct reader *reader, const char *element, const char **attributes)
 {
-	reader->depth++;
+	if (++reader->depth > DEEPEST)
+		return dm_fail(reader->error, E2BIG, "elements may be nested %d deep", DEEPEST);
 	if (reader->depth == MAP && strcasecmp(element, "SystemMap") != 0)
 		return dm_fail(reader->error, EINVAL, "the root is <%.64s>, not <SystemMap>",
 			       element);
