@@ -4,6 +4,9 @@
 #include <fcntl.h>
 #include <sys/xattr.h>
 
+/* More than reading `ctl` ever gives. */
+#define LONGEST_TEXT (32 * DM_KIB)
+
 static int write_text(int fd, const char *text)
 {
 	for (size_t left = strlen(text); left;) {
@@ -17,29 +20,19 @@ static int write_text(int fd, const char *text)
 	return 0;
 }
 
-/* Takes the sentence from the newest line of `errors`, "SERIAL ERRNO COMMAND: SENTENCE". */
-static int explain(int device, int result, struct devmemfs_error *error)
+/* `errors` has everybody's failures, but reading `ctl` ends with that of this open. */
+static int explain(int ctl, int result, struct devmemfs_error *error)
 {
-	int fd = openat(device, "errors", O_RDONLY | O_CLOEXEC);
-	FILE *errors = fd < 0 ? NULL : fdopen(fd, "r");
-	DM_AUTO_FREE char *line = NULL;
-	size_t room = 0;
+	static const char mark[] = "\n" DM_WIRE_FAILED;
+	DM_AUTO_FREE char *text = calloc(1, LONGEST_TEXT + 1);
+	const char *line =
+		text && pread(ctl, text, LONGEST_TEXT, 0) > 0 ? strstr(text, mark) : NULL;
 
 	errno = -result;
-	dmc_fail_errno(error, "run the batch");
-	if (!errors) {
-		dm_cleanup_close(&fd);
-		return result;
-	}
-	while (getline(&line, &room, errors) > 0) {
-		const char *name = strchr(line, ' ');
-		const char *text = name ? strchr(name + 1, ' ') : NULL;
-
-		if (text)
-			dmc_explain(error, "%.*s", (int)strcspn(text + 1, "\n"), text + 1);
-	}
-	fclose(errors);
-	return result;
+	if (!line)
+		return dmc_fail_errno(error, "run the batch");
+	line += strlen(mark);
+	return dmc_fail(error, -result, "%.*s", (int)strcspn(line, "\n"), line);
 }
 
 int devmemfs_batch(int device, const char *lines, struct devmemfs_error *error)
@@ -53,7 +46,7 @@ int devmemfs_batch(int device, const char *lines, struct devmemfs_error *error)
 	/* In buffers/, a file of that name would be somebody's data. */
 	if (fgetxattr(device, "user.devmem.info", NULL, 0) < 0)
 		return dmc_fail(error, EINVAL, "a batch needs a device's own directory");
-	ctl = openat(device, "ctl", O_WRONLY | O_CLOEXEC);
+	ctl = openat(device, "ctl", O_RDWR | O_CLOEXEC);
 	if (ctl < 0)
 		return dmc_fail_errno(error, "open ctl");
 	if (asprintf(&script, "begin\n%s\nend\n", lines) < 0) {
@@ -61,5 +54,5 @@ int devmemfs_batch(int device, const char *lines, struct devmemfs_error *error)
 		return dmc_fail(error, ENOMEM, "out of memory");
 	}
 	result = write_text(ctl, script);
-	return result ? explain(device, result, error) : 0;
+	return result ? explain(ctl, result, error) : 0;
 }

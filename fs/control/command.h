@@ -16,6 +16,7 @@ struct dm_door {
 	struct dm_interrupt *interrupt;
 	uint64_t tag;          /* by which a client of the library asks for progress; or 0 */
 	struct dm_error error; /* the sentence of its last failure */
+	char failed[256];      /* how the command began whose failure was last recorded */
 };
 
 struct dm_command;

@@ -3,6 +3,8 @@
 #include "banks.h"
 #include "regions.h"
 
+#include <dm/wire.h>
+
 #include <inttypes.h>
 
 static void print_ctl(struct dm_device *device, uid_t reader, FILE *out)
@@ -96,7 +98,8 @@ static int set_state(struct dm_device *device, const char *value, struct dm_erro
 }
 
 const struct dm_control dm_controls[] = {
-	{ "ctl", print_ctl, .take = dm_script_take, .finish = dm_script_finish },
+	{ "ctl", print_ctl, .take = dm_script_take, .finish = dm_script_finish,
+	  .tells_failure = true },
 	{ "info", .print = print_info },
 	{ "stats", .print = print_stats },
 	{ "errors", .print = dm_failures_print },
@@ -120,7 +123,7 @@ const struct dm_control *dm_control_find(const char *name)
 }
 
 int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
-		      char **text, size_t *size)
+		      const char *failure, char **text, size_t *size)
 {
 	FILE *out = open_memstream(text, size);
 
@@ -128,6 +131,11 @@ int dm_control_render(const struct dm_control *control, struct dm_device *device
 		return -ENOMEM;
 	if (control->print)
 		control->print(device, reader, out);
+	if (control->tells_failure && failure) {
+		fputs(DM_WIRE_FAILED, out);
+		dm_print_text(out, failure);
+		fputc('\n', out);
+	}
 	return dm_close_text(out, text);
 }
 
@@ -141,10 +149,15 @@ int dm_control_take(const struct dm_control *control, struct dm_writer *writer, 
 
 	if (control->take)
 		return control->take(writer, data, size);
+	door->error.text[0] = '\0';
+	/* Programs in C often count the NUL. */
+	result = strlen(data) + 1 < size
+			 ? dm_fail(&door->error, EINVAL,
+				   "the value has a NUL byte in it; write UTF-8 text")
+			 : 0;
 	data[strcspn(data, "#")] = '\0';
 	value = dm_trim(data);
-	door->error.text[0] = '\0';
-	result = control->set(door->device, value, &door->error);
+	result = result ?: control->set(door->device, value, &door->error);
 	snprintf(command, sizeof(command), "%s %s", control->name, value);
 	return result ? dm_door_report(door, command, result) : 0;
 }

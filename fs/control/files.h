@@ -12,7 +12,8 @@ struct dm_control {
 	int (*take)(struct dm_writer *writer, const char *data, size_t size);
 	/* With `take`: deals with what it has gathered, at a close or an fsync. */
 	int (*finish)(struct dm_writer *writer);
-	bool follows_jobs; /* can be polled for changes */
+	bool follows_jobs;  /* can be polled for changes */
+	bool tells_failure; /* reading it ends with the last failure on that open */
 };
 
 /* Ends with an entry that has no name. */
@@ -24,9 +25,9 @@ static inline bool dm_control_is_writable(const struct dm_control *control)
 	return control->set || control->take;
 }
 
-/* The caller frees `*text`. */
+/* `failure` is the open's last, "COMMAND: SENTENCE", or NULL. The caller frees `*text`. */
 int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
-		      char **text, size_t *size);
+		      const char *failure, char **text, size_t *size);
 
 /* `data` has a NUL after it. Failures are recorded in `errors`. */
 int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,

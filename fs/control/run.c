@@ -34,6 +34,7 @@ int dm_door_report(struct dm_door *door, const char *command, int result)
 {
 	DM_AUTO_FREE char *whole = describe(door, command);
 
+	snprintf(door->failed, sizeof(door->failed), "%s", command);
 	return dm_report(door->device ?: door->engine->devices[0], door->caller.uid,
 			 whole ?: command, result, &door->error);
 }

@@ -10,6 +10,7 @@ struct dm_control_handle {
 	pthread_mutex_t lock;
 	char *snapshot;
 	size_t snapshot_size;
+	char *failure; /* the last on this open, or NULL */
 
 	/* Writes, which may be slow, take turns on a lock of their own. */
 	pthread_mutex_t write_lock;
@@ -49,6 +50,7 @@ static void free_handle(struct dm_fs *fs, struct dm_control_handle *handle)
 	pthread_mutex_destroy(&handle->lock);
 	pthread_mutex_destroy(&handle->write_lock);
 	free(handle->snapshot);
+	free(handle->failure);
 	free(handle);
 }
 
@@ -94,7 +96,7 @@ static int take_snapshot(struct dm_fs *fs, struct dm_control_handle *handle)
 	free(DM_TAKE(handle->snapshot));
 	note_seen(fs, handle);
 	return dm_control_render(handle->top.control, handle->top.device,
-				 handle->writer.door.caller.uid, &handle->snapshot,
+				 handle->writer.door.caller.uid, handle->failure, &handle->snapshot,
 				 &handle->snapshot_size);
 }
 
@@ -122,6 +124,18 @@ void dm_control_read(fuse_req_t request, struct dm_range range, struct fuse_file
 		fuse_reply_buf(request, dm_worker_scratch(), range.length);
 }
 
+static void keep_failure(struct dm_control_handle *handle, int result)
+{
+	struct dm_door *door = &handle->writer.door;
+
+	DM_LOCK(&handle->lock);
+	free(handle->failure);
+	if (asprintf(&handle->failure, "%s: %s", door->failed,
+		     dm_error_text(&door->error, result)) < 0)
+		handle->failure = NULL;
+	door->failed[0] = '\0';
+}
+
 static int run_write(struct dm_deferred *deferred)
 {
 	struct dm_control_handle *handle = deferred->handle;
@@ -135,6 +149,8 @@ static int run_write(struct dm_deferred *deferred)
 	result = deferred->size ? dm_control_take(control, writer, deferred->data, deferred->size)
 				: dm_control_finish(control, writer);
 	writer->door.interrupt = NULL;
+	if (writer->door.failed[0])
+		keep_failure(handle, result);
 	handle->pending = writer->gathered.size;
 	return result;
 }

@@ -68,6 +68,9 @@ union dm_wire_call {
 
 #define DM_WIRE_IOCTL _IOWR(0xDE, 0x4D, union dm_wire_call)
 
+/* Starts the last line of `ctl`, as read through an open on which a command has failed. */
+#define DM_WIRE_FAILED "# failed: "
+
 #define DM_WIRE_PIECES 64
 
 /* One message on a SOCK_SEQPACKET socket, with a descriptor for each piece. All of them have been
