@@ -106,6 +106,12 @@ static int swap_tile(struct dm_array *array, uint64_t index, struct dm_tile *til
 	return 0;
 }
 
+/* What it takes to undo them is host memory, so there is a limit for the whole device. */
+static _Atomic uint64_t *changing_tiles(const struct dm_array *array)
+{
+	return &dm_file_device(&array->file)->region_index.changing_tiles;
+}
+
 static void finish(struct dm_rebinding *rebinding, bool take_back)
 {
 	struct dm_array *array = rebinding->array;
@@ -116,6 +122,7 @@ static void finish(struct dm_rebinding *rebinding, bool take_back)
 		put_pool(array, rebinding->before[i].pool);
 	}
 	array->pending -= rebinding->count;
+	*changing_tiles(array) -= dm_tile_box_size(&rebinding->box);
 	free(rebinding);
 }
 
@@ -125,13 +132,15 @@ static int apply(struct dm_array *array, const struct dm_tile_box *box, struct d
 	uint64_t count = dm_tile_box_size(box);
 	struct dm_rebinding *rebinding;
 
-	if (array->pending + count > DM_MOST_TILES)
+	if (!dm_add_within(changing_tiles(array), count, DM_MOST_TILES))
 		return dm_fail(error, E2BIG,
-			       "a batch changes at most %" PRIu64 " tiles of an array",
+			       "the batches under way on a device change at most %" PRIu64 " tiles",
 			       DM_MOST_TILES);
 	rebinding = malloc(sizeof(*rebinding) + count * sizeof(struct dm_tile));
-	if (!rebinding)
+	if (!rebinding) {
+		*changing_tiles(array) -= count;
 		return -ENOMEM;
+	}
 	*rebinding = (struct dm_rebinding){ .array = array, .box = *box };
 	for (uint64_t i = 0; i < count; i++, rebinding->count++, array->pending++) {
 		rebinding->before[i] = (struct dm_tile){ first.pool, first.offset + i * DM_TILE };

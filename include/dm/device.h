@@ -81,6 +81,8 @@ struct dm_region_index {
 	void *replicas, *registrations, *borrowed; /* trees for tsearch(3) */
 	TAILQ_HEAD(, dm_replica) resident;         /* least recently used first */
 	struct dm_replica *_Atomic latest;         /* only ever compared */
+
+	_Atomic uint64_t changing_tiles; /* in rebindings that have not ended */
 };
 
 struct dm_device {
