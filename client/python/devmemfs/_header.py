@@ -97,7 +97,10 @@ def _read_text(fd: int, size: int) -> bytes:
     if length > LONGEST_HEADER and head.startswith(b"version https://git-lfs"):
         raise FormatError("it is a Git LFS pointer, not a safetensors file; run `git lfs pull`")
     if length > LONGEST_HEADER:
-        raise FormatError(f"it is not a safetensors file: its header would have {length} bytes")
+        raise FormatError(
+            f"it is not a safetensors file: its header would have {length} bytes, "
+            f"and may have {LONGEST_HEADER}"
+        )
     if _LENGTH_SIZE + length > size:
         raise FormatError(f"its header has {length} bytes, but the whole file has {size}")
     return os.pread(fd, length, _LENGTH_SIZE)

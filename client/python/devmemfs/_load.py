@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
 import os
 import warnings
@@ -35,7 +36,10 @@ class CopyWarning(UserWarning):
 
 def _read_index(index: Path) -> dict[Path, set[str] | None]:
     with index.open("rb") as file:
-        text = file.read(_header.LONGEST_HEADER)
+        text = file.read(_header.LONGEST_HEADER + 1)
+    if len(text) > _header.LONGEST_HEADER:
+        raise FormatError(f"{index} is too large: an index may have {_header.LONGEST_HEADER} bytes")
+    text = text.removeprefix(codecs.BOM_UTF8)
     weights = _header.parse_object(text, str(index)).get("weight_map")
     if not isinstance(weights, dict) or not _header.is_metadata(weights):
         raise FormatError(f"{index} has no weight_map from tensors' names to files")
@@ -50,8 +54,13 @@ def _read_index(index: Path) -> dict[Path, set[str] | None]:
 
 def _find_shards(path: Path) -> dict[Path, set[str] | None]:
     """Each file, with the tensors that an index takes from it."""
+    # The directory is resolved once, so that a link that is swapped meanwhile cannot mix the shards
+    # of two versions. A file is not: a snapshot's files are links to blobs.
+    if not path.is_dir() and path.suffix == ".json":
+        return _read_index(path.parent.resolve() / path.name)
     if not path.is_dir():
-        return _read_index(path) if path.suffix == ".json" else {path: None}
+        return {path: None}
+    path = path.resolve()
     usual = [path / name for name in _USUAL_NAMES if (path / name).exists()]
     chosen = usual[:1] or sorted(path.glob("*.safetensors.index.json"))
     if len(chosen) > 1:
