@@ -2,38 +2,6 @@
 #include "../library/library.h"
 #include "handlers.h"
 
-#include <dm/attach.h>
-
-static int dispatch(struct dm_call *call)
-{
-	const struct dm_wire_request *request = call->request;
-
-	if (request->version != DM_WIRE_VERSION)
-		return dm_fail(&call->door.error, EPROTO,
-			       "libdevmemfs speaks protocol %u, but the daemon (" DM_VERSION
-			       ") speaks %d",
-			       request->version, DM_WIRE_VERSION);
-	if (request->length > sizeof(request->text))
-		return -E2BIG;
-	switch (request->operation) {
-	case DM_WIRE_COMMAND:
-	case DM_WIRE_COMMAND_AT:
-		return dm_call_command(call);
-	case DM_WIRE_LOCATE:
-		return dm_call_locate(call);
-	case DM_WIRE_PROGRESS:
-		return dm_call_progress(call);
-	case DM_WIRE_ATTACH:
-		return dm_call_attach(call);
-	case DM_WIRE_DETACHED:
-		if (call->handle)
-			dm_attachments_reap(call->handle->file);
-		return 0;
-	default:
-		return -EOPNOTSUPP;
-	}
-}
-
 static int run_call(struct dm_deferred *deferred)
 {
 	DM_AUTO_FREE struct dm_wire_request *request = malloc(sizeof(*request));
@@ -52,10 +20,7 @@ static int run_call(struct dm_deferred *deferred)
 				 .handle = deferred->handle,
 				 .request = memcpy(request, deferred->data, sizeof(*request)),
 				 .reply = reply };
-	reply->result = dispatch(&call);
-	if (reply->result)
-		snprintf(reply->text, sizeof(reply->text), "%s",
-			 dm_error_text(&call.door.error, reply->result));
+	dm_call_answer(&call);
 	return 0;
 }
 

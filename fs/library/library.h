@@ -13,6 +13,9 @@ struct dm_call {
 	struct dm_wire_reply *reply;
 };
 
+/* Fills in the reply, which starts out zeroed, through one of the functions below. */
+void dm_call_answer(struct dm_call *call);
+
 int dm_call_command(struct dm_call *call);
 int dm_call_progress(struct dm_call *call);
 int dm_call_locate(struct dm_call *call);
