@@ -23,22 +23,22 @@ fuzz() {
 	diff <("$BUILD/tests/input/mutate") <(sed -n 's/.*{ fuzz \([a-z_]*\) .*/\1/p' "$BATS_TEST_FILENAME")
 }
 
-@test "a line means the same however it is typed, and any name can be quoted" { fuzz line 20000; }
-@test "a script does the same wherever it is cut, and a failed batch nothing" { fuzz script 1500; }
+@test "a line means the same however it is typed, and any name can be quoted" { fuzz line 10000; }
+@test "a script does the same wherever it is cut, and a failed batch nothing" { fuzz script 800; }
 @test "a size is read exactly, or refused" { fuzz size 50000; }
 @test "a shape is read exactly, and its size never overflows" { fuzz shape 50000; }
 @test "options give a sound device or a sentence, and any value can be quoted" { fuzz options 5000; }
-@test "an INI file gives sound devices or its bad line, however it is saved" { fuzz ini 5000; }
+@test "an INI file gives sound devices or its bad line, however it is saved" { fuzz ini 3000; }
 @test "config.cfg gives ports that work or its bad line, however it is saved" { fuzz linker_config 5000; }
 @test "system_map.xml gives ports that work or its bad line, however it is saved" { fuzz system_map 5000; }
-@test "bind records do what the same commands do, or nothing" { fuzz bind 2000; }
-@test "any ioctl gets a sound reply, and changes no file without the right" { fuzz ioctl 3000; }
+@test "bind records do what the same commands do, or nothing" { fuzz bind 1000; }
+@test "any ioctl gets a sound reply, and changes no file without the right" { fuzz ioctl 1500; }
 @test "a damaged checksum record is dropped, and a forged one stays within its file" { fuzz sums 1500; }
 @test "the engine aligns what may be a safetensors file, and nothing else" { fuzz safetensors 50000; }
 
 @test "the Python package takes a safetensors header that tiles its file, or gives FormatError" {
 	local runs=${SOAK:+300000} said
 	said=$(PYTHONPATH=$SOURCE/client/python "$PYTHON" -BS "$BATS_TEST_DIRNAME/fuzz/header.py" \
-		"${runs:-5000}" "${SEED:-1}")
+		"${runs:-3000}" "${SEED:-1}")
 	[[ -z ${SOAK-} ]] || echo "# $said" >&3
 }

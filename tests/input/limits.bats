@@ -80,14 +80,21 @@ config_refused() {
 	EOF
 }
 
+@test "a list of pages past 64 KiB is refused" {
+	mount_ram page_size=64K
+	cap_daemon
+	truncate -s 1T buffers/f
+	seq -f 'pin buffers/f offset=%gM length=1' 2000 | pour ctl
+	refused E2BIG 'fit in an attribute' attr pages buffers/f
+}
+
 @test "a job past the 65,536 that may wait is refused" {
 	stored f "$M"
 	faulty_store
 	mount_store
-	stat buffers/f
 	fault hold-read
 	CAP_SECONDS=20 cap_daemon $((2 * CAP_BYTES))
-	yes 'prefetch buffers/f async' | refused EBUSY 65536 pour ctl
+	yes 'prefetch . async' | refused EBUSY 65536 pour ctl
 	fault
 }
 

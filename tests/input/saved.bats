@@ -55,7 +55,7 @@ after_ports() {
 	cat "$1" >ports && paste -sd , ports
 }
 
-@test "commands" {
+@test "commands do the same however they were saved" {
 	mount_ram
 	reads_alike after_commands 'buffers/größe a 1536,buffers/t 24,regions/v 512' \
 		"${FORMS[@]}" commented <<-'EOF'
@@ -85,7 +85,7 @@ after_ports() {
 	assert "$(cat pin_limit)" = $((16 * M))
 }
 
-@test "INI files" {
+@test "an INI file gives the same devices however it was saved" {
 	mkdir "$T/größe's"
 	reads_alike after_mounting \
 		"$T/größe's,$((8 * M)),$((6 * M)),a0 capacity=65536 used=0,a1 capacity=65536 used=0" \
@@ -109,7 +109,7 @@ after_ports() {
 	done
 }
 
-@test "config.cfg" {
+@test "config.cfg gives the same ports however it was saved" {
 	mount_ram profile=v80
 	reads_alike after_ports 'in.a bank=hbm1,out.b bank=ddr' \
 		"${FORMS[@]}" "${WIDE_FORMS[@]}" no-break-spaces spaced-equals commented <<-'EOF'
@@ -121,7 +121,7 @@ after_ports() {
 		EOF
 }
 
-@test "system_map.xml" {
+@test "system_map.xml gives the same ports however it was saved" {
 	mount_ram profile=v80
 	reads_alike after_ports 'k.p bank=hbm5 args=in' "${FORMS[@]}" "${WIDE_FORMS[@]}" spaced-equals <<-'EOF'
 		<?xml version='1.0' encoding='UTF-8'?>
@@ -136,7 +136,7 @@ after_ports() {
 	EOF
 }
 
-@test "an index of shards with a byte-order mark" {
+@test "an index of shards may have a byte-order mark" {
 	mount_ram
 	with_package <<-'EOF'
 		import devmemfs

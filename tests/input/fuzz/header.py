@@ -1,4 +1,4 @@
-"""header.py RUNS SEED: mutates safetensors files, as JSON and as bytes, for the package's reader."""
+"""header.py RUNS SEED: the package's reader on mutated safetensors files."""
 
 import json
 import math
@@ -72,7 +72,10 @@ def check(fd, file):
     for name, dtype, shape, start, end in entries:
         assert start == at and end - start == math.prod(shape) * dtype.size
         assert all(type(side) is int and side >= 0 for side in shape)
-        assert (dtype.safetensors, list(shape)) == (described[name]["dtype"], described[name]["shape"])
+        assert (dtype.safetensors, list(shape)) == (
+            described[name]["dtype"],
+            described[name]["shape"],
+        )
         assert described[name]["data_offsets"] == [start - base, end - base]
         at = end
     assert at == len(file)

@@ -1,6 +1,6 @@
+#include "rig.h"
 #include "../../../fs/config/config.h"
 #include "../../../fs/control/make.h"
-#include "rig.h"
 
 #include <signal.h>
 #include <sys/mman.h>
