@@ -9,7 +9,7 @@ _devmemctl_files() {
 	while IFS= read -r name; do
 		COMPREPLY+=("$name")
 	done < <(compgen -f -- "$typed")
-	compopt -o filenames 2>/dev/null
+	((${#COMPREPLY[@]} == 0)) || compopt -o filenames 2>/dev/null
 }
 
 # Offers those of the lines $2 that start with $1, less the start $3 that bash will keep.

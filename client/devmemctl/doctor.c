@@ -61,6 +61,14 @@ void finding(enum verdict verdict, const char *check, const char *advice, const 
 	}
 }
 
+static bool has_addresses(const struct device *device)
+{
+	for (size_t i = 0; i < device->banks.count; i++)
+		if (strstr(device->banks.items[i], " address="))
+			return true;
+	return false;
+}
+
 static void check_access(const struct device *device, const struct machine *machine)
 {
 	const char *access = value_of(&device->info, "access");
@@ -71,19 +79,18 @@ static void check_access(const struct device *device, const struct machine *mach
 
 	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
 	daemons.privileged = !strstr(model, "memfd");
-	if (!strcmp(access, "direct"))
+	if (!strcmp(access, "direct") && has_addresses(device))
+		finding(GOOD, "access", NULL, "direct, but copy in a bank with addresses");
+	else if (!strcmp(access, "direct"))
 		finding(GOOD, "access",
 			has_store ? "pin a file whole before opening it; any other gets copy"
 				  : NULL,
 			"direct: a mapping is the memory itself");
-	else if (!strcmp(access, "copy") &&
-		 (strcmp(type, "ram") != 0 || !strstr(model, "host RAM")))
+	else if (!strcmp(access, "copy") && strcmp(type, "ram") != 0)
 		finding(GOOD, "access",
 			!strcmp(type, "cuda") ? "attach files to use them in place, with no copy"
 					      : NULL,
 			"copy: the best for memory that the kernel cannot map as a file");
-	else if (!strcmp(access, "copy") && device->banks.count > 1)
-		finding(GOOD, "access", NULL, "copy: the best for memory in banks");
 	else
 		finding(WARNING, "access",
 			access_advice(&daemons) ?: "mount without the access option", "%s: %s",
@@ -161,7 +168,9 @@ int run_doctor(const struct words *words)
 	}
 	check_machine(&machine);
 	survey_take_devices(&survey, &words->list);
-	if (!survey.count)
+	if (!survey.count && !machine.can_mount)
+		finding(BROKEN, "mounts", NULL, "none, and you cannot make one");
+	else if (!survey.count)
 		finding(NOTE, "mounts", "devmemfs DIRECTORY mounts host RAM and every GPU", "none");
 	for (size_t i = 0; i < survey.count; i++)
 		check_subject(&survey.subjects[i], &machine);

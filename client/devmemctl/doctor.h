@@ -21,7 +21,7 @@ void finding(enum verdict verdict, const char *check, const char *advice, const 
 struct machine {
 	bool kernel_maps, kernel_passes; /* Linux 6.6, and 6.9 with passthrough */
 	bool libfuse_is_new;
-	bool privileged;
+	bool privileged, can_mount;
 };
 
 void check_machine(struct machine *machine);

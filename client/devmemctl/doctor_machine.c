@@ -272,16 +272,15 @@ const char *access_advice(const struct machine *machine)
 
 void check_machine(struct machine *machine)
 {
-	bool can_mount;
 	bool maps;
 
 	begin_section("This machine");
 	check_kernel(machine);
 	check_libfuse(machine);
 	check_privilege(machine);
-	can_mount = check_node();
+	machine->can_mount = check_node();
 	if (geteuid())
-		can_mount &= check_ordinary_user();
+		machine->can_mount &= check_ordinary_user();
 	check_huge_pages(machine);
 	check_cuda();
 	check_opencl();
@@ -289,7 +288,7 @@ void check_machine(struct machine *machine)
 	maps = machine->kernel_maps && machine->libfuse_is_new;
 	finding(access_advice(machine) ? WARNING : GOOD, "access", access_advice(machine),
 		"%s gets %s on ram, and %s on other memory",
-		can_mount ? "a new mount" : "once you can mount, one",
+		machine->can_mount ? "a new mount" : "once you can mount, one",
 		!access_advice(machine) ? "direct"
 		: maps                  ? "copy"
 					: "cached",

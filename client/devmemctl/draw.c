@@ -8,8 +8,8 @@
 #define MOST_CELLS 40
 #define FEWEST_CELLS 6
 #define LABEL_WIDTH 10
-#define FIGURE_WIDTH 11
-#define NAME_ROOM 26
+#define FIGURE_WIDTH 8
+#define NAME_ROOM 22
 #define MOST_LISTED 8
 #define MOST_FAILURES 3
 
@@ -97,9 +97,20 @@ static void draw_heading(struct canvas *canvas, unsigned indent)
 
 	fprintf(canvas->out, "%s%*s", STYLE(FAINT), (int)(indent + canvas->cells + 5), "");
 	for (unsigned i = 0; i < canvas->sizes; i++)
-		fprintf(canvas->out, "%*s", FIGURE_WIDTH, titles[i]);
+		fprintf(canvas->out, " %*s", FIGURE_WIDTH, titles[i]);
 	fprintf(canvas->out, "  NAME%s\n", STYLE(PLAIN));
 	canvas->has_heading = true;
+}
+
+/* "14.0G" */
+static struct dm_human brief_size(uint64_t bytes)
+{
+	struct dm_human size = dm_human_size(bytes);
+	char *space = strchrnul(size.text, ' ');
+
+	space[0] = space[1];
+	space[1] = '\0';
+	return size;
 }
 
 static void draw_figures(struct canvas *canvas, const struct entry *entry)
@@ -112,8 +123,8 @@ static void draw_figures(struct canvas *canvas, const struct entry *entry)
 	else
 		fprintf(canvas->out, " %4s", "-");
 	for (unsigned i = 0; i < canvas->sizes; i++)
-		fprintf(canvas->out, "%*s", FIGURE_WIDTH,
-			sizes[i] || !i ? DM_HUMAN(sizes[i]) : "-");
+		fprintf(canvas->out, " %*s", FIGURE_WIDTH,
+			sizes[i] || !i ? brief_size(sizes[i]).text : "-");
 }
 
 static void draw_entry(struct canvas *canvas, const struct entry *entry, unsigned indent,
@@ -127,7 +138,7 @@ static void draw_entry(struct canvas *canvas, const struct entry *entry, unsigne
 	fprintf(out, "%*s", (int)indent, "");
 	if (entry->result)
 		fprintf(out, "%s%-*s%s", STYLE(RED),
-			(int)(canvas->cells + 5 + canvas->sizes * FIGURE_WIDTH),
+			(int)(canvas->cells + 5 + canvas->sizes * (FIGURE_WIDTH + 1)),
 			strerror(-entry->result), STYLE(PLAIN));
 	else
 		draw_figures(canvas, entry);
@@ -189,7 +200,7 @@ static void draw_memory(struct canvas *canvas, const struct device *device)
 			      .resident = memory.pinned,
 			      .pinned = memory.pinned };
 	uint64_t held = device_stat(device, "held");
-	AUTO_PAGE struct page text;
+	AUTO_PAGE struct page text = { 0 };
 
 	fprintf(page_open(&text), "%s of %s", DM_HUMAN(memory.resident), DM_HUMAN(memory.size));
 	if (memory.dirty)
@@ -325,7 +336,7 @@ static void draw_device(struct canvas *canvas, const struct subject *subject,
 
 static void draw_legend(struct canvas *canvas)
 {
-	AUTO_PAGE struct page line;
+	AUTO_PAGE struct page line = { 0 };
 
 	page_open(&line);
 	for (size_t i = 0; i < DM_COUNT(looks); i++)
@@ -339,8 +350,8 @@ static void draw_legend(struct canvas *canvas)
 /* Columns of sizes go before the picture gets too small to read. */
 static struct canvas canvas_for(FILE *out, unsigned columns)
 {
-	unsigned sizes = columns >= 96 ? 4 : columns >= 76 ? 2 : columns >= 52 ? 1 : 0;
-	unsigned taken = 2 + 5 + sizes * FIGURE_WIDTH + 2 + NAME_ROOM;
+	unsigned sizes = columns >= 76 ? 4 : columns >= 58 ? 2 : columns >= 46 ? 1 : 0;
+	unsigned taken = 2 + 5 + sizes * (FIGURE_WIDTH + 1) + 2 + NAME_ROOM;
 	unsigned cells = columns - dm_min(columns, taken);
 
 	return (struct canvas){ out, dm_min(dm_max(cells, FEWEST_CELLS), MOST_CELLS),

@@ -4,7 +4,8 @@
 
 #include <signal.h>
 
-static volatile sig_atomic_t caught;
+static const int numbers[] = { SIGINT, SIGTERM, SIGHUP, SIGALRM };
+static atomic_int caught;
 
 /* A signal that comes just before a call would not interrupt it, so an alarm keeps trying. */
 static void note(int number)
@@ -24,8 +25,6 @@ static void handle(int number)
 
 void interrupt_catch(void)
 {
-	static const int numbers[] = { SIGINT, SIGTERM, SIGHUP, SIGALRM };
-
 	for (size_t i = 0; i < DM_COUNT(numbers); i++) {
 		struct sigaction before;
 
@@ -37,6 +36,17 @@ void interrupt_catch(void)
 bool interrupted(void)
 {
 	return caught;
+}
+
+bool interrupt_is_pending(void)
+{
+	sigset_t pending;
+
+	sigpending(&pending);
+	for (size_t i = 0; i < DM_COUNT(numbers); i++)
+		if (sigismember(&pending, numbers[i]))
+			return true;
+	return false;
 }
 
 void interrupt_finish(void)

@@ -9,5 +9,8 @@ void interrupt_catch(void);
 
 bool interrupted(void);
 
+/* For a thread that blocks signals: whether one is waiting for the call that it interrupts. */
+bool interrupt_is_pending(void);
+
 /* If one came, dies of it, which is how a shell knows to end its loop or script too. */
 void interrupt_finish(void);

@@ -184,7 +184,9 @@ static int add_word(struct order *order, const char *word, const struct vocabula
 	bool is_own = is_among(bare, &vocabulary->own);
 	bool has_key = *word != '=' && word[strspn(word, KEY_LETTERS)] == '=';
 	bool dashed = *word == '-' && word[1];
-	bool doubtful = has_key || is_among(word, &vocabulary->all);
+	DM_AUTO_FREE char *as_key = formatted("%s=", word);
+	bool doubtful =
+		has_key || is_among(word, &vocabulary->all) || is_among(as_key, &vocabulary->own);
 
 	if (is_own && exists(word))
 		return dm_fail(error, EINVAL,
@@ -199,6 +201,23 @@ static int add_word(struct order *order, const char *word, const struct vocabula
 		return refuse_argument(order, word, vocabulary, error);
 	}
 	strings_add(&order->paths, word);
+	return 0;
+}
+
+static int check_paths(const struct order *order, struct dm_error *error)
+{
+	const struct verb *verb = order->verb;
+
+	if (!order->paths.count &&
+	    (verb->flags & (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL)) == DM_TAKES_PATH)
+		return dm_fail(error, EINVAL, "%s needs a path; the syntax is: %s %s", verb->name,
+			       verb->name, verb->syntax);
+	/* A word that names no file may be a range that has lost its key. */
+	for (size_t i = 0; i < order->paths.count && order->discards; i++)
+		if (!exists(order->paths.items[i]))
+			return dm_fail(error, ENOENT,
+				       "there is no file '%.300s', so nothing is discarded",
+				       order->paths.items[i]);
 	return 0;
 }
 
@@ -217,11 +236,7 @@ int order_parse(struct order *order, const struct verb *verb, const struct words
 		result = add_word(order, words->list.items[i], &vocabulary, error);
 	for (size_t i = words->open; i < words->list.count; i++)
 		strings_add(&order->paths, words->list.items[i]);
-	if (!result && !order->paths.count &&
-	    (verb->flags & (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL)) == DM_TAKES_PATH)
-		return dm_fail(error, EINVAL, "%s needs a path; the syntax is: %s %s", verb->name,
-			       verb->name, verb->syntax);
-	return result;
+	return result ?: check_paths(order, error);
 }
 
 void order_free(struct order *order)

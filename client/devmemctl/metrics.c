@@ -42,7 +42,7 @@ struct sample {
 
 static void print_label(const char *name, const char *value, bool is_first)
 {
-	AUTO_PAGE struct page safe;
+	AUTO_PAGE struct page safe = { 0 };
 
 	if (options.json) {
 		json_string(name, value);

@@ -1,6 +1,7 @@
 #include "progress.h"
 
 #include "cli.h"
+#include "interrupt.h"
 #include "terminal.h"
 
 #include <inttypes.h>
@@ -9,8 +10,8 @@
 #define TICK_MS 100
 /* What is over sooner needs no bar. */
 #define PATIENCE_MS 300
-/* The rate is that of the last three seconds. */
-#define SAMPLES 30
+/* The rate is that of the last five seconds. */
+#define SAMPLES 50
 #define WIDEST_BAR 40
 #define NARROWEST_BAR 8
 #define NARROWEST_LABEL 16
@@ -68,13 +69,17 @@ static void print_figures(FILE *out, unsigned columns)
 	uint64_t done = latest().done;
 	uint64_t speed = rate();
 
+	if (interrupt_is_pending()) {
+		fputs(" stopping", out);
+		return;
+	}
 	if (!bar.total) {
 		fputc(' ', out);
 		print_time(out, (latest().ms - bar.began_ms) / 1000);
 		return;
 	}
 	fprintf(out, " %3u%%", (unsigned)((double)done * 100 / (double)bar.total));
-	if (columns >= 76)
+	if (columns >= 72)
 		fprintf(out, " of %s", DM_HUMAN(bar.total));
 	if (columns >= 48)
 		fprintf(out, " %10s/s", DM_HUMAN(speed));
@@ -100,7 +105,7 @@ static void print_bar(FILE *out, unsigned width)
 
 static void print_line(FILE *out, unsigned columns)
 {
-	AUTO_PAGE struct page figures;
+	AUTO_PAGE struct page figures = { 0 };
 	unsigned label = text_width(bar.label);
 	unsigned room;
 
@@ -118,10 +123,10 @@ static void print_line(FILE *out, unsigned columns)
 
 static void draw(void)
 {
-	/* Writing the last column makes some terminals start a new line. */
-	unsigned columns = terminal_size(STDERR_FILENO).columns - 1;
-	AUTO_PAGE struct page line;
-	AUTO_PAGE struct page fitted;
+	/* An echoed ^C must fit after it, or the terminal would start a new line. */
+	unsigned columns = dm_max(terminal_size(STDERR_FILENO).columns, 4) - 3;
+	AUTO_PAGE struct page line = { 0 };
+	AUTO_PAGE struct page fitted = { 0 };
 
 	print_line(page_open(&line), columns);
 	print_start(page_open(&fitted), page_text(&line), columns);

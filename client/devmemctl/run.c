@@ -193,7 +193,7 @@ static void notes_begin(struct notes *notes, const char *path)
 	DM_AUTO_FREE char *device = real ? device_directory(real) : NULL;
 	DM_AUTO_FREE char *inner = device ? inner_path(real) : NULL;
 	const char *slash = inner ? strchr(inner + 1, '/') : NULL;
-	AUTO_PAGE struct page name;
+	AUTO_PAGE struct page name = { 0 };
 
 	dm_print_text(page_open(&name), slash ? slash + 1 : "buffers");
 	if (!device)

@@ -1,5 +1,6 @@
 #include "terminal.h"
 
+#include <ctype.h>
 #include <langinfo.h>
 #include <sys/ioctl.h>
 #include <wchar.h>
@@ -57,7 +58,7 @@ const char *glyph(const char *unicode_text, const char *ascii)
 
 char *shown(const char *text)
 {
-	AUTO_PAGE struct page page;
+	AUTO_PAGE struct page page = { 0 };
 	FILE *out = page_open(&page);
 
 	while (*text) {
@@ -135,6 +136,21 @@ void print_end(FILE *out, const char *text, unsigned columns)
 	fputs(text, out);
 }
 
+/* A size and its unit count as one. */
+static const char *next_word(char **rest)
+{
+	char *word = strsep(rest, " ");
+	const char *unit = *rest;
+	size_t length = strlen(word);
+
+	if (unit && length && isdigit((unsigned char)word[length - 1]) &&
+	    (after(unit, "B") || (*unit && after(unit + 1, "iB")))) {
+		word[length] = ' ';
+		strsep(rest, " ");
+	}
+	return word;
+}
+
 void print_wrapped(FILE *out, const char *text, unsigned indent)
 {
 	unsigned columns = terminal_size(STDOUT_FILENO).columns;
@@ -144,9 +160,9 @@ void print_wrapped(FILE *out, const char *text, unsigned indent)
 	bool first = true;
 
 	/* A narrow terminal has no room for a deep margin. */
-	indent = indent + 24 > columns ? dm_min(indent, 4) : indent;
+	indent = indent + 24 > columns ? dm_min(indent, columns / 4) : indent;
 	for (char *rest = copy; rest; first = false) {
-		const char *word = strsep(&rest, " ");
+		const char *word = next_word(&rest);
 
 		if (wraps && at > indent && at + !first + text_width(word) > columns) {
 			fprintf(out, "\n%*s", (int)indent, "");

@@ -70,8 +70,8 @@ static void paint(struct top *top)
 {
 	struct size size = terminal_size(STDOUT_FILENO);
 	AUTO_STRINGS struct strings lines = { 0 };
-	AUTO_PAGE struct page frame;
-	AUTO_PAGE struct page screen;
+	AUTO_PAGE struct page frame = { 0 };
+	AUTO_PAGE struct page screen = { 0 };
 
 	print_frame(page_open(&frame), top, size.columns);
 	for (char *rest = page_text(&frame); rest && *rest;)
