@@ -157,18 +157,23 @@ static int zero_memory(struct dm_paged *paged, struct dm_range hole, struct dm_e
 
 static int punch_blocks(struct dm_paged *paged, struct dm_range hole, struct dm_error *error)
 {
-	int result;
+	struct dm_page *page;
+	int result = 0;
 
 	DM_TAKE_TURN(paged);
-	result = dm_stored_punch(&paged->stored, hole, error);
 	/* The store learns of growth from the last dirty block, and that may be about to go. */
-	if (!result && dm_end(hole) >= paged->file.size)
+	if (dm_end(hole) >= paged->file.size)
 		result = dm_stored_resize(&paged->stored, paged->file.size, error);
+	result = result ?: dm_stored_punch(&paged->stored, hole, error);
 	if (result)
 		return result;
 	DM_LOCK(dm_paged_lock(paged));
 	result = forget_range(paged, hole, false, error);
 	result = zero_memory(paged, hole, error) ?: result;
+	/* What the device could not zero is no longer what the store has. */
+	if (result)
+		DM_FOR_PAGES(page, paged, hole)
+			dm_page_mark(page, dm_clip(hole, paged->file.size), 0, DM_BLOCK_DIRTY);
 	paged->changed_ms = dm_clock_ms();
 	dm_paged_account(paged);
 	return result;
