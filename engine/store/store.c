@@ -204,13 +204,13 @@ void dm_store_act_as_self(const bool *acting)
 	setfsgid(getegid());
 }
 
-static int create_numbered(int directory, const char *base, mode_t mode, char *name, size_t size)
+static int create_numbered(int directory, const char *base, char *name, size_t size)
 {
 	int fd = -EEXIST;
 
 	for (unsigned n = 1; fd == -EEXIST && n <= MOST_CONFLICTS; n++) {
 		snprintf(name, size, "%.*s.conflict-%u", NAME_MAX - 16, base, n);
-		fd = dm_sys(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+		fd = dm_sys(openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 	}
 	return fd;
 }
@@ -222,7 +222,6 @@ int dm_store_create_conflict(struct dm_node *node, char *name, size_t size)
 	DM_AUTO_CLOSE int place = parent ? dm_store_reach(parent) : -ESTALE;
 	DM_AUTO_CLOSE int directory = -1;
 	DM_AUTO_CLOSE int fd = -1;
-	mode_t mode;
 
 	if (!path)
 		return -ENOMEM;
@@ -232,10 +231,9 @@ int dm_store_create_conflict(struct dm_node *node, char *name, size_t size)
 	if (directory < 0)
 		return directory;
 	pthread_mutex_lock(&node->lock);
-	mode = place < 0 ? 0600 : node->mode & 0666;
 	DM_CREATE_AS(node->uid, node->gid);
 	pthread_mutex_unlock(&node->lock);
-	fd = create_numbered(directory, basename(path), mode, name, size);
+	fd = create_numbered(directory, basename(path), name, size);
 	if (fd < 0)
 		return fd;
 	return dm_store_sync_directory(directory) ?: dm_take_fd(&fd);

@@ -164,6 +164,16 @@ static bool has_our_identity(const struct dm_node *node, const struct stat *stat
 	       status->st_gid == node->gid && status->st_nlink == node->nlink;
 }
 
+/* Write-back keeps set-id bits, so what was written under other rights must not reach such a file.
+ */
+static bool gains_set_id(const struct dm_node *node, const struct stat *status)
+{
+	mode_t bits = status->st_mode & (S_ISUID | S_ISGID);
+
+	return bits &&
+	       (bits & ~node->mode || status->st_uid != node->uid || status->st_gid != node->gid);
+}
+
 /* Compares a fresh status with the stamp. A new ctime that nothing else explains may be a rewrite
  * with the old mtime put back, or just a rename. `strict` assumes the worst, which is right when
  * it costs no more than a reload. Holds the node's lock. */
@@ -174,12 +184,12 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 
 	if (stored->changing)
 		return;
-	if (stored->unstamped ||
-	    (stored->unflushed && status->st_nlink && has_our_size(stored, status))) {
+	if (stored->unstamped || (stored->unflushed && status->st_nlink &&
+				  has_our_size(stored, status) && !gains_set_id(node, status))) {
 		restamp(stored, status);
 		return;
 	}
-	stored->rewritten |= !has_our_data(stored, status);
+	stored->rewritten |= !has_our_data(stored, status) || gains_set_id(node, status);
 	stored->doubted |= touched;
 	stored->suspect |= touched && has_our_identity(node, status);
 	if (stored->rewritten || (!status->st_nlink && node->nlink) || (strict && stored->suspect))

@@ -112,6 +112,33 @@ static struct place place_of(uint64_t inode)
 	return place;
 }
 
+/* Others who may write the top of the store could have put a directory of theirs in our place. */
+static int check_private(struct dm_store *store)
+{
+	struct stat status;
+	struct stat top;
+
+	if (fstatat(store->root, DM_STORE_PRIVATE, &status, AT_SYMLINK_NOFOLLOW) ||
+	    fstat(store->root, &top))
+		return -errno;
+	return status.st_uid == top.st_uid || status.st_uid == geteuid() || !status.st_uid
+		       ? 0
+		       : -EACCES;
+}
+
+static int open_private(struct dm_store *store, const char *route, int flags)
+{
+	DM_AUTO_CLOSE int fd = dm_store_open_route(store, route, flags);
+
+	return fd < 0 ? fd : check_private(store) ?: dm_take_fd(&fd);
+}
+
+/* None that we could have made, or would believe. */
+static bool means_no_record(int result)
+{
+	return result == -ENOENT || result == -EACCES || result == -ENOTDIR || result == -ELOOP;
+}
+
 /* Sets `*found` if the record is whole and its identity is `wanted`. */
 static int read_record(int fd, const struct identity *wanted, uint64_t blocks,
 		       struct record **found, size_t *count)
@@ -146,8 +173,7 @@ static bool is_for_another_name(const struct record *record, size_t count, uint6
 int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
 		 const struct dm_stamp *stamp)
 {
-	DM_AUTO_CLOSE int fd =
-		dm_store_open_route(store, place_of(inode).route, O_RDONLY | O_NONBLOCK);
+	DM_AUTO_CLOSE int fd = open_private(store, place_of(inode).route, O_RDONLY | O_NONBLOCK);
 	DM_AUTO_FREE struct record *record = NULL;
 	struct identity identity = identify(inode, stamp);
 	uint64_t blocks = dm_div_up(stamp->size, DM_BLOCK);
@@ -155,7 +181,7 @@ int dm_sums_load(struct dm_sums *sums, struct dm_store *store, uint64_t inode,
 	int result = 0;
 
 	sums->known_from = blocks;
-	sums->on_disk = fd != -ENOENT && fd != -EACCES && fd != -ENOTDIR && fd != -ELOOP;
+	sums->on_disk = !means_no_record(fd);
 	if (sums->on_disk)
 		result = fd < 0 ? fd : read_record(fd, &identity, blocks, &record, &count);
 	/* The writer, on another machine, has just removed it. */
@@ -210,8 +236,9 @@ static int make_directories(struct dm_store *store, const struct place *place)
 
 		if (mkdirat(parent, names[i], 0700) && errno != EEXIST)
 			return -errno;
-		reached = dm_sys(
-			openat(parent, names[i], O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+		reached = check_private(store)
+				  ?: dm_sys(openat(parent, names[i],
+						   O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 	}
 	return reached;
 }
@@ -227,7 +254,7 @@ int dm_sums_seal(struct dm_store *store, uint64_t inode, const void *record, siz
 		return -errno;
 	/* They are the store owner's, who may mount it next or delete them. */
 	DM_CREATE_AS(top.st_uid, top.st_gid);
-	directory = dm_store_open_route(store, place.directory, O_PATH | O_DIRECTORY);
+	directory = open_private(store, place.directory, O_PATH | O_DIRECTORY);
 	if (directory == -ENOENT)
 		directory = make_directories(store, &place);
 	if (directory < 0)
@@ -241,11 +268,10 @@ int dm_sums_seal(struct dm_store *store, uint64_t inode, const void *record, siz
 int dm_sums_unseal(struct dm_store *store, uint64_t inode, bool durably)
 {
 	struct place place = place_of(inode);
-	DM_AUTO_CLOSE int directory =
-		dm_store_open_route(store, place.directory, O_RDONLY | O_DIRECTORY);
+	DM_AUTO_CLOSE int directory = open_private(store, place.directory, O_RDONLY | O_DIRECTORY);
 
 	if (directory < 0)
-		return directory == -ENOENT || directory == -ENOTDIR ? 0 : directory;
+		return means_no_record(directory) ? 0 : directory;
 	if (unlinkat(directory, place.name, 0) && errno != ENOENT && errno != EISDIR)
 		return -errno;
 	return durably ? dm_store_sync_directory(directory) : 0;

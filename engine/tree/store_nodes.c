@@ -161,10 +161,13 @@ void dm_store_node_retire(struct dm_node *old, struct dm_node *heir)
 
 void dm_store_node_refresh(struct dm_node *node)
 {
-	DM_AUTO_CLOSE int fd = S_ISDIR(node->type) ? dm_store_reach(node) : -1;
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	DM_AUTO_CLOSE int fd = node->file ? -1 : dm_store_reach(node);
 	struct stat status;
 
-	if (fd >= 0 && !fstat(fd, &status))
+	if (file)
+		dm_stored_check(dm_paged_stored(file));
+	else if (fd >= 0 && !fstat(fd, &status))
 		dm_store_node_show(node, &status);
 }
 

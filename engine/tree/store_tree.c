@@ -140,22 +140,50 @@ static int store_list(struct dm_node *node, dm_entry_visitor *visit, void *conte
 	return result ?: -errno;
 }
 
-static int make_inode(int directory, const char *name, const struct dm_birth *birth)
+/* Our capabilities would keep S_ISGID on a file that takes its group from the directory. */
+static mode_t mode_to_make(int directory, const struct dm_birth *birth)
 {
-	DM_CREATE_AS(birth->uid, birth->gid);
-	DM_AUTO_CLOSE int fd = -1;
+	struct stat status;
 
-	switch (birth->mode & S_IFMT) {
+	if (!birth->uid || !(birth->mode & S_ISGID) || S_ISDIR(birth->mode))
+		return birth->mode;
+	if (!fstat(directory, &status) &&
+	    (!(status.st_mode & S_ISGID) || status.st_gid == birth->gid))
+		return birth->mode;
+	return birth->mode & ~(mode_t)S_ISGID;
+}
+
+/* For a regular file, also sets `*fd` to a descriptor of it. */
+static int make_inode(int directory, const char *name, const struct dm_birth *birth, int *fd)
+{
+	mode_t mode = mode_to_make(directory, birth);
+
+	DM_CREATE_AS(birth->uid, birth->gid);
+	switch (mode & S_IFMT) {
 	case S_IFDIR:
-		return dm_sys(mkdirat(directory, name, birth->mode));
+		return dm_sys(mkdirat(directory, name, mode));
 	case S_IFLNK:
 		return dm_sys(symlinkat(birth->target, directory, name));
 	case S_IFREG:
-		fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, birth->mode);
-		return fd < 0 ? -errno : 0;
+		*fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+		return *fd < 0 ? -errno : 0;
 	default:
-		return dm_sys(mknodat(directory, name, birth->mode, birth->rdev));
+		return dm_sys(mknodat(directory, name, mode, birth->rdev));
 	}
+}
+
+/* A new file is opened with no check of its rights, so it must not be another that was moved to its
+ * name in the store meanwhile. `*node` is dropped if it is. */
+static int check_is_ours(int fd, struct dm_node **node)
+{
+	struct stat status;
+	int result = dm_sys(fstat(fd, &status));
+
+	if (!result && !dm_store_is_node(*node, &status))
+		result = -EEXIST;
+	if (result)
+		dm_node_cleanup(node);
+	return result;
 }
 
 static int make(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
@@ -163,13 +191,16 @@ static int make(struct dm_name name, const struct dm_birth *birth, struct dm_nod
 {
 	LOCK_NAME(name);
 	DM_AUTO_CLOSE int directory = open_parent(name);
-	int result = directory < 0 ? directory : make_inode(directory, name.text, birth);
+	DM_AUTO_CLOSE int fd = -1;
+	int result = directory < 0 ? directory : make_inode(directory, name.text, birth, &fd);
 
 	if (result)
 		return result;
 	dm_store_node_changed(name.directory);
 	result = adopt(name, directory, true, node, old);
-	if (result)
+	if (!result && fd >= 0)
+		result = check_is_ours(fd, node);
+	if (result && result != -EEXIST)
 		unlinkat(directory, name.text, S_ISDIR(birth->mode) ? AT_REMOVEDIR : 0);
 	return result;
 }

@@ -75,7 +75,8 @@ int dm_store_force_open(int fd, int flags);
 bool dm_store_act_as(uid_t uid, gid_t gid);
 void dm_store_act_as_self(const bool *acting);
 
-/* Creates NAME.conflict-N beside the node, and returns a descriptor to write it. */
+/* Creates NAME.conflict-N beside the node, and returns a descriptor to write it. It is for the
+ * node's owner alone, since the old file may have had an ACL that went with it. */
 int dm_store_create_conflict(struct dm_node *node, char *name, size_t size);
 
 /* Shows the mode, owner and link count in `status`. Holds the node's lock. */
