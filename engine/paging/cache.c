@@ -4,7 +4,10 @@
 
 /* Probation gives up pages first, for as long as it has more than this share of the queues. */
 #define PROBATION_SHARE 5
+#define MOST_CREDIT 3
 #define SLICES 64
+/* The pieces of one pass come within this many of the device's hits of each other. */
+#define PASS_GAP 64
 #define FEWEST_GHOSTS 4096
 #define MOST_GHOSTS 262144
 /* A victim's dirty neighbours go with it, so that one sync pays for many evictions. */
@@ -35,6 +38,7 @@ struct hunt {
 int dm_cache_init(struct dm_cache *cache, uint64_t pages)
 {
 	pthread_mutex_init(&cache->lock, NULL);
+	dm_gate_init(&cache->gate);
 	for (size_t i = 0; i < DM_QUEUES; i++)
 		TAILQ_INIT(&cache->queues[i]);
 	cache->ghost_count = dm_min(dm_max(4 * pages, FEWEST_GHOSTS), MOST_GHOSTS);
@@ -86,15 +90,16 @@ static bool came_back_soon(struct dm_device *device, const struct dm_page *page)
 /* Returns the next page to try, and sends it to the back in case it cannot go. */
 static struct dm_page *choose(struct dm_cache *cache, bool main_first)
 {
-	for (uint64_t chances = cache->count; cache->count;) {
+	for (uint64_t chances = MOST_CREDIT * cache->count; cache->count;) {
 		uint64_t probation = cache->bytes[DM_PROBATION];
 		bool from_main = main_first ||
 				 probation * PROBATION_SHARE < probation + cache->bytes[DM_MAIN];
 		struct dm_page *page =
 			TAILQ_FIRST(&cache->queues[from_main ? DM_MAIN : DM_PROBATION])
 				?: TAILQ_FIRST(&cache->queues[from_main ? DM_PROBATION : DM_MAIN]);
-		bool spared = atomic_exchange(&page->used_again, false) && chances--;
+		bool spared = page->credit && chances--;
 
+		page->credit -= spared;
 		move(cache, page, spared ? DM_MAIN : page->queue, page->weight);
 		if (!spared)
 			return page;
@@ -120,8 +125,8 @@ void dm_cache_place(struct dm_device *device, struct dm_page *page, bool evictab
 }
 
 /* One pass reads a page in many pieces, and not always in order. So the page counts as used again
- * only when a piece crosses the start of a slice that an earlier one crossed, or crosses none and
- * does not continue the last. */
+ * only when a piece crosses the start of a slice that an earlier one crossed, or does not continue
+ * the last and either crosses none or comes much later. That begins a new pass. */
 void dm_cache_note_use(struct dm_page *page, struct dm_range range)
 {
 	struct dm_range whole = dm_page_range(page);
@@ -130,9 +135,14 @@ void dm_cache_note_use(struct dm_page *page, struct dm_range range)
 	uint64_t first = dm_div_up(start, slice);
 	uint64_t count = dm_div_up(start + range.length, slice) - first;
 	uint64_t slices = count ? UINT64_MAX >> (SLICES - count) << first : 0;
+	uint32_t now = (uint32_t)dm_paged_device(page->paged)->stats.hits;
+	bool jumps = page->last_end && start != page->last_end;
 
-	if (slices ? slices & page->slices_seen : page->last_end && start != page->last_end)
-		page->used_again = true;
+	if (slices & page->slices_seen || (jumps && (!slices || now - page->last_use > PASS_GAP))) {
+		page->credit += page->credit < MOST_CREDIT;
+		page->slices_seen = 0;
+	}
+	page->last_use = now;
 	page->slices_seen |= slices;
 	page->last_end = (uint32_t)(start + range.length);
 }

@@ -1,8 +1,6 @@
 /* Bringing pages in from the store: on demand, by command, and ahead of a sequential reader. */
 #include "paging.h"
 
-#define READS_IN_FLIGHT 16
-#define MOST_YIELDS 8
 #define MOST_READ_AHEAD (32 * DM_MIB)
 #define MOST_READ_AHEAD_TASKS 16
 /* The kernel's own read-ahead arrives slightly out of order. */
@@ -91,13 +89,6 @@ struct load {
 	unsigned evictions; /* of the file, when it began */
 };
 
-/* Someone is waiting for a demand read, so it gets the disk first. */
-static void yield_to_demand(struct dm_device *device)
-{
-	for (unsigned i = 0; i < MOST_YIELDS && device->cache.demand_loads; i++)
-		dm_sleep_ms(1);
-}
-
 static int load_page(const struct load *load, struct dm_range piece, struct dm_error *error)
 {
 	struct dm_paged *paged = load->paged;
@@ -124,18 +115,11 @@ static bool is_resident_or_claimed(struct dm_paged *paged, uint64_t offset)
 	return dm_page_find(paged, offset / dm_page_size(paged));
 }
 
-static int load_one(uint64_t index, void *context, struct dm_error *error)
+static int load_part(const struct load *load, struct dm_range page, struct dm_error *error)
 {
-	const struct load *load = context;
 	struct dm_paged *paged = load->paged;
-	struct dm_range page = { load->range.offset + index * dm_page_size(paged),
-				 dm_page_size(paged) };
-	int result = dm_job_check(load->job, error);
+	int result;
 
-	if (result)
-		return result;
-	if (load->job && !is_resident_or_claimed(paged, page.offset))
-		yield_to_demand(dm_paged_device(paged));
 	DM_LOCK_SHARED(&paged->file.shape);
 	if (load->ahead && load->evictions != paged->evictions)
 		return -ECANCELED;
@@ -146,13 +130,33 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 	return result;
 }
 
+static int load_one(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct load *load = context;
+	struct dm_paged *paged = load->paged;
+	struct dm_gate *gate = &dm_paged_device(paged)->cache.gate;
+	struct dm_range page = { load->range.offset + index * dm_page_size(paged),
+				 dm_page_size(paged) };
+	int result = dm_job_check(load->job, error);
+	uint64_t began_us;
+
+	if (result)
+		return result;
+	if (!load->job || is_resident_or_claimed(paged, page.offset))
+		return load_part(load, page, error);
+	began_us = dm_gate_begin_bulk(gate);
+	result = dm_job_check(load->job, error) ?: load_part(load, page, error);
+	dm_gate_end_bulk(gate, began_us);
+	return result;
+}
+
 static int run(struct load *load, struct dm_error *error)
 {
 	uint64_t page_size = dm_page_size(load->paged);
 
 	load->range = dm_widen(dm_clip(load->range, load->paged->file.size), page_size);
 	return dm_parallel((struct dm_loop){ .count = load->range.length / page_size,
-					     .width = READS_IN_FLIGHT,
+					     .width = DM_LOADS_IN_FLIGHT,
 					     .run = load_one,
 					     .context = load },
 			   error);
@@ -192,9 +196,14 @@ static void end_read_ahead(struct load *ended)
 }
 
 /* A failure is left for the reader to meet. */
-static void read_ahead(void *load)
+static void read_ahead(void *argument)
 {
+	struct load *load = argument;
+	struct dm_gate *gate = &dm_paged_device(load->paged)->cache.gate;
+
+	dm_gate_begin_demand(gate);
 	run(load, NULL);
+	dm_gate_end_demand(gate);
 	end_read_ahead(load);
 }
 

@@ -22,11 +22,12 @@ struct dm_page {
 	unsigned unsaved; /* blocks */
 
 	/* The cache's. */
-	atomic_bool used_again;
-	bool favoured; /* belongs in the main queue */
+	_Atomic uint8_t credit; /* uses after the first, less the times that it was spared */
+	bool favoured;          /* belongs in the main queue */
 	uint8_t queue;
 	uint32_t weight;
 	uint32_t last_end;
+	uint32_t last_use; /* the device's count of hits, then */
 	uint64_t slices_seen;
 	TAILQ_ENTRY(dm_page) link;
 

@@ -17,9 +17,9 @@ static int fill_on_demand(struct dm_page *page, struct dm_range write, const voi
 	int result;
 
 	device->stats.misses++;
-	device->cache.demand_loads++;
+	dm_gate_begin_demand(&device->cache.gate);
 	result = dm_page_fill(page, false, write, data, error);
-	device->cache.demand_loads--;
+	dm_gate_end_demand(&device->cache.gate);
 	return result;
 }
 

@@ -1,11 +1,13 @@
 /* Which resident page goes when a device needs room.
  *
  * New pages wait in a probation queue. One that is used again there, or that comes back soon after
- * it was evicted, joins the main queue, which is a clock. A scan uses each page once, so it
- * churns only the probation queue. Pages that are pinned, held or kept are in neither. */
+ * it was evicted, joins the main queue, a clock in which each use, up to three, buys one more
+ * round. A scan uses each page once, so it churns only the probation queue. Pages that are pinned,
+ * held or kept are in neither. */
 #pragma once
 
 #include <dm/error.h>
+#include <dm/gate.h>
 
 #include <sys/queue.h>
 
@@ -34,7 +36,7 @@ struct dm_cache {
 	uint64_t evicted_bytes;
 	struct dm_ghost *ghosts;
 	size_t ghost_count;
-	_Atomic unsigned demand_loads; /* under way: bulk loads let them pass */
+	struct dm_gate gate;
 	_Atomic unsigned rescans; /* files whose pages will be evictable once they are examined */
 };
 

@@ -3,6 +3,8 @@
 BATS ?= bats
 
 check: check-fleet
+# The rows for a distant store use faultfs.
+bench: mount-tools
 
 check-fleet: all mount-tools
 	BUILD='$(abspath $(BUILD))' $(BATS) tests/fleet

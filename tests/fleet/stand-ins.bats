@@ -192,6 +192,23 @@ restamp() {
 	assert "$(cd "$STORE" && echo *)" = 'cold f'
 }
 
+@test "a pin survives a second publication while the first is still loading" {
+	stored f "$M"
+	quirky_store
+	mount_store readonly
+	ctl pin buffers/f
+	fault hold-read
+	for size in 2 3; do
+		random_file "$T/disk/new" $((size * M))
+		mv "$T/disk/new" "$T/disk/f"
+		((size == 3)) || { stat buffers/f >/dev/null && eventually store_is_waiting; }
+	done
+	fault
+	ctl wait
+	cmp "$T/disk/f" buffers/f
+	assert_attr pinned buffers/f -eq $((3 * M))
+}
+
 @test "random operations agree with plain files on a store that has every such way" {
 	quirky_store no-direct no-flags no-dirsync no-locks no-numbers late-times page-cache
 	mount_store size=1M,page_size=64K

@@ -67,6 +67,29 @@ START_TEST(a_new_working_set_displaces_an_old_one)
 	dm_file_close(sets[1]);
 }
 
+START_TEST(pages_that_are_read_now_and_then_in_new_places_outlast_a_scan)
+{
+	struct dm_handle *sparse = stored("sparse", 12 * PAGE);
+	struct dm_handle *busy = stored("busy", PAGE);
+	struct dm_handle *large = stored("large", sizeof(data));
+	char piece[PAGE / 8];
+	size_t count;
+
+	for (uint64_t offset = 0; offset < PAGE; offset += PAGE / 2) {
+		for (uint64_t page = 0; page < 12; page++)
+			OK(dm_file_read(sparse->file,
+					(struct dm_range){ page * PAGE + offset, sizeof(piece) },
+					piece, &count, &error));
+		for (int pass = 0; pass < 8; pass++)
+			read_in_pieces(busy->file);
+	}
+	read_in_pieces(large->file);
+	ck_assert_uint_eq(residency_of(sparse->file).resident, 12 * PAGE);
+	dm_file_close(sparse);
+	dm_file_close(busy);
+	dm_file_close(large);
+}
+
 START_TEST(a_pin_past_the_limit_pins_and_loads_nothing)
 {
 	struct dm_handle *handle = stored("f", 11 * PAGE);
@@ -154,6 +177,7 @@ TCase *paging_tests(void)
 	tcase_add_test(tests, commit_sends_only_the_changed_block_and_then_nothing);
 	tcase_add_test(tests, a_scan_leaves_the_working_set_resident);
 	tcase_add_test(tests, a_new_working_set_displaces_an_old_one);
+	tcase_add_test(tests, pages_that_are_read_now_and_then_in_new_places_outlast_a_scan);
 	tcase_add_test(tests, a_pin_past_the_limit_pins_and_loads_nothing);
 	tcase_add_test(tests, with_everything_pinned_io_goes_through_to_the_store);
 	tcase_add_test(tests, a_pinned_file_may_outgrow_a_device_that_is_all_pins);
