@@ -1,4 +1,6 @@
 #include <dm/device.h>
+#include <dm/rights.h>
+#include <dm/rows.h>
 
 #include <inttypes.h>
 
@@ -184,7 +186,7 @@ static void run_queued_jobs(void *argument)
 		bool failed = result && result != -ECANCELED;
 
 		if (failed)
-			dm_report(job->device, job->uid, job->command, result, &error);
+			dm_report_job(job, result, &error);
 		DM_LOCK(&jobs->lock);
 		if (failed)
 			record_failure(jobs, job, result, &error);
@@ -324,9 +326,8 @@ int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_e
 	if (result || !latest)
 		return result;
 	return dm_fail(error, -latest->result, "%s",
-		       dm_may_see(latest->device, filter.uid, latest->uid)
-			       ? latest->text
-			       : "another user's job failed");
+		       !filter.uid || filter.uid == latest->uid ? latest->text
+								: "another user's job failed");
 }
 
 static void discard(struct dm_jobs *jobs, struct dm_job *job)
@@ -339,7 +340,8 @@ static void discard(struct dm_jobs *jobs, struct dm_job *job)
 
 static bool may_cancel(const struct dm_job_filter *filter, const struct dm_job *job)
 {
-	return matches(filter, job) && dm_may_see(job->device, filter->uid, job->uid);
+	return matches(filter, job) &&
+	       (filter->uid == job->uid || dm_may_control(job->device, filter->uid));
 }
 
 int dm_jobs_cancel(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error)
@@ -402,34 +404,32 @@ bool dm_jobs_progress(struct dm_jobs *jobs, uid_t uid, uint64_t tag, struct dm_p
 	return found;
 }
 
-static void print_job(const struct dm_job *job, struct dm_device *device, uid_t reader, FILE *out)
+static void list_job(const struct dm_job *job, struct dm_rows *rows)
 {
-	const struct dm_job_filter all = { .device = device };
-	DM_AUTO_FREE char *path = NULL;
+	const struct dm_job_filter all = { .device = rows->device };
 	uint64_t done = job->done;
 
 	if (!job->target || !is_meant(&all, job->device, job->target, NULL))
 		return;
-	fprintf(out, "%s id=%" PRIu64 " done=%" PRIu64 " total=%" PRIu64, job->verb, job->serial,
-		done, dm_max(done, job->total));
-	path = dm_may_see(device, reader, job->uid) ? dm_node_path(job->target) : NULL;
-	if (path) {
-		fputs(" path=", out);
-		if (job->target->tree->device != device)
-			fprintf(out, "../%s/", job->target->tree->device->config.name);
-		dm_print_word(out, path);
-	}
-	fputc('\n', out);
+	fprintf(rows->out, "%s id=%" PRIu64 " done=%" PRIu64 " total=%" PRIu64, job->verb,
+		job->serial, done, dm_max(done, job->total));
+	dm_rows_end(rows, job->target, job->uid);
 }
 
-void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out)
+static void list_jobs(struct dm_rows *rows)
 {
-	struct dm_jobs *jobs = jobs_of(device);
+	struct dm_jobs *jobs = jobs_of(rows->device);
 	const struct dm_job *job;
 
 	DM_LOCK(&jobs->lock);
 	TAILQ_FOREACH(job, &jobs->started, link)
-		print_job(job, device, reader, out);
+		list_job(job, rows);
 	TAILQ_FOREACH(job, &jobs->queued, link)
-		print_job(job, device, reader, out);
+		list_job(job, rows);
+}
+
+void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out)
+{
+	dm_rows_print(device, &(struct dm_caller){ .uid = reader, .gid = (gid_t)-1 }, list_jobs,
+		      out);
 }

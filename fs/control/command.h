@@ -78,7 +78,4 @@ int dm_command_execute(struct dm_door *door, const char *line, size_t length);
 /* Records the door's sentence as the failure of `command`, and returns `result`. */
 int dm_door_report(struct dm_door *door, const char *command, int result);
 
-/* Whether the caller may write the device's `ctl`. */
-bool dm_door_is_owner(const struct dm_door *door, const struct dm_device *device);
-
 void dm_verbs_print(FILE *out);

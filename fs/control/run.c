@@ -3,6 +3,7 @@
 
 #include <dm/path.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 struct async_order {
 	struct dm_job job;
@@ -15,7 +16,7 @@ struct async_order {
 /* What the user typed, with the path that the door stands for. The caller frees it. */
 static char *describe(const struct dm_door *door, const char *text)
 {
-	DM_AUTO_FREE char *path = door->node ? dm_node_path(door->node) : NULL;
+	DM_AUTO_FREE char *path = door->node ? dm_node_path_for(door->node, &door->caller) : NULL;
 	int verb_length = (int)strcspn(text, " \t");
 	const char *rest = text + verb_length;
 	char *whole;
@@ -37,11 +38,6 @@ int dm_door_report(struct dm_door *door, const char *command, int result)
 	snprintf(door->failed, sizeof(door->failed), "%s", command);
 	return dm_report(door->device ?: door->engine->devices[0], door->caller.uid,
 			 whole ?: command, result, &door->error);
-}
-
-bool dm_door_is_owner(const struct dm_door *door, const struct dm_device *device)
-{
-	return door->caller.uid == 0 || door->caller.uid == device->owner;
 }
 
 static int perform(const struct dm_verb *verb, const struct dm_order *order, struct dm_error *error)
@@ -107,7 +103,7 @@ static int check_allowed(const struct dm_verb *verb, struct dm_door *door, struc
 	struct dm_device *device =
 		window ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
 
-	if (verb->flags & DM_FOR_OWNER && !dm_door_is_owner(door, device))
+	if (verb->flags & DM_FOR_OWNER && !dm_may_control(device, door->caller.uid))
 		return dm_fail(&door->error, EACCES, "%s is for those who may write %s/ctl",
 			       verb->name, device->config.name);
 	if (verb->flags & DM_REMOVES_REGIONS && door->names_target && dm_in_regions(target))

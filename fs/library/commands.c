@@ -158,6 +158,9 @@ int dm_call_locate(struct dm_call *call)
 		return dm_fail(&door->error, EINVAL, "it is not a buffer or a region");
 	if (!dm_node_is_named(door->node))
 		return dm_fail(&door->error, ENOENT, "it has been removed");
+	if (!dm_node_is_reachable(door->node, &door->caller))
+		return dm_fail(&door->error, EACCES,
+			       "no permission to search a directory above it");
 	if (!path)
 		return -ENOMEM;
 	if ((size_t)snprintf(call->reply->text, room, "%s/%s/%s", door->engine->mountpoint,
