@@ -81,8 +81,10 @@ static int view_punch(struct dm_file *file, struct dm_range range, struct dm_err
 
 	range = dm_source_shift(source, range);
 	DM_WAKE(source);
-	return range.length ? dm_region_note_write(file, dm_file_punch(source->file, range, error))
-			    : 0;
+	if (!range.length)
+		return 0;
+	return dm_node_drop_set_id(source->file->node)
+		       ?: dm_region_note_write(file, dm_file_punch(source->file, range, error));
 }
 
 static int view_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,

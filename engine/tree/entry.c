@@ -261,10 +261,3 @@ int dm_node_route(struct dm_node *node, unsigned which, char **route)
 	*route = spell(".", entry);
 	return *route ? 0 : -ENOMEM;
 }
-
-int dm_node_blame(struct dm_node *node, int result, struct dm_error *error)
-{
-	DM_AUTO_FREE char *path = result && error ? dm_node_path(node) : NULL;
-
-	return path ? dm_error_prefix(error, result, "%s", path) : result;
-}

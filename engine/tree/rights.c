@@ -155,6 +155,11 @@ int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int 
 	return result ? dm_error_prefix(error, result, "%s", path ?: unnamed) : 0;
 }
 
+int dm_node_blame(struct dm_node *node, int result, struct dm_error *error)
+{
+	return dm_node_blame_for(node, NULL, result, error);
+}
+
 static bool has_path_in(const struct dm_tree *tree, const char *sentence)
 {
 	for (const char *at = sentence; (at = strstr(at, tree->name)); at++)

@@ -222,22 +222,27 @@ int dm_node_set_attributes(struct dm_node *node, const struct dm_attributes *att
 		       ?: node->tree->ops->set_attributes(node, attributes);
 }
 
+/* Returns whether the node has any such bit. */
+static bool mode_without_set_id(struct dm_node *node, mode_t *mode)
+{
+	DM_LOCK(&node->lock);
+	/* Without the right to execute, S_ISGID grants nothing, and stays. */
+	*mode = node->mode & ~(mode_t)(S_ISUID | (node->mode & S_IXGRP ? S_ISGID : 0));
+	return *mode != node->mode && !S_ISDIR(node->type);
+}
+
 int dm_node_drop_set_id(struct dm_node *node)
 {
 	struct dm_attributes change = DM_NO_ATTRIBUTES;
 	struct dm_host *host = node->tree->device->engine->host;
-	mode_t bits;
 	int result;
 
-	pthread_mutex_lock(&node->lock);
-	/* Without the right to execute, S_ISGID grants nothing, and stays. */
-	bits = node->mode & (S_ISUID | (node->mode & S_IXGRP ? S_ISGID : 0));
-	change.mode = node->mode & ~bits;
-	pthread_mutex_unlock(&node->lock);
-	change.has_mode = true;
-	if (!bits || S_ISDIR(node->type))
+	if (!mode_without_set_id(node, &change.mode))
 		return 0;
-	result = dm_node_set_attributes(node, &change);
+	/* Or the other bits would undo a chmod that was made in the store. */
+	dm_node_refresh(node);
+	change.has_mode = mode_without_set_id(node, &change.mode);
+	result = change.has_mode ? dm_node_set_attributes(node, &change) : 0;
 	host->forget_attributes(host, node);
 	return result;
 }

@@ -66,7 +66,7 @@ int dm_tree_remove(struct dm_name name, struct dm_error *error);
 /* With a store, first commits what it moves, so it may call dm_host.sync. */
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error);
 
-/* Reads attributes from memory. dm_node_refresh() first renews a directory's from the store. */
+/* Reads attributes from memory. dm_node_refresh() first renews them from the store. */
 void dm_node_stat(struct dm_node *node, struct stat *status);
 void dm_node_refresh(struct dm_node *node);
 int dm_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes);
