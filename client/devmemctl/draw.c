@@ -280,7 +280,7 @@ static void draw_jobs(struct canvas *canvas, const struct strings *jobs)
 				     .resident = field_number(jobs->items[i], "done") };
 
 		draw_gauge(canvas, "job", job,
-			   formatted("%s %s, %s", verb, path ?: "by another user",
+			   formatted("%s %s, %s", verb, path ?: "(hidden)",
 				     job.size ? DM_HUMAN(job.size) : "waiting"));
 	}
 	draw_rest(canvas, "job", jobs->count);

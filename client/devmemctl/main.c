@@ -54,6 +54,8 @@ const char *explain_errno(int result)
 {
 	if (result == -ENOTTY)
 		return "it is not on a devmemfs mount";
+	if (result == -ENODATA)
+		return "it is not a buffer, a region or a directory";
 	if (result == -ENODEV)
 		return "only part of its device is mounted here, without the control files";
 	if (result == -ENOTCONN || result == -ECONNABORTED)

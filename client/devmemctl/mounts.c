@@ -90,6 +90,20 @@ static bool has_attribute(const char *path, const char *name)
 	return getxattr(path, name, NULL, 0) >= 0;
 }
 
+static int check_file(const char *path)
+{
+	DM_AUTO_FREE char *real = NULL;
+	DM_AUTO_FREE char *inner = NULL;
+
+	if (has_attribute(path, "user.devmem.kind"))
+		return 0;
+	if (errno != ENODATA && errno != EOPNOTSUPP)
+		return -errno;
+	real = realpath(path, NULL);
+	inner = real ? inner_path(real) : NULL;
+	return inner ? -ENODATA : -ENOTTY;
+}
+
 int place_of(const char *path, enum place *place)
 {
 	DM_AUTO_CLOSE int directory = -1;
@@ -102,11 +116,8 @@ int place_of(const char *path, enum place *place)
 	if (filesystem.f_type != FUSE_SUPER_MAGIC)
 		return -ENOTTY;
 	*place = PLACE_FILE;
-	if (!S_ISDIR(status.st_mode)) {
-		if (has_attribute(path, "user.devmem.kind"))
-			return 0;
-		return errno == ENODATA || errno == EOPNOTSUPP ? -ENOTTY : -errno;
-	}
+	if (!S_ISDIR(status.st_mode))
+		return check_file(path);
 	directory = dm_sys(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 	result = directory < 0 ? directory : devmemfs_command(directory, "", NULL);
 	if (!result)

@@ -12,7 +12,8 @@ enum place {
 	PLACE_FILE,
 };
 
-/* Follows links, and opens no buffer. Gives -ENOTTY for a path on another filesystem. */
+/* Follows links, and opens no buffer. Gives -ENOTTY for a path on another filesystem, and
+ * -ENODATA for a control file or a special one. */
 int place_of(const char *path, enum place *place);
 
 /* Adds the directory of each device under the top of a mount. */

@@ -64,12 +64,13 @@ static bool can_be_named(const char *real)
 {
 	DM_AUTO_FREE char *copy = must(strdup(real));
 	const char *directory = dirname(copy);
-	struct statx status;
-	enum place place;
+	struct statx parent;
+	struct statx file;
 
-	if (!statx(AT_FDCWD, real, 0, 0, &status) && status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
-		return false;
-	return !place_of(directory, &place) && place == PLACE_DIRECTORY;
+	return !statx(AT_FDCWD, directory, 0, 0, &parent) && !statx(AT_FDCWD, real, 0, 0, &file) &&
+	       !(file.stx_attributes & STATX_ATTR_MOUNT_ROOT) &&
+	       file.stx_dev_major == parent.stx_dev_major &&
+	       file.stx_dev_minor == parent.stx_dev_minor && !access(directory, R_OK);
 }
 
 /* A file is named from its directory where possible, since an open of it may be a hold. */

@@ -48,16 +48,23 @@ static void add_run(struct entry *entry, char *line)
 	run->resident = !strstr(line, "absent");
 	run->pinned = strstr(line, "pinned");
 	run->dirty = strstr(line, "dirty");
+	entry->resident += run->resident ? run->range.length : 0;
+	entry->pinned += run->pinned ? run->range.length : 0;
+	entry->dirty += run->dirty ? run->range.length : 0;
 }
 
-static int measure_file(const char *path, struct entry *entry)
+/* Each question is a round trip, so the sums come from the runs if those fit in an attribute. */
+static int measure_file(const char *path, bool is_buffer, struct entry *entry)
 {
 	DM_AUTO_FREE char *text = must(malloc(XATTR_SIZE_MAX + 1));
-	int result = get_text(path, "user.devmem.kind", entry->kind, sizeof(entry->kind))
-			     ?: get_sums(path, entry);
+	int result = 0;
 
-	if (result || get_text(path, "user.devmem.pages", text, XATTR_SIZE_MAX + 1))
-		return result;
+	strcpy(entry->kind, "buffer");
+	if (!is_buffer)
+		result = get_text(path, "user.devmem.kind", entry->kind, sizeof(entry->kind));
+	result = result ?: get_text(path, "user.devmem.pages", text, XATTR_SIZE_MAX + 1);
+	if (result)
+		return result == -E2BIG ? get_sums(path, entry) : result;
 	for (char *rest = text; rest && *rest;)
 		add_run(entry, strsep(&rest, "\n"));
 	return 0;
@@ -74,7 +81,8 @@ static void add_size(struct walk *walk, const char *path, const struct stat *sta
 	}
 }
 
-static int measure(const char *path, const struct stat *status, size_t *budget, struct entry *entry)
+static int measure(const char *path, const struct stat *status, bool is_buffer, size_t *budget,
+		   struct entry *entry)
 {
 	struct walk walk = { add_size, entry, .budget = budget };
 	int result;
@@ -84,7 +92,7 @@ static int measure(const char *path, const struct stat *status, size_t *budget, 
 		result = walk_tree(&walk, path) ?: get_sums(path, entry);
 	} else {
 		add_size(&walk, path, status, false);
-		result = measure_file(path, entry);
+		result = measure_file(path, is_buffer, entry);
 	}
 	/* It may have grown between the two questions. */
 	entry->size = dm_max(entry->size, entry->resident);
@@ -102,11 +110,20 @@ static void entry_free(struct entry *entry)
 	free(entry->runs);
 }
 
+static bool is_in_buffers(const char *path)
+{
+	DM_AUTO_FREE char *real = realpath(path, NULL);
+	DM_AUTO_FREE char *inner = real ? inner_path(real) : NULL;
+
+	return inner && path_under(strchrnul(inner + 1, '/'), "/buffers");
+}
+
 /* Each is called `prefix` and its own name. */
 static int add_entries(struct subject *subject, const char *directory, const char *prefix,
 		       size_t *budget)
 {
 	AUTO_STRINGS struct strings names = { 0 };
+	bool has_buffers = is_in_buffers(directory);
 	struct stat parent;
 	int result = dm_sys(stat(directory, &parent)) ?: list_names(directory, budget, &names);
 
@@ -114,13 +131,15 @@ static int add_entries(struct subject *subject, const char *directory, const cha
 		DM_AUTO_FREE char *path = path_join(directory, names.items[i]);
 		struct entry *entry;
 		struct stat status;
+		bool found = !lstat(path, &status);
+		bool is_link = found && S_ISLNK(status.st_mode);
 
-		if (stat(path, &status) || status.st_dev != parent.st_dev ||
+		if (!found || (is_link && stat(path, &status)) || status.st_dev != parent.st_dev ||
 		    !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
 			continue;
 		entry = APPEND(subject->entries, subject->entry_count);
 		entry->name = formatted("%s%s", prefix, names.items[i]);
-		entry->result = measure(path, &status, budget, entry);
+		entry->result = measure(path, &status, has_buffers && !is_link, budget, entry);
 		if (entry->result == -E2BIG || interrupted())
 			result = interrupted() ? -EINTR : -E2BIG;
 		if (entry->result == -ENOENT)
@@ -163,7 +182,7 @@ static int add_files(struct subject *subject)
 	subject->whole.name = must(strdup(subject->path));
 	if (result)
 		return result;
-	result = measure(subject->path, &status, NULL, &subject->whole);
+	result = measure(subject->path, &status, false, NULL, &subject->whole);
 	if (!S_ISDIR(status.st_mode))
 		return result;
 	/* One directory that we may not read should not hide the others. */

@@ -24,6 +24,19 @@ teardown() {
 	assert "$(cat stats)" = "$before"
 }
 
+@test "status names the kind of a region, and sums a file with too many runs to map" {
+	truncate -s 600M "$STORE/f"
+	mount_store size=512M,page_size=64K
+	for ((i = 0; i < 1800; i++)); do
+		echo "prefetch buffers/f offset=$((i * 128 * K)) length=1"
+	done >"$T/script"
+	cat "$T/script" >ctl
+	fails_with E2BIG attr pages buffers/f
+	json_is ".paths[0] | .resident == $((1800 * 64 * K)) and .pages == null" status buffers/f
+	ctl view regions/v from=buffers/f length=128K
+	matches "$(devmemctl status regions)" '50% .* v \(view\)'
+}
+
 @test "a directory counts each file once, through links and never outside its tree" {
 	mount_fs ram0,ram1 -o ram0.size=8M,ram1.size=8M
 	cd "$DEV/buffers"
@@ -34,6 +47,7 @@ teardown() {
 	ln -s . d/loop
 	json_is '.paths[0] | .files == 2 and .size == 2000 and .resident == 2000' status d
 	exits 1 'none: No such file' status none d
+	exits 1 'ctl: it is not a buffer' status ../ctl
 }
 
 @test "without a path, status shows each device once, with its jobs, holders and files" {

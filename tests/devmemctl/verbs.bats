@@ -5,7 +5,7 @@ load helpers
 
 @test "a path may be relative, absolute, a directory or a link from anywhere" {
 	mkdir "$STORE/d"
-	for name in a b c d/e; do random_file "$STORE/$name" $M; done
+	for name in a b c d/e; do random_file "$STORE/$name" "$M"; done
 	mount_store
 	ln -s "$DEV/buffers/c" "$T/link"
 	cd buffers/d
@@ -38,14 +38,14 @@ load helpers
 
 @test "a failing path gives the daemon's sentence and status 1, and the rest still run" {
 	stored big $((4 * M))
-	stored small $M
+	stored small "$M"
 	mount_store pin_limit=2M
 	run devmemctl pin buffers/big buffers/none "$T/small" buffers/small
 	assert "$status" -eq 1
 	contains "${lines[0]}" 'devmemctl: pin buffers/big: needs 4.0 MiB, but 2.0 MiB of pin_limit'
 	assert "${lines[1]}" = 'devmemctl: pin buffers/none: No such file or directory'
 	contains "${lines[2]}" 'not on a devmemfs mount'
-	assert_attr pinned buffers/small -eq $M
+	assert_attr pinned buffers/small -eq "$M"
 	contains "$(last_error)" 'EDQUOT pin buffers/big: '
 	json_is '[., input] | map([.path, .ok, .errno]) ==
 		[["buffers/big", false, "EDQUOT"], ["buffers/small", true, null]]' pin buffers/{big,small}
@@ -109,10 +109,10 @@ load helpers
 
 @test "a read-only bind mount of a subtree, or of one file, is enough" {
 	mkdir "$STORE/model"
-	random_file "$STORE/model/weights" $M
+	random_file "$STORE/model/weights" "$M"
 	mount_store
 	contained buffers/model devmemctl pin weights
-	assert_stat pinned -eq $M
+	assert_stat pinned -eq "$M"
 	matches "$(contained buffers/model devmemctl status)" '100% +1.0M +1.0M +1.0M +- +weights'
 	contained buffers/model devmemctl unpin-all
 	assert_stat pinned -eq 0
@@ -124,16 +124,16 @@ load helpers
 	mount --bind buffers/model/weights "$T/single"
 	devmemctl pin "$T/single"
 	umount -i "$T/single"
-	assert_stat pinned -eq $M
+	assert_stat pinned -eq "$M"
 }
 
 @test "an ordinary user has the daemon's rights, and sees nobody else's names" {
 	needs_root
-	stored f $M
+	stored f "$M"
 	mount_store
 	refute ctl pin buffers/secret
 	guest prefetch buffers/f
-	assert_attr resident buffers/f -eq $M
+	assert_attr resident buffers/f -eq "$M"
 	run guest pin buffers/f
 	contains "$output" 'pin is for those who may write ram0/ctl'
 	run guest status
@@ -177,7 +177,7 @@ load helpers
 }
 
 @test "verify says when there was nothing to check against" {
-	stored f $M
+	stored f "$M"
 	mount_store
 	exits 0 'verify buffers/f: buffers/f was unchecked' verify buffers/f
 	json_is '.ok and .note == null' verify buffers/f
