@@ -14,43 +14,10 @@ struct input {
 	size_t size;
 };
 
+static const char signs[] = "01-.,x:=%/ \t\n\r#;'\"\\[]<>&P";
 static const char *const tokens[] = {
-	"0",
-	"1",
-	"-",
-	".",
-	",",
-	"x",
-	":",
-	"=",
-	"%",
-	"/",
-	"..",
-	" ",
-	"\t",
-	"\n",
-	"\r",
-	"\r\n",
-	"#",
-	" #",
-	";",
-	"'",
-	"\"",
-	"\\",
-	"[",
-	"]",
-	"<",
-	">",
-	"&",
-	"\xef\xbb\xbf",
-	"\xc2\xa0",
-	"\xff\xfe",
-	"65536",
-	"16777216",
-	"4294967296",
-	"9223372036854775807",
-	"18446744073709551616",
-	"P",
+	"..",       "\r\n",  " #",       "\xef\xbb\xbf", "\xc2\xa0",
+	"\xff\xfe", "65536", "16777216", "4294967296",   "9223372036854775807"
 };
 
 static uint64_t state;
@@ -81,7 +48,8 @@ static size_t back_to(const char *bytes, size_t at, const char *marks)
 
 static void mutate(struct input *input, struct seed other)
 {
-	const char *token = tokens[below(DM_COUNT(tokens))];
+	const char sign[] = { signs[below(strlen(signs))], '\0' };
+	const char *token = below(3) ? sign : tokens[below(DM_COUNT(tokens))];
 	const char *marks = below(2) ? "\n" : " =,\n";
 	const char *theirs = other.data;
 	size_t at = below(input->size + 1);
