@@ -123,11 +123,6 @@ int dm_report_job(const struct dm_job *job, int result, const struct dm_error *e
 		      error);
 }
 
-bool dm_may_see(const struct dm_device *device, uid_t reader, uid_t uid)
-{
-	return reader == uid || dm_may_control(device, reader);
-}
-
 /* The directory's rights answer for the recorded path only while that still leads through it. */
 static bool may_be_told_path(const struct dm_failure *failure, const struct dm_caller *reader)
 {
@@ -178,9 +173,8 @@ static uint64_t copy_ring(struct dm_failures *failures, struct dm_failure_slot *
 	return failures->count;
 }
 
-void dm_failures_print(struct dm_device *device, uid_t uid, FILE *out)
+void dm_failures_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	const struct dm_caller *reader = &(struct dm_caller){ .uid = uid, .gid = (gid_t)-1 };
 	struct dm_failure_slot ring[DM_FAILURES_KEPT];
 	uint64_t count = copy_ring(&device->failures, ring);
 

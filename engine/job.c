@@ -428,8 +428,7 @@ static void list_jobs(struct dm_rows *rows)
 		list_job(job, rows);
 }
 
-void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out)
+void dm_jobs_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_rows_print(device, &(struct dm_caller){ .uid = reader, .gid = (gid_t)-1 }, list_jobs,
-		      out);
+	dm_rows_print(device, reader, list_jobs, out);
 }

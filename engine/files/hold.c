@@ -336,10 +336,9 @@ static void list_holders(struct dm_rows *rows)
 				list_holder(holder, rows);
 }
 
-void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out)
+void dm_holds_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_rows_print(device, &(struct dm_caller){ .uid = reader, .gid = (gid_t)-1 }, list_holders,
-		      out);
+	dm_rows_print(device, reader, list_holders, out);
 }
 
 struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file)

@@ -97,7 +97,7 @@ static int set_tensor(const struct dm_attribute *attribute, struct dm_door *door
 
 static int get_control(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
 {
-	dm_control_find(attribute->name)->print(door->device, door->caller.uid, out);
+	dm_control_find(attribute->name)->print(door->device, &door->caller, out);
 	return 0;
 }
 

@@ -6,12 +6,12 @@
 
 #define LARGEST_PORTS_FILE (4 * DM_MIB)
 
-void dm_banks_print(struct dm_device *device, uid_t reader, FILE *out)
+void dm_banks_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	dm_banks_list(device, out);
 }
 
-void dm_ports_print(struct dm_device *device, uid_t reader, FILE *out)
+void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	dm_ports_list(device, out);
 }

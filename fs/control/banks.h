@@ -4,8 +4,8 @@
 #include "attributes.h"
 #include "writer.h"
 
-void dm_banks_print(struct dm_device *device, uid_t reader, FILE *out);
-void dm_ports_print(struct dm_device *device, uid_t reader, FILE *out);
+void dm_banks_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
+void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 int dm_ports_take(struct dm_writer *writer, const char *data, size_t size);
 int dm_ports_finish(struct dm_writer *writer);
 

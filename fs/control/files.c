@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-static void print_ctl(struct dm_device *device, uid_t reader, FILE *out)
+static void print_ctl(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	dm_verbs_print(out);
 }
@@ -24,7 +24,7 @@ static void print_count(FILE *out, const char *key, uint64_t value)
 	fprintf(out, "%s %" PRIu64 "\n", key, value);
 }
 
-static void print_info(struct dm_device *device, uid_t reader, FILE *out)
+static void print_info(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	print_pair(out, "type", device->memory->backend->type);
 	print_pair(out, "model", device->memory->model);
@@ -38,7 +38,7 @@ static void print_info(struct dm_device *device, uid_t reader, FILE *out)
 	print_count(out, "pid", (uint64_t)getpid());
 }
 
-static void print_stats(struct dm_device *device, uid_t reader, FILE *out)
+static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	const struct dm_stats *stats = &device->stats;
 
@@ -57,7 +57,7 @@ static void print_stats(struct dm_device *device, uid_t reader, FILE *out)
 	print_count(out, "checksum_errors", stats->checksum_errors);
 }
 
-static void print_size(struct dm_device *device, uid_t reader, FILE *out)
+static void print_size(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	fprintf(out, "%" PRIu64 "\n", device->memory->capacity);
 }
@@ -69,7 +69,7 @@ static int set_size(struct dm_device *device, const char *value, struct dm_error
 	return dm_parse_amount(value, &size, error) ?: dm_device_set_size(device, size, error);
 }
 
-static void print_pin_limit(struct dm_device *device, uid_t reader, FILE *out)
+static void print_pin_limit(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	fprintf(out, "%" PRIu64 "\n", device->pins.limit);
 }
@@ -82,7 +82,7 @@ static int set_pin_limit(struct dm_device *device, const char *value, struct dm_
 		       ?: dm_device_set_pin_limit(device, limit, error);
 }
 
-static void print_state(struct dm_device *device, uid_t reader, FILE *out)
+static void print_state(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	fputs(device->operational ? "operational\n" : "init\n", out);
 }
@@ -122,8 +122,9 @@ const struct dm_control *dm_control_find(const char *name)
 	return NULL;
 }
 
-int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
-		      const char *failure, char **text, size_t *size)
+int dm_control_render(const struct dm_control *control, struct dm_device *device,
+		      const struct dm_caller *reader, const char *failure, char **text,
+		      size_t *size)
 {
 	FILE *out = open_memstream(text, size);
 

@@ -6,7 +6,7 @@
 
 struct dm_control {
 	const char *name;
-	void (*print)(struct dm_device *device, uid_t reader, FILE *out);
+	void (*print)(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 	/* A file that can be written has one of these: for a setting, each write is its value. */
 	int (*set)(struct dm_device *device, const char *value, struct dm_error *error);
 	int (*take)(struct dm_writer *writer, const char *data, size_t size);
@@ -26,8 +26,9 @@ static inline bool dm_control_is_writable(const struct dm_control *control)
 }
 
 /* `failure` is the open's last, "COMMAND: SENTENCE", or NULL. The caller frees `*text`. */
-int dm_control_render(const struct dm_control *control, struct dm_device *device, uid_t reader,
-		      const char *failure, char **text, size_t *size);
+int dm_control_render(const struct dm_control *control, struct dm_device *device,
+		      const struct dm_caller *reader, const char *failure, char **text,
+		      size_t *size);
 
 /* `data` has a NUL after it. Failures are recorded in `errors`. */
 int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,

@@ -81,7 +81,7 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	handle->writer.door = (struct dm_door){ .engine = top.device->engine,
 						.device = top.device,
 						.caller = dm_caller_of(request) };
-	result = writes ? dm_caller_add_groups(&handle->writer.door.caller, request) : 0;
+	result = dm_caller_add_groups(&handle->writer.door.caller, request);
 	info->fh = (uintptr_t)handle;
 	info->direct_io = true;
 	if (result)
@@ -96,7 +96,7 @@ static int take_snapshot(struct dm_fs *fs, struct dm_control_handle *handle)
 	free(DM_TAKE(handle->snapshot));
 	note_seen(fs, handle);
 	return dm_control_render(handle->top.control, handle->top.device,
-				 handle->writer.door.caller.uid, handle->failure, &handle->snapshot,
+				 &handle->writer.door.caller, handle->failure, &handle->snapshot,
 				 &handle->snapshot_size);
 }
 

@@ -31,10 +31,7 @@ int dm_report_node(struct dm_node *node, uid_t uid, const char *action, int resu
 		   const struct dm_error *error);
 int dm_report_job(const struct dm_job *job, int result, const struct dm_error *error);
 
-/* Whether `reader` may see the names in what `uid` did on this device. */
-bool dm_may_see(const struct dm_device *device, uid_t reader, uid_t uid);
-
 /* Holds no lock. */
-void dm_failures_print(struct dm_device *device, uid_t reader, FILE *out);
+void dm_failures_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 /* Once the trees have been freed. */
 void dm_failures_free(struct dm_failures *failures);

@@ -54,7 +54,7 @@ void dm_holds_free(struct dm_holds *holds);
 uint64_t dm_holds_bytes(struct dm_device *device);
 /* Of those, the bytes that are not pinned as well. Holds no lock. */
 uint64_t dm_holds_unpinned_bytes(struct dm_device *device);
-void dm_holds_print(struct dm_device *device, uid_t reader, FILE *out);
+void dm_holds_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 
 /* "python3 (pid 7), cat (pid 9)": the holders of `file`, or with NULL, of the whole device. */
 struct dm_holder_names {

@@ -83,4 +83,4 @@ struct dm_progress {
  * Returns whether there are any. */
 bool dm_jobs_progress(struct dm_jobs *jobs, uid_t uid, uint64_t tag, struct dm_progress *sum);
 
-void dm_jobs_print(struct dm_device *device, uid_t reader, FILE *out);
+void dm_jobs_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
