@@ -14,7 +14,10 @@ struct dm_inode dm_inode_open(struct dm_node *node, bool for_change)
 	if (!node)
 		return inode;
 	inode.file = dm_file_use(node->file);
-	if (!inode.file)
+	/* Its name and its inode number may both be another file's by now. */
+	if (node->file && !inode.file)
+		inode.fd = -ESTALE;
+	else if (!inode.file)
 		inode.fd = inode.own_fd = dm_store_reach(node);
 	else if (for_change)
 		inode.fd = dm_stored_begin(dm_paged_stored(inode.file));
