@@ -80,7 +80,8 @@ static int adopt(struct dm_name name, int directory, bool is_new, struct dm_node
 	int result = directory < 0 ? directory
 				   : examine(name, directory, is_new ? NULL : node, &status, &same);
 
-	if (result && result != -ENOENT)
+	/* A name is also lost along with its directory. */
+	if (result && result != -ENOENT && directory != -ESTALE)
 		return result;
 	if (node && !same) {
 		dm_entry_remove(name, old);

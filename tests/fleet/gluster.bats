@@ -58,6 +58,27 @@ load helpers
 	done
 }
 
+@test "pinning a link again takes the new shards, with the budget of those that were removed" {
+	start_fleet pin_limit=1M
+	for version in v1 v2; do
+		mkdir "$version"
+		random_file "$version/a" $((512 * K))
+		random_file "$version/b" $((512 * K))
+		cp -r "$version" "$W/.new"
+		mv "$W/.new" "$W/$version"
+		ln -s "$version" "$W/.new"
+		mv -T "$W/.new" "$W/model"
+		[[ $version == v1 ]] || rm -r "$W/v1"
+		for reader in "${READERS[@]}"; do
+			on "$reader"
+			has_it_pinned() { ctl pin buffers/model && assert_attr pinned "$DEV/buffers/$version" -eq "$M"; }
+			eventually has_it_pinned
+			diff -r "$version" "$DEV/buffers/model"
+			assert_stat pinned -eq "$M"
+		done
+	done
+}
+
 @test "an open or attached file keeps its old bytes, and never mixes in new ones" {
 	start_fleet
 	publish model $((4 * M))

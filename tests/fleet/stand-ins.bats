@@ -105,6 +105,20 @@ restamp() {
 	no_alarm_was_raised
 }
 
+@test "new bytes under old times are a change from outside, and not damage" {
+	quirky_store old-times
+	mount_store page_size=64K
+	random_file buffers/f $((64 * K))
+	exec {fd}<buffers/f
+	ctl evict buffers/f
+	poke 0 outside "$T/disk/f"
+	refute cat <&$fd
+	exec {fd}<&-
+	contains "$(last_error)" ESTALE
+	cmp "$T/disk/f" buffers/f
+	no_alarm_was_raised
+}
+
 @test "times that are set by fsync or close are no conflict, and checksums are sealed" {
 	stored pinned $((2 * M))
 	quirky_store late-times

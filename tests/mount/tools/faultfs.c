@@ -10,6 +10,7 @@
  *
  *   no-direct, no-fallocate, no-links, no-flags (of rename), no-dirsync    it refuses these
  *   coarse-times    whole seconds
+ *   old-times       times stand still until the second read, as in a cache that has yet to lapse
  *   late-times      fsync and close set the modification time, if anything was written
  *
  * These count only at the start:
@@ -30,6 +31,7 @@
 
 static int disk, faults;
 static atomic_bool written[1 << 16]; /* by descriptor */
+static atomic_uint reads;
 
 static const char *relative(const char *path)
 {
@@ -76,6 +78,8 @@ static int on_getattr(const char *path, struct stat *status, struct fuse_file_in
 	int result = dm_sys(file ? fstat((int)file->fh, status)
 				 : fstatat(disk, relative(path), status, AT_SYMLINK_NOFOLLOW));
 
+	if (reads < 2 && is_on("old", "times"))
+		status->st_mtim = status->st_ctim = (struct timespec){ 1, 1 };
 	if (is_on("coarse", "times"))
 		status->st_atim.tv_nsec = status->st_mtim.tv_nsec = status->st_ctim.tv_nsec = 0;
 	return result;
@@ -129,6 +133,7 @@ static int on_release(const char *path, struct fuse_file_info *file)
 static int on_read(const char *path, char *data, size_t size, off_t offset,
 		   struct fuse_file_info *file)
 {
+	reads++;
 	return misbehave(path, "read", size) ?: dm_sys(pread((int)file->fh, data, size, offset));
 }
 
