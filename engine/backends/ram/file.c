@@ -109,7 +109,9 @@ static int copy_out(struct dm_ram_space *space, struct dm_range range)
 	int result = dm_ram_loose_take(space, range);
 
 	DM_FOR_PIECES(piece, range, DM_RAM_PAGE)
-		result = result ?: dm_read_at(space->fd, piece, dm_ram_loose_at(space, piece.offset));
+		result = result
+				 ?: dm_read_at(space->fd, piece,
+					       dm_ram_loose_at(space, piece.offset));
 	return result;
 }
 
@@ -122,7 +124,8 @@ static int copy_data_out(struct dm_ram_space *space)
 		if (data < 0)
 			return errno == ENXIO ? 0 : -errno;
 		hole = lseek(space->fd, data, SEEK_HOLE);
-		result = hole < 0 ? -errno : copy_out(space, dm_span((uint64_t)data, (uint64_t)hole));
+		result = hole < 0 ? -errno
+				  : copy_out(space, dm_span((uint64_t)data, (uint64_t)hole));
 	}
 	return result;
 }
@@ -136,7 +139,8 @@ static int take_present(struct dm_ram_space *space)
 		for (; bits && !result; bits &= bits - 1) {
 			uint64_t page = word * 64 + (unsigned)__builtin_ctzll(bits);
 
-			result = dm_ram_loose_take(space, (struct dm_range){ page * DM_RAM_PAGE, 1 });
+			result = dm_ram_loose_take(space,
+						   (struct dm_range){ page * DM_RAM_PAGE, 1 });
 		}
 	return result;
 }
@@ -149,7 +153,8 @@ static void loosen(struct dm_ram_space *space)
 	if (dm_ram_stat_file(space, &status))
 		return;
 	/* Copying a large file at each attach would cost more than its descriptor does. */
-	if ((uint64_t)status.st_size >= DM_RAM_WORTH_MAPPING && dm_descriptors_abound(DM_FOR_MEMFDS))
+	if ((uint64_t)status.st_size >= DM_RAM_WORTH_MAPPING &&
+	    dm_descriptors_abound(DM_FOR_MEMFDS))
 		return;
 	if (copy_data_out(space) || take_present(space)) {
 		dm_ram_loose_release(space, EVERYTHING);
@@ -174,7 +179,8 @@ int dm_ram_stat_file(struct dm_ram_space *space, struct stat *status)
 		return dm_sys(fstat(space->fd, status));
 	if (!space->serial)
 		return -ENODATA;
-	return dm_sys(fstatat(dm_ram_of(space)->root, dm_ram_number(space->serial).text, status, 0));
+	return dm_sys(
+		fstatat(dm_ram_of(space)->root, dm_ram_number(space->serial).text, status, 0));
 }
 
 uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range)
@@ -191,7 +197,8 @@ void dm_ram_recharge(struct dm_ram_space *space)
 	uint64_t taken = space->loose_count * DM_RAM_PAGE;
 	struct stat status;
 
-	if (dm_ram_on_tmpfs(dm_ram_of(space)) || (space->serial && dm_ram_stat_file(space, &status)))
+	if (dm_ram_on_tmpfs(dm_ram_of(space)) ||
+	    (space->serial && dm_ram_stat_file(space, &status)))
 		return;
 	if (space->serial)
 		taken = (uint64_t)status.st_blocks * 512;

@@ -52,9 +52,9 @@ static int ram_open(const struct dm_memory_config *config, struct dm_memory **me
 	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
 	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",
-		 ram->huge       ? "huge-page tmpfs"
+		 ram->huge              ? "huge-page tmpfs"
 		 : dm_ram_on_tmpfs(ram) ? "tmpfs"
-				 : "memfd");
+					: "memfd");
 	*memory = &ram->memory;
 	return 0;
 }

@@ -1,7 +1,6 @@
 """A mount whose daemon is measured, step by step."""
 
 import contextlib
-import os
 import resource
 import time
 
@@ -61,7 +60,8 @@ class Meter:
         yield
         self.seconds[name] = self.spent() - before
         rig.eventually(
-            lambda: self.daemon.descriptors() <= self.descriptor_bound, f"descriptors to close: {name}"
+            lambda: self.daemon.descriptors() <= self.descriptor_bound,
+            f"descriptors to close: {name}",
         )
         memory = self.memory()
         require(memory <= self.memory_bound, f"after {name}, it has {memory // M} MiB")
