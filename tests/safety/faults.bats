@@ -4,14 +4,14 @@
 
 load helpers
 
-# sweep KIND ACCESS [--no-store]. To try some operations alone: ONLY='rename unmount'.
+# sweep KIND ACCESS [--no-store] [--scene NAME]. To try some operations alone: ONLY='rename unmount'.
 sweep() {
 	needs_access "$2"
 	# Thousands of syncs are quicker there.
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"
 	setfattr -n user.test "$STORE" 2>/dev/null || ((EUID != 0)) || umount "$STORE"
 	# shellcheck disable=SC2086
-	tool faults "$@" --seed "$SEED $2" --every "$(quick_or_long 23 1)" ${ONLY:+--only $ONLY}
+	tool faults "$@" --seed "$SEED $2" --every "$(quick_or_long "${EVERY:-23}" 1)" ${ONLY:+--only $ONLY}
 }
 
 @test "a failed store call loses nothing: direct" { sweep store direct; }
@@ -26,3 +26,37 @@ sweep() {
 @test "a failed allocation loses nothing: cached" { sweep allocation cached; }
 
 @test "a failed allocation loses nothing without a store" { sweep allocation auto --no-store; }
+
+# bats test_tags=soak
+@test "a failed call to device memory loses nothing" { sweep device copy; }
+@test "a failed call to device memory loses nothing without a store" {
+	EVERY=3 sweep device copy --no-store
+}
+
+@test "regions and attaching: a failed store call" { sweep store auto --scene regions; }
+@test "regions and attaching: a failed allocation" { EVERY=47 sweep allocation auto --scene regions; }
+# bats test_tags=soak
+@test "regions and attaching: a failed allocation, cached, without a store" {
+	sweep allocation cached --scene regions --no-store
+}
+@test "regions and attaching: a failed call to device memory" {
+	EVERY=7 sweep device auto --scene regions
+}
+# bats test_tags=soak
+@test "regions and attaching: a failed call to device memory, without a store" {
+	sweep device auto --scene regions --no-store
+}
+
+@test "addresses and ports: a failed allocation" {
+	sweep allocation auto --scene addressed --no-store
+}
+# bats test_tags=soak
+@test "addresses and ports: a failed call to device memory" {
+	sweep device auto --scene addressed --no-store
+}
+# bats test_tags=soak
+@test "banks with sizes: a failed allocation" { sweep allocation auto --scene metered --no-store; }
+# bats test_tags=soak
+@test "banks with sizes: a failed call to device memory" {
+	sweep device auto --scene metered --no-store
+}

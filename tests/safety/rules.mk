@@ -8,7 +8,7 @@ $(BUILD)/tests/safety/inject.so: tests/safety/tools/inject.c
 	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -shared \
 		-fno-omit-frame-pointer $(LDFLAGS) $< -ldl -o $@
 
-safety-tools: mount-tools $(BUILD)/tests/safety/inject.so
+safety-tools: mount-tools $(BUILD)/libdevmemfs.so.0 $(BUILD)/tests/safety/inject.so
 
 check: check-safety
 soak: soak-safety

@@ -1,6 +1,6 @@
-/* Preloaded into the daemon, this fails its store calls or its allocations, or leaves out its
- * syncs. It follows the `struct plan` in the file $INJECT_PLAN, which Injector in rig.py changes
- * while the daemon runs. */
+/* Preloaded into the daemon, this fails its calls to the store or to `ram`'s memory, or its
+ * allocations, or leaves out its syncs. It follows the `struct plan` in the file $INJECT_PLAN,
+ * which Injector in rig.py changes while the daemon runs. */
 #undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
 
@@ -30,7 +30,8 @@ enum kind {
 	ALLOCATION,
 	STORE_WRITE,
 	NO_FILE_SYNC,
-	NO_DIRECTORY_SYNC
+	NO_DIRECTORY_SYNC,
+	DEVICE
 };
 
 static struct plan {
@@ -117,17 +118,29 @@ static bool allocation_fails(const char *call, const char *caller)
 	return is_due(call, place, ENOMEM);
 }
 
-/* `path` is in the store, or is a link in /proc to something that is. */
+/* The files of `ram` are memfds, or have numbers for names on a tmpfs that is mounted nowhere. */
+static bool is_device_call(const char *call, const char *path)
+{
+	bool can_fail = strstr("openat64 open64 pread64 pwrite64 ftruncate64 fallocate64", call);
+
+	return can_fail && (!strncmp(path, "/memfd:devmemfs", strlen("/memfd:devmemfs")) ||
+			    (*path == '/' && !path[1 + strspn(path + 1, "0123456789")]));
+}
+
+/* `path` is what the plan is about, or is a link in /proc to that. */
 static bool path_fails(const char *call, const char *path)
 {
 	char target[PATH_MAX] = "";
 	int error = errno;
 
-	if (!is_planned(STORE) && !(is_planned(STORE_WRITE) && !strcmp(call, "pwrite64")))
+	if (!is_planned(STORE) && !is_planned(DEVICE) &&
+	    !(is_planned(STORE_WRITE) && !strcmp(call, "pwrite64")))
 		return false;
 	if (readlink(path, target, sizeof(target) - 1) > 0)
 		path = target;
 	errno = error;
+	if (is_planned(DEVICE))
+		return is_device_call(call, path) && is_due(call, path, plan->error);
 	return !strncmp(path, plan->prefix, strlen(plan->prefix)) &&
 	       is_due(call, path, plan->error);
 }
