@@ -1,13 +1,14 @@
 # shellcheck shell=bash
 # bash completion for devmemctl. The words come from the program, and so from the daemon's table.
 
-# Offers the files that start with $1, which may still have the user's backslashes.
+# Offers the files that start with $1, which may still have the user's backslashes, less the start
+# $2 that bash will keep.
 _devmemctl_files() {
 	local typed name
 	# shellcheck disable=SC2162
 	IFS= read typed <<<"$1"
 	while IFS= read -r name; do
-		COMPREPLY+=("$name")
+		COMPREPLY+=("${name#"$2"}")
 	done < <(compgen -f -- "$typed")
 	((${#COMPREPLY[@]} == 0)) || compopt -o filenames 2>/dev/null
 }
@@ -28,7 +29,7 @@ _devmemctl() {
 	local program=${1/#\~/$HOME} piece=$2 line=${COMP_LINE:0:COMP_POINT}
 	local word kept command='' previous='' words i
 	COMPREPLY=()
-	# bash breaks words at "=", so the whole one is taken from the line.
+	# bash breaks words at "=" and ":", so the whole one is taken from the line.
 	kept=${line%"$piece"}
 	kept=${kept##*[[:space:]\"\']}
 	word=$kept$piece
@@ -43,13 +44,13 @@ _devmemctl() {
 		_devmemctl_words "$word" "$(printf -- '--color=%s\n' auto always never)" "$kept"
 	elif [[ $previous =~ ^(-[nd]|--(count|interval|color))$ ]]; then
 		:
-	elif [[ $kept == from= || $kept == --from= ]]; then
-		_devmemctl_files "$piece"
+	elif [[ $word == from=* || $word == --from=* ]]; then
+		_devmemctl_files "${word#*=}" "${kept#*=}"
 	elif [[ -z $command || $command == help ]]; then
 		_devmemctl_words "$word" "$("$program" --complete 2>/dev/null)" "$kept"
 	else
 		# The first word after a verb is a path, and files come before arguments.
-		[[ -n $kept || $word == -* ]] || _devmemctl_files "$piece"
+		[[ $word == -* ]] || _devmemctl_files "$word" "$kept"
 		if [[ $word == -* || ($previous != "$command" && (-z $word || ${#COMPREPLY[@]} == 0)) ]]; then
 			_devmemctl_words "$word" "$("$program" --complete "$command" 2>/dev/null)" "$kept"
 		fi

@@ -16,11 +16,14 @@ mount_slow() {
 	mount_slow
 	fault hold-read
 	ctl prefetch buffers/big length=4M async
+	spawn devmemctl prefetch buffers/big offset=1000M length=2M
+	other=$!
+	eventually grep -q total=2097152 jobs
 	py <<-'EOF'
 		from terminal import Terminal
-		loop = "for i in 1 2; do devmemctl pin buffers/big buffers/bigger; echo again; done"
+		loop = "for i in 1 2; do devmemctl pin buffers/big buffers/bigger length=500M; echo again; done"
 		terminal = Terminal("bash", "-c", loop)
-		terminal.expect(r"pin buffers/big ·+ \(1/2\) +0% of 1.0 GiB")
+		terminal.expect(r"pin buffers/big ·+ \(1/2\) +0% of 500.0 MiB")
 		terminal.type("\x03")
 		terminal.expect("stopping")
 		assert b"total=4194304" in slurp("jobs")
@@ -29,8 +32,9 @@ mount_slow() {
 		assert terminal.text.endswith("\rdevmemctl: pin buffers/big: interrupted\r\n"), terminal.text
 		assert "again" not in terminal.text
 	EOF
+	wait "$other"
 	ctl wait
-	assert_attr resident buffers/big -ge $((4 * M))
+	assert_attr resident buffers/big -ge $((6 * M))
 	assert_attr resident buffers/bigger -eq 0
 	assert_stat pinned -eq 0
 }

@@ -36,7 +36,7 @@ load helpers
 
 @test "bash completes commands, paths, keys and values" {
 	mkdir -p work/data
-	touch 'work/my model'
+	touch 'work/my model' work/llama:7b
 	cd work
 	py "$SOURCE/client/devmemctl/completion.bash" <<-'EOF'
 		from terminal import Terminal
@@ -47,6 +47,7 @@ load helpers
 		    ("--j\tmap x po\tm\tfr\tmy\\ m\t", r"--json map x policy=manual from=my\ model"),
 		    ("--col\tn\tsta\td\t", "--color=never status data/"),
 		    ("help unb\t", "help unbind"),
+		    ("pin llama:\t", "pin llama:7b"),
 		):
 		    shell.forget()
 		    shell.type(f"devmemctl {typed}\x01#\n")
