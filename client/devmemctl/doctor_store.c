@@ -108,7 +108,16 @@ static void check_holes(int probe)
 	if (!fallocate(probe, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 4 * DM_KIB))
 		finding(GOOD, "holes", NULL, "discarding gives the store's space back");
 	else
-		finding(NOTE, "holes", NULL, "cannot be punched");
+		finding(NOTE, "holes", NULL, "cannot be punched, so they are written as zeros");
+}
+
+static void check_times(int directory)
+{
+	struct stat status;
+
+	if (!fstat(directory, &status) && !status.st_ctim.tv_nsec && !status.st_mtim.tv_nsec)
+		finding(NOTE, "times", "publish by rename",
+			"whole seconds, it seems, so a quick change from outside can be missed");
 }
 
 void check_store(const char *path, bool readonly)
@@ -130,6 +139,7 @@ void check_store(const char *path, bool readonly)
 		sample = open_sample(path);
 	check_direct_io(probe < 0 ? sample : probe);
 	check_attributes(path, probe);
+	check_times(directory);
 	if (probe >= 0)
 		check_holes(probe);
 }

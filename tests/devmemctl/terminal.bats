@@ -56,8 +56,10 @@ mount_slow() {
 
 @test "a command survives Ctrl-Z, and a slow one leaves its figures; only a capable terminal gets them" {
 	stored f $((4 * M))
+	# More than the daemon reads at once, so that the signal finds it unfinished.
+	fallocate -l 128M "$STORE/long"
 	faulty_store
-	mount_store
+	mount_store size=256M
 	fault hold-read
 	py <<-'EOF'
 		from terminal import Terminal
@@ -68,7 +70,7 @@ mount_slow() {
 		    Terminal("sh", "-c", f"{command} 2>&1 | cat"),
 		]
 		eventually(lambda: slurp("jobs").count(b"prefetch") == len(silent))
-		stopped = Terminal("bash", "-mc", "devmemctl pin buffers/f; echo stopped; fg")
+		stopped = Terminal("bash", "-mc", "devmemctl pin buffers/long; echo stopped; fg")
 		watched = Terminal(*command.split(), LC_ALL="C")
 		watched.expect(r"\.\.\. +0%")
 		stopped.expect("0%")
@@ -82,7 +84,7 @@ mount_slow() {
 		for terminal in silent:
 		    equal((terminal.finish(), terminal.raw), (0, ""))
 	EOF
-	assert_stat pinned -eq $((4 * M))
+	assert_stat pinned -eq $((128 * M))
 }
 
 @test "colour and Unicode are used only where they are wanted, and lines fit" {
