@@ -34,7 +34,7 @@ static const struct {
 
 struct canvas {
 	FILE *out;
-	unsigned cells;
+	unsigned columns, cells;
 	unsigned sizes; /* how many columns of them a table has room for */
 	bool has_heading, has_cells;
 };
@@ -127,29 +127,40 @@ static void draw_figures(struct canvas *canvas, const struct entry *entry)
 			sizes[i] || !i ? brief_size(sizes[i]).text : "-");
 }
 
+/* The name is never cut, but a remark on it must fit in `room` too. */
+static void draw_name(FILE *out, const struct entry *entry, enum style style, unsigned room)
+{
+	bool is_directory = entry_is_directory(entry);
+	bool needs_slash = is_directory && entry->name[strlen(entry->name) - 1] != '/';
+	DM_AUTO_FREE char *name = formatted("%s%s", SHOWN(entry->name), needs_slash ? "/" : "");
+	DM_AUTO_FREE char *remark = NULL;
+
+	if (is_directory && !entry->result)
+		remark = formatted(" (%" PRIu64 " file%s)", entry->files,
+				   entry->files == 1 ? "" : "s");
+	else if (!entry->result && strcmp(entry->kind, "buffer") != 0)
+		remark = formatted(" (%s)", SHOWN(entry->kind));
+	fprintf(out, "%s%s", STYLE(style), name);
+	if (remark && text_width(name) + text_width(remark) <= room)
+		fprintf(out, "%s%s", STYLE(FAINT), remark);
+	fprintf(out, "%s\n", STYLE(PLAIN));
+}
+
 static void draw_entry(struct canvas *canvas, const struct entry *entry, unsigned indent,
 		       enum style style)
 {
-	bool is_directory = entry_is_directory(entry);
-	FILE *out = canvas->out;
+	unsigned width = canvas->cells + 5 + canvas->sizes * (FIGURE_WIDTH + 1);
 
 	if (!canvas->has_heading)
 		draw_heading(canvas, indent);
-	fprintf(out, "%*s", (int)indent, "");
+	fprintf(canvas->out, "%*s", (int)indent, "");
 	if (entry->result)
-		fprintf(out, "%s%-*s%s", STYLE(RED),
-			(int)(canvas->cells + 5 + canvas->sizes * (FIGURE_WIDTH + 1)),
-			strerror(-entry->result), STYLE(PLAIN));
+		fprintf(canvas->out, "%s%-*s%s", STYLE(RED), (int)width, strerror(-entry->result),
+			STYLE(PLAIN));
 	else
 		draw_figures(canvas, entry);
-	fprintf(out, "  %s%s%s%s", STYLE(style), SHOWN(entry->name),
-		is_directory && entry->name[strlen(entry->name) - 1] != '/' ? "/" : "",
-		STYLE(FAINT));
-	if (is_directory && !entry->result)
-		fprintf(out, " (%" PRIu64 " file%s)", entry->files, entry->files == 1 ? "" : "s");
-	else if (!is_directory && *entry->kind && strcmp(entry->kind, "buffer") != 0)
-		fprintf(out, " (%s)", SHOWN(entry->kind));
-	fprintf(out, "%s\n", STYLE(PLAIN));
+	fputs("  ", canvas->out);
+	draw_name(canvas->out, entry, style, dm_span(indent + width + 2, canvas->columns).length);
 }
 
 static void draw_label(struct canvas *canvas, const char *label)
@@ -354,7 +365,7 @@ static struct canvas canvas_for(FILE *out, unsigned columns)
 	unsigned taken = 2 + 5 + sizes * (FIGURE_WIDTH + 1) + 2 + NAME_ROOM;
 	unsigned cells = columns - dm_min(columns, taken);
 
-	return (struct canvas){ out, dm_min(dm_max(cells, FEWEST_CELLS), MOST_CELLS),
+	return (struct canvas){ out, columns, dm_min(dm_max(cells, FEWEST_CELLS), MOST_CELLS),
 				.sizes = sizes };
 }
 

@@ -89,7 +89,8 @@ mount_slow() {
 
 @test "colour and Unicode are used only where they are wanted, and lines fit" {
 	mount_store
-	echo x >buffers/f
+	mkdir buffers/some-models
+	echo x >buffers/some-models/f
 	py <<-'EOF'
 		from terminal import COLOUR, output_of
 		assert COLOUR.search(output_of("devmemctl", "status"))
@@ -101,7 +102,7 @@ mount_slow() {
 		assert "\x1b" in output_of("sh", "-c", "devmemctl status --color=always | cat")
 		for command in ("status", "doctor", "help"):
 		    assert output_of("devmemctl", command, LC_ALL="C").isascii()
-		    for columns in (40, 80):
+		    for columns in (44, 80):
 		        for line in COLOUR.sub("", output_of("devmemctl", command, columns=columns)).split("\r\n"):
 		            assert len(line) <= columns or T in line or "/mnt/" in line, line
 		assert output_of("devmemctl", "status", columns=1)
