@@ -9,6 +9,9 @@
 /* Not for longer, or busy readers would starve a prefetch. */
 #define YIELD_MS 2
 #define RECHECK_MS 20
+/* A load that runs alone and takes this many times the fastest shows that one to be a fluke, such
+ * as a hole or a page that the host had cached. */
+#define FLUKE 4
 
 static uint64_t clock_us(void)
 {
@@ -50,7 +53,7 @@ uint64_t dm_gate_begin_bulk(struct dm_gate *gate)
 {
 	DM_LOCK(&gate->lock);
 	if (!gate->bulk && (!gate->width || clock_us() - gate->bulk_us > FORGET_US)) {
-		gate->fastest_us = UINT64_MAX;
+		gate->bytes = 0;
 		gate->width = 1;
 	}
 	while (is_shut(gate, clock_us()))
@@ -62,21 +65,30 @@ uint64_t dm_gate_begin_bulk(struct dm_gate *gate)
 	return clock_us();
 }
 
-static void learn(struct dm_gate *gate, uint64_t took_us)
+static void learn(struct dm_gate *gate, uint64_t took_us, uint64_t bytes)
 {
-	gate->fastest_us = dm_min(gate->fastest_us, took_us);
+	bool alone = !gate->bulk && gate->width == 1;
+
+	/* Only loads of about one size compare, and the largest matter most. */
+	if (bytes < gate->bytes / 2)
+		return;
+	if (bytes > 2 * gate->bytes || took_us < gate->fastest_us ||
+	    (alone && took_us > FLUKE * gate->fastest_us))
+		gate->fastest_us = took_us;
+	if (bytes > 2 * gate->bytes)
+		gate->bytes = bytes;
 	if (took_us <= gate->fastest_us + gate->fastest_us / 2)
 		gate->width += gate->width < DM_LOADS_IN_FLIGHT;
 	else
 		gate->width -= gate->width > 1;
 }
 
-void dm_gate_end_bulk(struct dm_gate *gate, uint64_t began_us)
+void dm_gate_end_bulk(struct dm_gate *gate, uint64_t began_us, uint64_t bytes)
 {
 	DM_LOCK(&gate->lock);
 	gate->bulk--;
 	gate->bulk_us = clock_us();
-	learn(gate, gate->bulk_us - began_us);
+	learn(gate, gate->bulk_us - began_us, bytes);
 	for (unsigned room = gate->bulk; room < gate->width; room++)
 		pthread_cond_signal(&gate->opened);
 }

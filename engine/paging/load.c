@@ -146,7 +146,7 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 		return load_part(load, page, error);
 	began_us = dm_gate_begin_bulk(gate);
 	result = dm_job_check(load->job, error) ?: load_part(load, page, error);
-	dm_gate_end_bulk(gate, began_us);
+	dm_gate_end_bulk(gate, began_us, dm_clip(page, paged->file.size).length);
 	return result;
 }
 

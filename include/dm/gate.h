@@ -1,7 +1,7 @@
 /* Keeps a command's loads from filling the store's queue while readers are waiting for it.
  *
  * While readers are about, no more bulk loads start than the store can serve without their taking
- * much longer than the fastest did. That is one or two on a disk, and all of them on a store whose
+ * much longer than the fastest did. That is one or two on a disk, and more on a store whose
  * time goes in distance. */
 #pragma once
 
@@ -18,6 +18,7 @@ struct dm_gate {
 	uint64_t demand_us;     /* when a load on demand last began or ended */
 	uint64_t bulk_us;       /* the same for a bulk load */
 	uint64_t fastest_us;    /* of the bulk loads since the last pause */
+	uint64_t bytes;         /* about how large those were */
 };
 
 void dm_gate_init(struct dm_gate *gate);
@@ -29,4 +30,4 @@ void dm_gate_end_demand(struct dm_gate *gate);
 /* Around a bulk load. Beginning waits for its turn, but never for a store that has stalled, and
  * returns the time. */
 uint64_t dm_gate_begin_bulk(struct dm_gate *gate);
-void dm_gate_end_bulk(struct dm_gate *gate, uint64_t began_us);
+void dm_gate_end_bulk(struct dm_gate *gate, uint64_t began_us, uint64_t bytes);

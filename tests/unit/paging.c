@@ -169,6 +169,43 @@ START_TEST(dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict)
 	ck_assert(store_has("f.conflict-1", data, 100));
 }
 
+/* Loads that seem to take so long that no delay of this test matters. */
+static void pass_loads(struct dm_gate *gate, unsigned count, uint64_t minutes, uint64_t bytes)
+{
+	for (unsigned i = 0; i < count; i++) {
+		uint64_t began_us = dm_gate_begin_bulk(gate);
+
+		dm_gate_end_bulk(gate, began_us - minutes * 60000000, bytes);
+	}
+}
+
+START_TEST(bulk_loads_narrow_when_they_queue_and_not_when_the_store_is_only_distant)
+{
+	struct dm_gate gate;
+
+	dm_gate_init(&gate);
+	/* One stays under way, so that the others never run alone. */
+	dm_gate_begin_bulk(&gate);
+	pass_loads(&gate, 1, 1, 1000);
+	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 10, PAGE);
+	pass_loads(&gate, 1, 1, 1000);
+	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 12, PAGE);
+	ck_assert_uint_eq(gate.width, DM_LOADS_IN_FLIGHT);
+	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 30, PAGE);
+	ck_assert_uint_eq(gate.width, 1);
+}
+
+START_TEST(a_stalled_load_does_not_hold_up_the_next_for_ever)
+{
+	struct dm_gate gate;
+
+	dm_gate_init(&gate);
+	dm_gate_begin_demand(&gate);
+	dm_gate_begin_bulk(&gate);
+	dm_gate_begin_bulk(&gate);
+	ck_assert_uint_eq(gate.bulk, 2);
+}
+
 TCase *paging_tests(void)
 {
 	TCase *tests = tcase_create("paging");
@@ -183,5 +220,8 @@ TCase *paging_tests(void)
 	tcase_add_test(tests, a_pinned_file_may_outgrow_a_device_that_is_all_pins);
 	tcase_add_test(tests, changes_under_a_writable_hold_are_found_block_by_block);
 	tcase_add_test(tests, dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict);
+	tcase_add_test(tests,
+		       bulk_loads_narrow_when_they_queue_and_not_when_the_store_is_only_distant);
+	tcase_add_test(tests, a_stalled_load_does_not_hold_up_the_next_for_ever);
 	return tests;
 }
