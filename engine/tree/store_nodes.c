@@ -294,8 +294,9 @@ static int sync_inode(struct dm_node *node)
 	/* What we may not open is synced along with everything else. */
 	if (fd == -EACCES)
 		return dm_sys(syncfs(node->tree->store->root));
+	/* A remote store has let it go. */
 	if (fd < 0)
-		return fd;
+		return fd == -ESTALE || fd == -ENOENT ? 0 : fd;
 	return node->file ? dm_sys(fsync(fd)) : dm_store_sync_directory(fd);
 }
 

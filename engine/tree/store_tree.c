@@ -220,7 +220,28 @@ static int store_create(struct dm_name name, const struct dm_birth *birth, struc
 	return result;
 }
 
-static int store_link(struct dm_name name, struct dm_node *node)
+static bool had_one_name(struct dm_node *node)
+{
+	DM_LOCK(&node->lock);
+	return node->nlink <= 1;
+}
+
+/* Some remote stores go by path, so that each hard link is a file of its own to us, and one that
+ * loses its name can no longer be written. Data is therefore saved before names are shared out. */
+static int save_for_other_names(struct dm_node *node, struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *file =
+		node->tree->store->remote ? dm_file_use(node->file) : NULL;
+
+	return file ? file->ops->commit(file, DM_WHOLE, NULL, error) : 0;
+}
+
+static int save_before_removal(struct dm_node *node, struct dm_error *error)
+{
+	return node && !had_one_name(node) ? save_for_other_names(node, error) : 0;
+}
+
+static int link_inode(struct dm_name name, struct dm_node *node)
 {
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
 	LOCK_NAME(name);
@@ -236,10 +257,9 @@ static int store_link(struct dm_name name, struct dm_node *node)
 	return 0;
 }
 
-static bool had_one_name(struct dm_node *node)
+static int store_link(struct dm_name name, struct dm_node *node)
 {
-	DM_LOCK(&node->lock);
-	return node->nlink <= 1;
+	return save_for_other_names(node, NULL) ?: link_inode(name, node);
 }
 
 /* `node` has lost a name in the store by our hand, and is yet to be stamped. Holds no lock. */
@@ -266,7 +286,7 @@ static int remove_name(struct dm_name name, const struct dm_node *node, struct d
 	return 0;
 }
 
-static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
+static int remove_inode(struct dm_name name, struct dm_node *node)
 {
 	DM_AUTO_NODE struct dm_node *removed = NULL;
 	/* This keeps hold of the inode for the file's remaining users. */
@@ -277,6 +297,11 @@ static int store_remove(struct dm_name name, struct dm_node *node, struct dm_err
 	if (!result)
 		note_removal(node);
 	return result;
+}
+
+static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
+{
+	return save_before_removal(node, error) ?: remove_inode(name, node);
 }
 
 /* Many network filesystems take no flags. No name of ours changes meanwhile. */
@@ -338,7 +363,7 @@ static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
 
 	if (!result && target && flags & RENAME_EXCHANGE)
 		result = dm_commit_in_memory(target, error);
-	return result ?: rename_inodes(from, to, flags, moved, target);
+	return result ?: save_before_removal(target, error) ?: rename_inodes(from, to, flags, moved, target);
 }
 
 static const struct dm_tree_ops store_tree_ops = {

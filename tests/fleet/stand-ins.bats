@@ -180,6 +180,33 @@ restamp() {
 	assert "$(cat "$STORE"/* | xargs)" = 'two one three'
 }
 
+publish_by_link() {
+	mount_store
+	echo old >buffers/kept
+	echo data >buffers/new
+	ln buffers/new buffers/linked
+	assert "$(<buffers/linked)" = data
+	echo more >>buffers/new
+	rm buffers/new
+	assert "$(xargs <buffers/linked)" = 'data more'
+	ln buffers/kept buffers/other
+	echo more >>buffers/kept
+	mv buffers/linked buffers/kept
+	no_alarm_was_raised
+	unmount_fs
+	assert "$(cd "$T/disk" && grep . ./* | xargs)" = './kept:data ./kept:more ./other:old ./other:more'
+}
+
+@test "where a store goes by path, dirty data outlives the name that it was written through" {
+	quirky_store
+	publish_by_link
+}
+
+@test "where each hard link has a number of its own, dirty data is seen through the others" {
+	quirky_store no-numbers
+	publish_by_link
+}
+
 @test "without locks, a writer mounts, says what that means, and still keeps out its neighbours" {
 	quirky_store no-locks
 	mount_store
