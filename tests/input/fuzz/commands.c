@@ -141,7 +141,7 @@ static char *run_cut(const struct script *script, size_t cut, int *result)
 	char padding[BLOCK];
 	char *state;
 
-	memset(padding, ' ', BLOCK);
+	memset(padding, '#', BLOCK);
 	padding[0] = padding[BLOCK - 1] = '\n';
 	dm_bytes_add(&text, padding, BLOCK);
 	dm_bytes_add(&text, script->before, strlen(script->before));
