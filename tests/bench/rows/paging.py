@@ -207,7 +207,7 @@ LATENCIES = partial(demand_latency, True), partial(demand_latency, False)
 ROWS = [
     distant_row("paging/distant-file", distant_file),
     distant_row("paging/distant-small-files", distant_small_files),
-    hit_row("paging/zipf", False, 1.02),
+    hit_row("paging/zipf", False, 1.01),
     hit_row("paging/zipf-with-scans", True, 1.1),
     Row("paging/read-beside-prefetch", two_files, *LATENCIES, MILLISECONDS, at_most=2.0, rounds=5),
 ]
