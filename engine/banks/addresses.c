@@ -1,10 +1,10 @@
 #include "addresses.h"
 
-#include "../backends/ranges.h"
+#include <dm/free_list.h>
 
 struct dm_addresses {
 	pthread_mutex_t lock;
-	struct dm_ranges unused;
+	struct dm_free_list unused;
 };
 
 struct dm_addresses *dm_addresses_new(void)
@@ -20,7 +20,7 @@ void dm_addresses_free(struct dm_addresses *addresses)
 {
 	if (!addresses)
 		return;
-	dm_ranges_clear(&addresses->unused);
+	dm_free_list_clear(&addresses->unused);
 	pthread_mutex_destroy(&addresses->lock);
 	free(addresses);
 }
@@ -28,17 +28,17 @@ void dm_addresses_free(struct dm_addresses *addresses)
 int dm_addresses_give(struct dm_addresses *addresses, struct dm_range range)
 {
 	DM_LOCK(&addresses->lock);
-	return range.length ? dm_ranges_give(&addresses->unused, range) : 0;
+	return range.length ? dm_free_list_give(&addresses->unused, range) : 0;
 }
 
-static bool find_room(const struct dm_ranges *unused, struct dm_area area, uint64_t length,
+static bool find_room(const struct dm_free_list *unused, struct dm_area area, uint64_t length,
 		      uint64_t *address)
 {
 	for (struct dm_range channel = { area.range.offset, area.channel_size };
 	     channel.offset < dm_end(area.range); channel.offset += channel.length)
-		if (dm_ranges_find_within(unused, channel, length, address))
+		if (dm_free_list_find_within(unused, channel, length, address))
 			return true;
-	return dm_ranges_find_within(unused, area.range, length, address);
+	return dm_free_list_find_within(unused, area.range, length, address);
 }
 
 int dm_addresses_take(struct dm_addresses *addresses, struct dm_area area, uint64_t length,
@@ -47,7 +47,7 @@ int dm_addresses_take(struct dm_addresses *addresses, struct dm_area area, uint6
 	DM_LOCK(&addresses->lock);
 	if (!find_room(&addresses->unused, area, length, address))
 		return -ENOSPC;
-	return dm_ranges_take_at(&addresses->unused, (struct dm_range){ *address, length });
+	return dm_free_list_take_at(&addresses->unused, (struct dm_range){ *address, length });
 }
 
 int dm_addresses_take_at(struct dm_addresses *addresses, struct dm_area area, struct dm_range range)
@@ -55,11 +55,11 @@ int dm_addresses_take_at(struct dm_addresses *addresses, struct dm_area area, st
 	DM_LOCK(&addresses->lock);
 	if (dm_overlap(range, area.range).length != range.length)
 		return -ENOSPC;
-	return dm_ranges_take_at(&addresses->unused, range);
+	return dm_free_list_take_at(&addresses->unused, range);
 }
 
 uint64_t dm_addresses_longest(struct dm_addresses *addresses, struct dm_area area)
 {
 	DM_LOCK(&addresses->lock);
-	return dm_ranges_longest_within(&addresses->unused, area.range);
+	return dm_free_list_longest_within(&addresses->unused, area.range);
 }

@@ -1,8 +1,7 @@
 #include "borrowed.h"
 
-#include "../backends/guarded.h"
-
 #include <dm/descriptors.h>
+#include <dm/guarded.h>
 #include <dm/io.h>
 #include <dm/process.h>
 

@@ -1,7 +1,7 @@
 /* Copying between a mirror's memory and its source. */
 #include "replica.h"
 
-#include "../backends/guarded.h"
+#include <dm/guarded.h>
 
 /* Each piece takes its source's locks anew, and is a chance to stop. */
 #define PIECE (4 * DM_MIB)

@@ -69,7 +69,7 @@ static int run_common(void)
 {
 	TCase *tests = new_tests();
 
-	add_range_tests(tests);
+	add_free_list_tests(tests);
 	add_discovery_tests(tests);
 	add_stand_in_tests(tests);
 	return run("common", tests);

@@ -89,6 +89,6 @@ void add_extent_tests(TCase *tests);
 void add_node_tests(TCase *tests);
 void add_cuda_tests(TCase *tests);
 /* These need no rig. */
-void add_range_tests(TCase *tests);
+void add_free_list_tests(TCase *tests);
 void add_discovery_tests(TCase *tests);
 void add_stand_in_tests(TCase *tests);

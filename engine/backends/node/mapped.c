@@ -1,7 +1,8 @@
 /* A file or node that can be mapped: device DAX, UIO, a PCI BAR. */
 #include "../backends.h"
-#include "../guarded.h"
 #include "node.h"
+
+#include <dm/guarded.h>
 
 #include <inttypes.h>
 #include <sys/mman.h>

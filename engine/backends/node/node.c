@@ -128,7 +128,7 @@ int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *
 	result = node->path ? open_node(node, &size, error) : -ENOMEM;
 	result = result ?: choose_range(node, config, size, error);
 	result = result ?: lock_range(node, error);
-	result = result ?: dm_ranges_give(&node->unused, node->range);
+	result = result ?: dm_free_list_give(&node->unused, node->range);
 	if (result) {
 		dm_node_close(&node->pool.memory);
 		return result;
@@ -143,7 +143,7 @@ void dm_node_close(struct dm_memory *memory)
 	struct dm_node *node = dm_node_from(dm_pool_from(memory));
 
 	dm_pool_destroy(&node->pool);
-	dm_ranges_clear(&node->unused);
+	dm_free_list_clear(&node->unused);
 	pthread_mutex_destroy(&node->lock);
 	dm_cleanup_close(&node->fd);
 	free(node->path);
@@ -220,7 +220,7 @@ int dm_node_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *pla
 
 	DM_LOCK(&node->lock);
 	place->allocation = NULL;
-	return dm_ranges_take(&node->unused, length, &place->offset);
+	return dm_free_list_take(&node->unused, length, &place->offset);
 }
 
 void dm_node_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
@@ -229,5 +229,5 @@ void dm_node_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
 
 	DM_LOCK(&node->lock);
 	/* With no host memory to note it in, the range stays in use. */
-	dm_ranges_give(&node->unused, (struct dm_range){ place.offset, length });
+	dm_free_list_give(&node->unused, (struct dm_range){ place.offset, length });
 }

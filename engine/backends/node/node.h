@@ -13,7 +13,7 @@ struct dm_node {
 	char *window;          /* `mapped` only: the whole pages that hold `range` */
 	struct dm_range window_range;
 	pthread_mutex_t lock; /* for `unused` */
-	struct dm_ranges unused;
+	struct dm_free_list unused;
 };
 
 static inline struct dm_node *dm_node_from(struct dm_pool *pool)

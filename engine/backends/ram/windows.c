@@ -1,7 +1,7 @@
 /* Reaching a space's file through mappings. */
 #include "ram.h"
 
-#include "../guarded.h"
+#include <dm/guarded.h>
 
 #include <sys/mman.h>
 

@@ -21,7 +21,7 @@ void dm_pool_init(struct dm_pool *pool, const struct dm_driver *driver, uint64_t
 
 void dm_pool_destroy(struct dm_pool *pool)
 {
-	dm_ranges_clear(&pool->unused);
+	dm_free_list_clear(&pool->unused);
 	pthread_mutex_destroy(&pool->lock);
 }
 
@@ -74,7 +74,7 @@ static struct dm_range slab_range(const struct dm_pool *pool, uint64_t serial)
 
 static void remove_slab(struct dm_pool *pool, uint64_t serial, struct slab *slab)
 {
-	dm_ranges_take_at(&pool->unused, slab_range(pool, serial));
+	dm_free_list_take_at(&pool->unused, slab_range(pool, serial));
 	dm_radix_set(&pool->slabs, serial, 0);
 	pool->driver->free(pool, slab->place, pool->granule);
 	dm_memory_refund(&pool->memory, pool->granule);
@@ -95,7 +95,7 @@ static int add_slab(struct dm_pool *pool, struct dm_error *error)
 	slab->place = lot.place;
 	serial = ++pool->serial;
 	result = dm_radix_set(&pool->slabs, serial, (uintptr_t)slab)
-			 ?: dm_ranges_give(&pool->unused, slab_range(pool, serial));
+			 ?: dm_free_list_give(&pool->unused, slab_range(pool, serial));
 	if (result)
 		remove_slab(pool, serial, slab);
 	return result;
@@ -109,8 +109,8 @@ static int take_packed(struct dm_pool *pool, uint64_t length, struct dm_lot *lot
 	int result;
 
 	DM_LOCK(&pool->lock);
-	result = dm_ranges_longest(&pool->unused) < length ? add_slab(pool, error) : 0;
-	result = result ?: dm_ranges_take(&pool->unused, length, &address);
+	result = dm_free_list_longest(&pool->unused) < length ? add_slab(pool, error) : 0;
+	result = result ?: dm_free_list_take(&pool->unused, length, &address);
 	if (result)
 		return result;
 	slab = dm_radix_pointer(dm_radix_get(&pool->slabs, address / slab_stride(pool)));
@@ -128,7 +128,7 @@ static void give_packed(struct dm_pool *pool, struct dm_lot lot)
 
 	DM_LOCK(&pool->lock);
 	/* With no host memory to note it in, the lot stays in use. */
-	if (dm_ranges_give(&pool->unused, (struct dm_range){ lot.slab_address, lot.length }))
+	if (dm_free_list_give(&pool->unused, (struct dm_range){ lot.slab_address, lot.length }))
 		return;
 	slab = dm_radix_pointer(dm_radix_get(&pool->slabs, serial));
 	slab->used -= lot.length;

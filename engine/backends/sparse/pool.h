@@ -2,9 +2,8 @@
  * the account, and packs what is smaller than the driver's granule into shared slabs. */
 #pragma once
 
-#include "../ranges.h"
-
 #include <dm/backend.h>
+#include <dm/free_list.h>
 #include <dm/radix.h>
 
 /* The unit of every lot, and of what a space knows to be populated or written. */
@@ -57,9 +56,9 @@ struct dm_pool {
 	uint64_t granule; /* a power of two, at least one block */
 	bool is_cache;    /* of a store */
 
-	pthread_mutex_t lock;    /* for the rest; taken after a space's locks */
-	struct dm_radix slabs;   /* by serial number */
-	struct dm_ranges unused; /* parts of slabs, by slab address */
+	pthread_mutex_t lock;       /* for the rest; taken after a space's locks */
+	struct dm_radix slabs;      /* by serial number */
+	struct dm_free_list unused; /* parts of slabs, by slab address */
 	uint64_t serial;
 };
 

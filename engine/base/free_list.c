@@ -1,6 +1,6 @@
 /* The free ranges are a treap ordered by address, in which each node knows the longest range
  * beneath it. */
-#include "ranges.h"
+#include <dm/free_list.h>
 
 #include <xxhash.h>
 
@@ -51,7 +51,7 @@ static struct dm_free_range *join(struct dm_free_range *low, struct dm_free_rang
 }
 
 /* Enters `range` by way of `node`, which is freed if the range is empty. */
-static void insert(struct dm_ranges *ranges, struct dm_free_range *node, struct dm_range range)
+static void insert(struct dm_free_list *list, struct dm_free_range *node, struct dm_range range)
 {
 	struct dm_free_range *low, *high;
 
@@ -61,8 +61,8 @@ static void insert(struct dm_ranges *ranges, struct dm_free_range *node, struct 
 	}
 	*node = (struct dm_free_range){ .range = range,
 					.priority = XXH3_64bits(&range, sizeof(range)) };
-	split(ranges->root, range.offset, &low, &high);
-	ranges->root = join(join(low, updated(node)), high);
+	split(list->root, range.offset, &low, &high);
+	list->root = join(join(low, updated(node)), high);
 }
 
 static struct dm_free_range *without(struct dm_free_range *tree, const struct dm_free_range *node)
@@ -78,40 +78,40 @@ static struct dm_free_range *without(struct dm_free_range *tree, const struct dm
 	return updated(tree);
 }
 
-static struct dm_free_range *containing(const struct dm_ranges *ranges, uint64_t address)
+static struct dm_free_range *containing(const struct dm_free_list *list, uint64_t address)
 {
-	struct dm_free_range *node = ranges->root;
+	struct dm_free_range *node = list->root;
 
 	while (node && (address < node->range.offset || address >= dm_end(node->range)))
 		node = address < node->range.offset ? node->low : node->high;
 	return node;
 }
 
-int dm_ranges_give(struct dm_ranges *ranges, struct dm_range range)
+int dm_free_list_give(struct dm_free_list *list, struct dm_range range)
 {
-	struct dm_free_range *before = range.offset ? containing(ranges, range.offset - 1) : NULL;
-	struct dm_free_range *after = containing(ranges, dm_end(range));
+	struct dm_free_range *before = range.offset ? containing(list, range.offset - 1) : NULL;
+	struct dm_free_range *after = containing(list, dm_end(range));
 	struct dm_free_range *node = before ?: after ?: malloc(sizeof(*node));
 
 	if (!node)
 		return -ENOMEM;
 	if (before) {
 		range = dm_span(before->range.offset, dm_end(range));
-		ranges->root = without(ranges->root, before);
+		list->root = without(list->root, before);
 	}
 	if (after) {
 		range.length += after->range.length;
-		ranges->root = without(ranges->root, after);
+		list->root = without(list->root, after);
 		if (before)
 			free(after);
 	}
-	insert(ranges, node, range);
+	insert(list, node, range);
 	return 0;
 }
 
-int dm_ranges_take_at(struct dm_ranges *ranges, struct dm_range range)
+int dm_free_list_take_at(struct dm_free_list *list, struct dm_range range)
 {
-	struct dm_free_range *node = containing(ranges, range.offset);
+	struct dm_free_range *node = containing(list, range.offset);
 	struct dm_free_range *second = NULL;
 	struct dm_range before, after;
 
@@ -124,28 +124,28 @@ int dm_ranges_take_at(struct dm_ranges *ranges, struct dm_range range)
 		if (!second)
 			return -ENOMEM;
 	}
-	ranges->root = without(ranges->root, node);
-	insert(ranges, node, before.length ? before : after);
+	list->root = without(list->root, node);
+	insert(list, node, before.length ? before : after);
 	if (second)
-		insert(ranges, second, after);
+		insert(list, second, after);
 	return 0;
 }
 
-int dm_ranges_take(struct dm_ranges *ranges, uint64_t length, uint64_t *address)
+int dm_free_list_take(struct dm_free_list *list, uint64_t length, uint64_t *address)
 {
-	const struct dm_free_range *node = ranges->root;
+	const struct dm_free_range *node = list->root;
 
 	while (node && (longest_in(node->low) >= length || node->range.length < length))
 		node = longest_in(node->low) >= length ? node->low : node->high;
 	if (!node)
 		return -ENOSPC;
 	*address = node->range.offset;
-	return dm_ranges_take_at(ranges, (struct dm_range){ *address, length });
+	return dm_free_list_take_at(list, (struct dm_range){ *address, length });
 }
 
-uint64_t dm_ranges_longest(const struct dm_ranges *ranges)
+uint64_t dm_free_list_longest(const struct dm_free_list *list)
 {
-	return longest_in(ranges->root);
+	return longest_in(list->root);
 }
 
 static bool find_within(const struct dm_free_range *tree, struct dm_range within, uint64_t length,
@@ -166,10 +166,10 @@ static bool find_within(const struct dm_free_range *tree, struct dm_range within
 	       find_within(tree->high, within, length, address);
 }
 
-bool dm_ranges_find_within(const struct dm_ranges *ranges, struct dm_range within, uint64_t length,
-			   uint64_t *address)
+bool dm_free_list_find_within(const struct dm_free_list *list, struct dm_range within,
+			      uint64_t length, uint64_t *address)
 {
-	return find_within(ranges->root, within, length, address);
+	return find_within(list->root, within, length, address);
 }
 
 static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range within,
@@ -184,9 +184,9 @@ static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range
 						  : so_far;
 }
 
-uint64_t dm_ranges_longest_within(const struct dm_ranges *ranges, struct dm_range within)
+uint64_t dm_free_list_longest_within(const struct dm_free_list *list, struct dm_range within)
 {
-	return longest_within(ranges->root, within, 0);
+	return longest_within(list->root, within, 0);
 }
 
 static void free_tree(struct dm_free_range *tree)
@@ -198,7 +198,7 @@ static void free_tree(struct dm_free_range *tree)
 	free(tree);
 }
 
-void dm_ranges_clear(struct dm_ranges *ranges)
+void dm_free_list_clear(struct dm_free_list *list)
 {
-	free_tree(DM_TAKE(ranges->root));
+	free_tree(DM_TAKE(list->root));
 }

@@ -1,4 +1,4 @@
-#include "guarded.h"
+#include <dm/guarded.h>
 
 #include <setjmp.h>
 #include <signal.h>

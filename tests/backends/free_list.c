@@ -1,6 +1,7 @@
 /* The range allocator, against an array with one flag for each address. */
-#include "../../engine/backends/ranges.h"
 #include "rig.h"
+
+#include <dm/free_list.h>
 
 #define ADDRESSES 500
 
@@ -11,14 +12,15 @@ static bool all_are(struct dm_range range, bool state)
 	return dm_end(range) <= ADDRESSES && !memchr(is_free + range.offset, !state, range.length);
 }
 
-static void check_take(struct dm_ranges *ranges, uint64_t length)
+static void check_take(struct dm_free_list *ranges, uint64_t length)
 {
 	uint64_t first = 0, address = ADDRESSES;
 
 	while (first < ADDRESSES && !all_are(RANGE(first, length), true))
 		first++;
-	ck_assert_int_eq(dm_ranges_longest(ranges) >= length, first < ADDRESSES);
-	ck_assert_int_eq(dm_ranges_take(ranges, length, &address), first < ADDRESSES ? 0 : -ENOSPC);
+	ck_assert_int_eq(dm_free_list_longest(ranges) >= length, first < ADDRESSES);
+	ck_assert_int_eq(dm_free_list_take(ranges, length, &address),
+			 first < ADDRESSES ? 0 : -ENOSPC);
 	ck_assert_uint_eq(address, first);
 	if (first < ADDRESSES)
 		memset(is_free + first, false, length);
@@ -26,7 +28,7 @@ static void check_take(struct dm_ranges *ranges, uint64_t length)
 
 START_TEST(ranges_are_taken_first_fit_and_join_when_given_back)
 {
-	struct dm_ranges ranges = { 0 };
+	struct dm_free_list ranges = { 0 };
 	uint64_t state = 1;
 
 	for (int i = 0; i < 20000; i++) {
@@ -36,19 +38,19 @@ START_TEST(ranges_are_taken_first_fit_and_join_when_given_back)
 		if (i % 8 == 0) {
 			check_take(&ranges, range.length);
 		} else if (all_are(range, false)) {
-			ok(dm_ranges_give(&ranges, range));
+			ok(dm_free_list_give(&ranges, range));
 			memset(is_free + range.offset, true, range.length);
 		} else if (all_are(range, true)) {
-			ok(dm_ranges_take_at(&ranges, range));
+			ok(dm_free_list_take_at(&ranges, range));
 			memset(is_free + range.offset, false, range.length);
 		} else {
-			ck_assert_int_eq(dm_ranges_take_at(&ranges, range), -ENOSPC);
+			ck_assert_int_eq(dm_free_list_take_at(&ranges, range), -ENOSPC);
 		}
 	}
-	dm_ranges_clear(&ranges);
+	dm_free_list_clear(&ranges);
 }
 
-void add_range_tests(TCase *tests)
+void add_free_list_tests(TCase *tests)
 {
 	tcase_add_test(tests, ranges_are_taken_first_fit_and_join_when_given_back);
 }
