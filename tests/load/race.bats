@@ -15,6 +15,20 @@ anonymous_kib() {
 	awk '$1 == "RssAnon:" { print $2 }' "/proc/$DAEMON/status"
 }
 
+# What is pinned is resident, the store gets all that is dirty, and all memory can be had back.
+cache_is_in_order() {
+	ctl cancel
+	assert_stat pinned -le "$(stat_of pin_limit)"
+	getfattr -n user.devmem.pages buffers/*/* --only-values >"$T/pages"
+	assert_attr pinned buffers -le "$(awk '/pinned/ { sum += $2 } END { print sum + 0 }' "$T/pages")"
+	ctl commit buffers
+	diff -r -x .devmemfs buffers "$STORE"
+	ctl verify buffers
+	ctl unpin-all
+	eventually ctl evict buffers
+	eventually assert_stat used -eq 0
+}
+
 # round NUMBER OPERATIONS SIZE: adds to the caller's `totals`.
 round() {
 	local said counts i
@@ -26,12 +40,8 @@ round() {
 		totals[i]=$((totals[i] + counts[i]))
 	done
 	totals[3]=$((counts[3] > totals[3] ? counts[3] : totals[3]))
-	diff -r "$T/plain" buffers
-	if [[ -n ${STORED-} ]]; then
-		ctl commit buffers
-		diff -r -x .devmemfs "$T/plain" "$STORE"
-		ctl verify buffers
-	fi
+	diff -r -x brawl "$T/plain" buffers
+	[[ -z ${STORED-} ]] || cache_is_in_order
 	ends_empty
 }
 

@@ -3,8 +3,9 @@
  * 64 clients do about OPERATIONS operations between them, in an empty DEVICE/buffers. Each has a
  * file of its own, of up to half of SIZE bytes, and a quarter of the bytes of a shared one of SIZE.
  * It checks all that it reads there, by any way, and in between it runs commands on everyone's
- * files. The run fails at a wrong byte, at an error that a full device does not explain, and at an
- * operation that never ends. It leaves the files dirty, and what they should hold in PLAIN. */
+ * files, and joins the brawl of brawl.c. The run fails at a wrong byte, at an error that a full
+ * device does not explain, and at an operation that never ends. It leaves the files dirty, and what
+ * they should hold in PLAIN. */
 #include "race.h"
 
 #include <signal.h>
@@ -44,6 +45,7 @@ static void make_files(uint64_t size)
 {
 	MUST(mkdirat(race->device, "buffers/0", 0755));
 	MUST(mkdirat(race->device, "buffers/1", 0755));
+	MUST(mkdirat(race->device, "buffers/brawl", 0755));
 	for (unsigned i = 0; i < FILES; i++) {
 		struct file *file = &race->files[i];
 
@@ -85,6 +87,8 @@ static void run_client(unsigned number, uint64_t operations)
 			visit(own);
 		else if (choice < 7)
 			replace(own);
+		else if (choice < 10)
+			brawl();
 		else
 			meddle();
 	}

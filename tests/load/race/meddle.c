@@ -92,6 +92,9 @@ static void command_by_path(void)
 	add_options(line, verb, file);
 	doing("%s", line);
 	error = write_ctl(line);
+	/* The tree has the brawl in it, whose mappings write to holes. */
+	if (error == ENOSPC && !file && !has_store())
+		return;
 	/* A shared file may be on the other side. */
 	if (error != ENOENT || !file || !is_shared(file))
 		judge(verb, error, strerror(error));

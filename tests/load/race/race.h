@@ -85,6 +85,9 @@ void replace(struct file *file);
 /* meddle.c: does something to any file that must leave its contents alone. */
 void meddle(void);
 
+/* brawl.c: opens one of the files that belong to nobody, and does anything to it. */
+void brawl(void);
+
 /* attachment.c: copies to or from attached memory, wherever that is. */
 void attachment_read(struct devmemfs_attachment *attachment, struct dm_range range, void *data);
 void attachment_write(struct devmemfs_attachment *attachment, struct dm_range range,
