@@ -216,6 +216,25 @@ static int save_in_turn(struct dm_tree *tree, bool last_try, struct dm_error *er
 	return result;
 }
 
+/* A write that went through to the store has no copy here, so no second try brings it back. */
+static int check_lost_writes(struct dm_tree *tree, struct dm_error *error)
+{
+	int result = 0;
+
+	for (struct dm_node *node = NULL; tree->store && dm_tree_step(tree, &node);) {
+		struct dm_error problem = { 0 };
+		int lost = node->file && dm_node_is_named(node)
+				   ? dm_file_check_lost_write(node->file, &problem)
+				   : 0;
+
+		if (!dm_node_blame_for(node, DM_ROOT, lost, &problem))
+			continue;
+		dm_log(LOG_CRIT, "%s: DATA LOST: %s", tree->device->config.name, problem.text);
+		result = result ?: dm_fail(error, -lost, "%s", problem.text);
+	}
+	return result;
+}
+
 static int save_tree(struct dm_tree *tree, struct dm_error *error)
 {
 	int result = save_at_once(tree);
@@ -224,7 +243,7 @@ static int save_tree(struct dm_tree *tree, struct dm_error *error)
 		dm_sleep_ms(SAVE_PAUSE_MS);
 		result = save_in_turn(tree, try == SAVE_TRIES, try == SAVE_TRIES ? error : NULL);
 	}
-	result = result ?: dm_tree_sync_all(tree, error);
+	result = result ?: dm_tree_sync_all(tree, error) ?: check_lost_writes(tree, error);
 	return result ? dm_error_prefix(error, result, "%s: not everything could be saved",
 					tree->device->config.name)
 		      : 0;

@@ -65,10 +65,12 @@ static void keep_place(struct dm_stored *stored, bool wanted)
 		dm_cleanup_close(&stored->fds[DM_FD_PLACE]);
 }
 
+/* A remote store may tell only now that it could not take what was written. */
 static void close_opens(struct dm_stored *stored)
 {
 	for (size_t i = DM_FD_PLACE + 1; i < DM_FDS; i++)
-		dm_cleanup_close(&stored->fds[i]);
+		if (stored->fds[i] >= 0 && close(dm_take_fd(&stored->fds[i])) && stored->unflushed)
+			stored->flush_failure = -errno;
 }
 
 void dm_stored_idle(struct dm_stored *stored, bool has_pages)

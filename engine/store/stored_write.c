@@ -152,30 +152,31 @@ void dm_stored_let_go(struct dm_stored *stored, struct dm_range written)
 	}
 }
 
+/* Some stores send a file's data only when a descriptor of it is closed. */
+static int sync_and_flush(const struct dm_stored *stored, int fd)
+{
+	int result = dm_sys(fsync(fd));
+	int copy;
+
+	if (result || !stored->node->tree->store->remote)
+		return result;
+	copy = dm_sys(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	return copy < 0 ? copy : dm_sys(close(copy));
+}
+
 /* Syncs what was written before the file went stale, and after. */
 static int sync_stale(struct dm_stored *stored)
 {
-	int fds[2];
-	int result = 0;
+	int conflict;
+	int result;
+	int old;
 
 	pthread_mutex_lock(&stored->node->lock);
-	fds[0] = stored->fds[DM_FD_WRITE];
-	fds[1] = stored->fds[DM_FD_CONFLICT];
+	old = stored->fds[DM_FD_WRITE];
+	conflict = stored->fds[DM_FD_CONFLICT];
 	pthread_mutex_unlock(&stored->node->lock);
-	for (size_t i = 0; i < DM_COUNT(fds) && !result; i++)
-		result = fds[i] < 0 ? 0 : dm_sys(fsync(fds[i]));
-	return result;
-}
-
-/* Some stores send a file's data only when a descriptor of it is closed. */
-static int flush(struct dm_stored *stored, int fd)
-{
-	int copy = dm_sys(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-	int result = copy < 0 ? copy : dm_sys(close(copy));
-
-	DM_LOCK(&stored->node->lock);
-	dm_stored_flushed(stored);
-	return result;
+	result = old < 0 ? 0 : dm_sys(fsync(old));
+	return result || conflict < 0 ? result : sync_and_flush(stored, conflict);
 }
 
 static int sync_file(struct dm_stored *stored, struct dm_range written)
@@ -186,13 +187,15 @@ static int sync_file(struct dm_stored *stored, struct dm_range written)
 	if (result)
 		return result == -ESTALE ? sync_stale(stored) : result;
 	fd = dm_stored_fd(stored, DM_FD_WRITE);
-	result = fd < 0 ? fd : dm_sys(fsync(fd));
-	if (!result && stored->node->tree->store->remote)
-		result = flush(stored, fd);
-	if (!result && written.length >= WORTH_STARTING)
+	result = fd < 0 ? fd : sync_and_flush(stored, fd);
+	if (result)
+		return result;
+	if (written.length >= WORTH_STARTING)
 		posix_fadvise(fd, (off_t)written.offset, (off_t)written.length,
 			      POSIX_FADV_DONTNEED);
-	return result;
+	DM_LOCK(&stored->node->lock);
+	dm_stored_flushed(stored);
+	return 0;
 }
 
 int dm_stored_sync(struct dm_stored *stored, struct dm_range written, struct dm_error *error)

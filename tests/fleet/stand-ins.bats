@@ -145,6 +145,59 @@ restamp() {
 	assert -z "$(cat errors)"
 }
 
+is_closed() {
+	[[ -z $(find "/proc/$DAEMON/fd" -lname "$1") ]]
+}
+
+# The store refuses a write that went through to it, and says so only when the file is closed.
+lose_a_write_at_close() {
+	stored pinned "$M"
+	stored f "$M"
+	quirky_store
+	mount_store size=1M,page_size=256K,pin_limit=100%
+	ctl pin buffers/pinned
+	fault fail-close
+	poke 9 through buffers/f
+	eventually is_closed "$STORE/f"
+	fault
+}
+
+@test "a write that the store refuses at close fails the next commit" {
+	lose_a_write_at_close
+	fails_with EIO ctl commit buffers/f
+	eventually ctl commit buffers/f
+}
+
+@test "a lost write that nobody was told of fails the unmount" {
+	lose_a_write_at_close
+	cd "$T"
+	eventually fusermount3 -u "$MNT"
+	refute await_daemon
+	contains "$(<"$T/log")" 'DATA LOST: buffers/f'
+}
+
+@test "data that the store refuses at close stays dirty, for its file and for a conflict" {
+	stored f "$M"
+	stored g "$M"
+	quirky_store
+	mount_store page_size=64K
+	poke 0 ours buffers/f "$T/f" buffers/g "$T/g"
+	exec {fd}<buffers/g
+	echo theirs >"$T/disk/g"
+	fault fail-close
+	fails_with EIO ctl commit buffers/f
+	FD=$fd py <<-'EOF'
+		with fails_with("EIO"):
+		    os.fsync(int(os.environ["FD"]))
+	EOF
+	assert_stat dirty -eq $((128 * K))
+	fault
+	exec {fd}<&-
+	unmount_fs
+	cmp "$T/f" "$T/disk/f"
+	cmp -n $((64 * K)) "$T/g" "$T/disk/g.conflict-1"
+}
+
 @test "without fallocate, holes are written as zeros and alloc makes a sparse file" {
 	stored f "$M"
 	quirky_store no-fallocate

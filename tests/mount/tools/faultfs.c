@@ -1,9 +1,9 @@
 /* faultfs DISK FAULTS MOUNTPOINT: shows the directory DISK, as a store that misbehaves on demand.
  *
  * A file named EFFECT-OPERATION in the directory FAULTS turns a fault on. OPERATION is `read`,
- * `write` or `sync`. EFFECT is `fail` (EIO), `stale` (ESTALE), `late` (5 ms each), `slow` (32 MiB/s
- * in all) or `hold` (create FAULTS/waiting, and wait until the fault is removed). Files under
- * .devmemfs are spared, except by `fail-sums`.
+ * `write`, `sync` or `close` (of a file that is open for writing). EFFECT is `fail` (EIO), `stale`
+ * (ESTALE), `late` (5 ms each), `slow` (32 MiB/s in all) or `hold` (create FAULTS/waiting, and wait
+ * until the fault is removed). Files under .devmemfs are spared, except by `fail-sums`.
  *
  * It never has extended attributes. Other files in FAULTS give it more of the ways of network
  * filesystems:
@@ -117,12 +117,19 @@ static int on_open(const char *path, struct fuse_file_info *file)
 	return file->flags & O_DIRECT && is_on("no", "direct") ? -EINVAL : on_create(path, 0, file);
 }
 
-static int on_flush(const char *path, struct fuse_file_info *file)
+static int set_late_times(struct fuse_file_info *file)
 {
 	if (atomic_exchange(&written[file->fh % DM_COUNT(written)], false) &&
 	    is_on("late", "times"))
 		return dm_sys(futimens((int)file->fh, NULL));
 	return 0;
+}
+
+static int on_flush(const char *path, struct fuse_file_info *file)
+{
+	bool writes = (fcntl((int)file->fh, F_GETFL) & O_ACCMODE) != O_RDONLY;
+
+	return (writes ? misbehave(path, "close", 0) : 0) ?: set_late_times(file);
 }
 
 static int on_release(const char *path, struct fuse_file_info *file)
@@ -146,7 +153,7 @@ static int on_write(const char *path, const char *data, size_t size, off_t offse
 
 static int on_fsync(const char *path, int data_only, struct fuse_file_info *file)
 {
-	return misbehave(path, "sync", 0) ?: on_flush(path, file);
+	return misbehave(path, "sync", 0) ?: set_late_times(file);
 }
 
 static int on_fsyncdir(const char *path, int data_only, struct fuse_file_info *file)
