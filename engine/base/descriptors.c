@@ -4,7 +4,7 @@
 
 /* A source has up to four on its store file, and one on its memory. */
 static const uint64_t costs[DM_DESCRIPTOR_PURPOSES] = {
-	[DM_FOR_MEMFDS] = 1, [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1
+	[DM_FOR_MEMFDS] = 1, [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1, [DM_FOR_PLACES] = 1
 };
 
 static _Atomic uint64_t claimed[DM_DESCRIPTOR_PURPOSES], total;
@@ -21,8 +21,11 @@ bool dm_descriptors_claim(enum dm_descriptor_purpose purpose, enum dm_descriptor
 {
 	uint64_t eighth = an_eighth();
 	uint64_t cost = costs[purpose];
+	const uint64_t shares[] = {
+		[DM_HANDY] = eighth / 2, [DM_WISHED] = eighth, [DM_NEEDED] = UINT64_MAX
+	};
 
-	if (!dm_add_within(&claimed[purpose], cost, need == DM_WISHED ? eighth : UINT64_MAX))
+	if (!dm_add_within(&claimed[purpose], cost, shares[need]))
 		return false;
 	if (dm_add_within(&total, cost, 6 * eighth))
 		return true;

@@ -8,11 +8,8 @@
 #include <linux/securebits.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
-/* The part of the limit on descriptors that files not in use may take. */
-#define KEPT_SHARE 8
 #define MOST_CONFLICTS 100000
 
 static bool contains(const char *outer, const char *inner)
@@ -25,16 +22,13 @@ static bool contains(const char *outer, const char *inner)
 static struct dm_store *new_store(int root, dev_t filesystem, bool readonly)
 {
 	struct dm_store *store = calloc(1, sizeof(*store));
-	struct rlimit descriptors = { 0 };
 
 	if (!store)
 		return NULL;
-	getrlimit(RLIMIT_NOFILE, &descriptors);
 	store->root = root;
 	store->filesystem = filesystem;
 	store->readonly = readonly;
 	store->remote = dm_store_is_remote(root);
-	store->most_kept = descriptors.rlim_cur / KEPT_SHARE;
 	dm_rwlock_init(&store->paths);
 	for (size_t i = 0; i < DM_COUNT(store->names); i++)
 		pthread_mutex_init(&store->names[i], NULL);

@@ -1,4 +1,5 @@
 /* Keeping hold of a store file, and telling our changes to it from everyone else's. */
+#include <dm/descriptors.h>
 #include <dm/file.h>
 #include <dm/hash.h>
 #include <dm/io.h>
@@ -54,13 +55,12 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 /* Changes that are not saved yet have first call on the descriptors. */
 static void keep_place(struct dm_stored *stored, bool wanted)
 {
-	struct dm_store *store = store_of(stored);
+	enum dm_descriptor_need need = stored->has_changes ? DM_WISHED : DM_HANDY;
 
 	if (stored->kept)
-		store->kept--;
+		dm_descriptors_return(DM_FOR_PLACES);
 	stored->kept = wanted && stored->fds[DM_FD_PLACE] >= 0 &&
-		       dm_add_within(&store->kept, 1,
-				     stored->has_changes ? store->most_kept : store->most_kept / 2);
+		       dm_descriptors_claim(DM_FOR_PLACES, need);
 	if (!stored->kept)
 		dm_cleanup_close(&stored->fds[DM_FD_PLACE]);
 }

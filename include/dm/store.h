@@ -25,8 +25,6 @@ struct dm_store {
 	 * O_PATH descriptor does not keep a file there, a flush may change times, and an inode may
 	 * get another number once the kernel has forgotten it. */
 	bool remote;
-	_Atomic uint64_t kept; /* descriptors of files that are not in use */
-	uint64_t most_kept;
 	pthread_rwlock_t paths;
 	pthread_mutex_t names[61];
 };

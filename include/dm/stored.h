@@ -43,7 +43,7 @@ struct dm_stored {
 	/* Only on a remote store. */
 	bool unflushed; /* data of ours is on its way, and may set the times when it arrives */
 	bool removed;   /* by us, though the store may keep it under a hidden name */
-	bool kept;      /* counted in dm_store.kept */
+	bool kept;      /* its place has a claim on the daemon's descriptors */
 	uint64_t mismatch_ms; /* when a checksum first failed */
 };
 

@@ -198,6 +198,19 @@ lose_a_write_at_close() {
 	cmp -n $((64 * K)) "$T/g" "$T/disk/g.conflict-1"
 }
 
+@test "the stores of all devices share one allowance of descriptors" {
+	mkdir "$STORE"/{0..7}
+	tee "$STORE"/{0..7}/{1..10} <<<data >/dev/null
+	quirky_store
+	printf '#!/bin/sh\nulimit -n 256 && exec "%s" "$@"\n' "$DEVMEMFS" >"$T/limited"
+	chmod +x "$T/limited"
+	for i in {0..7}; do options+=(-o "ram$i.size=1M,ram$i.store=$STORE/$i"); done
+	DEVMEMFS=$T/limited mount_fs "$(echo ram{0..7} | tr ' ' ,)" "${options[@]}"
+	cat "$MNT"/ram?/buffers/* >/dev/null
+	keeps_a_sixteenth() { (($(find "/proc/$DAEMON/fd" -lname "$STORE/?/[0-9]*" | wc -l) == 16)); }
+	eventually keeps_a_sixteenth
+}
+
 @test "without fallocate, holes are written as zeros and alloc makes a sparse file" {
 	stored f "$M"
 	quirky_store no-fallocate
