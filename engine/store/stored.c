@@ -1,25 +1,13 @@
 /* Keeping hold of a store file, and telling our changes to it from everyone else's. */
 #include <dm/descriptors.h>
 #include <dm/file.h>
-#include <dm/hash.h>
 #include <dm/io.h>
 #include <dm/stored.h>
 
 #include <fcntl.h>
-#include <syslog.h>
 
 /* The coarsest times are FAT's two seconds; the third is for clocks that differ. */
 #define TICK_SECONDS 3
-
-static struct dm_store *store_of(const struct dm_stored *stored)
-{
-	return stored->node->tree->store;
-}
-
-static bool is_coarse(const struct dm_stamp *stamp)
-{
-	return !stamp->mtime.tv_nsec && !stamp->ctime.tv_nsec;
-}
 
 static void restamp(struct dm_stored *stored, const struct stat *status)
 {
@@ -28,7 +16,7 @@ static void restamp(struct dm_stored *stored, const struct stat *status)
 				  .ctime = status->st_ctim };
 
 	if (stored->sums.lasting &&
-	    (is_coarse(&stamp) || !dm_same_time(stamp.ctime, stored->stamp.ctime)))
+	    (dm_stamp_is_coarse(&stamp) || !dm_same_time(stamp.ctime, stored->stamp.ctime)))
 		stored->sums.changed = true;
 	stored->stamp = stamp;
 	stored->unstamped = false;
@@ -47,7 +35,7 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 	for (size_t i = 0; i < DM_FDS; i++)
 		stored->fds[i] = -1;
 	restamp(stored, status);
-	if (is_coarse(&stored->stamp) && status->st_size && status->st_mtime > now - TICK_SECONDS &&
+	if (dm_stamp_is_coarse(&stored->stamp) && status->st_size && status->st_mtime > now - TICK_SECONDS &&
 	    status->st_mtime < now + TICK_SECONDS)
 		stored->unsure_until_ms = dm_clock_ms() + TICK_SECONDS * UINT64_C(1000);
 }
@@ -77,7 +65,7 @@ void dm_stored_idle(struct dm_stored *stored, bool has_pages)
 {
 	close_opens(stored);
 	dm_stored_flushed(stored);
-	keep_place(stored, has_pages && store_of(stored)->remote);
+	keep_place(stored, has_pages && dm_stored_store(stored)->remote);
 }
 
 void dm_stored_free(struct dm_stored *stored)
@@ -85,61 +73,6 @@ void dm_stored_free(struct dm_stored *stored)
 	close_opens(stored);
 	keep_place(stored, false);
 	dm_radix_clear(&stored->sums.table);
-}
-
-/* Where times are coarse and inode numbers may change, one shard could pass for the next. */
-static struct dm_stamp stamp_for_record(const struct dm_stored *stored)
-{
-	struct dm_stamp stamp = stored->stamp;
-	DM_AUTO_FREE char *path = NULL;
-
-	if (!store_of(stored)->remote || !is_coarse(&stamp))
-		return stamp;
-	path = dm_node_path(stored->node);
-	stamp.name = (path ? XXH3_64bits(basename(path), strlen(basename(path))) : 0) | 1;
-	return stamp;
-}
-
-static int read_sums(const struct dm_stored *stored, struct dm_sums *sums)
-{
-	struct dm_stamp stamp = stamp_for_record(stored);
-
-	return dm_sums_load(sums, store_of(stored), stored->node->key.number, &stamp);
-}
-
-static int load_sums(struct dm_stored *stored)
-{
-	return stored->sums.loaded ? 0 : read_sums(stored, &stored->sums);
-}
-
-void dm_stored_renew_sums(struct dm_stored *stored)
-{
-	struct dm_sums sealed = { 0 };
-
-	DM_LOCK(&stored->node->lock);
-	if (!store_of(stored)->readonly || stored->sums.recorded || read_sums(stored, &sealed) ||
-	    !sealed.recorded)
-		return;
-	dm_radix_clear(&stored->sums.table);
-	stored->sums = sealed;
-}
-
-int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error)
-{
-	int result;
-
-	DM_LOCK(&stored->node->lock);
-	result = load_sums(stored);
-	return result ? dm_fail_call(error, result,
-				     "cannot read its checksums in " DM_STORE_PRIVATE)
-		      : 0;
-}
-
-struct dm_sums *dm_stored_sums(struct dm_stored *stored)
-{
-	load_sums(stored);
-	stored->sums.loaded = true;
-	return &stored->sums;
 }
 
 /* Some stores go by path, and answer for whichever file has the name now. */
@@ -218,7 +151,7 @@ bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 	if (!stored->suspect && is_untouched(stored, status))
 		return true;
 	/* We may have changed it since `status` was taken; under the lock, we cannot. */
-	if (dm_store_examine(store_of(stored), directory, name, &fresh) ||
+	if (dm_store_examine(dm_stored_store(stored), directory, name, &fresh) ||
 	    !dm_store_is_node(stored->node, &fresh))
 		return false;
 	judge(stored, &fresh, !stored->has_changes && !file->writers && !file->writing_holders);
@@ -260,7 +193,7 @@ int dm_stored_find(struct dm_stored *stored)
  * does the next. */
 static int examine(struct dm_stored *stored, struct stat *status)
 {
-	int result = dm_store_examine(store_of(stored), stored->fds[DM_FD_PLACE], "", status);
+	int result = dm_store_examine(dm_stored_store(stored), stored->fds[DM_FD_PLACE], "", status);
 
 	stored->stale |= result == -ESTALE && !stored->removed;
 	return result;
@@ -283,8 +216,8 @@ int dm_stored_check(struct dm_stored *stored)
 	int fd = dm_stored_find(stored);
 	struct stat status;
 	/* A server's answer is first awaited without the lock, which every read needs. */
-	bool known = fd >= 0 && store_of(stored)->remote &&
-		     !dm_store_examine(store_of(stored), fd, "", &status);
+	bool known = fd >= 0 && dm_stored_store(stored)->remote &&
+		     !dm_store_examine(dm_stored_store(stored), fd, "", &status);
 
 	DM_LOCK(&stored->node->lock);
 	if (known && is_untouched(stored, &status))
@@ -294,7 +227,7 @@ int dm_stored_check(struct dm_stored *stored)
 
 int dm_stored_open(struct dm_stored *stored)
 {
-	int fd = store_of(stored)->remote ? dm_store_open_node(stored->node) : -EOPNOTSUPP;
+	int fd = dm_stored_store(stored)->remote ? dm_store_open_node(stored->node) : -EOPNOTSUPP;
 
 	if (fd >= 0) {
 		DM_LOCK(&stored->node->lock);
@@ -346,13 +279,13 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 
 void dm_stored_removed(struct dm_stored *stored)
 {
-	dm_sums_unseal(store_of(stored), stored->node->key.number, false);
+	dm_sums_unseal(dm_stored_store(stored), stored->node->key.number, false);
 	DM_LOCK(&stored->node->lock);
 	if (stored->stale || !stored->changing)
 		return;
 	/* The stamp would say so too, but the store may fail before it is taken. */
 	stored->node->nlink = 0;
-	stored->removed = store_of(stored)->remote;
+	stored->removed = dm_stored_store(stored)->remote;
 }
 
 void dm_stored_flushed(struct dm_stored *stored)
@@ -379,7 +312,7 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 	if (fd >= 0 || place < 0)
 		return place;
 	fd = dm_sys(open(DM_FD_PATH(place), flags[which] | O_CLOEXEC));
-	if (fd == -EACCES && !stored->node->tree->store->readonly && dm_stored_begin(stored) >= 0) {
+	if (fd == -EACCES && !dm_stored_store(stored)->readonly && dm_stored_begin(stored) >= 0) {
 		/* The lock keeps the borrowed mode out of the node. */
 		pthread_mutex_lock(&stored->node->lock);
 		fd = dm_store_force_open(place, flags[which]);
@@ -392,38 +325,4 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 		fd = -ESTALE;
 	}
 	return keep_fd(stored, which, fd);
-}
-
-bool dm_stored_needs_seal(const struct dm_stored *stored)
-{
-	return stored->sums.changed && !stored->stale && !stored->doubted && !stored->unstamped &&
-	       !stored->unsure_until_ms && stored->node->nlink && stored->stamp.size &&
-	       !store_of(stored)->readonly;
-}
-
-static void *encode(struct dm_stored *stored, size_t *size)
-{
-	struct dm_stamp stamp;
-
-	DM_LOCK(&stored->node->lock);
-	if (!dm_stored_needs_seal(stored) || stored->unsynced || stored->changing)
-		return NULL;
-	dm_sums_complete(&stored->sums);
-	stored->sums.changed = false;
-	stored->sums.on_disk = true;
-	stamp = stamp_for_record(stored);
-	return dm_sums_encode(&stored->sums, stored->node->key.number, &stamp, size);
-}
-
-void dm_stored_seal(struct dm_stored *stored)
-{
-	struct dm_node *node = stored->node;
-	size_t size = 0;
-	DM_AUTO_FREE void *record = encode(stored, &size);
-	int result = record ? dm_sums_seal(node->tree->store, node->key.number, record, size) : 0;
-	DM_AUTO_FREE char *path = result ? dm_node_path(node) : NULL;
-
-	if (path)
-		dm_log(LOG_NOTICE, "%s: %s stays unchecked: cannot record its checksums: %s",
-		       node->tree->device->config.name, path, dm_error_text(NULL, result));
 }

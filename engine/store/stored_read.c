@@ -92,7 +92,7 @@ static int fail_stale(struct dm_error *error)
  * Holds the node's lock. */
 static bool may_be_lag(struct dm_stored *stored)
 {
-	if (!stored->node->tree->store->remote)
+	if (!dm_stored_store(stored)->remote)
 		return false;
 	stored->mismatch_ms = stored->mismatch_ms ?: dm_clock_ms();
 	return dm_clock_ms() - stored->mismatch_ms < DM_STORE_LAG_MS;

@@ -90,7 +90,7 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 	/* In case the stamp cannot be had. */
 	if (!result)
 		stored->size = dm_max(stored->size, dm_end(range));
-	stored->unflushed = stored->node->tree->store->remote;
+	stored->unflushed = dm_stored_store(stored)->remote;
 	pthread_mutex_unlock(&stored->node->lock);
 	dm_stored_end(stored, true);
 	return fail(stored, error, result, "write");
@@ -158,7 +158,7 @@ static int sync_and_flush(const struct dm_stored *stored, int fd)
 	int result = dm_sys(fsync(fd));
 	int copy;
 
-	if (result || !stored->node->tree->store->remote)
+	if (result || !dm_stored_store(stored)->remote)
 		return result;
 	copy = dm_sys(fcntl(fd, F_DUPFD_CLOEXEC, 0));
 	return copy < 0 ? copy : dm_sys(close(copy));

@@ -47,6 +47,11 @@ struct dm_stored {
 	uint64_t mismatch_ms; /* when a checksum first failed */
 };
 
+static inline struct dm_store *dm_stored_store(const struct dm_stored *stored)
+{
+	return stored->node->tree->store;
+}
+
 /* These hold the node's lock, or have the node to themselves. */
 void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct stat *status);
 /* Closes the descriptors. On a remote store, a file that `has_pages` keeps its place, and with that

@@ -16,6 +16,12 @@ struct dm_stamp {
 	uint64_t name; /* a hash, where the rest may be the same for two files; otherwise 0 */
 };
 
+/* Whether the store seems to keep whole seconds. */
+static inline bool dm_stamp_is_coarse(const struct dm_stamp *stamp)
+{
+	return !stamp->mtime.tv_nsec && !stamp->ctime.tv_nsec;
+}
+
 struct dm_sums {
 	struct dm_radix table;
 	/* From this block on, no entry means zeros; before it, that nothing is known. */
