@@ -90,21 +90,6 @@ int dm_commit(const struct dm_order *order, struct dm_error *error)
 	return flushed ?: result;
 }
 
-static int commit_data(struct dm_work *work, struct dm_file *file, struct dm_error *error)
-{
-	dm_file_collect(file, DM_WHOLE);
-	return file->ops->commit ? file->ops->commit(file, DM_WHOLE, NULL, error) : 0;
-}
-
-int dm_commit_in_memory(struct dm_node *top, struct dm_error *error)
-{
-	const struct dm_order order = { .target = top, .range = DM_WHOLE };
-	DM_AUTO_WORK struct dm_work work = { .order = &order, .device = top->tree->device };
-
-	return dm_nodes_add_below(&work.nodes, top)
-		       ?: dm_work_run(&work, DM_AT_ONCE, commit_data, error);
-}
-
 static bool is_held(struct dm_file *file)
 {
 	dm_holds_reap_file(file);

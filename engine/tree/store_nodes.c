@@ -7,6 +7,8 @@
 #include <limits.h>
 #include <sys/xattr.h>
 
+#define FILES_AT_ONCE 16
+
 struct dm_inode dm_inode_open(struct dm_node *node, bool for_change)
 {
 	struct dm_inode inode = { .node = node, .fd = -ENOENT, .own_fd = -1 };
@@ -281,6 +283,29 @@ int dm_store_node_set_xattr(struct dm_node *node, const char *name, const void *
 	if (!value)
 		return dm_sys(removexattr(DM_FD_PATH(inode.fd), name));
 	return dm_sys(setxattr(DM_FD_PATH(inode.fd), name, value, size, flags));
+}
+
+static int commit_item(uint64_t index, void *context, struct dm_error *error)
+{
+	struct dm_node *node = ((struct dm_nodes *)context)->items[index];
+	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	int result;
+
+	if (!file)
+		return 0;
+	dm_file_collect(file, DM_WHOLE);
+	result = file->ops->commit(file, DM_WHOLE, NULL, error);
+	/* The first is the one that the caller named. */
+	return index ? dm_node_blame(node, result, error) : result;
+}
+
+int dm_store_node_commit(struct dm_node *top, struct dm_error *error)
+{
+	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
+	int result = dm_nodes_add_below(&nodes, top);
+	struct dm_loop loop = { nodes.count, FILES_AT_ONCE, false, commit_item, &nodes };
+
+	return result ?: dm_parallel(loop, error);
 }
 
 static int sync_inode(struct dm_node *node)

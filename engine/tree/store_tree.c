@@ -2,7 +2,6 @@
 #include "kinds.h"
 #include "store_nodes.h"
 
-#include <dm/commands.h>
 #include <dm/hash.h>
 #include <dm/io.h>
 
@@ -359,10 +358,10 @@ static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
 			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
 {
 	/* So that after a crash the new name never shows half-written data. */
-	int result = dm_commit_in_memory(moved, error);
+	int result = dm_store_node_commit(moved, error);
 
 	if (!result && target && flags & RENAME_EXCHANGE)
-		result = dm_commit_in_memory(target, error);
+		result = dm_store_node_commit(target, error);
 	return result ?: save_before_removal(target, error) ?: rename_inodes(from, to, flags, moved, target);
 }
 

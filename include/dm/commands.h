@@ -30,9 +30,6 @@ dm_action dm_fill, dm_flush;
 int dm_order_through_window(const struct dm_order *order, dm_action *action,
 			    struct dm_error *error);
 
-/* Commits the data of what is in memory at or under `top`, following no link. */
-int dm_commit_in_memory(struct dm_node *top, struct dm_error *error);
-
 /* The figures of a file, or the sums of a tree. */
 int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_residency *sum,
 	       struct dm_job *job, struct dm_error *error);
