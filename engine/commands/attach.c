@@ -141,7 +141,26 @@ static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t
 	return dm_cache_populate(device, space, dm_span(0, size), true, error);
 }
 
-static int export(const struct attempt *attempt, struct dm_space *space, struct dm_error *error)
+static int share(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
+		 struct dm_error *error)
+{
+	struct dm_device *device = dm_file_device(attempt->file);
+	uint64_t most = dm_cache_most_evictions(device);
+
+	for (uint64_t evicted = 0;; evicted++) {
+		int result = dm_space_export(space, attempt->writable, &attempt->attachment->export,
+					     error);
+
+		if (result != -ENOSPC || !device->store || evicted == most)
+			return result;
+		result = dm_job_check(job, error) ?: dm_cache_evict(device, true, error);
+		if (result)
+			return result;
+	}
+}
+
+static int export(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
+		  struct dm_error *error)
 {
 	struct dm_attachment *attachment = attempt->attachment;
 	struct dm_device *device = dm_file_device(attempt->file);
@@ -151,13 +170,8 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 	DM_LOCK_SHARED(&attempt->file->shape);
 	if (attempt->offset + size > attempt->file->size)
 		return dm_fail(error, ERANGE, "the source has shrunk since this view was removed");
-	result = fill_holes(device, space, dm_file_size(attempt->file), error);
-	while (!result) {
-		result = dm_space_export(space, attempt->writable, &attachment->export, error);
-		if (result != -ENOSPC || !device->store)
-			break;
-		result = dm_cache_evict(device, true, error);
-	}
+	result = fill_holes(device, space, dm_file_size(attempt->file), error)
+			 ?: share(attempt, space, job, error);
 	if (result)
 		return result;
 	attachment->holder->exported = space;
@@ -193,7 +207,7 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 	if (result)
 		return result;
 	dm_file_collect(attempt.opened, DM_WHOLE);
-	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, error);
+	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, job, error);
 	if (result)
 		dm_attachment_cleanup(attachment);
 	return result == -ENOSPC ? name_holders(dm_file_device(file), error) : result;

@@ -13,6 +13,8 @@
 /* A victim's dirty neighbours go with it, so that one sync pays for many evictions. */
 #define WRITE_BACK_SPAN (32 * DM_MIB)
 #define IMPATIENT_TRIES 256
+/* Others may take the room that one has made, which on a small device is all of it. */
+#define SPARE_EVICTIONS 256
 #define MOST_FAILED_WRITES 2
 #define PATIENT_PAUSES 20
 /* Not for ever: the user of a page may be the caller. */
@@ -285,14 +287,22 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 	return 0;
 }
 
+uint64_t dm_cache_most_evictions(struct dm_device *device)
+{
+	uint64_t pages = device->memory->capacity / device->config.page_size;
+
+	return 2 * (queued_pages(&device->cache) + pages) + SPARE_EVICTIONS;
+}
+
 int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct dm_range range,
 		      bool patient, struct dm_error *error)
 {
-	int result;
+	int result = dm_space_populate(space, range, error);
 
-	while ((result = dm_space_populate(space, range, error)) == -ENOSPC && device->store &&
-	       range.length <= device->memory->capacity)
-		if (dm_cache_evict(device, patient, error))
-			break;
+	if (result != -ENOSPC || !device->store || range.length > device->memory->capacity)
+		return result;
+	for (uint64_t left = dm_cache_most_evictions(device);
+	     result == -ENOSPC && left && !dm_cache_evict(device, patient, error); left--)
+		result = dm_space_populate(space, range, error);
 	return result;
 }

@@ -54,3 +54,7 @@ int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct d
 /* These hold the lock of the page's node. */
 void dm_cache_place(struct dm_device *device, struct dm_page *page, bool evictable);
 void dm_cache_note_use(struct dm_page *page, struct dm_range range);
+
+/* How many pages to evict for one purpose before giving up. That may never free a whole granule: a
+ * pinned page may lie in each, and readers fill the gaps again. */
+uint64_t dm_cache_most_evictions(struct dm_device *device);

@@ -9,7 +9,8 @@
 [[ -z ${SOAK-} ]] || : "${TEST_TIMEOUT:=3600}"
 : "${SEED:=1}" "${SHARE:=100}"
 
-load ../mount/helpers
+# shellcheck source=../mount/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
 
 # quick_or_long QUICK LONG: how much to do.
 quick_or_long() {

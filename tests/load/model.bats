@@ -1,10 +1,10 @@
 #!/usr/bin/env bats
 # bats file_tags=soak
-# The model test of tests/mount, at length.
+# The model test of tests/mount, a million operations long.
 
 load helpers
 
-@test "a million random operations give what they give on plain files" {
+@test "random operations give what they give on plain files" {
 	local operations
 	operations=$(quick_or_long 1000 1000000)
 	mkdir "$T/plain"

@@ -17,6 +17,7 @@ $(BUILD)/tests/load/race: $(wildcard tests/load/race/*.[ch]) engine/backends/cud
 load-tools: mount-tools stand-in $(BUILD)/tests/load/race
 
 run_load = export BUILD='$(abspath $(BUILD))'; status=0; \
+	$(BATS) tests/load/once || status=1; \
 	for ACCESS in $(LOAD_ACCESSES); do \
 		for STORED in '' 1; do \
 			export ACCESS STORED; \
