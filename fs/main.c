@@ -128,38 +128,42 @@ static int list_stores(const struct dm_config *config, struct dm_error *error)
 	return fflush(stdout) ? dm_fail_call(error, -errno, "cannot print the stores") : 0;
 }
 
-static int run(const struct arguments *arguments, struct dm_error *error)
+static int run(const struct arguments *arguments, struct dm_config *config, struct dm_error *error)
 {
-	DM_CLEANUP(dm_config_free) struct dm_config config = { .sloppy = arguments->sloppy };
-	int result = dm_config_read(&config, arguments->source, &arguments->options, error);
+	int result = dm_config_read(config, arguments->source, &arguments->options, error);
 
 	if (!result && arguments->list_stores)
-		return list_stores(&config, error);
+		return list_stores(config, error);
 	if (result || arguments->check)
 		return result;
-	return dm_daemon_run(&config, arguments->source, arguments->mountpoint, ready, error);
+	return dm_daemon_run(config, arguments->source, arguments->mountpoint, ready, error);
 }
 
 /* Only here is the daemon a service. Elsewhere the socket is that of whoever ran mount(8). */
-static int run_in_foreground(const struct arguments *arguments, struct dm_error *error)
+static int run_in_foreground(const struct arguments *arguments, struct dm_config *config,
+			     struct dm_error *error)
 {
 	int result;
 
 	if (!arguments->check)
 		dm_notify_init();
-	result = run(arguments, error);
+	result = run(arguments, config, error);
 	dm_notify(NULL, "%s", result ? dm_error_text(error, result) : "Unmounted and saved");
 	return result;
 }
 
 /* Forks before any thread or driver starts, since neither would survive it. */
-static int run_in_background(const struct arguments *arguments, struct dm_error *error)
+static int run_in_background(const struct arguments *arguments, struct dm_config *config,
+			     struct dm_error *error)
 {
+	int result = dm_config_load(config, arguments->source, error);
 	int ends[2];
 	pid_t child;
-	int result;
 
-	/* Whoever waits for an inherited pipe to close would wait for the unmount. */
+	if (result)
+		return result;
+	/* Whoever waits for an inherited pipe to close would wait for the unmount. SOURCE may have
+	 * been one of them. */
 	closefrom(STDERR_FILENO + 1);
 	if (pipe2(ends, O_CLOEXEC) || (child = fork()) < 0)
 		return dm_fail_call(error, -errno, "cannot start the daemon");
@@ -167,12 +171,34 @@ static int run_in_background(const struct arguments *arguments, struct dm_error 
 	if (child)
 		return await_child(ends[0], error);
 	to_parent = ends[1];
-	result = run(arguments, error);
+	result = run(arguments, config, error);
 	if (result && to_parent >= 0) {
 		tell_parent(dm_error_text(error, result));
 		_exit(EXIT_FAILURE);
 	}
 	return result;
+}
+
+/* A store or a device must not take the number of a closed one: it would get the log, and be
+ * replaced when the daemon goes into the background. */
+static int fill_standard_descriptors(struct dm_error *error)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+			return dm_fail_call(error, -errno, "cannot open /dev/null");
+	return 0;
+}
+
+static int start(const struct arguments *arguments, struct dm_error *error)
+{
+	DM_CLEANUP(dm_config_free) struct dm_config config = { .sloppy = arguments->sloppy };
+	int result = fill_standard_descriptors(error);
+
+	if (result)
+		return result;
+	return arguments->foreground || arguments->check
+		       ? run_in_foreground(arguments, &config, error)
+		       : run_in_background(arguments, &config, error);
 }
 
 int main(int count, char **words)
@@ -182,9 +208,7 @@ int main(int count, char **words)
 	int result = parse_arguments(count, words, &arguments, &error);
 
 	if (!result && !arguments.answered)
-		result = arguments.foreground || arguments.check
-				 ? run_in_foreground(&arguments, &error)
-				 : run_in_background(&arguments, &error);
+		result = start(&arguments, &error);
 	free(arguments.options.items);
 	if (result)
 		dm_log(LOG_ERR, "%s", dm_error_text(&error, result));

@@ -175,9 +175,7 @@ static int apply_plain(struct dm_config *config, const struct dm_setting *settin
 
 struct ini_reading {
 	struct dm_config *config;
-	const char *path; /* these three are NULL unless SOURCE is a file */
-	const char *base;
-	const char *text;
+	const char *path, *base; /* NULL unless SOURCE is a file */
 };
 
 static int add_section(void *context, const char *section, const char *key, const char *value,
@@ -203,21 +201,33 @@ static int apply_ini_key(void *context, const char *section, const char *key, co
 
 static int visit_file(struct ini_reading *file, dm_ini_visitor *visit, struct dm_error *error)
 {
-	return file->text ? dm_ini_parse(file->path, file->text, visit, file, error) : 0;
+	const char *text = file->config->file_text;
+
+	return text ? dm_ini_parse(file->path, text, visit, file, error) : 0;
+}
+
+int dm_config_load(struct dm_config *config, const char *source, struct dm_error *error)
+{
+	char *text = NULL;
+	int result;
+
+	if (config->file_text || !strpbrk(source, "/."))
+		return 0;
+	result = dm_ini_load(source, &text, error);
+	if (result)
+		return result;
+	config->file_text = dm_config_keep(config, text);
+	return config->file_text ? 0 : -ENOMEM;
 }
 
 static int add_from_file(struct ini_reading *file, const char *path, struct dm_error *error)
 {
 	char *whole = dm_config_keep(file->config, dm_absolute_path(path, NULL));
-	char *text = NULL;
-	int result = dm_ini_load(path, &text, error);
+	int result;
 
-	if (result)
-		return result;
 	file->path = path;
 	file->base = whole ? dirname(whole) : NULL;
-	file->text = dm_config_keep(file->config, text);
-	result = file->text ? visit_file(file, add_section, error) : -ENOMEM;
+	result = visit_file(file, add_section, error);
 	if (!result && !file->config->count)
 		return dm_fail(error, EINVAL,
 			       "%s names no device: each needs a section, such as [ram0]", path);
@@ -228,7 +238,7 @@ static int add_devices(struct ini_reading *file, const char *source, struct dm_e
 {
 	if (!strcasecmp(source, "auto") || !strcasecmp(source, "none"))
 		return add_found(file->config, error);
-	if (strpbrk(source, "/."))
+	if (file->config->file_text)
 		return add_from_file(file, source, error);
 	return add_listed(file->config, source, error);
 }
@@ -355,7 +365,7 @@ int dm_config_read(struct dm_config *config, const char *source, const struct dm
 		   struct dm_error *error)
 {
 	struct ini_reading file = { .config = config };
-	int result = add_devices(&file, source, error);
+	int result = dm_config_load(config, source, error) ?: add_devices(&file, source, error);
 
 	/* Profiles go first, so that every other option overrides them, wherever it stands. */
 	config->choosing_profiles = true;

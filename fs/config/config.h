@@ -24,11 +24,16 @@ struct dm_config {
 	struct dm_strings kernel_options; /* mount(8)'s generic ones that are to be passed on */
 	bool sloppy;                      /* unknown options are ignored */
 	bool choosing_profiles;           /* no other option takes effect yet */
+	const char *file_text;            /* if SOURCE is a file */
 	struct dm_strings owned;          /* every string above */
 };
 
-/* Looks for GPUs if SOURCE asks for that, so it runs after the fork. `config` starts out zeroed
- * but for `sloppy`, and is freed even after a failure. */
+/* For both of these, `config` starts out zeroed but for `sloppy`, and is freed even after a
+ * failure. The first takes in SOURCE if that is a file, which the second then does not open again.
+ */
+int dm_config_load(struct dm_config *config, const char *source, struct dm_error *error);
+
+/* Looks for GPUs if SOURCE asks for that, so it runs after the fork. */
 int dm_config_read(struct dm_config *config, const char *source, const struct dm_strings *options,
 		   struct dm_error *error);
 void dm_config_free(struct dm_config *config);

@@ -29,6 +29,24 @@ load helpers
 	unmount_background
 }
 
+@test "a store is kept and saved, whichever standard descriptors are closed at the start" {
+	for closed in '<&-' '>&-' '2>&-' '<&- >&- 2>&-'; do
+		eval "\"\$DEVMEMFS\" ram0 mnt -o store=store $closed 3>&- 4>&-"
+		DAEMON=$(info_of pid)
+		track "$DAEMON"
+		echo "$closed" >"$DEV/buffers/f"
+		unmount_background
+		assert "$(cat "$STORE/f")" = "$closed"
+	done
+}
+
+@test "the INI file may be a descriptor, also in the background" {
+	mount_background <(printf '[ram0]\nsize = 8M\n') "$MNT"
+	assert_stat capacity -eq $((8 * M))
+	unmount_background
+	mount_refused 'line 2' <(printf '[ram0]\nsize = much\n') "$MNT"
+}
+
 @test "relative paths, and paths with spaces, work in the background" {
 	MNT="$T/my mount" DEV="$T/my mount/ram0"
 	mkdir "$MNT" 'my store'
