@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#define LONGEST_LINE (16 * DM_KIB)
 #define LARGEST_BATCH (32 * DM_MIB)
 
 struct batch {
@@ -17,7 +16,7 @@ struct batch {
 	size_t count;
 	char *device; /* the directory of the first path's */
 	dev_t filesystem;
-	bool ended;
+	bool begun, ended;
 };
 
 static void batch_free(struct batch *batch)
@@ -91,6 +90,18 @@ static int add_command(struct batch *batch, struct order *order, const char *pat
 	return result;
 }
 
+/* A script for `ctl` has a `begin` and an `end` already. */
+static int add_bound(struct batch *batch, const struct verb *verb, const struct words *words,
+		     struct dm_error *error)
+{
+	if (words->list.count)
+		return dm_fail(error, EINVAL, "%s takes no '%.64s'", verb->name,
+			       words->list.items[0]);
+	batch->ended = verb->flags & DM_ENDS_BATCH;
+	batch->begun |= !batch->ended;
+	return 0;
+}
+
 static int add_verb(struct batch *batch, const char *name, const struct words *words,
 		    struct dm_error *error)
 {
@@ -102,10 +113,8 @@ static int add_verb(struct batch *batch, const char *name, const struct words *w
 		return dm_fail(error, EINVAL, "'%.64s' is not a verb", name);
 	if (batch->ended)
 		return dm_fail(error, EINVAL, "nothing may follow end");
-	/* A script for `ctl` has these already. */
-	batch->ended = verb->flags & DM_ENDS_BATCH;
-	if (batch->ended || (verb->flags & DM_BEGINS_BATCH && !batch->count))
-		return 0;
+	if (verb->flags & (batch->count ? DM_ENDS_BATCH : DM_BEGINS_BATCH | DM_ENDS_BATCH))
+		return add_bound(batch, verb, words, error);
 	if (!verb->makes)
 		return dm_fail(error, EINVAL, "%s cannot be part of a batch", verb->name);
 	result = order_parse(&order, verb, words, error);
@@ -117,7 +126,9 @@ static int add_verb(struct batch *batch, const char *name, const struct words *w
 static int add_line(struct batch *batch, char *line, struct dm_error *error)
 {
 	AUTO_STRINGS struct strings list = { 0 };
-	char *cursor = dm_trim(line);
+	DM_AUTO_FREE char *copy = must(strdup(line));
+	/* Only the start is trimmed, since a backslash may have quoted a space at the end. */
+	char *cursor = line + (dm_trim(copy) - copy);
 	char *name;
 	char *word;
 	int result = dm_next_word(&cursor, &name, error);
@@ -129,28 +140,31 @@ static int add_line(struct batch *batch, char *line, struct dm_error *error)
 	return result ?: add_verb(batch, name, &(struct words){ list, list.count }, error);
 }
 
-/* Returns 1 for a line, and 0 at the end. */
-static int read_line(FILE *in, char line[static LONGEST_LINE + 1], struct dm_error *error)
+/* Lines end as they do for `ctl`. Returns 1 for a line, and 0 at the end. */
+static int read_line(FILE *in, char line[static DM_LONGEST_LINE + 1], struct dm_error *error)
 {
+	struct dm_line_scan scan = { 0 };
 	size_t length = 0;
 	int byte;
 
-	while ((byte = getc(in)) != EOF && byte != '\n') {
+	while ((byte = getc(in)) != EOF && dm_scan_line(&scan, &(char){ (char)byte }, 1)) {
 		if (!byte)
 			return dm_fail(error, EINVAL, "it has a NUL byte; commands are UTF-8 text");
-		if (length == LONGEST_LINE)
+		if (length == DM_LONGEST_LINE)
 			return dm_fail(error, E2BIG, "a line may have at most %s",
-				       DM_HUMAN(LONGEST_LINE));
+				       DM_HUMAN(DM_LONGEST_LINE));
 		line[length++] = (char)byte;
 	}
 	line[length] = '\0';
+	if (byte == '\r' && (byte = getc(in)) != '\n')
+		ungetc(byte, in);
 	return ferror(in) ? -errno : byte != EOF || length;
 }
 
 static int read_batch(struct batch *batch, const char *path, struct dm_error *error)
 {
 	FILE *in = strcmp(path, "-") != 0 ? fopen(path, "re") : stdin;
-	char line[LONGEST_LINE + 1];
+	char line[DM_LONGEST_LINE + 1];
 	size_t number = 0;
 	int result;
 
@@ -162,7 +176,11 @@ static int read_batch(struct batch *batch, const char *path, struct dm_error *er
 	} while (result > 0 && !(result = add_line(batch, line, error)));
 	if (in != stdin)
 		fclose(in);
-	return result ? dm_error_prefix(error, result, "line %zu", number) : 0;
+	if (result)
+		return dm_error_prefix(error, result, "line %zu", number);
+	if (batch->begun && !batch->ended)
+		return dm_fail(error, EINVAL, "it has a begin but no end, so it may be cut short");
+	return 0;
 }
 
 static int send_batch(struct batch *batch, struct dm_error *error)

@@ -212,12 +212,17 @@ static int check_paths(const struct order *order, struct dm_error *error)
 	    (verb->flags & (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL)) == DM_TAKES_PATH)
 		return dm_fail(error, EINVAL, "%s needs a path; the syntax is: %s %s", verb->name,
 			       verb->name, verb->syntax);
-	/* A word that names no file may be a range that has lost its key. */
-	for (size_t i = 0; i < order->paths.count && order->discards; i++)
-		if (!exists(order->paths.items[i]))
+	for (size_t i = 0; i < order->paths.count; i++) {
+		const char *path = order->paths.items[i];
+
+		/* A word that names no file may be a range that has lost its key. */
+		if (order->discards && !exists(path))
 			return dm_fail(error, ENOENT,
-				       "there is no file '%.300s', so nothing is discarded",
-				       order->paths.items[i]);
+				       "there is no file '%.300s', so nothing is discarded", path);
+		if (verb->makes && *path && path[strlen(path) - 1] == '/')
+			return dm_fail(error, EINVAL, "'%.300s' must end in the name of a file",
+				       path);
+	}
 	return 0;
 }
 

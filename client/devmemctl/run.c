@@ -245,8 +245,11 @@ static int choose_devices(struct order *order)
 	DM_AUTO_FREE char *here = realpath(".", NULL);
 	DM_AUTO_FREE char *device = here ? widest_directory(here) : NULL;
 	struct strings *paths = &order->paths;
+	enum place place;
 
-	if (device)
+	if (device && !place_of(device, &place) && place == PLACE_TOP)
+		list_devices(device, paths);
+	else if (device)
 		strings_add(paths, device);
 	else
 		find_devices(paths);

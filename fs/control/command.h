@@ -4,8 +4,6 @@
 #include <dm/commands.h>
 #include <dm/verbs.h>
 
-#define DM_LONGEST_LINE (16 * DM_KIB)
-
 /* The way by which a command came, and who sent it. */
 struct dm_door {
 	struct dm_engine *engine;

@@ -2,6 +2,10 @@
  * and its completion from it. */
 #pragma once
 
+#include <dm/base.h>
+
+#define DM_LONGEST_LINE (16 * DM_KIB)
+
 enum {
 	DM_TAKES_PATH = 1 << 0,
 	DM_PATH_IS_OPTIONAL = 1 << 1,

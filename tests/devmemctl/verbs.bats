@@ -148,6 +148,7 @@ load helpers
 	devmemctl pin "$MNT"
 	exits 2 '2 devices are mounted; name one' unpin-all
 	exits 2 '2 devices are mounted; name one' cancel
+	(cd "$MNT" && exits 2 '2 devices are mounted; name one' unpin-all)
 	json_is '[., input] | map(.ok) == [true, true]' wait
 	(cd "$MNT/ram1/buffers" && devmemctl unpin-all)
 	assert_stat pinned -eq 2
@@ -196,6 +197,10 @@ load helpers
 	exits 1 'the name is taken' batch <<<$'alloc new size=1K\nalloc out size=1K'
 	exits 1 'line 2: pin cannot be part of a batch' batch <<<$'alloc new size=1K\npin out'
 	exits 1 'line 3: nothing may follow end' batch <<<$'alloc new size=1K\nend\nalloc x size=1K'
+	exits 1 'a begin but no end' batch <<<$'begin\nalloc new size=1K'
+	exits 1 "line 2: end takes no 'alloc'" batch <<<$'alloc new size=1K\r\nend alloc x size=1K'
+	exits 1 "'new/' must end in the name of a file" batch <<<'alloc new/ size=1K'
+	exits 2 "'new/' must end in the name of a file" alloc new/ size=1K
 	exits 1 'line 1: it has a NUL byte' batch /dev/zero
 	assert ! -e new
 	json_is '.ok and .commands == 1' batch <(echo alloc new size=1K)
