@@ -1,26 +1,12 @@
-/* The command line, and devmemctl's own commands. */
+/* devmemctl's own commands, and how it complains. */
 #pragma once
 
-#include "text.h"
+#include "options.h"
 
 #include <devmemfs.h>
 
 enum {
 	EXIT_USAGE = 2,
-};
-
-struct options {
-	bool json, quiet;
-	uint64_t count;       /* of top's frames; 0 is no end */
-	unsigned interval_ms; /* between them */
-};
-
-extern struct options options;
-
-/* The words after the command, without the options. */
-struct words {
-	struct strings list;
-	size_t open; /* so many came before a "--" */
 };
 
 /* Each returns the exit status. */

@@ -84,11 +84,21 @@ char *unescaped_value(const char *text)
 	return unescaped(text, strlen(text), false);
 }
 
-char *device_store(const struct device *device)
+bool device_is(const struct device *device, const char *key)
+{
+	return !strcmp(value_of(&device->info, key), "1");
+}
+
+bool device_has_store(const struct device *device)
 {
 	const char *store = value_of(&device->info, "store");
 
-	return *store && strcmp(store, "none") != 0 ? unescaped_value(store) : NULL;
+	return *store && strcmp(store, "none") != 0;
+}
+
+char *device_store(const struct device *device)
+{
+	return device_has_store(device) ? unescaped_value(value_of(&device->info, "store")) : NULL;
 }
 
 char *field_text(const char *line, const char *key)

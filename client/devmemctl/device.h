@@ -19,6 +19,11 @@ void device_free(struct device *device);
 const char *value_of(const struct strings *lines, const char *key);
 uint64_t device_stat(const struct device *device, const char *key);
 
+/* Whether `info` has that key as 1. */
+bool device_is(const struct device *device, const char *key);
+
+bool device_has_store(const struct device *device);
+
 /* The store's path, for the caller to free; or NULL. */
 char *device_store(const struct device *device);
 

@@ -74,7 +74,7 @@ static void check_access(const struct device *device, const struct machine *mach
 	const char *access = value_of(&device->info, "access");
 	const char *model = value_of(&device->info, "model");
 	const char *type = value_of(&device->info, "type");
-	bool has_store = strcmp(value_of(&device->info, "store"), "none") != 0;
+	bool has_store = device_has_store(device);
 	struct machine daemons = *machine;
 
 	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
@@ -104,13 +104,13 @@ static void check_memory(const struct device *device)
 	const char *model = value_of(&device->info, "model");
 	uint64_t capacity = device_stat(device, "capacity");
 	uint64_t used = device_stat(device, "used");
-	bool has_store = strcmp(value_of(&device->info, "store"), "none") != 0;
+	bool has_store = device_has_store(device);
 	bool full = !has_store && used > capacity / 10 * 9;
 
 	finding(full ? WARNING : GOOD, "memory",
 		full ? "remove files, or write a larger value to the size file" : NULL,
 		"%s, %s of %s in use", model, DM_HUMAN(used), DM_HUMAN(capacity));
-	if (!strcmp(value_of(&device->info, "emulated"), "1"))
+	if (device_is(device, "emulated"))
 		finding(NOTE, "emulated", "give it a type and a path to use the hardware",
 			"host RAM stands in for the device");
 	if (strstr(model, "(tmpfs)"))
@@ -152,7 +152,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_access(device, machine);
 		check_memory(device);
 		if (store)
-			check_store(store, !strcmp(value_of(&device->info, "readonly"), "1"));
+			check_store(store, device_is(device, "readonly"));
 		check_history(device);
 	}
 }

@@ -192,8 +192,8 @@ static void draw_title(struct canvas *canvas, const struct device *device)
 	DM_AUTO_FREE char *facts =
 		formatted("%s, %s access%s%s%s", value_of(&device->info, "model"),
 			  value_of(&device->info, "access"),
-			  !strcmp(value_of(&device->info, "emulated"), "1") ? ", emulated" : "",
-			  !strcmp(value_of(&device->info, "readonly"), "1") ? ", readonly" : "",
+			  device_is(device, "emulated") ? ", emulated" : "",
+			  device_is(device, "readonly") ? ", readonly" : "",
 			  operational ? ", operational" : "");
 	DM_AUTO_FREE char *line = formatted("%s%s%s  %s", STYLE(BOLD), SHOWN(device->path),
 					    STYLE(PLAIN), SHOWN(facts));

@@ -6,18 +6,6 @@
 #define NAME_WIDTH 12
 #define OPTION_WIDTH 24
 
-static const struct {
-	const char *letter, *name, *value, *summary;
-} option_help[] = {
-	{ NULL, "--json", "", "print JSON, one document a line" },
-	{ "-q", "--quiet", "", "show no progress" },
-	{ NULL, "--color=", "WHEN", "auto, always or never" },
-	{ "-n", "--count=", "N", "top: stop after N frames" },
-	{ "-d", "--interval=", "SECONDS", "top: time between frames (1)" },
-	{ "-h", "--help", "", "show this, or the syntax of a command" },
-	{ "-V", "--version", "", "show the version" },
-};
-
 static void add_names(struct strings *names)
 {
 	for (const struct verb *verb = verbs; verb->name; verb++)
@@ -68,6 +56,15 @@ static void print_usage(const char *name, const char *syntax)
 	print_wrapped(stdout, line, (unsigned)printf("Usage: "));
 }
 
+static void print_option(const struct known_option *option)
+{
+	DM_AUTO_FREE char *name =
+		formatted("%s%s%s%s%s", option->letter ?: "  ", option->letter ? ", " : "  ",
+			  option->name, option->value ? "=" : "", option->value ?: "");
+
+	print_item(name, OPTION_WIDTH, option->summary);
+}
+
 static void print_overview(void)
 {
 	print_usage("VERB", "PATH... [KEY=VALUE | FLAG]...");
@@ -81,13 +78,9 @@ static void print_overview(void)
 	for (const struct command *command = commands; command->name; command++)
 		print_item(command->name, NAME_WIDTH, command->summary);
 	print_heading("Options");
-	for (size_t i = 0; i < DM_COUNT(option_help); i++) {
-		DM_AUTO_FREE char *name = formatted("%s%s%s%s", option_help[i].letter ?: "  ",
-						    option_help[i].letter ? ", " : "  ",
-						    option_help[i].name, option_help[i].value);
-
-		print_item(name, OPTION_WIDTH, option_help[i].summary);
-	}
+	for (const struct known_option *option = known_options; option->name; option++)
+		if (option->summary)
+			print_option(option);
 	print_heading("Examples");
 	print_item("", 0, "devmemctl pin /mnt/devmem/cuda0/buffers/llama");
 	print_item("", 0, "devmemctl prefetch data.bin offset=1G length=512M async");
@@ -185,9 +178,10 @@ int print_completions(const struct words *words)
 		verb_arguments(verb, &candidates);
 		verb_choices(verb, &candidates);
 	}
-	for (size_t i = 0; i < DM_COUNT(option_help); i++)
-		strings_add(&candidates, option_help[i].name);
 	for (size_t i = 0; i < candidates.count; i++)
 		puts(candidates.items[i]);
+	for (const struct known_option *option = known_options; option->name; option++)
+		if (option->summary)
+			printf("%s%s\n", option->name, option->value ? "=" : "");
 	return 0;
 }

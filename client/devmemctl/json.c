@@ -11,12 +11,12 @@ static void print_string(const char *text)
 	for (size_t length; *text; text += length ?: 1) {
 		uint32_t code;
 
-		length = utf8_decode(text, &code);
+		length = dm_utf8_decode(text, &code);
 		if (!length)
 			printf("\\\\x%02x", (unsigned char)*text);
 		else if (code == '"' || code == '\\')
 			printf("\\%c", *text);
-		else if (is_control(code))
+		else if (dm_is_control(code))
 			printf("\\u%04" PRIx32, code);
 		else
 			fwrite(text, 1, length, stdout);

@@ -63,9 +63,9 @@ char *shown(const char *text)
 
 	while (*text) {
 		uint32_t code;
-		size_t length = utf8_decode(text, &code);
+		size_t length = dm_utf8_decode(text, &code);
 
-		if (length && !is_control(code) &&
+		if (length && !dm_is_control(code) &&
 		    (length == 1 || (unicode && wcwidth((wchar_t)code) >= 0)))
 			text += fwrite(text, 1, length, out) ?: length;
 		else
@@ -88,7 +88,7 @@ const char *keep_briefly(char *text)
 static size_t next_piece(const char *text, unsigned *columns)
 {
 	uint32_t code;
-	size_t length = utf8_decode(text, &code);
+	size_t length = dm_utf8_decode(text, &code);
 	int width = length > 1 ? wcwidth((wchar_t)code) : 1;
 
 	*columns = code == '\033' || width < 0 ? 0 : (unsigned)width;

@@ -113,32 +113,6 @@ char *path_join(const char *directory, const char *name)
 			 name);
 }
 
-size_t utf8_decode(const char *text, uint32_t *code)
-{
-	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	const unsigned char *bytes = (const unsigned char *)text;
-	size_t length = *bytes >= 0xf0 ? 4 : *bytes >= 0xe0 ? 3 : 2;
-
-	*code = *bytes;
-	if (*bytes < 0xc0 || *bytes > 0xf4)
-		return *bytes < 0x80;
-	*code &= 0xffU >> (length + 1);
-	for (size_t i = 1; i < length; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (bytes[i] & 0x3f);
-	}
-	if (*code < smallest[length] || *code > 0x10ffff || (*code >= 0xd800 && *code < 0xe000))
-		return 0;
-	return length;
-}
-
-bool is_control(uint32_t code)
-{
-	return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-	       (code >= 0x2066 && code <= 0x2069);
-}
-
 /* Letters added, dropped, changed or swapped with a neighbour. */
 static size_t slips_between(const char *typed, const char *meant)
 {

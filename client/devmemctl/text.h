@@ -52,11 +52,5 @@ const char *path_under(const char *path, const char *directory);
 /* The caller frees it. */
 char *path_join(const char *directory, const char *name);
 
-/* Decodes one character of UTF-8. Returns its length, or 0 if the bytes are not one. */
-size_t utf8_decode(const char *text, uint32_t *code);
-
-/* Whether the character could move the cursor, or reorder the line that it is in. */
-bool is_control(uint32_t code);
-
 /* The candidate that `word` is most likely a slip for, or NULL. */
 const char *nearest(const char *word, const struct strings *candidates);

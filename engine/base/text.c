@@ -199,34 +199,39 @@ struct dm_human dm_human_size(uint64_t bytes)
 	return human;
 }
 
-/* The length of the printable character at `text`, or 0. */
-static size_t printable_length(const unsigned char *text)
+size_t dm_utf8_decode(const char *text, uint32_t *code)
 {
-	static const uint32_t smallest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
-	size_t length = *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
-	uint32_t code = *text & (0xffU >> (length + 1));
+	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+	const unsigned char *bytes = (const unsigned char *)text;
+	size_t length = *bytes >= 0xf0 ? 4 : *bytes >= 0xe0 ? 3 : 2;
 
-	if (*text < 0xc0 || *text > 0xf4)
-		return *text >= ' ' && *text < 0x7f;
+	*code = *bytes;
+	if (*bytes < 0xc0 || *bytes > 0xf4)
+		return *bytes < 0x80;
+	*code &= 0xffU >> (length + 1);
 	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
+		if ((bytes[i] & 0xc0) != 0x80)
 			return 0;
-		code = code << 6 | (text[i] & 0x3f);
+		*code = *code << 6 | (bytes[i] & 0x3f);
 	}
-	if (code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-		return 0;
-	/* Line separators and direction overrides would let a name rewrite its line. */
-	if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
+	if (*code < smallest[length] || *code > 0x10ffff || (*code >= 0xd800 && *code < 0xe000))
 		return 0;
 	return length;
+}
+
+bool dm_is_control(uint32_t code)
+{
+	return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+	       (code >= 0x2066 && code <= 0x2069);
 }
 
 static void print_escaped(FILE *out, const char *text, const char *special)
 {
 	while (*text) {
-		size_t length = printable_length((const unsigned char *)text);
+		uint32_t code;
+		size_t length = dm_utf8_decode(text, &code);
 
-		if (length && !strchr(special, *text)) {
+		if (length && !dm_is_control(code) && !strchr(special, *text)) {
 			fwrite(text, 1, length, out);
 			text += length;
 		} else {

@@ -51,6 +51,12 @@ struct dm_human {
 };
 struct dm_human dm_human_size(uint64_t bytes);
 
+/* Decodes one character of UTF-8. Returns its length, or 0 if the bytes are not one. */
+size_t dm_utf8_decode(const char *text, uint32_t *code);
+
+/* Whether the character could move the cursor, or reorder the line that it is in. */
+bool dm_is_control(uint32_t code);
+
 /* Writes `text` as printable UTF-8 on one line. Other bytes become \xNN. */
 void dm_print_text(FILE *out, const char *text);
 
