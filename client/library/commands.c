@@ -224,16 +224,16 @@ static struct line begin_at(const char *verb, const char *name)
 static int send_at(int directory, struct line *line, int source, struct devmemfs_error *error)
 {
 	DM_AUTO_FREE union dm_wire_call *where = NULL;
+	struct devmemfs_error cause;
 	int result;
 
 	if (source == -1 || !line->call)
 		return send_line(directory, line, error);
 	where = dmc_call_new(DM_WIRE_LOCATE);
-	result = dmc_call(source, where, error);
+	result = dmc_call(source, where, &cause);
 	if (result) {
 		free(line->call);
-		return dmc_fail(error, -result,
-				"the source is not a named file of a devmemfs mount");
+		return dmc_fail(error, -result, "cannot use the source: %s", cause.text);
 	}
 	add_quoted(line, "from=", where->reply.text);
 	line->call->request.other = source;

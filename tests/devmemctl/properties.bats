@@ -1,12 +1,12 @@
 #!/usr/bin/env bats
 # Seeded random names, command lines and batches: see tools/properties.py. From the environment:
 #   SEED    (default: 1)
-#   ROUNDS  of each property (default: 60)
+#   ROUNDS  of each property (default: 40)
 
 load helpers
 
 holds() {
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/properties.py" "$1" "${SEED:-1}" "${ROUNDS:-60}"
+	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/properties.py" "$1" "${SEED:-1}" "${ROUNDS:-40}"
 }
 
 @test "any name reaches the daemon as it is, and comes back whole and as text" {

@@ -141,6 +141,18 @@ load helpers
 	refute contains "$output" secret
 }
 
+@test "a source that cannot be used is refused with the cause" {
+	needs_root
+	mount_ram
+	mkdir -p buffers/closed/open
+	echo data >buffers/closed/open/f
+	chmod 700 buffers/closed
+	chmod 777 regions
+	cd buffers/closed/open
+	run guest view "$DEV/regions/v" from=f
+	contains "$output" 'cannot use the source: no permission to search a directory above it'
+}
+
 @test "without a path it takes the device that we are in, and does not guess among several" {
 	exits 1 'no devmemfs is mounted' wait
 	mount_fs ram0,ram1 -o ram0.size=8M,ram1.size=8M
