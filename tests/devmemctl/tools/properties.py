@@ -16,6 +16,10 @@ PIECES = [
     *(text.encode() for text in "é漢\u00a0\u0301\u2028\u202e\ufeff\U0001f600"),
     *(b"async", b"discard", b"from=", b" path=", b"--json", b"%s%n", b"\x1b[2J", b"\xed\xa0\x80"),
 ]
+COMMANDS = "unmap unmap unmap invalidate pin wait view bind array status batch help top"
+WORDS = """f f f . ../regions/v link missing discard --discard DISCARD offset=2 --length=2 offset
+    offest=2 length= length=-1 2 = =2 -- - --- async from=f from= fd=0 fd=99999999999
+    -q -h -V --json --color --color=never --complete -n -n1 -d0.05 --count= -x"""
 LABEL = r'\w+="(?:[^"\\]|\\["\\n])*"'
 SAMPLE = re.compile(rf"# (HELP|TYPE) .*|devmemfs_\w+\{{{LABEL}(,{LABEL})*\}} \d+")
 
@@ -84,15 +88,11 @@ def names():
 
 
 def command_lines():
-    commands = "unmap unmap unmap invalidate pin wait view bind array status batch help top".split()
-    words = """f f f . ../regions/v link missing discard --discard DISCARD offset=2 --length=2
-        offset offest=2 length= length=-1 2 = =2 -- - --- async from=f from= fd=0 fd=99999999999
-        -q -h -V --json --color --color=never --complete -n -n1 -d0.05 --count= -x""".split()
     Path("f").write_bytes(b"precious")
     if not os.path.lexists("link"):
         os.symlink("f", "link")
-    line = [random.choice(commands)]
-    line += [random.choice([*words, "", odd_name()]) for _ in range(random.randint(0, 4))]
+    line = [random.choice(COMMANDS.split())]
+    line += [random.choice([*WORDS.split(), "", odd_name()]) for _ in range(random.randint(0, 4))]
     if line[0] == "top":
         line.insert(1, "-n1")
     if line[0] == "unmap" and random.random() < 0.5:
