@@ -84,6 +84,8 @@ static void abandon(struct dm_file *file)
 	/* What could not be saved stays, descriptors and all, for the keeper to try again. */
 	if (result) {
 		file->state = DM_FILE_LIVE;
+		if (file->ops->due)
+			dm_keeper_watch(file);
 		return;
 	}
 	/* A stale file that still has its name leaves its pins to its successor. */

@@ -169,6 +169,44 @@ START_TEST(dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict)
 	ck_assert(store_has("f.conflict-1", data, 100));
 }
 
+static const struct dm_file_ops *real_ops;
+
+static bool is_watched(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->watched;
+}
+
+/* Fails once, and only after the keeper has found the file gone. */
+static int abandon_late_and_in_vain(struct dm_file *file, struct dm_error *problem)
+{
+	while (is_watched(file))
+		dm_sleep_ms(10);
+	DM_LOCK(&file->node->lock);
+	file->ops = real_ops;
+	return -EIO;
+}
+
+START_TEST(a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again)
+{
+	struct dm_handle *handle = stored("f", 100);
+	struct dm_file *file = handle->file;
+	static struct dm_file_ops ops;
+
+	real_ops = file->ops;
+	ops = *real_ops;
+	ops.abandon = abandon_late_and_in_vain;
+	file->ops = &ops;
+	device->config.commit_interval = 1;
+	OK(dm_file_write(file, dm_span(0, 4), "ours", &error));
+	put_in_store("f", "theirs", 6);
+	dm_node_refresh(file->node);
+	dm_file_close(handle);
+	for (unsigned waits = 0; device->stats.dirty && waits < 3000; waits++)
+		dm_sleep_ms(10);
+	ck_assert(!access(in_store("f.conflict-1"), F_OK));
+}
+
 /* Loads that seem to take so long that no delay of this test matters. */
 static void pass_loads(struct dm_gate *gate, unsigned count, uint64_t minutes, uint64_t bytes)
 {
@@ -220,6 +258,7 @@ TCase *paging_tests(void)
 	tcase_add_test(tests, a_pinned_file_may_outgrow_a_device_that_is_all_pins);
 	tcase_add_test(tests, changes_under_a_writable_hold_are_found_block_by_block);
 	tcase_add_test(tests, dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict);
+	tcase_add_test(tests, a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again);
 	tcase_add_test(tests,
 		       bulk_loads_narrow_when_they_queue_and_not_when_the_store_is_only_distant);
 	tcase_add_test(tests, a_stalled_load_does_not_hold_up_the_next_for_ever);
