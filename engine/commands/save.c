@@ -7,9 +7,7 @@
 
 #include <inttypes.h>
 
-/* The kernel tells us of a close a moment after it returns. */
 #define CLOSE_GRACE_MS 200
-#define CLOSE_POLL_MS 2
 
 static int expect_dirty(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
@@ -99,13 +97,10 @@ static bool is_held(struct dm_file *file)
 
 static int check_not_held(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
-	for (unsigned waited = 0; is_held(file); waited += CLOSE_POLL_MS) {
-		if (waited >= CLOSE_GRACE_MS)
-			return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(file->size),
-				       dm_holds_describe(work->device, file).text);
-		dm_sleep_ms(CLOSE_POLL_MS);
-	}
-	return 0;
+	if (!dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
+		return 0;
+	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(file->size),
+		       dm_holds_describe(work->device, file).text);
 }
 
 static int check_evictable(struct dm_work *work, struct dm_file *file, struct dm_error *error)

@@ -4,6 +4,8 @@
 
 #include <fcntl.h>
 
+#define CLOSE_POLL_MS 2
+
 void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm_node *node)
 {
 	file->ops = ops;
@@ -251,4 +253,15 @@ void dm_file_close(struct dm_handle *closed)
 	pthread_mutex_unlock(&node->lock);
 	if (handle->holder)
 		dm_hold_linger(handle->holder);
+}
+
+bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *file),
+			unsigned grace_ms)
+{
+	for (unsigned waited = 0; is_busy(file); waited += CLOSE_POLL_MS) {
+		if (waited >= grace_ms)
+			return true;
+		dm_sleep_ms(CLOSE_POLL_MS);
+	}
+	return false;
 }

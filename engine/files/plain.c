@@ -4,9 +4,7 @@
 
 /* A smaller file has nothing to gain from settling. */
 #define WORTH_SETTLING (2 * DM_MIB)
-/* The kernel tells of a close only after close(2) has returned. */
-#define CLOSE_PATIENCE_MS 1000
-#define CLOSE_RETRY_MS 5
+#define CLOSE_GRACE_MS 1000
 
 struct plain {
 	struct dm_file file;
@@ -304,14 +302,12 @@ static int swap_space(struct dm_file *file, struct dm_bank *bank, struct dm_spac
 
 int dm_plain_set_bank(struct dm_file *file, struct dm_bank *bank, struct dm_error *error)
 {
-	uint64_t deadline = dm_clock_ms() + CLOSE_PATIENCE_MS;
 	struct dm_space *space = NULL;
 	int result;
 
 	if (file->ops != &plain_ops)
 		return dm_fail(error, EINVAL, "a region cannot change its bank");
-	while (is_direct(file) && dm_clock_ms() < deadline)
-		dm_sleep_ms(CLOSE_RETRY_MS);
+	dm_file_stays_busy(file, is_direct, CLOSE_GRACE_MS);
 	result = dm_bank_create_space(bank, file, &space, error)
 			 ?: swap_space(file, bank, &space, error);
 	dm_space_destroy(space);

@@ -3,7 +3,6 @@
 
 #include <dm/process.h>
 
-/* The kernel tells us of a close a moment after it returns. */
 #define CLOSE_GRACE_MS 50
 
 static const char *const policy_names[] = {
@@ -225,9 +224,7 @@ static bool may_yet_flush(struct dm_file *file)
 
 static void mirror_unlinked(struct dm_file *file)
 {
-	for (unsigned waited = 0; waited < CLOSE_GRACE_MS && may_yet_flush(file); waited++)
-		dm_sleep_ms(1);
-	if (may_yet_flush(file))
+	if (dm_file_stays_busy(file, may_yet_flush, CLOSE_GRACE_MS))
 		replica_of(file)->needs_source = true;
 	dm_replica_unname(dm_mirror_from(file));
 }

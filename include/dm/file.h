@@ -196,6 +196,10 @@ void dm_file_forgotten(struct dm_file *file);
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
 		 struct dm_handle **opened, struct dm_error *error);
 void dm_file_close(struct dm_handle *closed);
+/* The kernel tells of a close only after close(2) has returned. So this asks `is_busy` again for up
+ * to `grace_ms`, and returns whether the answer stayed true. */
+bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *file),
+			unsigned grace_ms);
 
 /* At any time. */
 uint64_t dm_file_size(struct dm_file *file);
