@@ -97,7 +97,7 @@ static int refuse_unbound(const struct access *access, const struct dm_patch *pa
 static int check_patch(void *context, const struct dm_patch *patch)
 {
 	struct access *access = context;
-	struct dm_pool *pool = dm_array_tile(access->array, patch->tile).pool;
+	struct dm_tile_pool *pool = dm_array_tile(access->array, patch->tile).pool;
 
 	return pool ? dm_source_check_writable(&pool->source, access->error)
 		    : refuse_unbound(access, patch);
@@ -183,7 +183,7 @@ static int list_pools(struct dm_array *array, struct dm_nodes *nodes)
 	int result = 0;
 
 	DM_LOCK_SHARED(&array->file.shape);
-	for (struct dm_pool *pool = array->pools; pool && !result; pool = pool->hh.next)
+	for (struct dm_tile_pool *pool = array->pools; pool && !result; pool = pool->hh.next)
 		if (pool->source.writable)
 			result = dm_nodes_add(nodes, pool->source.file->node);
 	return result;
@@ -250,7 +250,7 @@ static int array_describe(struct dm_file *file, const char *what, FILE *out, str
 static void array_unlinked(struct dm_file *file)
 {
 	DM_LOCK_SHARED(&file->shape);
-	for (struct dm_pool *pool = dm_array_from(file)->pools; pool; pool = pool->hh.next)
+	for (struct dm_tile_pool *pool = dm_array_from(file)->pools; pool; pool = pool->hh.next)
 		dm_source_let_go(&pool->source);
 }
 

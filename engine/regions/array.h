@@ -8,7 +8,7 @@
 #include <dm/radix.h>
 
 /* A buffer that tiles are bound to, with the rights of whoever bound them. */
-struct dm_pool {
+struct dm_tile_pool {
 	struct dm_source source;
 	uint64_t references; /* tiles, also those that a rebinding may bring back */
 	uintptr_t key;
@@ -16,14 +16,14 @@ struct dm_pool {
 };
 
 struct dm_tile {
-	struct dm_pool *pool; /* NULL if unbound */
+	struct dm_tile_pool *pool; /* NULL if unbound */
 	uint64_t offset;
 };
 
 struct dm_array {
 	struct dm_file file;
 	struct dm_geometry geometry;
-	struct dm_pool *pools;
+	struct dm_tile_pool *pools;
 	struct dm_radix tile_pools, tile_offsets;
 	_Atomic uint64_t bound; /* tiles */
 	uint64_t pending;       /* tiles in rebindings that have not ended */

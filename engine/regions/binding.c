@@ -20,14 +20,14 @@ struct dm_tile dm_array_tile(const struct dm_array *array, uint64_t index)
 				 dm_radix_get(&array->tile_offsets, index) & ~(uint64_t)PRESENT };
 }
 
-static void close_pool(struct dm_array *array, struct dm_pool *pool)
+static void close_pool(struct dm_array *array, struct dm_tile_pool *pool)
 {
 	HASH_DEL(array->pools, pool);
 	dm_source_close(&pool->source);
 	free(pool);
 }
 
-static void put_pool(struct dm_array *array, struct dm_pool *pool)
+static void put_pool(struct dm_array *array, struct dm_tile_pool *pool)
 {
 	if (pool && !--pool->references)
 		close_pool(array, pool);
@@ -35,7 +35,7 @@ static void put_pool(struct dm_array *array, struct dm_pool *pool)
 
 void dm_array_clear(struct dm_array *array)
 {
-	for (struct dm_pool *next, *pool = array->pools; pool; pool = next) {
+	for (struct dm_tile_pool *next, *pool = array->pools; pool; pool = next) {
 		next = pool->hh.next;
 		close_pool(array, pool);
 	}
@@ -45,7 +45,7 @@ void dm_array_clear(struct dm_array *array)
 }
 
 static int get_pool(struct dm_array *array, struct dm_node *node, const struct dm_caller *caller,
-		    struct dm_pool **pool, struct dm_error *error)
+		    struct dm_tile_pool **pool, struct dm_error *error)
 {
 	DM_AUTO_SOURCE struct dm_source source = { 0 };
 	int result;
@@ -59,7 +59,7 @@ static int get_pool(struct dm_array *array, struct dm_node *node, const struct d
 	key = (uintptr_t)node | source.writable;
 	HASH_FIND(hh, array->pools, &key, sizeof(key), *pool);
 	if (!*pool) {
-		DM_AUTO_FREE struct dm_pool *fresh = calloc(1, sizeof(*fresh));
+		DM_AUTO_FREE struct dm_tile_pool *fresh = calloc(1, sizeof(*fresh));
 
 		if (!fresh)
 			return -ENOMEM;
@@ -76,7 +76,7 @@ static int get_pool(struct dm_array *array, struct dm_node *node, const struct d
 	return 0;
 }
 
-static int check_pool(const struct dm_pool *pool, uint64_t offset, uint64_t tiles,
+static int check_pool(const struct dm_tile_pool *pool, uint64_t offset, uint64_t tiles,
 		      struct dm_error *error)
 {
 	uint64_t size = pool->source.range.length;

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 /* Reads to `into`, or else writes from `from`. Unlike a file's, a node's end is a failure. */
-static int transfer(struct dm_node *node, uint64_t address, uint64_t length, char *into,
+static int transfer(struct dm_devnode *node, uint64_t address, uint64_t length, char *into,
 		    const char *from, struct dm_error *error)
 {
 	for (uint64_t done = 0; done < length;) {
@@ -26,18 +26,18 @@ static int transfer(struct dm_node *node, uint64_t address, uint64_t length, cha
 static int dma_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
 		    struct dm_error *error)
 {
-	return transfer(dm_node_from(pool), from.offset, length, data, NULL, error);
+	return transfer(dm_devnode_from(pool), from.offset, length, data, NULL, error);
 }
 
 static int dma_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
 		     struct dm_error *error)
 {
-	return transfer(dm_node_from(pool), to.offset, length, NULL, data, error);
+	return transfer(dm_devnode_from(pool), to.offset, length, NULL, data, error);
 }
 
 static const struct dm_driver dma_driver = {
-	.allocate = dm_node_allocate,
-	.free = dm_node_free,
+	.allocate = dm_devnode_allocate,
+	.free = dm_devnode_free,
 	.read = dma_read,
 	.write = dma_write,
 };
@@ -45,7 +45,7 @@ static const struct dm_driver dma_driver = {
 static int dma_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		    struct dm_error *error)
 {
-	return dm_node_open(config, &dma_driver, memory, error);
+	return dm_devnode_open(config, &dma_driver, memory, error);
 }
 
 const struct dm_backend dm_dma_backend = {
@@ -53,6 +53,6 @@ const struct dm_backend dm_dma_backend = {
 	.size_percent = 100,
 	.pin_percent = 50,
 	.open = dma_open,
-	.close = dm_node_close,
-	DM_NODE_CALLS,
+	.close = dm_devnode_close,
+	DM_DEVNODE_CALLS,
 };

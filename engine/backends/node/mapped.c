@@ -7,12 +7,12 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-static char *pointer_to(const struct dm_node *node, struct dm_place place)
+static char *pointer_to(const struct dm_devnode *node, struct dm_place place)
 {
 	return node->window + (place.offset - node->window_range.offset);
 }
 
-static int failure(const struct dm_node *node, int result, struct dm_place place,
+static int failure(const struct dm_devnode *node, int result, struct dm_place place,
 		   struct dm_error *error)
 {
 	if (!result)
@@ -26,7 +26,7 @@ static int failure(const struct dm_node *node, int result, struct dm_place place
 static int mapped_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
-	struct dm_node *node = dm_node_from(pool);
+	struct dm_devnode *node = dm_devnode_from(pool);
 
 	return failure(node, dm_guarded_copy(data, pointer_to(node, from), length), from, error);
 }
@@ -34,26 +34,26 @@ static int mapped_read(struct dm_pool *pool, struct dm_place from, uint64_t leng
 static int mapped_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
-	struct dm_node *node = dm_node_from(pool);
+	struct dm_devnode *node = dm_devnode_from(pool);
 
 	return failure(node, dm_guarded_copy(pointer_to(node, to), data, length), to, error);
 }
 
 static const struct dm_driver mapped_driver = {
-	.allocate = dm_node_allocate,
-	.free = dm_node_free,
+	.allocate = dm_devnode_allocate,
+	.free = dm_devnode_free,
 	.read = mapped_read,
 	.write = mapped_write,
 };
 
-static int map_window(struct dm_node *node, struct dm_error *error)
+static int map_window(struct dm_devnode *node, struct dm_error *error)
 {
 	/* Device DAX maps only in its own, larger pages. */
-	uint64_t page = dm_node_attribute(node, "align") ?: (uint64_t)sysconf(_SC_PAGESIZE);
+	uint64_t page = dm_devnode_attribute(node, "align") ?: (uint64_t)sysconf(_SC_PAGESIZE);
 	struct dm_range window = dm_widen(node->range, page);
 
 	/* To UIO, the offset of a mapping is the number of a map. */
-	if (dm_node_attribute(node, "maps/map0/size"))
+	if (dm_devnode_attribute(node, "maps/map0/size"))
 		window = dm_span(0, dm_end(window));
 	/* Such a size is refused next, with a better sentence. */
 	if (!node->range.length)
@@ -69,21 +69,21 @@ static int map_window(struct dm_node *node, struct dm_error *error)
 
 static void mapped_close(struct dm_memory *memory)
 {
-	struct dm_node *node = dm_node_from(dm_pool_from(memory));
+	struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
 
 	if (node->window_range.length)
 		munmap(node->window, node->window_range.length);
-	dm_node_close(memory);
+	dm_devnode_close(memory);
 }
 
 static int mapped_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		       struct dm_error *error)
 {
-	int result = dm_node_open(config, &mapped_driver, memory, error);
+	int result = dm_devnode_open(config, &mapped_driver, memory, error);
 
 	if (result)
 		return result;
-	result = map_window(dm_node_from(dm_pool_from(*memory)), error);
+	result = map_window(dm_devnode_from(dm_pool_from(*memory)), error);
 	if (result)
 		mapped_close(*memory);
 	return result;
@@ -95,5 +95,5 @@ const struct dm_backend dm_mapped_backend = {
 	.pin_percent = 50,
 	.open = mapped_open,
 	.close = mapped_close,
-	DM_NODE_CALLS,
+	DM_DEVNODE_CALLS,
 };

@@ -13,7 +13,7 @@
 #define LOCK_RETRY_MS 20
 #define ZERO_STEP DM_MIB
 
-uint64_t dm_node_attribute(const struct dm_node *node, const char *name)
+uint64_t dm_devnode_attribute(const struct dm_devnode *node, const char *name)
 {
 	DM_AUTO_CLOSE int fd = -1;
 	char path[128], text[32] = "";
@@ -32,7 +32,7 @@ uint64_t dm_node_attribute(const struct dm_node *node, const char *name)
 
 /* An exclusive open fails while a filesystem, swap or a volume manager has the device. It is not
  * kept, because other ranges of the node may be opened too. */
-static bool is_claimed(const struct dm_node *node)
+static bool is_claimed(const struct dm_devnode *node)
 {
 	DM_AUTO_CLOSE int fd = open(DM_FD_PATH(node->fd), O_RDONLY | O_EXCL | O_CLOEXEC);
 
@@ -40,7 +40,7 @@ static bool is_claimed(const struct dm_node *node)
 }
 
 /* Opens the node and finds its size, which is DM_SIZE_MAX if it does not tell. */
-static int open_node(struct dm_node *node, uint64_t *size, struct dm_error *error)
+static int open_node(struct dm_devnode *node, uint64_t *size, struct dm_error *error)
 {
 	struct stat status;
 
@@ -55,8 +55,8 @@ static int open_node(struct dm_node *node, uint64_t *size, struct dm_error *erro
 	*size = (uint64_t)status.st_size;
 	/* The first is device DAX, the second UIO. */
 	if (S_ISCHR(status.st_mode))
-		*size = dm_node_attribute(node, "size")
-				?: dm_node_attribute(node, "maps/map0/size") ?: DM_SIZE_MAX;
+		*size = dm_devnode_attribute(node, "size")
+				?: dm_devnode_attribute(node, "maps/map0/size") ?: DM_SIZE_MAX;
 	if (!S_ISBLK(status.st_mode))
 		return 0;
 	if (is_claimed(node))
@@ -66,8 +66,8 @@ static int open_node(struct dm_node *node, uint64_t *size, struct dm_error *erro
 	return 0;
 }
 
-static int choose_range(struct dm_node *node, const struct dm_memory_config *config, uint64_t size,
-			struct dm_error *error)
+static int choose_range(struct dm_devnode *node, const struct dm_memory_config *config,
+			uint64_t size, struct dm_error *error)
 {
 	uint64_t room = size - dm_min(size, config->address);
 	uint64_t length = dm_amount_of(config->size, room);
@@ -88,7 +88,7 @@ static int choose_range(struct dm_node *node, const struct dm_memory_config *con
 	return 0;
 }
 
-static int lock_range(const struct dm_node *node, struct dm_error *error)
+static int lock_range(const struct dm_devnode *node, struct dm_error *error)
 {
 	struct flock lock = { .l_type = F_WRLCK,
 			      .l_start = (off_t)node->range.offset,
@@ -108,10 +108,10 @@ static int lock_range(const struct dm_node *node, struct dm_error *error)
 	return 0;
 }
 
-int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *driver,
-		 struct dm_memory **memory, struct dm_error *error)
+int dm_devnode_open(const struct dm_memory_config *config, const struct dm_driver *driver,
+		    struct dm_memory **memory, struct dm_error *error)
 {
-	struct dm_node *node;
+	struct dm_devnode *node;
 	uint64_t size = 0;
 	int result;
 
@@ -130,7 +130,7 @@ int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *
 	result = result ?: lock_range(node, error);
 	result = result ?: dm_free_list_give(&node->unused, node->range);
 	if (result) {
-		dm_node_close(&node->pool.memory);
+		dm_devnode_close(&node->pool.memory);
 		return result;
 	}
 	snprintf(node->pool.memory.model, sizeof(node->pool.memory.model), "%s", node->path);
@@ -138,9 +138,9 @@ int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *
 	return 0;
 }
 
-void dm_node_close(struct dm_memory *memory)
+void dm_devnode_close(struct dm_memory *memory)
 {
-	struct dm_node *node = dm_node_from(dm_pool_from(memory));
+	struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
 
 	dm_pool_destroy(&node->pool);
 	dm_free_list_clear(&node->unused);
@@ -150,9 +150,9 @@ void dm_node_close(struct dm_memory *memory)
 	free(node);
 }
 
-int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
+int dm_devnode_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
 {
-	struct dm_node *node = dm_node_from(dm_pool_from(memory));
+	struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
 
 	if (capacity > node->range.length)
 		return dm_fail(error, EINVAL, "size is %s, but only %s of %s was given at mounting",
@@ -160,8 +160,8 @@ int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_
 	return 0;
 }
 
-int dm_node_read_at(struct dm_memory *memory, struct dm_range range, void *data,
-		    struct dm_error *error)
+int dm_devnode_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		       struct dm_error *error)
 {
 	struct dm_pool *pool = dm_pool_from(memory);
 
@@ -169,8 +169,8 @@ int dm_node_read_at(struct dm_memory *memory, struct dm_range range, void *data,
 				  error);
 }
 
-int dm_node_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
-		     struct dm_error *error)
+int dm_devnode_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+			struct dm_error *error)
 {
 	struct dm_pool *pool = dm_pool_from(memory);
 
@@ -180,7 +180,7 @@ int dm_node_write_at(struct dm_memory *memory, struct dm_range range, const void
 
 /* The first stretch of `range` that may not be zeros. A sparse file's holes are left as they are.
  */
-static struct dm_range first_data(const struct dm_node *node, struct dm_range range)
+static struct dm_range first_data(const struct dm_devnode *node, struct dm_range range)
 {
 	off_t data, hole;
 
@@ -194,9 +194,9 @@ static struct dm_range first_data(const struct dm_node *node, struct dm_range ra
 			  dm_span((uint64_t)data, hole > data ? (uint64_t)hole : DM_SIZE_MAX));
 }
 
-int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error)
+int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error)
 {
-	const struct dm_node *node = dm_node_from(dm_pool_from(memory));
+	const struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
 	DM_AUTO_FREE void *zeros = calloc(1, dm_min(range.length, ZERO_STEP));
 
 	if (!zeros)
@@ -204,7 +204,7 @@ int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_e
 	for (struct dm_range data; range.length && (data = first_data(node, range)).length;
 	     range = dm_span(dm_end(data), dm_end(range))) {
 		DM_FOR_PIECES(piece, data, ZERO_STEP) {
-			int result = dm_node_write_at(memory, piece, zeros, error);
+			int result = dm_devnode_write_at(memory, piece, zeros, error);
 
 			if (result)
 				return result;
@@ -213,19 +213,19 @@ int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_e
 	return 0;
 }
 
-int dm_node_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
-		     struct dm_error *error)
+int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+			struct dm_error *error)
 {
-	struct dm_node *node = dm_node_from(pool);
+	struct dm_devnode *node = dm_devnode_from(pool);
 
 	DM_LOCK(&node->lock);
 	place->allocation = NULL;
 	return dm_free_list_take(&node->unused, length, &place->offset);
 }
 
-void dm_node_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+void dm_devnode_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
 {
-	struct dm_node *node = dm_node_from(pool);
+	struct dm_devnode *node = dm_devnode_from(pool);
 
 	DM_LOCK(&node->lock);
 	/* With no host memory to note it in, the range stays in use. */

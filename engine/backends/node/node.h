@@ -4,7 +4,7 @@
 
 #include "../sparse/sparse.h"
 
-struct dm_node {
+struct dm_devnode {
 	struct dm_pool pool;
 	char *path;
 	int fd;
@@ -16,32 +16,32 @@ struct dm_node {
 	struct dm_free_list unused;
 };
 
-static inline struct dm_node *dm_node_from(struct dm_pool *pool)
+static inline struct dm_devnode *dm_devnode_from(struct dm_pool *pool)
 {
-	return DM_CONTAINER(pool, struct dm_node, pool);
+	return DM_CONTAINER(pool, struct dm_devnode, pool);
 }
 
 /* Opens `config->path`, and locks the range against other mounts. */
-int dm_node_open(const struct dm_memory_config *config, const struct dm_driver *driver,
-		 struct dm_memory **memory, struct dm_error *error);
+int dm_devnode_open(const struct dm_memory_config *config, const struct dm_driver *driver,
+		    struct dm_memory **memory, struct dm_error *error);
 
 /* For struct dm_backend. */
-void dm_node_close(struct dm_memory *memory);
-int dm_node_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
-int dm_node_read_at(struct dm_memory *memory, struct dm_range range, void *data,
-		    struct dm_error *error);
-int dm_node_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
-		     struct dm_error *error);
-int dm_node_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error);
+void dm_devnode_close(struct dm_memory *memory);
+int dm_devnode_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+int dm_devnode_read_at(struct dm_memory *memory, struct dm_range range, void *data,
+		       struct dm_error *error);
+int dm_devnode_write_at(struct dm_memory *memory, struct dm_range range, const void *data,
+			struct dm_error *error);
+int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error);
 
-#define DM_NODE_CALLS                                                                              \
-	.set_capacity = dm_node_set_capacity, .read_at = dm_node_read_at,                          \
-	.write_at = dm_node_write_at, .zero_at = dm_node_zero_at, DM_SPARSE_CALLS
+#define DM_DEVNODE_CALLS                                                                           \
+	.set_capacity = dm_devnode_set_capacity, .read_at = dm_devnode_read_at,                    \
+	.write_at = dm_devnode_write_at, .zero_at = dm_devnode_zero_at, DM_SPARSE_CALLS
 
 /* For struct dm_driver. */
-int dm_node_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
-		     struct dm_error *error);
-void dm_node_free(struct dm_pool *pool, struct dm_place place, uint64_t length);
+int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+			struct dm_error *error);
+void dm_devnode_free(struct dm_pool *pool, struct dm_place place, uint64_t length);
 
 /* A number from the sysfs directory of a character device; 0 if it has no such attribute. */
-uint64_t dm_node_attribute(const struct dm_node *node, const char *name);
+uint64_t dm_devnode_attribute(const struct dm_devnode *node, const char *name);
