@@ -234,8 +234,3 @@ int dm_bank_take(struct dm_bank *bank, uint64_t size, struct dm_space **space,
 		dm_space_destroy(DM_TAKE(*space));
 	return result;
 }
-
-void dm_bank_give_back(struct dm_bank *bank, struct dm_space *space)
-{
-	dm_space_destroy(space);
-}

@@ -182,7 +182,7 @@ void dm_replica_drop(struct dm_replica *replica)
 	if (!space)
 		return;
 	dm_replica_forgive(replica, dm_span(0, replica->size));
-	dm_bank_give_back(replica->bank, space);
+	dm_space_destroy(space);
 	/* Only now, so that a search for room waits for the memory instead of missing it. */
 	DM_LOCK(&index->lock);
 	TAILQ_REMOVE(&index->resident, replica, link);

@@ -39,7 +39,6 @@ bool dm_bank_has_addresses(const struct dm_bank *bank);
  * store's pages as needed, so it holds no lock past the first. */
 int dm_bank_take(struct dm_bank *bank, uint64_t size, struct dm_space **space,
 		 struct dm_error *error);
-void dm_bank_give_back(struct dm_bank *bank, struct dm_space *space);
 
 /* Makes an empty space for `file`, which takes room in the bank as it grows. Unless its `memory` is
  * the device's own, the bank must see every write, so the kernel cannot be given the space. */
