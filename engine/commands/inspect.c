@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/hash.h>
+#include <dm/regions.h>
 #include <dm/rights.h>
 
 #include <inttypes.h>
@@ -56,6 +57,8 @@ int dm_verify(const struct dm_order *order, struct dm_error *error)
 	DM_AUTO_WORK struct dm_work work = { .context = &tally };
 	int result;
 
+	if (dm_in_regions(order->target))
+		return dm_fail(error, EOPNOTSUPP, "a region has no checksums; verify its source");
 	if (!order->target->tree->store)
 		return dm_fail(error, EOPNOTSUPP, "there is no store to verify");
 	result = dm_work_begin(&work, order, R_OK, error)

@@ -190,6 +190,14 @@ load helpers
 	assert_attr resident buffers/b -eq 0
 }
 
+@test "verify of a region points to its source" {
+	stored f "$M"
+	mount_store
+	ctl view regions/v from=buffers/f
+	fails_with EOPNOTSUPP ctl verify regions/v
+	contains "$(last_error)" 'verify its source'
+}
+
 @test "a region keeps the old file when the store's is replaced from outside" {
 	stored b $((3 * M))
 	mount_store
