@@ -142,6 +142,15 @@ static struct dm_page *claim(struct dm_paged *paged, uint64_t index)
 	return page;
 }
 
+bool dm_paged_is_resident(struct dm_paged *paged, uint64_t offset)
+{
+	const struct dm_page *page;
+
+	DM_LOCK(dm_paged_lock(paged));
+	page = dm_page_find(paged, offset / dm_page_size(paged));
+	return page && page->resident;
+}
+
 int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **taken,
 		 struct dm_error *error)
 {

@@ -248,10 +248,11 @@ static int write_piece(struct dm_paged *paged, struct dm_range piece, const char
 {
 	int result;
 
-	/* At worst the victim is this very page, and the next try goes through. */
+	/* At worst this very page is our victim or someone else's, and the next try goes through.
+	 */
 	while ((result = try_write(paged, piece, data, error)) == -EAGAIN)
 		if (dm_cache_evict(dm_paged_device(paged), true, error) &&
-		    !give_up_pin(paged, piece))
+		    dm_paged_is_resident(paged, piece.offset) && !give_up_pin(paged, piece))
 			return -ENOSPC;
 	return result;
 }

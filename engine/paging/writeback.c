@@ -20,15 +20,6 @@ static void set_dirty(struct dm_paged *paged, struct dm_range range, unsigned cl
 	dm_paged_account(paged);
 }
 
-static bool is_resident(struct dm_paged *paged, uint64_t offset)
-{
-	const struct dm_page *page;
-
-	DM_LOCK(dm_paged_lock(paged));
-	page = dm_page_find(paged, offset / dm_page_size(paged));
-	return page && page->resident;
-}
-
 static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_error *error)
 {
 	/* A copy: a holder can punch a hole under a pointer, and touching that may be SIGBUS. */
@@ -87,7 +78,7 @@ int dm_paged_scan(struct dm_paged *paged, struct dm_range range, struct dm_job *
 		return 0;
 	DM_FOR_PIECES(piece, range, dm_min(SCAN_PIECE, dm_page_size(paged))) {
 		result = dm_job_check(job, error);
-		if (!result && is_resident(paged, piece.offset))
+		if (!result && dm_paged_is_resident(paged, piece.offset))
 			result = scan_piece(paged, piece, error);
 		if (result)
 			break;

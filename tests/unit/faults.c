@@ -1,5 +1,6 @@
 /* Each call to the back end fails in turn, under a life of writes, evictions and pins. A step may
  * fail; tried again it must work, and the store must end up right. */
+#include "../../engine/paging/paging.h"
 #include "../backends/faulty.h"
 #include "unit.h"
 
@@ -48,11 +49,46 @@ START_TEST(a_back_end_failure_loses_and_invents_nothing)
 	}
 }
 
+/* Evicts the first page, once a writer has found it resident and is looking for room. */
+static void *evict_under_writer(void *file)
+{
+	struct dm_paged *paged = dm_paged_from(file);
+
+	for (bool done = false; !done; dm_sleep_ms(1)) {
+		DM_LOCK(dm_paged_lock(paged));
+		struct dm_page *page = dm_page_find(paged, 0);
+
+		done = device->stats.hits && !page->users && !dm_page_drop(page, NULL);
+	}
+	device->cache.rescans--;
+	return NULL;
+}
+
+START_TEST(a_write_goes_on_if_its_page_is_evicted_while_it_looks_for_room)
+{
+	struct dm_handle *handle;
+	pthread_t evictor;
+
+	start_device(4 * PAGE, true);
+	put_in_store("f", "old", 3);
+	handle = open_file("f");
+	OK(handle->file->ops->load(handle->file, DM_WHOLE, true, NULL, &error));
+	faulty_fail(device->memory, FAULTY_WRITE, 1, -ENOSPC);
+	/* A search for room waits for this, and then finds nothing to evict. */
+	device->cache.rescans++;
+	OK(dm_thread_start(&evictor, "evictor", evict_under_writer, handle->file));
+	OK(dm_file_write(handle->file, dm_span(3, 6), "new", &error));
+	pthread_join(evictor, NULL);
+	ck_assert(file_has(handle->file, "oldnew", 6));
+	dm_file_close(handle);
+}
+
 TCase *fault_tests(void)
 {
 	TCase *tests = tcase_create("faults");
 
 	tcase_add_checked_fixture(tests, make_scratch, remove_scratch);
 	tcase_add_loop_test(tests, a_back_end_failure_loses_and_invents_nothing, 0, FAULTY_EXPORT);
+	tcase_add_test(tests, a_write_goes_on_if_its_page_is_evicted_while_it_looks_for_room);
 	return tests;
 }
