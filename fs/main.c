@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <getopt.h>
+#include <sys/stat.h>
 #include <syslog.h>
 
 #define USAGE "devmemfs [SOURCE] MOUNTPOINT [-f] [-o OPTIONS]"
@@ -27,7 +28,8 @@ static void print_help(void)
 	     "  -f             stay in the foreground, and log to standard error\n"
 	     "  -o OPTIONS     NAME.key=value,... or, with one device, key=value,...\n"
 	     "  -s             ignore unknown options\n"
-	     "      --check    read the options and the INI file, and mount nothing\n"
+	     "      --check    read the options and the INI file, and mount nothing;\n"
+	     "                 an INI file then needs no MOUNTPOINT\n"
 	     "      --stores   the same, and print each store's path, ended by a NUL\n"
 	     "  -h, --help\n"
 	     "  -V, --version\n\n"
@@ -68,6 +70,15 @@ static int parse_flag(int flag, const char *word, struct arguments *arguments,
 	return 0;
 }
 
+static bool is_ini_file(const char *word)
+{
+	struct stat status;
+
+	if (strpbrk(word, "/.") && !stat(word, &status))
+		return !S_ISDIR(status.st_mode);
+	return !strcmp(strrchr(word, '.') ?: "", ".ini");
+}
+
 static int parse_arguments(int count, char **words, struct arguments *arguments,
 			   struct dm_error *error)
 {
@@ -85,7 +96,11 @@ static int parse_arguments(int count, char **words, struct arguments *arguments,
 	if (count == optind || count - optind > 2)
 		return dm_fail(error, EINVAL, "%s; usage: " USAGE,
 			       count == optind ? "no mount point" : "too many arguments");
-	arguments->source = count - optind == 2 ? words[optind] : "auto";
+	/* Or `--check FILE` would pass, having checked `auto`. */
+	if (count - optind == 2 || (arguments->check && is_ini_file(words[optind])))
+		arguments->source = words[optind];
+	else
+		arguments->source = "auto";
 	arguments->mountpoint = words[count - 1];
 	return 0;
 }

@@ -47,6 +47,15 @@ load helpers
 	mount_refused 'line 2' <(printf '[ram0]\nsize = much\n') "$MNT"
 }
 
+@test "--check and --stores take an INI file without a mount point" {
+	printf '[ram0]\nsize = much\n' >bad.ini
+	mount_refused 'bad.ini, line 2' --check bad.ini
+	mount_refused 'cannot open missing.ini' --check missing.ini
+	assert "$("$DEVMEMFS" --stores <(printf '[ram0]\nstore = /srv\n') | tr -d '\0')" = /srv
+	"$DEVMEMFS" --check "$MNT"
+	"$DEVMEMFS" --check "$T/not-yet"
+}
+
 @test "relative paths, and paths with spaces, work in the background" {
 	MNT="$T/my mount" DEV="$T/my mount/ram0"
 	mkdir "$MNT" 'my store'
