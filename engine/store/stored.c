@@ -35,8 +35,8 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 	for (size_t i = 0; i < DM_FDS; i++)
 		stored->fds[i] = -1;
 	restamp(stored, status);
-	if (dm_stamp_is_coarse(&stored->stamp) && status->st_size && status->st_mtime > now - TICK_SECONDS &&
-	    status->st_mtime < now + TICK_SECONDS)
+	if (dm_stamp_is_coarse(&stored->stamp) && status->st_size &&
+	    status->st_mtime > now - TICK_SECONDS && status->st_mtime < now + TICK_SECONDS)
 		stored->unsure_until_ms = dm_clock_ms() + TICK_SECONDS * UINT64_C(1000);
 }
 
@@ -193,7 +193,8 @@ int dm_stored_find(struct dm_stored *stored)
  * does the next. */
 static int examine(struct dm_stored *stored, struct stat *status)
 {
-	int result = dm_store_examine(dm_stored_store(stored), stored->fds[DM_FD_PLACE], "", status);
+	int result =
+		dm_store_examine(dm_stored_store(stored), stored->fds[DM_FD_PLACE], "", status);
 
 	stored->stale |= result == -ESTALE && !stored->removed;
 	return result;

@@ -35,8 +35,8 @@ void dm_stored_renew_sums(struct dm_stored *stored)
 	struct dm_sums sealed = { 0 };
 
 	DM_LOCK(&stored->node->lock);
-	if (!dm_stored_store(stored)->readonly || stored->sums.recorded || read_sums(stored, &sealed) ||
-	    !sealed.recorded)
+	if (!dm_stored_store(stored)->readonly || stored->sums.recorded ||
+	    read_sums(stored, &sealed) || !sealed.recorded)
 		return;
 	dm_radix_clear(&stored->sums.table);
 	stored->sums = sealed;
