@@ -1,17 +1,25 @@
 /* libfuse's own loop lets every idle thread wait on the device, and the kernel wakes them in turn,
  * each with cold buffers. Here a few threads wait there, and the rest are parked until all of those
- * are busy. The fixed maximum bounds the daemon's memory. */
+ * are busy. The fixed maximum bounds the daemon's memory.
+ *
+ * Waking a core costs more than serving most requests, so while they come in close succession, one
+ * thread polls for the next before it sleeps. */
 #include "workers.h"
 
 #include "kernel.h"
 
 #include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #define MOST_WORKERS 16
 #define WAKE_SIGNAL SIGUSR1
+#define POLL_NS 100000
+/* Each poll in vain doubles the number of requests that go by before the next, up to this. */
+#define MOST_SKIPPED 255
 
 /* The kernel looks up every small page that it copies to or from, so a worker's memory is one huge
  * page. Requests go at its start, placed so that a WRITE's data is aligned. The scratch is at its
@@ -35,6 +43,10 @@ struct dm_workers {
 	unsigned count, listening, parked;
 	bool stopping;
 	struct worker threads[MOST_WORKERS];
+
+	_Atomic uint64_t received;
+	atomic_bool polling;     /* always, on one core, where that would hold up the client */
+	unsigned backoff, skips; /* belong to whoever set `polling` */
 };
 
 static _Thread_local void *scratch;
@@ -102,6 +114,31 @@ static void end_listening(struct dm_workers *workers, bool has_request)
 		add_worker(workers);
 }
 
+/* Also if another thread takes it. */
+static bool request_comes_soon(struct dm_workers *workers)
+{
+	struct pollfd device = { fuse_session_fd(workers->session), POLLIN, 0 };
+	uint64_t received = workers->received;
+
+	for (uint64_t end = dm_clock_ns() + POLL_NS; dm_clock_ns() < end;)
+		if (poll(&device, 1, 0) || workers->received != received)
+			return true;
+	return false;
+}
+
+static void poll_for_a_moment(struct dm_workers *workers)
+{
+	if (atomic_exchange(&workers->polling, true))
+		return;
+	if (workers->skips)
+		workers->skips--;
+	else if (request_comes_soon(workers))
+		workers->backoff = 0;
+	else
+		workers->skips = workers->backoff = (2 * workers->backoff + 1) & MOST_SKIPPED;
+	workers->polling = false;
+}
+
 static void *work(void *argument)
 {
 	struct worker *worker = argument;
@@ -115,8 +152,11 @@ static void *work(void *argument)
 	sigaddset(&wake, WAKE_SIGNAL);
 	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
 	while (begin_listening(workers)) {
-		int result = fuse_session_receive_buf(workers->session, &request);
+		int result;
 
+		poll_for_a_moment(workers);
+		result = fuse_session_receive_buf(workers->session, &request);
+		workers->received++;
 		end_listening(workers, result > 0);
 		if (result > 0) {
 			serve(workers->session, &request);
@@ -132,10 +172,19 @@ static void interrupt_read(int signal)
 {
 }
 
+static uint64_t count_processors(void)
+{
+	cpu_set_t allowed;
+
+	return (uint64_t)(sched_getaffinity(0, sizeof(allowed), &allowed)
+				  ? sysconf(_SC_NPROCESSORS_ONLN)
+				  : CPU_COUNT(&allowed));
+}
+
 int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **started)
 {
 	struct dm_workers *workers = malloc(sizeof(*workers));
-	uint64_t processors = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+	uint64_t processors = count_processors();
 
 	if (!workers)
 		return -ENOMEM;
@@ -145,6 +194,7 @@ int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers 
 		.most_listening = (unsigned)dm_max(2, dm_min(processors, MOST_WORKERS / 4)),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.needed = PTHREAD_COND_INITIALIZER,
+		.polling = processors == 1,
 	};
 	sigaction(WAKE_SIGNAL, &(struct sigaction){ .sa_handler = interrupt_read }, NULL);
 	*started = workers;

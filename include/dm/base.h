@@ -220,13 +220,18 @@ static inline bool dm_earlier(struct timespec a, struct timespec b)
 	return a.tv_sec != b.tv_sec ? a.tv_sec < b.tv_sec : a.tv_nsec < b.tv_nsec;
 }
 
-/* Milliseconds on a clock that never steps. */
-static inline uint64_t dm_clock_ms(void)
+/* A clock that never steps. */
+static inline uint64_t dm_clock_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t dm_clock_ms(void)
+{
+	return dm_clock_ns() / 1000000;
 }
 
 static inline void dm_sleep_ms(unsigned ms)
