@@ -63,19 +63,5 @@ load_ports() {
 	cat "$@" >"$DEV/ports"
 }
 
-# saved_as FORM <FILE: the file as some editor would have saved it.
-saved_as() {
-	case $1 in
-	crlf) sed 's/$/\r/' ;;
-	cr) tr '\n' '\r' ;;
-	marked) printf '\xef\xbb\xbf' && cat ;;
-	utf-16) sed 's/$/\r/' | iconv -t UTF-16 ;;
-	utf-16be-marked) printf '\xfe\xff' && iconv -t UTF-16BE ;;
-	utf-16le | utf-16be) iconv -t "$1" ;;
-	unended) head -c -1 ;;
-	padded) printf '\n\n' && sed 's/^/\t /; s/$/ \t/' ;;
-	esac
-}
-
 # shellcheck disable=SC2034
 FORMS=(crlf cr marked utf-16 utf-16be-marked utf-16le utf-16be unended padded)

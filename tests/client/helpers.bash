@@ -4,7 +4,6 @@
 
 # shellcheck source=../mount/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
-SOURCE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 : "${RIG:=ram}"
 HOLDERS=()
 

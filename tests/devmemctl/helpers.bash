@@ -4,8 +4,6 @@
 # shellcheck source=../mount/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
 
-SOURCE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
-
 cli_setup() {
 	common_setup
 	export PATH=$BUILD:$PATH DEVMEMCTL_ROOT=$T PYTHONPATH=$SOURCE/tests/devmemctl/tools
@@ -18,10 +16,7 @@ setup() { cli_setup; }
 
 # exits STATUS PIECE ARGUMENT...: devmemctl ends with that status, and PIECE in what it prints.
 exits() {
-	local said status=0
-	said=$(devmemctl "${@:3}" 2>&1) || status=$?
-	((status == $1)) || fail "devmemctl ${*:3}: exit status $status: $said" || return
-	contains "$said" "$2"
+	exits_with "$1" "$2" devmemctl "${@:3}"
 }
 
 # json_is FILTER ARGUMENT...: the filter is true of what devmemctl --json prints, whatever its status.

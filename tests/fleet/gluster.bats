@@ -83,7 +83,7 @@ load helpers
 	start_fleet
 	publish model $((4 * M))
 	publish attached "$M"
-	export PYTHONPATH=$FLEET/../../client/python LD_LIBRARY_PATH=$BUILD
+	export PYTHONPATH=$SOURCE/client/python LD_LIBRARY_PATH=$BUILD
 	py <<-'EOF'
 		import devmemfs
 		writer, cached, exact = (os.environ[name] for name in ("W", "CACHED", "EXACT"))

@@ -80,12 +80,7 @@ no_alarm_was_raised() {
 	refute grep -E 'EIO|conflict' "$DEV/errors"
 }
 
-# quirky_store QUIRK...: puts tools/faultfs.c over $STORE, with these from the start.
+# quirky_store QUIRK...: a quirk is a fault that is in force from the start.
 quirky_store() {
-	mv "$STORE" "$T/disk"
-	mkdir "$STORE" "$T/faults"
-	fault "$@"
-	spawn "$BUILD/tests/mount/faultfs" "$T/disk" "$T/faults" "$STORE" &>>"$T/log"
-	disown
-	eventually is_mounted "$STORE"
+	faulty_store "$@"
 }

@@ -3,7 +3,6 @@
 
 # shellcheck source=../mount/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
-SOURCE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 export SOURCE BUILD
 
 # Time on a processor, which a loaded machine does not stretch.

@@ -7,26 +7,6 @@ FORMS=(crlf cr marked unended padded blank-lines tabs latin-1-comments)
 # Commands are a stream and name files by their bytes, so these are for the other files.
 WIDE_FORMS=(utf-16 utf-16le utf-16be)
 
-# saved_as FORM <FILE
-saved_as() {
-	case $1 in
-	crlf) sed 's/$/\r/' ;;
-	cr) tr '\n' '\r' ;;
-	marked) printf '\xef\xbb\xbf' && tr '\n' '\r' | sed 's/\r/\r\n/g' ;;
-	unended) head -c -1 ;;
-	padded) sed 's/^/ \t/; s/$/\t /' ;;
-	blank-lines) sed G ;;
-	tabs) sed '/["\\]/!s/ /\t/g' ;;
-	latin-1-comments) sed '/#\|<!--/s/\xc3\xa9/\xe9/g' ;;
-	no-break-spaces) sed 's/ /\xc2\xa0/g' ;;
-	spaced-equals) sed 's/=/ = /g' ;;
-	tight-equals) sed 's/ *= */=/g' ;;
-	commented) sed "s/\$/ # it's so/" ;;
-	utf-*) sed 's/$/\r/' | iconv -f UTF-8 -t "$1" ;;
-	*) fail "no form $1" ;;
-	esac
-}
-
 # reads_alike READER EXPECTED FORM... <FILE: the reader prints the same for the file in each form.
 reads_alike() {
 	local form

@@ -12,7 +12,7 @@ ATTACH='import devmemfs, sys; sys.stdout.buffer.write(devmemfs.attach(sys.argv[1
 setup() {
 	needs_sandbox
 	common_setup
-	export PYTHONPATH=$TREE/client/python DEVMEMFS_LIBRARY=$BUILD/libdevmemfs.so.0
+	export PYTHONPATH=$SOURCE/client/python DEVMEMFS_LIBRARY=$BUILD/libdevmemfs.so.0
 	export PYTHONDONTWRITEBYTECODE=1
 	# As on a host that runs systemd.
 	mkdir host volume

@@ -4,8 +4,6 @@
 # shellcheck source=../mount/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
 
-TREE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
-
 needs_sandbox() {
 	[[ -n ${SANDBOXED-} ]] || skip "needs root, overlayfs and tests/install/sandbox"
 }
@@ -28,17 +26,9 @@ dirty_file() {
 	cp "$T/data" "$1"
 }
 
-# exits_with STATUS PIECE COMMAND...
-exits_with() {
-	local said status=0
-	said=$("${@:3}" 2>&1 3>&- 4>&-) || status=$?
-	((status == $1)) || fail "exit status $status, not $1: $said" || return
-	contains "$said" "$2"
-}
-
 # make_here ARGUMENT...
 make_here() {
-	env -u MAKEFLAGS make -s -C "$TREE" BUILD="$BUILD" "$@"
+	env -u MAKEFLAGS make -s -C "$SOURCE" BUILD="$BUILD" "$@"
 }
 
 # files_under DIRECTORY

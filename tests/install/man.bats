@@ -3,7 +3,7 @@
 
 load helpers
 
-PAGES=$TREE/docs/man
+PAGES=$SOURCE/docs/man
 
 # entries PAGE SECTION: the bold words that head the section's entries, without their arguments.
 entries() {
@@ -40,7 +40,7 @@ same() {
 	same <(entries devmemfs.7 INFO) <(cut -d ' ' -f 1 info)
 	same <(entries devmemfs.7 STATS) <(cut -d ' ' -f 1 stats)
 	same <(entries devmemfs.7 ATTRIBUTES) \
-		<(sed -En 's/^\t\{ "([a-z0-9_]+)",.*/\1/p' "$TREE/fs/control/attributes.c")
+		<(sed -En 's/^\t\{ "([a-z0-9_]+)",.*/\1/p' "$SOURCE/fs/control/attributes.c")
 }
 
 exported() {
@@ -55,7 +55,7 @@ prototypes() {
 @test "libdevmemfs(3) has the exported functions, as the header declares them" {
 	same <(entries libdevmemfs.3 DESCRIPTION) <(exported)
 	same <(sed -n '/^\.nf/,/^\.fi/s/^\.BI* //p' "$PAGES/libdevmemfs.3" | tr -d '"' | prototypes) \
-		<(cc -E -P "$TREE/include/devmemfs.h" | prototypes)
+		<(cc -E -P "$SOURCE/include/devmemfs.h" | prototypes)
 }
 
 @test "man finds a page for each installed program and function" {

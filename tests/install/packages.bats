@@ -49,11 +49,11 @@ away() {
 	env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin MNT="$MNT" STORE="$STORE" DEV="$DEV" \
 		unshare --mount --propagation unchanged sh -ec \
 		'mount -t tmpfs none "$1"; mount -t tmpfs none "$2"; shift 2; exec "$@"' \
-		- "$BUILD" "$TREE" "$@" 3>&- 4>&-
+		- "$BUILD" "$SOURCE" "$@" 3>&- 4>&-
 }
 
 main_job() {
-	cp "$TREE/tests/install/main-job" .
+	cp "$SOURCE/tests/install/main-job" .
 	away ./main-job "$T/venv/bin/python"
 }
 
@@ -72,7 +72,7 @@ main_job() {
 @test "installed with make install and pip from git, it does its main job" {
 	make_venv
 	git init -q --bare repository
-	git=(git --git-dir=repository --work-tree="$TREE" -c user.name=test -c user.email=test@localhost)
+	git=(git --git-dir=repository --work-tree="$SOURCE" -c user.name=test -c user.email=test@localhost)
 	"${git[@]}" add --all
 	"${git[@]}" commit -qm 'The working tree'
 	pip_install "git+file://$T/repository"
@@ -153,10 +153,10 @@ main_job() {
 	echo 'int other;' | cc -shared -x c - -o other.so
 	for pair in 'newer:is version 99.0.0' 'other:cannot load libdevmemfs'; do
 		exits_with 1 "${pair#*:}" env DEVMEMFS_LIBRARY="$T/${pair%%:*}.so" \
-			PYTHONPATH="$TREE/client/python" "$PYTHON" -BSc 'import devmemfs; devmemfs.pin(".")'
+			PYTHONPATH="$SOURCE/client/python" "$PYTHON" -BSc 'import devmemfs; devmemfs.pin(".")'
 	done
 }
 
 @test "the two pyproject.toml files describe one package" {
-	diff <(sed '1d; /^package-dir/d' "$TREE/pyproject.toml") <(sed 1d "$TREE/client/python/pyproject.toml")
+	diff <(sed '1d; /^package-dir/d' "$SOURCE/pyproject.toml") <(sed 1d "$SOURCE/client/python/pyproject.toml")
 }

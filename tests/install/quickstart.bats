@@ -5,12 +5,12 @@ load helpers
 
 setup() {
 	needs_sandbox
-	[[ $BUILD == "$TREE/build" ]] || skip "quickstart uses build/ alone"
+	[[ $BUILD == "$SOURCE/build" ]] || skip "quickstart uses build/ alone"
 	common_setup
 }
 
 quickstart() {
-	env -u MAKEFLAGS TMPDIR="$T" "$TREE/quickstart" "$@" 3>&- 4>&-
+	env -u MAKEFLAGS TMPDIR="$T" "$SOURCE/quickstart" "$@" 3>&- 4>&-
 }
 
 @test "quickstart mounts, gives its tour, and leaves a live mount alone the second time" {

@@ -13,8 +13,9 @@
 # afterwards, even if the test hangs or is killed. A daemon that exits uncleanly, or a sanitizer
 # report, fails the test.
 
-TOOLS=$(cd "${BASH_SOURCE[0]%/*}/tools" && pwd)
-BUILD=$(realpath -m "${BUILD:-$TOOLS/../../../build}")
+SOURCE=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
+TOOLS=$SOURCE/tests/mount/tools
+BUILD=$(realpath -m "${BUILD:-$SOURCE/build}")
 DEVMEMFS=$BUILD/devmemfs
 PYTHON=/usr/bin/python3
 [[ -x $PYTHON ]] || PYTHON=python3
@@ -126,6 +127,14 @@ fails_with() {
 	else
 		[[ $said == *"${STRERROR[$1]:?}"* ]] || fail "should give $1: ${*:2}: $said"
 	fi
+}
+
+# exits_with STATUS PIECE COMMAND...
+exits_with() {
+	local said status=0
+	said=$("${@:3}" 2>&1 3>&- 4>&-) || status=$?
+	((status == $1)) || fail "exit status $status, not $1: ${*:3}: $said" || return
+	contains "$said" "$2"
 }
 
 # eventually COMMAND...: polls until the command succeeds.
@@ -346,6 +355,27 @@ is_zero() {
 	cmp -i "${2:-0}:0" -n "${3:-$(stat -c %s "$1")}" "$1" /dev/zero
 }
 
+# saved_as FORM <FILE: the file as some editor would have saved it.
+saved_as() {
+	case $1 in
+	crlf) sed 's/$/\r/' ;;
+	cr) tr '\n' '\r' ;;
+	marked) printf '\xef\xbb\xbf' && tr '\n' '\r' | sed 's/\r/\r\n/g' ;;
+	unended) head -c -1 ;;
+	padded) printf '\n\n' && sed 's/^/ \t/; s/$/\t /' ;;
+	blank-lines) sed G ;;
+	tabs) sed '/["\\]/!s/ /\t/g' ;;
+	latin-1-comments) sed '/#\|<!--/s/\xc3\xa9/\xe9/g' ;;
+	no-break-spaces) sed 's/ /\xc2\xa0/g' ;;
+	spaced-equals) sed 's/=/ = /g' ;;
+	tight-equals) sed 's/ *= */=/g' ;;
+	commented) sed "s/\$/ # it's so/" ;;
+	utf-16be-marked) printf '\xfe\xff' && iconv -f UTF-8 -t UTF-16BE ;;
+	utf-*) sed 's/$/\r/' | iconv -f UTF-8 -t "$1" ;;
+	*) fail "no form $1" ;;
+	esac
+}
+
 # py [ARGUMENT...] <<PROGRAM: Python, with the names of tools/prelude.py at hand.
 py() {
 	"$PYTHON" -BS "$TOOLS/prelude.py" "$@"
@@ -365,10 +395,11 @@ small_store() {
 	mount -t tmpfs -o "size=$1,mode=755" tmpfs "$STORE"
 }
 
-# faulty_store: puts tools/faultfs.c over $STORE, whose files move to $T/disk.
+# faulty_store [FAULT...]: puts tools/faultfs.c over $STORE, whose files move to $T/disk.
 faulty_store() {
 	mv "$STORE" "$T/disk"
 	mkdir "$STORE" "$T/faults"
+	fault "$@"
 	spawn "$BUILD/tests/mount/faultfs" "$T/disk" "$T/faults" "$STORE" &>>"$T/log"
 	disown
 	eventually is_mounted "$STORE"
@@ -394,7 +425,7 @@ store_is_waiting() {
 
 # blocks LANGUAGE PAGE: what is inside the page's code fences of that language.
 blocks() {
-	awk -v fence="\`\`\`$1" '/^```/ { inside = $0 == fence; next } inside' "$TOOLS/../../../docs/$2"
+	awk -v fence="\`\`\`$1" '/^```/ { inside = $0 == fence; next } inside' "$SOURCE/docs/$2"
 }
 
 # follow PAGE: its sh blocks, run in turn, print its text blocks.

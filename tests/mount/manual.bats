@@ -2,7 +2,7 @@
 
 load helpers
 
-DOCS=$BATS_TEST_DIRNAME/../../docs
+DOCS=$SOURCE/docs
 
 # in_manual PAGE NAME...: each name starts a piece of code in a table of that page.
 in_manual() {
@@ -27,13 +27,13 @@ in_manual() {
 }
 
 @test "the manual lists every attribute" {
-	mapfile -t names < <(sed -En 's/^\t\{ "([a-z0-9]+)",.*/\1/p' "$DOCS/../fs/control/attributes.c")
+	mapfile -t names < <(sed -En 's/^\t\{ "([a-z0-9]+)",.*/\1/p' "$SOURCE/fs/control/attributes.c")
 	in_manual files.md "${names[@]}"
 }
 
 @test "every link between the manual's pages leads somewhere" {
 	local page link
-	for page in "$DOCS"/*.md "$DOCS/../README.md"; do
+	for page in "$DOCS"/*.md "$SOURCE/README.md"; do
 		while read -r link; do
 			assert -e "${page%/*}/$link"
 		done < <(grep -Eo '\]\([^):#]+' "$page" | cut -c 3-)

@@ -227,7 +227,7 @@ py_records() {
 @test "a record is laid out as cuda.h lays out CUarrayMapInfo" {
 	include=${CUDA_HOME:-/usr/local/cuda}/include
 	[[ -e $include/cuda.h ]] || skip "needs cuda.h"
-	"${CC:-cc}" -fsyntax-only -I"$include" -I"$HERE/../../fs/control" -x c - <<-'EOF'
+	"${CC:-cc}" -fsyntax-only -I"$include" -I"$SOURCE/fs/control" -x c - <<-'EOF'
 		#include <bind_record.h>
 		#include <cuda.h>
 		#include <stddef.h>

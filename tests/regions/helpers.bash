@@ -1,9 +1,8 @@
 # shellcheck shell=bash
 # What the tests of regions share, beside the kit for real mounts.
 
-HERE=$(cd "${BASH_SOURCE[0]%/*}" && pwd)
 # shellcheck source=../mount/helpers.bash
-source "$HERE/../mount/helpers.bash"
+source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
 
 # buffer NAME SIZE: a random buffer, and a copy of it in $T to compare with.
 buffer() {
@@ -34,5 +33,6 @@ resident() {
 
 # model KIND NUMBER: see tools/model.py.
 model() {
-	"$PYTHON" -BS "$HERE/tools/model.py" "$1" $((${MODEL_SEED:-0} * 100 + $2)) "$DEV" "${@:3}"
+	"$PYTHON" -BS "$SOURCE/tests/regions/tools/model.py" "$1" \
+		$((${MODEL_SEED:-0} * 100 + $2)) "$DEV" "${@:3}"
 }
