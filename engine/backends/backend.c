@@ -205,6 +205,13 @@ void *dm_space_map(struct dm_space *space, struct dm_range range)
 	return backend_of(space)->map(space, range);
 }
 
+void *dm_space_map_to_overwrite(struct dm_space *space, struct dm_range range)
+{
+	if (!backend_of(space)->map_to_overwrite || !range.length)
+		return NULL;
+	return backend_of(space)->map_to_overwrite(space, range);
+}
+
 bool dm_space_lend(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context)
 {
 	const void *memory = dm_space_map(space, range);

@@ -1,5 +1,6 @@
 /* Reading, changing and describing a file of any kind. */
 #include <dm/file.h>
+#include <dm/guarded.h>
 #include <dm/pin.h>
 
 /* Holds the node's lock. */
@@ -205,6 +206,28 @@ int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 	if (grows)
 		dm_pins_fit(file);
 	return result;
+}
+
+bool dm_file_write_behind(struct dm_file *file, struct dm_range range, const void *data,
+			  dm_sink *accepted, void *context)
+{
+	/* The file may be closed as soon as the writer has its answer. */
+	DM_AUTO_NODE struct dm_node *node = dm_node_get(file->node);
+	DM_AUTO_USE struct dm_file *used = file->ops->map_to_overwrite ? dm_file_use(file) : NULL;
+	void *memory;
+
+	if (!used || check_change(file, range, NULL) || pthread_rwlock_trywrlock(&file->shape))
+		return false;
+	memory = file->ops->map_to_overwrite(file, range);
+	if (memory)
+		accepted(context, data, range.length);
+	/* Only memory that the hardware has lost is refused now. */
+	if (memory && dm_guarded_stream(memory, data, range.length)) {
+		DM_LOCK(&node->lock);
+		file->lost_write = -EIO;
+	}
+	pthread_rwlock_unlock(&file->shape);
+	return memory;
 }
 
 int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void *data,

@@ -89,6 +89,17 @@ static int plain_write(struct dm_file *file, struct dm_range range, const void *
 	return result;
 }
 
+static void *plain_map_to_overwrite(struct dm_file *file, struct dm_range range)
+{
+	void *memory = dm_space_map_to_overwrite(space_of(file), range);
+
+	DM_LOCK(&file->node->lock);
+	if (!memory || plain_from(file)->exposed)
+		return NULL;
+	dm_node_modified(file->node);
+	return memory;
+}
+
 static uint64_t plain_seek(struct dm_file *file, uint64_t offset, bool hole)
 {
 	return dm_space_seek(space_of(file), offset, hole);
@@ -239,6 +250,7 @@ static const struct dm_file_ops plain_ops = {
 	.seek = plain_seek,
 	.lend = plain_lend,
 	.open = plain_open,
+	.map_to_overwrite = plain_map_to_overwrite,
 	.resize = plain_resize,
 	.allocate = plain_allocate,
 	.punch = plain_punch,

@@ -95,9 +95,9 @@ static bool move_in_place(const struct transfer *transfer, struct dm_range range
 		return false;
 	if (transfer->direction == FILL)
 		return dm_source_lend(source, range, copy_in, &copy) && !copy.result;
-	/* A cache must see its writes. Otherwise one byte is enough for the checks and the times.
-	 */
-	return !source->file->ops->load &&
+	/* A cache must see its writes, and a device that cannot be mapped lends only a copy.
+	 * Otherwise one byte is enough for the checks and the times. */
+	return !source->file->ops->load && dm_file_device(source->file)->memory->backend->map &&
 	       !dm_source_write(source, (struct dm_range){ range.offset, 1 }, copy.memory, NULL) &&
 	       dm_source_lend(source, range, copy_out, &copy) && !copy.result;
 }

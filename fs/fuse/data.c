@@ -8,6 +8,8 @@
 
 /* One request copies no more, so that it cannot keep a worker for long. */
 #define MOST_COPIED (64 * DM_MIB)
+/* From this size, copying a write takes longer than waking its writer. */
+#define WORTH_OVERLAPPING (256 * DM_KIB)
 
 static struct dm_file *file_of(const struct fuse_file_info *info)
 {
@@ -131,6 +133,11 @@ static int write_file(struct dm_file *file, struct dm_range range, const char *d
 	return result ?: dm_file_write(file, range, data, error);
 }
 
+static void reply_accepted(void *request, const void *data, size_t size)
+{
+	fuse_reply_write(request, size);
+}
+
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
@@ -142,6 +149,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 	/* What fits is written, and the next write is refused. */
 	if (file && file->fixed_size && !info->writepage && range.offset < file->size)
 		range = dm_clip(range, file->size);
+	if (file && range.length >= WORTH_OVERLAPPING && !dm_kernel_drops_set_id() &&
+	    dm_file_write_behind(file, range, data, reply_accepted, request))
+		return;
 	if (!file)
 		dm_control_write(request, data, size, info);
 	else if ((result = write_file(file, range, data, info->writepage, &error)))

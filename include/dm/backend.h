@@ -110,6 +110,9 @@ struct dm_backend {
 	/* A host pointer to a populated range below the size, valid until `idle`; or NULL whenever
 	 * that would not pay, and the caller copies instead. */
 	void *(*map)(struct dm_space *space, struct dm_range range);
+	/* Likewise, to be filled with dm_guarded_stream(): only memory that nobody else can reach,
+	 * and with all done that could fail. */
+	void *(*map_to_overwrite)(struct dm_space *space, struct dm_range range);
 	/* Hands `sink` a host copy of `range` that the back end has at hand, or returns false. */
 	bool (*lend)(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context);
 	/* A regular file with the space's bytes at the same offsets and the space's size, which
@@ -181,6 +184,7 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 uint64_t dm_space_allocated(struct dm_space *space);
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
 void *dm_space_map(struct dm_space *space, struct dm_range range);
+void *dm_space_map_to_overwrite(struct dm_space *space, struct dm_range range);
 /* Through `map`, or else `lend`. */
 bool dm_space_lend(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context);
 int dm_space_descriptor(struct dm_space *space, struct dm_error *error);

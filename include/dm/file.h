@@ -91,12 +91,15 @@ struct dm_file_ops {
 	/* As dm_backend.seek. */
 	uint64_t (*seek)(struct dm_file *file, uint64_t offset, bool hole);
 	/* Optional: hands the memory itself to `sink`, or returns false. That of a buffer with no
-	 * `load` may be written. */
+	 * `load`, on a back end with `map`, may be written. */
 	bool (*lend)(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context);
 	/* Optional: the file is being opened. */
 	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);
 
 	/* With the shape lock exclusive. */
+	/* Optional: as dm_backend.map_to_overwrite. If it gives memory, the file counts as changed.
+	 */
+	void *(*map_to_overwrite)(struct dm_file *file, struct dm_range range);
 	int (*resize)(struct dm_file *file, uint64_t size, struct dm_error *error);
 	int (*allocate)(struct dm_file *file, struct dm_range range, bool keep_size,
 			struct dm_error *error);
@@ -228,6 +231,10 @@ int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratc
 		   void *context, struct dm_error *error);
 int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 		  struct dm_error *error);
+/* Where a write cannot fail, calls `accepted` first and copies afterwards, so that the writer can
+ * go on meanwhile. Nobody sees the file in between. Otherwise does nothing, and returns false. */
+bool dm_file_write_behind(struct dm_file *file, struct dm_range range, const void *data,
+			  dm_sink *accepted, void *context);
 /* Takes pages that a mapping changed. They never grow the file, and a failure is kept for the
  * next commit, since the kernel may have nobody to tell. */
 int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void *data,

@@ -102,6 +102,7 @@ void faulty_wrap(struct dm_memory *memory, bool hide_host)
 	faulty->table.export = faulty_export;
 	if (hide_host) {
 		faulty->table.map = NULL;
+		faulty->table.map_to_overwrite = NULL;
 		faulty->table.descriptor = NULL;
 		faulty->table.stat = NULL;
 		memory->has_host_files = false;

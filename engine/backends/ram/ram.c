@@ -113,6 +113,7 @@ const struct dm_backend dm_ram_backend = {
 	.used = ram_used,
 	.seek = dm_ram_seek,
 	.map = dm_ram_map,
+	.map_to_overwrite = dm_ram_map_to_overwrite,
 	.descriptor = dm_ram_descriptor,
 	.stat = dm_ram_stat,
 	.idle = dm_ram_idle,

@@ -109,10 +109,8 @@ int dm_ram_export(struct dm_space *base, bool writable, struct dm_export *export
 		  struct dm_error *error);
 void dm_ram_unexport(struct dm_space *base);
 void *dm_ram_map(struct dm_space *base, struct dm_range range);
+void *dm_ram_map_to_overwrite(struct dm_space *base, struct dm_range range);
 bool dm_ram_settle(struct dm_space *base);
-
-/* Writes a populated range of a large file faster than pwrite() can, or returns false. */
-bool dm_ram_stream(struct dm_ram_space *space, struct dm_range range, const void *data);
 
 /* All that follows holds the space's lock. */
 

@@ -2,6 +2,7 @@
  * file stays until the space is idle, and is read and written with no lock. */
 #include "ram.h"
 
+#include <dm/guarded.h>
 #include <dm/io.h>
 
 #include <fcntl.h>
@@ -154,6 +155,7 @@ int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
 		 struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
+	void *address;
 	int fd;
 
 	{
@@ -165,7 +167,9 @@ int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
 		}
 		fd = fd ?: space->fd;
 	}
-	if (fd >= 0 && dm_ram_stream(space, range, data))
+	/* A small page that is new would be zeroed first. */
+	address = fd >= 0 && dm_ram_of(space)->huge ? dm_ram_map_to_overwrite(base, range) : NULL;
+	if (address && !dm_guarded_stream(address, data, range.length))
 		return 0;
 	return dm_ram_failure(error, fd < 0 ? fd : dm_write_at(fd, range, data), "write");
 }

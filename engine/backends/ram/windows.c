@@ -74,7 +74,7 @@ static bool should_stream(struct dm_ram_space *space, struct dm_range range)
 {
 	struct stat status;
 
-	if (!dm_ram_of(space)->huge || range.length < DM_RAM_WORTH_MAPPING)
+	if (range.length < DM_RAM_WORTH_MAPPING)
 		return false;
 	DM_LOCK(&space->lock);
 	/* Once others write the file too, its own times are the ones shown. */
@@ -82,16 +82,16 @@ static bool should_stream(struct dm_ram_space *space, struct dm_range range)
 	       (uint64_t)status.st_size >= dm_max(dm_end(range), DM_BEYOND_CACHE);
 }
 
-bool dm_ram_stream(struct dm_ram_space *space, struct dm_range range, const void *data)
+void *dm_ram_map_to_overwrite(struct dm_space *base, struct dm_range range)
 {
-	char *address = should_stream(space, range) ? dm_ram_map(&space->space, range) : NULL;
+	char *address =
+		should_stream(dm_ram_space_from(base), range) ? dm_ram_map(base, range) : NULL;
 	struct dm_range pages = dm_widen((struct dm_range){ (uintptr_t)address, range.length },
 					 (uint64_t)sysconf(_SC_PAGESIZE));
 
-	/* Where the pages are small, that saves a fault on each. */
-	return address &&
-	       !madvise(dm_radix_pointer(pages.offset), pages.length, MADV_POPULATE_READ) &&
-	       !dm_guarded_stream(address, data, range.length);
+	if (!address || madvise(dm_radix_pointer(pages.offset), pages.length, MADV_POPULATE_READ))
+		return NULL;
+	return address;
 }
 
 /* A file gets huge pages only within its size, so one made by appending has none. */

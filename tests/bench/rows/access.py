@@ -17,8 +17,8 @@ DIRECT = [
 ]
 
 COPY = [
-    ("write-1m", partial(rate, "write"), GB_S, {"at_least": 0.55}),
-    ("read-1m", partial(rate, "read"), GB_S, {"at_least": 0.55}),
+    ("write-1m", partial(rate, "write"), GB_S, {"at_least": 0.7}),
+    ("read-1m", partial(rate, "read"), GB_S, {"at_least": 0.7}),
 ]
 
 

@@ -25,6 +25,35 @@ load ../helpers
 	random_file buffers/g $((7 * M))
 }
 
+@test "a long overwrite of a large file is seen every way as soon as it returns" {
+	mount_ram size=128M
+	ctl alloc buffers/f size=40M
+	ctl view regions/v from=buffers/f
+	py <<-'EOF'
+		import random
+		chance = random.Random(1)
+		writer, reader = os.open("buffers/f", os.O_WRONLY), os.open("buffers/f", os.O_RDONLY)
+		view = os.open("regions/v", os.O_RDONLY | os.O_DIRECT)
+		aligned = mmap.mmap(-1, 4 * K)
+		for turn in range(200):
+		    data = chance.randbytes(4 * K) * chance.randrange(64, 256)
+		    offset = chance.randrange(39 * M // (4 * K)) * 4 * K
+		    last = offset + len(data) - 4 * K
+		    os.utime(writer, (1, 1))
+		    equal(os.pwrite(writer, data, offset), len(data))
+		    if turn % 4 == 0:
+		        equal(os.pread(reader, 4 * K, last), data[-4 * K :])
+		    elif turn % 4 == 1:
+		        os.preadv(view, [aligned], last)
+		        equal(aligned[:], data[-4 * K :])
+		    elif turn % 4 == 2:
+		        os.pwrite(writer, b"later", last)
+		        equal(os.pread(reader, 4 * K, last), b"later" + data[5 - 4 * K :])
+		    assert os.fstat(reader).st_mtime > 1
+		    equal(os.pread(reader, 4 * K, offset), data[: 4 * K])
+	EOF
+}
+
 @test "a small file does not cost a whole page" {
 	mount_ram size=8M
 	(cd buffers && seq 500 | split -l 1 -a 3)
