@@ -3,7 +3,6 @@
 #	make backend-tools && build/tests/backends/conformance dma-loop
 #	make backend-tools && RIG=opencl bats tests/backends/mounts
 
-BATS ?= bats
 RIGS ?= cuda-gpu cuda-stand-in opencl mapped-file dma-loop
 
 CONFORMANCE := $(BUILD)/tests/backends/conformance

@@ -3,7 +3,6 @@
 #
 #	make bank-tools && RIG=dma bats tests/banks/rigs
 
-BATS ?= bats
 BANK_RIGS ?= emulated dma mapped cuda
 
 ADDRESS_TEST := $(BUILD)/tests/banks/addresses

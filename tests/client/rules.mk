@@ -5,7 +5,6 @@
 #	make client-tools && RIG=cuda-stand-in bats tests/client/devices
 #	make check-frameworks FRAMEWORK_PYTHON=/path/to/python
 
-BATS ?= bats
 FRAMEWORK_PYTHON ?= $(firstword $(wildcard $(FRAMEWORKS)/bin/python) python3)
 # Where .ci/run keeps them.
 FRAMEWORKS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/devmemfs/frameworks
@@ -27,7 +26,8 @@ check-client: client-tools
 	done; \
 	exit $$status
 
-run_frameworks = BUILD='$(abspath $(BUILD))' $(FRAMEWORK_PYTHON) -B tests/client/frameworks/run.py
+run_frameworks = BUILD='$(abspath $(BUILD))' tests/apart $(FRAMEWORK_PYTHON) -B \
+	tests/client/frameworks/run.py
 
 check-frameworks: client-tools
 	@LD_LIBRARY_PATH='$(abspath $(BUILD))/tests/stand-in' $(run_frameworks)

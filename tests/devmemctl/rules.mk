@@ -1,7 +1,5 @@
 # devmemctl, on real mounts and on a pseudo-terminal.
 
-BATS ?= bats
-
 check: check-devmemctl
 
 check-devmemctl: all mount-tools stand-in

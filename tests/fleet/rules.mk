@@ -1,7 +1,5 @@
 # Stores on network filesystems: a real GlusterFS, and stand-ins for what others lack.
 
-BATS ?= bats
-
 check: check-fleet
 # The rows for a distant store use faultfs.
 bench: mount-tools

@@ -1,8 +1,6 @@
 # Many files, links and regions, and a huge sparse file, with few descriptors. `make soak` runs them
 # at full size and at a tenth of it, and compares the daemon's processor time.
 
-BATS ?= bats
-
 check: check-growth
 soak: soak-growth
 

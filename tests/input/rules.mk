@@ -4,7 +4,6 @@
 #
 #	FUZZ_TARGET=ini build/libfuzzer/tests/input/libfuzzer FILE
 
-BATS ?= bats
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
 

@@ -3,7 +3,6 @@
 #
 #	make load-tools && SOAK=1 ACCESS=copy STORED=1 bats tests/load/race.bats
 
-BATS ?= bats
 LOAD_ACCESSES ?= direct copy cached cuda
 LOAD_TESTS ?= tests/load
 

@@ -434,7 +434,7 @@ follow() {
 	blocks sh "$1" >script
 	blocks text "$1" >expected
 	assert -s expected
-	PATH=$BUILD:$PATH bash -e -o pipefail script >printed 3>&- 4>&- </dev/null
+	PATH=$BUILD:$PATH bash -e -o pipefail script >printed 2>&1 3>&- 4>&- </dev/null
 	diff expected printed
 	refute is_mounted "$MNT"
 }

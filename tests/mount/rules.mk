@@ -3,7 +3,6 @@
 #
 #	make mount-tools && ACCESS=copy STORED=1 bats tests/mount/posix/names.bats
 
-BATS ?= bats
 ACCESSES ?= direct copy cached
 
 MOUNT_TOOLS := $(patsubst tests/mount/tools/%.c,$(BUILD)/tests/mount/%, \

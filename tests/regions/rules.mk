@@ -4,7 +4,6 @@
 #	make region-tools && ACCESS=copy bats tests/regions/access/mappings.bats
 #	make region-tools && RIG=opencl bats tests/regions/devices
 
-BATS ?= bats
 REGION_RIGS ?= cuda-gpu cuda-stand-in opencl mapped-file dma-file
 
 DMA_BUF_STAND_IN := $(BUILD)/tests/regions/dma-buf.so

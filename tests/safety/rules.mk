@@ -1,7 +1,5 @@
 # Crashes and injected faults. `make soak` runs them at length, and SEED=N varies them.
 
-BATS ?= bats
-
 # Never sanitized: it is the daemon's surroundings, not what is under test.
 $(BUILD)/tests/safety/inject.so: tests/safety/tools/inject.c
 	@mkdir -p $(@D)

@@ -3,7 +3,6 @@
 #
 #	make user-tools && RIG=opencl bats tests/users/devices
 
-BATS ?= bats
 USER_RIGS ?= ram cuda-stand-in opencl mapped-file dma-file
 
 user-tools: all mount-tools stand-in
