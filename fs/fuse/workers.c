@@ -114,25 +114,28 @@ static void end_listening(struct dm_workers *workers, bool has_request)
 		add_worker(workers);
 }
 
-/* Also if another thread takes it. */
-static bool request_comes_soon(struct dm_workers *workers)
+/* Also if another thread takes it. After a transfer, a driver's thread may want this core. */
+static bool request_comes_soon(struct dm_workers *workers, bool after_transfer)
 {
 	struct pollfd device = { fuse_session_fd(workers->session), POLLIN, 0 };
 	uint64_t received = workers->received;
 
-	for (uint64_t end = dm_clock_ns() + POLL_NS; dm_clock_ns() < end;)
+	for (uint64_t end = dm_clock_ns() + POLL_NS; dm_clock_ns() < end;) {
+		if (after_transfer)
+			sched_yield();
 		if (poll(&device, 1, 0) || workers->received != received)
 			return true;
+	}
 	return false;
 }
 
-static void poll_for_a_moment(struct dm_workers *workers)
+static void poll_for_a_moment(struct dm_workers *workers, uint32_t last_opcode)
 {
 	if (atomic_exchange(&workers->polling, true))
 		return;
 	if (workers->skips)
 		workers->skips--;
-	else if (request_comes_soon(workers))
+	else if (request_comes_soon(workers, last_opcode == FUSE_READ || last_opcode == FUSE_WRITE))
 		workers->backoff = 0;
 	else
 		workers->skips = workers->backoff = (2 * workers->backoff + 1) & MOST_SKIPPED;
@@ -144,6 +147,7 @@ static void *work(void *argument)
 	struct worker *worker = argument;
 	struct dm_workers *workers = worker->all;
 	struct fuse_buf request = { .mem = worker->memory + REQUEST_AT };
+	uint32_t last_opcode = 0;
 	sigset_t wake;
 
 	madvise(worker->memory, WORKER_MEMORY, MADV_HUGEPAGE);
@@ -154,11 +158,12 @@ static void *work(void *argument)
 	while (begin_listening(workers)) {
 		int result;
 
-		poll_for_a_moment(workers);
+		poll_for_a_moment(workers, last_opcode);
 		result = fuse_session_receive_buf(workers->session, &request);
 		workers->received++;
 		end_listening(workers, result > 0);
 		if (result > 0) {
+			last_opcode = ((const struct fuse_in_header *)request.mem)->opcode;
 			serve(workers->session, &request);
 		} else if (result != -EINTR && result != -EAGAIN && result != -ENOMEM) {
 			eventfd_write(workers->ended, 1);
