@@ -268,8 +268,9 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 	stored->unsure_until_ms = 0;
 	if (examine(stored, &status))
 		stored->unstamped = true;
-	/* Writing removes no name, so someone else has. */
-	else if (data_changed && !status.st_nlink && node->nlink)
+	/* Writing removes no name, so someone else has, unless another change of ours is under way.
+	 */
+	else if (data_changed && !status.st_nlink && node->nlink && stored->changing == 1)
 		stored->stale = true;
 	else
 		restamp(stored, &status);

@@ -156,3 +156,25 @@ load helpers
 	assert "$(as_user "$STRANGER" cat buffers/d/f)" = secret
 	as_user "$STRANGER" xctl buffers/d prefetch
 }
+
+@test "removing or replacing a file while it is written back is no conflict" {
+	mount_store
+	py <<-'EOF'
+		def save():
+		    with contextlib.suppress(FileNotFoundError):
+		        ctl("commit buffers/f")
+
+		for turn in range(60):
+		    spit("buffers/new", b"new")
+		    with open("buffers/f", "wb", buffering=0) as file:
+		        for block in range(0, 128, 2):
+		            os.pwrite(file.fileno(), b"old", block * 64 * K)
+		        saver = threading.Thread(target=save)
+		        saver.start()
+		        time.sleep(turn % 10 / 5000)
+		        os.rename("buffers/new", "buffers/f") if turn % 3 else os.remove("buffers/f")
+		        saver.join()
+	EOF
+	refute grep conflict errors
+	assert -z "$(find "$STORE" -name '*conflict*')"
+}
