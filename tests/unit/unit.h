@@ -23,7 +23,8 @@
 
 #define PAGE (128 * DM_KIB)
 
-extern _Thread_local struct dm_error error;
+/* With the default model, gcc 12's UBSan can take its address for null. */
+extern _Thread_local struct dm_error error __attribute__((tls_model("local-exec")));
 
 /* The same numbers for the same seed, below `limit`. */
 uint64_t random_below(uint64_t *seed, uint64_t limit);
