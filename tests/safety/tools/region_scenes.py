@@ -23,14 +23,14 @@ LIBRARY.devmemfs_attachment_data.restype = ctypes.c_void_p
 def attached(path, writable=False):
     """Gives the address of the file's memory."""
     attachment = ctypes.c_void_p()
-    with opened(path, os.O_RDWR if writable else os.O_RDONLY) as fd:
-        result = LIBRARY.devmemfs_attach(fd, writable << 2, ctypes.byref(attachment), None)
-        if result:
-            raise OSError(-result, os.strerror(-result))
-    try:
+    with contextlib.ExitStack() as later:
+        with opened(path, os.O_RDWR if writable else os.O_RDONLY) as fd:
+            result = LIBRARY.devmemfs_attach(fd, writable << 2, ctypes.byref(attachment), None)
+            if result:
+                raise OSError(-result, os.strerror(-result))
+            # Closing the file can fail too.
+            later.callback(LIBRARY.devmemfs_detach, attachment)
         yield LIBRARY.devmemfs_attachment_data(attachment)
-    finally:
-        LIBRARY.devmemfs_detach(attachment)
 
 
 def read(path):
