@@ -34,7 +34,7 @@ round() {
 	local said counts i
 	rm -rf "$T/plain" && mkdir "$T/plain"
 	said=$("$BUILD/tests/load/race" $((SEED * 1000 + $1)) "$2" "$3" "$DEV" "$T/plain" \
-		${STORED:+"$STORE"} 3>&- 4>&-) || fail "in round $1, after: $(tail -n 5 errors)"
+		${STORED:+"$STORE"} 3>&- 4>&-) || fail "in round $1, after: $(grep -v EINTR errors)"
 	read -ra counts <<<"$said"
 	for i in 0 1 2; do
 		totals[i]=$((totals[i] + counts[i]))

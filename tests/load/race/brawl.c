@@ -87,6 +87,7 @@ static void do_copy(const struct bout *bout)
 	DM_AUTO_CLOSE int from = risk(openat(race->device, any_name().text, O_RDONLY), ENOENT);
 	off_t in = bout->range.offset, out = in;
 
+	doing("brawl: the source is open");
 	/* EINVAL if it is the same file. */
 	if (from >= 0)
 		risk(copy_file_range(from, &in, bout->fd, &out, bout->range.length, 0), EINVAL);
