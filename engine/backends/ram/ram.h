@@ -34,10 +34,11 @@ struct dm_ram {
 struct dm_ram_space {
 	struct dm_space space;
 	pthread_mutex_t lock;
-	uint64_t serial;  /* its name on the tmpfs; 0 while it has no file */
-	uint64_t size;    /* while it has no file */
-	uint64_t charged; /* without the tmpfs */
-	uint64_t settled; /* below this, huge pages have been asked for */
+	uint64_t serial;   /* its name on the tmpfs; 0 while it has no file */
+	uint64_t size;     /* while it has no file */
+	uint64_t charged;  /* without the tmpfs */
+	uint64_t settled;  /* below this, huge pages have been asked for */
+	uint64_t huge_end; /* windows allow no huge page from here on */
 	int fd;
 	unsigned exports;
 	bool lent; /* others have had the file, and may have punched holes that `present` lacks */
@@ -115,6 +116,9 @@ bool dm_ram_settle(struct dm_space *base);
 /* All that follows holds the space's lock. */
 
 void dm_ram_unmap_windows(struct dm_ram_space *space);
+/* Allows huge pages only within `size`. Through a window that reaches past the end of the file,
+ * khugepaged would otherwise round its tail up to one. */
+void dm_ram_fit_windows(struct dm_ram_space *space, uint64_t size);
 
 /* file.c */
 

@@ -73,6 +73,7 @@ int dm_ram_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
 	if (result)
 		return dm_ram_failure(error, result, "resize");
 	space->size = size;
+	dm_ram_fit_windows(space, size);
 	if (size <= before)
 		forget(space, dm_span(size, DM_SIZE_MAX + 1));
 	return 0;

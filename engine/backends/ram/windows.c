@@ -24,24 +24,61 @@ void dm_ram_unmap_windows(struct dm_ram_space *space)
 	dm_radix_clear(&space->windows);
 }
 
-/* The address of `offset`, or NULL. Holds the lock. */
-static char *address_of(struct dm_ram_space *space, uint64_t offset)
+static void advise(struct dm_ram_space *space, struct dm_range range, int advice)
 {
-	uint64_t index = offset / WINDOW;
-	char *window = dm_radix_pointer(dm_radix_get(&space->windows, index));
+	uint64_t window;
 
-	if (!window) {
-		window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED,
-			      dm_ram_open_file(space), (off_t)(index * WINDOW));
-		if (window == MAP_FAILED)
-			return NULL;
-		madvise(window, WINDOW, MADV_DONTDUMP);
-		if (dm_radix_set(&space->windows, index, (uintptr_t)window)) {
-			munmap(window, WINDOW);
-			return NULL;
-		}
+	for (uint64_t i = range.offset / WINDOW;
+	     (window = dm_radix_next(&space->windows, &i)) && i * WINDOW < dm_end(range); i++) {
+		struct dm_range part = dm_overlap(range, (struct dm_range){ i * WINDOW, WINDOW });
+
+		madvise(dm_radix_pointer(window + part.offset % WINDOW), part.length, advice);
 	}
-	return window + offset % WINDOW;
+}
+
+void dm_ram_fit_windows(struct dm_ram_space *space, uint64_t size)
+{
+	uint64_t end = dm_ram_of(space)->huge ? dm_round_down(size, DM_RAM_HUGE_PAGE) : 0;
+
+	if (end > space->huge_end)
+		advise(space, dm_span(space->huge_end, end), MADV_HUGEPAGE);
+	else if (end < space->huge_end)
+		advise(space, dm_span(end, space->huge_end), MADV_NOHUGEPAGE);
+	space->huge_end = end;
+}
+
+static char *map_window(struct dm_ram_space *space, uint64_t index)
+{
+	struct dm_range range = { index * WINDOW, WINDOW };
+	char *window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED,
+			    dm_ram_open_file(space), (off_t)range.offset);
+
+	if (window == MAP_FAILED)
+		return NULL;
+	if (dm_ram_of(space)->huge)
+		madvise(window, WINDOW, MADV_NOHUGEPAGE);
+	madvise(window, WINDOW, MADV_DONTDUMP);
+	if (dm_radix_set(&space->windows, index, (uintptr_t)window)) {
+		munmap(window, WINDOW);
+		return NULL;
+	}
+	advise(space, dm_clip(range, space->huge_end), MADV_HUGEPAGE);
+	return window;
+}
+
+/* The address of `range`, which lies in one window, or NULL. Holds the lock. */
+static char *address_of(struct dm_ram_space *space, struct dm_range range)
+{
+	uint64_t index = range.offset / WINDOW;
+	char *window = dm_radix_pointer(dm_radix_get(&space->windows, index));
+	struct stat status;
+
+	/* Writes grow a file too, and some never reach the daemon. */
+	if (dm_ram_of(space)->huge && dm_end(range) > space->huge_end &&
+	    !dm_ram_stat_file(space, &status))
+		dm_ram_fit_windows(space, (uint64_t)status.st_size);
+	window = window ?: map_window(space, index);
+	return window ? window + range.offset % WINDOW : NULL;
 }
 
 static bool has_no_hole(const char *address, uint64_t length)
@@ -65,8 +102,7 @@ void *dm_ram_map(struct dm_space *base, struct dm_range range)
 	if (dm_end(range) < DM_RAM_WORTH_MAPPING || range.offset % WINDOW + range.length > WINDOW)
 		return NULL;
 	DM_LOCK(&space->lock);
-	address = !space->serial || dm_ram_missing(space, range) ? NULL
-								 : address_of(space, range.offset);
+	address = !space->serial || dm_ram_missing(space, range) ? NULL : address_of(space, range);
 	return address && space->lent && !has_no_hole(address, range.length) ? NULL : address;
 }
 
@@ -111,7 +147,7 @@ bool dm_ram_settle(struct dm_space *base)
 				(uint64_t)status.st_size)
 		return false;
 	space->settled = dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE);
-	page = address_of(space, space->settled);
+	page = address_of(space, (struct dm_range){ space->settled, DM_RAM_HUGE_PAGE });
 	if (page && has_no_hole(page, DM_RAM_HUGE_PAGE))
 		madvise(page, DM_RAM_HUGE_PAGE, MADV_COLLAPSE);
 	space->settled += DM_RAM_HUGE_PAGE;

@@ -61,6 +61,40 @@ load ../helpers
 	assert_stat used -le $((500 * 8 * K))
 }
 
+@test "the kernel cannot round a file's tail up to a huge page, however the file got its size" {
+	needs_root
+	for options in '' "store=$STORE"; do
+		mount_ram "$options"
+		py "$DAEMON" <<-'EOF'
+			libc, daemon = ctypes.CDLL(None), int(sys.argv[1])
+			pidfd, process_madvise, collapse = os.pidfd_open(daemon), 440, 25
+
+			def do_as_khugepaged():
+			    for line in slurp(f"/proc/{daemon}/maps").decode().splitlines():
+			        start, end = (int(word, 16) for word in line.split()[0].split("-"))
+			        for page in range(start, end, 2 * M) if " rw-s " in line else ():
+			            vector = (ctypes.c_size_t * 2)(page, 2 * M)
+			            libc.syscall(process_madvise, pidfd, vector, ctypes.c_size_t(1), collapse, 0)
+
+			def stays(size):
+			    equal(len(slurp("buffers/f")), size)
+			    used = stat_of("used")
+			    do_as_khugepaged()
+			    equal(stat_of("used"), used)
+
+			fd = os.open("buffers/f", os.O_WRONLY | os.O_CREAT)
+			for size in 3 * M, 7 * M:
+			    os.write(fd, os.urandom(size - os.fstat(fd).st_size))
+			    stays(size)
+			for size in 5 * M, 9 * M + 5, 2 * M + 4 * K:
+			    os.ftruncate(fd, size)
+			    os.pwrite(fd, os.urandom(size), 0)
+			    stays(size)
+		EOF
+		unmount_fs
+	done
+}
+
 @test "punching, truncating and the last close give memory back" {
 	mount_ram
 	random_file buffers/f $((16 * M))
