@@ -189,14 +189,20 @@ int dm_stored_find(struct dm_stored *stored)
 	return fd;
 }
 
-/* A remote store answers -ESTALE for a file that has lost its last name. Holds the node's lock, as
- * does the next. */
+/* A remote store answers -ESTALE for a file that has lost its last name, perhaps before we learn
+ * that it did so by our hand. Holds the node's lock, as do the next two. */
+static void note_loss(struct dm_stored *stored)
+{
+	stored->stale |= !stored->removed && !stored->removing;
+}
+
 static int examine(struct dm_stored *stored, struct stat *status)
 {
 	int result =
 		dm_store_examine(dm_stored_store(stored), stored->fds[DM_FD_PLACE], "", status);
 
-	stored->stale |= result == -ESTALE && !stored->removed;
+	if (result == -ESTALE)
+		note_loss(stored);
 	return result;
 }
 
@@ -279,15 +285,32 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 		dm_keeper_watch(node->file);
 }
 
-void dm_stored_removed(struct dm_stored *stored)
+void dm_stored_begin_removal(struct dm_stored *stored)
 {
-	dm_sums_unseal(dm_stored_store(stored), stored->node->key.number, false);
 	DM_LOCK(&stored->node->lock);
-	if (stored->stale || !stored->changing)
+	stored->removing++;
+}
+
+void dm_stored_end_removal(struct dm_stored *stored, bool removed)
+{
+	if (removed)
+		dm_sums_unseal(dm_stored_store(stored), stored->node->key.number, false);
+	DM_LOCK(&stored->node->lock);
+	stored->removing--;
+	if (!removed || stored->stale || !stored->changing)
 		return;
 	/* The stamp would say so too, but the store may fail before it is taken. */
 	stored->node->nlink = 0;
 	stored->removed = dm_stored_store(stored)->remote;
+}
+
+bool dm_stored_was_removed(struct dm_stored *stored)
+{
+	for (;; dm_sleep_ms(1)) {
+		DM_LOCK(&stored->node->lock);
+		if (!stored->removing)
+			return stored->removed;
+	}
 }
 
 void dm_stored_flushed(struct dm_stored *stored)
@@ -323,7 +346,7 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 	}
 	DM_LOCK(&stored->node->lock);
 	if (fd == -ENOENT || fd == -ESTALE) {
-		stored->stale |= !stored->removed;
+		note_loss(stored);
 		fd = -ESTALE;
 	}
 	return keep_fd(stored, which, fd);

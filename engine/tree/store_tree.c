@@ -261,14 +261,24 @@ static int store_link(struct dm_name name, struct dm_node *node)
 	return save_for_other_names(node, NULL) ?: link_inode(name, node);
 }
 
-/* `node` has lost a name in the store by our hand, and is yet to be stamped. Holds no lock. */
-static void note_removal(struct dm_node *node)
+/* Announces that `node` may lose a name. Returns its store file if that is its last. */
+static struct dm_stored *begin_removal(struct dm_node *node)
 {
-	if (node->file && had_one_name(node))
-		dm_stored_removed(dm_paged_stored(node->file));
+	if (!node || !node->file || !had_one_name(node))
+		return NULL;
+	dm_stored_begin_removal(dm_paged_stored(node->file));
+	return dm_paged_stored(node->file);
+}
+
+/* `node` is yet to be stamped. Holds no lock, and returns `result`. */
+static int end_removal(struct dm_node *node, struct dm_stored *last, int result)
+{
+	if (last)
+		dm_stored_end_removal(last, !result);
 	/* It may have entries in memory that the store no longer had. */
-	if (S_ISDIR(node->type))
+	if (node && !result && S_ISDIR(node->type))
 		dm_store_node_retire(node, NULL);
+	return result;
 }
 
 static int remove_name(struct dm_name name, const struct dm_node *node, struct dm_node **removed)
@@ -290,12 +300,12 @@ static int remove_inode(struct dm_name name, struct dm_node *node)
 	DM_AUTO_NODE struct dm_node *removed = NULL;
 	/* This keeps hold of the inode for the file's remaining users. */
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
-	int result =
-		inode.fd < 0 && inode.fd != -ESTALE ? inode.fd : remove_name(name, node, &removed);
+	struct dm_stored *last;
 
-	if (!result)
-		note_removal(node);
-	return result;
+	if (inode.fd < 0 && inode.fd != -ESTALE)
+		return inode.fd;
+	last = begin_removal(node);
+	return end_removal(node, last, remove_name(name, node, &removed));
 }
 
 static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
@@ -344,14 +354,15 @@ static int rename_inodes(struct dm_name from, struct dm_name to, unsigned flags,
 	DM_AUTO_NODE struct dm_node *replaced = NULL;
 	DM_AUTO_INODE struct dm_inode source = dm_inode_open(moved, true);
 	DM_AUTO_INODE struct dm_inode victim = dm_inode_open(target, true);
-	int result = source.fd < 0 ? source.fd : 0;
+	struct dm_node *loser = flags & RENAME_EXCHANGE ? NULL : target;
+	struct dm_stored *last;
 
-	if (!result && target && victim.fd < 0 && victim.fd != -ESTALE)
-		result = victim.fd;
-	result = result ?: move_name(from, to, flags, &replaced);
-	if (!result && target && !(flags & RENAME_EXCHANGE))
-		note_removal(target);
-	return result;
+	if (source.fd < 0)
+		return source.fd;
+	if (target && victim.fd < 0 && victim.fd != -ESTALE)
+		return victim.fd;
+	last = begin_removal(loser);
+	return end_removal(loser, last, move_name(from, to, flags, &replaced));
 }
 
 static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,

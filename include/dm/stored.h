@@ -25,6 +25,7 @@ struct dm_stored {
 	struct dm_sums sums;
 	int fds[DM_FDS];
 	unsigned changing; /* our own changes under way: the stamp is out of date */
+	unsigned removing; /* those of them that may take its last name */
 	bool has_changes;  /* set by the owner: data here is newer */
 	bool unsynced;
 	int flush_failure; /* the kernel reports one once, and the next sync must still fail */
@@ -79,8 +80,11 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which);
  * O_PATH descriptor, or -ESTALE; only a change that began is ended. */
 int dm_stored_begin(struct dm_stored *stored);
 void dm_stored_end(struct dm_stored *stored, bool data_changed);
-/* The change under way has taken its last name. */
-void dm_stored_removed(struct dm_stored *stored);
+/* Within a change, these bracket an attempt to take its last name. */
+void dm_stored_begin_removal(struct dm_stored *stored);
+void dm_stored_end_removal(struct dm_stored *stored, bool removed);
+/* Whether we took its last name on a remote store. Waits for an attempt that is under way. */
+bool dm_stored_was_removed(struct dm_stored *stored);
 /* All that we wrote has reached the store. Holds the node's lock. */
 void dm_stored_flushed(struct dm_stored *stored);
 

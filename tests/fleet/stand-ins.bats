@@ -299,6 +299,31 @@ publish_by_link() {
 	assert "$(cd "$STORE" && echo *)" = 'cold f'
 }
 
+@test "a write-back that meets our own removal of its file makes no conflict" {
+	quirky_store
+	mount_store commit_interval=1
+	for removal in 'rm buffers/f' 'mv buffers/new buffers/f'; do
+		for state in closed open; do
+			echo new >buffers/new
+			ctl commit buffers
+			echo old >buffers/f
+			[[ $state == closed ]] || exec {fd}<buffers/f
+			fault hold-remove
+			# shellcheck disable=SC2086
+			spawn $removal
+			remover=$!
+			eventually store_is_waiting
+			# The timer's turn comes, and nothing shows that it is waiting.
+			sleep 1.5
+			fault
+			wait "$remover"
+			[[ $state == closed ]] || { assert "$(cat <&$fd)" = old && exec {fd}<&-; }
+			ctl commit buffers
+			assert -z "$(cat errors; find "$T/disk" -name '*conflict*')"
+		done
+	done
+}
+
 @test "a pin survives a second publication while the first is still loading" {
 	stored f "$M"
 	quirky_store

@@ -1,9 +1,10 @@
 /* faultfs DISK FAULTS MOUNTPOINT: shows the directory DISK, as a store that misbehaves on demand.
  *
  * A file named EFFECT-OPERATION in the directory FAULTS turns a fault on. OPERATION is `read`,
- * `write`, `sync` or `close` (of a file that is open for writing). EFFECT is `fail` (EIO), `stale`
- * (ESTALE), `late` (5 ms each), `slow` (32 MiB/s in all) or `hold` (create FAULTS/waiting, and wait
- * until the fault is removed). Files under .devmemfs are spared, except by `fail-sums`.
+ * `write`, `sync`, `close` (of a file that is open for writing) or `remove` (unlink and rename).
+ * EFFECT is `fail` (EIO), `stale` (ESTALE), `late` (5 ms each), `slow` (32 MiB/s in all) or `hold`
+ * (create FAULTS/waiting, and wait until the fault is removed). Files under .devmemfs are spared,
+ * except by `fail-sums`.
  *
  * It never has extended attributes. Other files in FAULTS give it more of the ways of network
  * filesystems:
@@ -206,7 +207,7 @@ static int on_readlink(const char *path, char *target, size_t size)
 
 static int on_unlink(const char *path)
 {
-	return dm_sys(unlinkat(disk, relative(path), 0));
+	return misbehave(path, "remove", 0) ?: dm_sys(unlinkat(disk, relative(path), 0));
 }
 
 static int on_rmdir(const char *path)
@@ -218,7 +219,8 @@ static int on_rename(const char *from, const char *to, unsigned int flags)
 {
 	if (flags && is_on("no", "flags"))
 		return -EINVAL;
-	return dm_sys(renameat2(disk, relative(from), disk, relative(to), flags));
+	return misbehave(to, "remove", 0)
+		       ?: dm_sys(renameat2(disk, relative(from), disk, relative(to), flags));
 }
 
 static int on_chmod(const char *path, mode_t mode, struct fuse_file_info *file)
