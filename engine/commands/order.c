@@ -87,6 +87,7 @@ int dm_work_begin(struct dm_work *work, const struct dm_order *order, int flags,
 	int result = dm_order_check(order, error);
 
 	work->order = order;
+	work->listed = !(flags & DM_SELECT_CACHED);
 	work->device = order->target->tree->device;
 	if (!result)
 		result = (flags & DM_SELECT_CACHED ? dm_path_select_cached : dm_path_select)(
@@ -135,6 +136,8 @@ static int run_step(uint64_t index, void *context, struct dm_error *error)
 	result = stepper->step(work, file, error);
 	if (node == work->order->target || result == -EINTR || result == -ECANCELED)
 		return result;
+	if (result == -ESTALE && work->listed && dm_path_has_left(file))
+		return 0;
 	return dm_node_blame_for(node, work->order->caller, result, error);
 }
 

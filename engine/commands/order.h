@@ -9,6 +9,7 @@ struct dm_work {
 	const struct dm_order *order;
 	struct dm_device *device;
 	struct dm_nodes nodes;
+	bool listed; /* from the store, whose files may go meanwhile: those are skipped */
 	void *context;
 };
 

@@ -99,14 +99,24 @@ int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
 	return result;
 }
 
-static void revisit(struct dm_node *node)
+/* Looks up the name that `node` last had. Gives -ESTALE if it is another node's now. */
+static int revisit(struct dm_node *node)
 {
 	DM_AUTO_NODE struct dm_node *parent = dm_node_parent(node);
 	DM_AUTO_NODE struct dm_node *found = NULL;
 	DM_AUTO_FREE char *path = dm_node_path(node);
 
-	if (parent && path)
-		dm_tree_lookup((struct dm_name){ parent, basename(path) }, &found);
+	if (!parent || !path)
+		return path ? -ENOENT : -ENOMEM;
+	return dm_tree_lookup((struct dm_name){ parent, basename(path) }, &found)
+		       ?: (found == node ? 0 : -ESTALE);
+}
+
+bool dm_path_has_left(struct dm_file *file)
+{
+	int result = file->ops->is_stale ? revisit(file->node) : 0;
+
+	return result == -ENOENT || (result == -ESTALE && !file->ops->is_stale(file));
 }
 
 bool dm_path_revisit_pinned(struct dm_tree *tree)

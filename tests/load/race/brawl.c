@@ -167,9 +167,12 @@ static void do_command(const struct bout *bout)
 
 static void do_rename(const struct bout *bout)
 {
-	risk(renameat2(race->device, any_name().text, race->device, any_name().text,
-		       below(3) ? 0 : RENAME_EXCHANGE),
-	     ENOENT);
+	unsigned flags = below(3) ? 0 : RENAME_EXCHANGE;
+
+	/* A network store may have no flags. */
+	if (renameat2(race->device, any_name().text, race->device, any_name().text, flags) &&
+	    !(flags && has_store() && errno == EINVAL))
+		risk(-1, ENOENT);
 }
 
 static void do_link(const struct bout *bout)

@@ -1,7 +1,9 @@
 /* Failing, randomness and names. */
 #include "race.h"
 
+#include <signal.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 
 struct race *race;
 struct client *self;
@@ -48,6 +50,13 @@ void doing(const char *format, ...)
 	vsnprintf(self->history[self->steps++ % HISTORY], sizeof(self->history[0]), format,
 		  arguments);
 	va_end(arguments);
+}
+
+void die_with(pid_t parent)
+{
+	MUST(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	if (getppid() != parent)
+		_exit(1);
 }
 
 void seed_with(uint64_t seed)

@@ -10,7 +10,6 @@
 
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -74,7 +73,6 @@ static void run_client(unsigned number, uint64_t operations)
 {
 	struct file *own = &race->files[SHARED_FILES + number];
 
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	self = &race->clients[number];
 	self->number = number;
 	seed_with(race->seed << 32 | (number + 1));
@@ -130,7 +128,7 @@ static void await_clients(const pid_t *pids)
 int main(int argc, char **argv)
 {
 	uint64_t size = argc > 3 ? strtoull(argv[3], NULL, 0) : 0;
-	pid_t pids[CLIENTS];
+	pid_t parent = getpid(), pids[CLIENTS];
 
 	if (argc < 6 || argc > 7 || size < SHARERS * STRIPE) {
 		fputs("usage: race SEED OPERATIONS SIZE DEVICE PLAIN [STORE]\n", stderr);
@@ -145,8 +143,10 @@ int main(int argc, char **argv)
 	seed_with(race->seed);
 	make_files(size);
 	for (unsigned i = 0; i < CLIENTS; i++)
-		if (!(pids[i] = MUST(fork())))
+		if (!(pids[i] = MUST(fork()))) {
+			die_with(parent);
 			run_client(i, strtoull(argv[2], NULL, 0));
+		}
 	await_clients(pids);
 	write_plain_files(MUST(open(argv[5], O_RDONLY | O_DIRECTORY)));
 	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", race->operations,

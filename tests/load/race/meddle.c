@@ -139,7 +139,7 @@ static void attach_and_be_killed(void)
 {
 	const struct file *file = &race->files[below(SHARED_FILES)];
 	struct devmemfs_attachment *attachment;
-	pid_t child;
+	pid_t parent = getpid(), child;
 
 	doing("file %u: attach, and be killed", file->number);
 
@@ -147,6 +147,7 @@ static void attach_and_be_killed(void)
 
 	child = MUST(fork());
 	if (!child) {
+		die_with(parent);
 		devmemfs_attach(fd, below(2) ? DEVMEMFS_WRITABLE : 0, &attachment, NULL);
 		pause();
 	}

@@ -63,6 +63,7 @@ long must(long result, const char *what);
 /* Starts an operation: it enters the history, and the parent watches for its end. */
 DM_PRINTF(1, 2) void doing(const char *format, ...);
 void print_history(const struct client *client);
+void die_with(pid_t parent);
 
 void seed_with(uint64_t seed);
 uint64_t below(uint64_t limit);
