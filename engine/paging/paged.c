@@ -28,8 +28,10 @@ static int paged_open(struct dm_file *file, bool writable, struct dm_error *erro
 	struct dm_stored *stored = dm_paged_stored(file);
 	int result = dm_stored_open(stored);
 
-	/* An open through /proc/PID/fd means the old file. */
-	if (result == -ESTALE && !dm_node_is_named(file->node))
+	/* An open through /proc/PID/fd means the old file. A remote store keeps that only while it
+	 * is open; otherwise this open has raced its removal, and the kernel must look again. */
+	if (result == -ESTALE && !dm_node_is_named(file->node) &&
+	    (!dm_stored_store(stored)->remote || dm_stored_is_open(stored)))
 		return 0;
 	if (!result && writable)
 		result = dm_stored_fd(stored, DM_FD_WRITE);

@@ -119,7 +119,7 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 
 	if (stored->changing)
 		return;
-	if (stored->unstamped || (stored->unflushed && status->st_nlink &&
+	if (stored->unstamped || (stored->unflushed && (status->st_nlink || stored->removed) &&
 				  has_our_size(stored, status) && !gains_set_id(node, status))) {
 		restamp(stored, status);
 		return;
@@ -162,6 +162,11 @@ static int held_fd(struct dm_stored *stored, enum dm_stored_fd which)
 {
 	DM_LOCK(&stored->node->lock);
 	return stored->fds[which];
+}
+
+bool dm_stored_is_open(struct dm_stored *stored)
+{
+	return held_fd(stored, DM_FD_READ) >= 0 || held_fd(stored, DM_FD_WRITE) >= 0;
 }
 
 /* Keeps the result of an open, unless another thread was quicker. Holds the node's lock. */

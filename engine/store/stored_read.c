@@ -132,6 +132,9 @@ static int try_read(struct dm_stored *stored, struct dm_range range, char *data,
 	if (result)
 		return result;
 	result = there.length ? read_bytes(stored, there, data, from_disk) : 0;
+	if (result == -ESTALE && dm_stored_was_removed(stored))
+		return dm_fail(error, ESTALE,
+			       "the file was removed, and the store has not kept it");
 	if (result && dm_stored_check(stored) == -ESTALE)
 		return fail_stale(error);
 	if (result)

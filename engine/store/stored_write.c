@@ -293,19 +293,21 @@ static int reserve(struct dm_stored *stored, int fd, struct dm_range range, stru
 {
 	struct statvfs disk;
 	struct stat status;
+	bool known = !fstat(fd, &status) && !fstatvfs(fd, &disk);
 	uint64_t left;
 	int result;
 
-	if (fstat(fd, &status) || fstatvfs(fd, &disk))
+	/* A remote store may tell nothing of a removed file, though it still takes writes. */
+	if (!known && errno != ESTALE && errno != ENOENT)
 		return fail(stored, error, -errno, "examine");
-	left = (uint64_t)disk.f_bavail * disk.f_frsize;
-	if (disk.f_blocks && range.length > left + (uint64_t)status.st_blocks * 512)
+	left = known ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
+	if (known && disk.f_blocks && range.length > left + (uint64_t)status.st_blocks * 512)
 		return dm_fail(error, ENOSPC, "needs %s, but %s is free in the store",
 			       DM_HUMAN(range.length), DM_HUMAN(left));
 	result = dm_sys(
 		fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length));
 	/* Some filesystems keep what they took before they ran out. */
-	if (result == -ENOSPC && ftruncate(fd, status.st_size))
+	if (result == -ENOSPC && known && ftruncate(fd, status.st_size))
 		result = -errno;
 	return fail(stored, error, result, "allocate space in");
 }

@@ -73,6 +73,8 @@ int dm_stored_find(struct dm_stored *stored);
 int dm_stored_check(struct dm_stored *stored);
 /* The same for an open, which must get the file that has the name now, and keep it. */
 int dm_stored_open(struct dm_stored *stored);
+/* Whether we have it open, and not only its place. */
+bool dm_stored_is_open(struct dm_stored *stored);
 /* Returns one of our descriptors, opening it as needed. */
 int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which);
 

@@ -158,14 +158,15 @@ load helpers
 	start_server
 	connect writer
 	on writer
-	mount_store size=1M,page_size=64K
-	mkdir "$T/plain"
-	"$BUILD/tests/mount/model" 1 "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
-		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
-	no_alarm_was_raised
-	unmount_fs
-	diff -r -x .devmemfs "$T/plain" "$STORE"
+	agrees_with_plain_files 1 "$STORE"
 	mount_store readonly
 	ctl verify buffers
 	assert -z "$(cat errors)"
+}
+
+@test "64 clients race on GlusterFS, and nothing of theirs is taken for a change from outside" {
+	start_server
+	connect writer
+	on writer
+	survives_the_race
 }

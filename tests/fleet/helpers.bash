@@ -80,6 +80,29 @@ no_alarm_was_raised() {
 	refute grep -E 'EIO|conflict' "$DEV/errors"
 }
 
+# agrees_with_plain_files SEED DIRECTORY: runs the model test. DIRECTORY has the store's files.
+agrees_with_plain_files() {
+	mount_store size=1M,page_size=64K
+	mkdir "$T/plain"
+	"$BUILD/tests/mount/model" "$1" "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
+		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	no_alarm_was_raised
+	unmount_fs
+	diff -r -x .devmemfs "$T/plain" "$2"
+}
+
+# The 64 clients of tests/load, which also remove and replace files that are in use.
+survives_the_race() {
+	mount_store size=6M,page_size=128K,pin_limit=90%,commit_interval=1
+	mkdir "$T/plain"
+	"$BUILD/tests/load/race" "${SEED:-1}" "$(quick_or_long 2000 50000)" $((480 * K)) "$DEV" \
+		"$T/plain" "$STORE" 3>&- 4>&- || fail "$(grep -E 'EIO|ESTALE' errors)"
+	ctl_write 'cancel\ncommit buffers\n'
+	refute grep -E 'EIO|conflict' "$T/log"
+	diff -r -x brawl "$T/plain" buffers
+	diff -r -x brawl -x .devmemfs -x '.fuse_hidden*' "$T/plain" "$STORE"
+}
+
 # quirky_store QUIRK...: a quirk is a fault that is in force from the start.
 quirky_store() {
 	faulty_store "$@"

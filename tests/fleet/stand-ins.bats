@@ -299,6 +299,21 @@ publish_by_link() {
 	assert "$(cd "$STORE" && echo *)" = 'cold f'
 }
 
+@test "a file that is removed while open is scratch space, though its store sets times late" {
+	quirky_store late-times
+	mount_store size=1M,page_size=64K
+	py <<-'EOF'
+		fd = os.open("buffers/f", os.O_RDWR | os.O_CREAT)
+		os.remove("buffers/f")
+		for turn in range(3):
+		    data = os.urandom(3 * M)
+		    os.pwrite(fd, data, 0)
+		    os.fsync(fd)
+		    equal(os.pread(fd, 3 * M, 0), data)
+	EOF
+	assert -z "$(cat errors)"
+}
+
 @test "a write-back that meets our own removal of its file makes no conflict" {
 	quirky_store
 	mount_store commit_interval=1
@@ -343,11 +358,10 @@ publish_by_link() {
 
 @test "random operations agree with plain files on a store that has every such way" {
 	quirky_store no-direct no-flags no-dirsync no-locks no-numbers late-times page-cache
-	mount_store size=1M,page_size=64K
-	mkdir "$T/plain"
-	"$BUILD/tests/mount/model" 2 "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
-		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
-	no_alarm_was_raised
-	unmount_fs
-	diff -r -x .devmemfs "$T/plain" "$T/disk"
+	agrees_with_plain_files 2 "$T/disk"
+}
+
+@test "64 clients race on a store that goes by path, and make no conflict" {
+	quirky_store no-links no-flags
+	survives_the_race
 }

@@ -7,6 +7,8 @@
 #   ACCESS        the `access` that mount_ram and mount_store force (default: auto)
 #   TEST_TIMEOUT  seconds after which a test's mounts are aborted (default: 120)
 #   PATIENCE      seconds that `eventually` waits (default: 30)
+#   SOAK          if set, the long runs
+#   SHARE         the percentage of its usual work that a long run does (default: 100)
 #
 # Each test gets a scratch directory $T, with an empty mount point $MNT and an empty store $STORE
 # in it. $DEV is the device that the helpers talk to. Everything mounted under $T is unmounted
@@ -148,6 +150,12 @@ eventually() {
 	"$@" || fail "still not so after $PATIENCE s: $*"
 }
 
+# quick_or_long QUICK LONG: how much to do.
+quick_or_long() {
+	local long=$(($2 * ${SHARE:-100} / 100))
+	if [[ -n ${SOAK-} ]] && ((long > $1)); then echo "$long"; else echo "$1"; fi
+}
+
 # Skipping
 
 needs_root() {
@@ -156,6 +164,13 @@ needs_root() {
 
 needs_program() {
 	command -v "$1" >/dev/null || skip "needs $1"
+}
+
+# For tools/as-fuse-user.
+needs_fuse_user() {
+	needs_root
+	getent passwd "$NOBODY" >/dev/null || skip "needs an account with uid $NOBODY"
+	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
 }
 
 kernel_at_least() {
@@ -393,6 +408,19 @@ as_user() {
 small_store() {
 	needs_root
 	mount -t tmpfs -o "size=$1,mode=755" tmpfs "$STORE"
+}
+
+# disk_store ext4|xfs [MKFS_OPTION...]: puts $STORE on the disk image $T/image.
+disk_store() {
+	needs_root
+	needs_program "mkfs.$1"
+	grep -qw "$1" /proc/filesystems || skip "needs $1 in the kernel"
+	if [[ $1 == xfs ]]; then
+		truncate -s 300M "$T/image" && mkfs.xfs -q "${@:2}" "$T/image"
+	else
+		truncate -s 96M "$T/image" && mkfs.ext4 -q -b 4096 "${@:2}" "$T/image"
+	fi
+	mount -o loop "$T/image" "$STORE" || skip "needs a loop device"
 }
 
 # faulty_store [FAULT...]: puts tools/faultfs.c over $STORE, whose files move to $T/disk.

@@ -169,9 +169,8 @@ static void do_rename(const struct bout *bout)
 {
 	unsigned flags = below(3) ? 0 : RENAME_EXCHANGE;
 
-	/* A network store may have no flags. */
 	if (renameat2(race->device, any_name().text, race->device, any_name().text, flags) &&
-	    !(flags && has_store() && errno == EINVAL))
+	    !(flags && race->remote && errno == EINVAL))
 		risk(-1, ENOENT);
 }
 
@@ -181,7 +180,7 @@ static void do_link(const struct bout *bout)
 
 	risk(unlinkat(race->device, name.text, 0), ENOENT);
 	if (below(2) && linkat(race->device, any_name().text, race->device, name.text, 0) &&
-	    errno != EEXIST)
+	    errno != EEXIST && !(race->remote && errno == EPERM))
 		risk(-1, ENOENT);
 }
 

@@ -8,9 +8,11 @@
  * they should hold in PLAIN. */
 #include "race.h"
 
+#include <linux/magic.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 
 #define HANG_MS 90000
@@ -30,6 +32,14 @@ static bool has_access(const char *line)
 
 	MUST(read(fd, info, sizeof(info) - 1));
 	return strstr(info, line);
+}
+
+static bool is_fuse(int directory)
+{
+	struct statfs filesystem;
+
+	MUST(fstatfs(directory, &filesystem));
+	return filesystem.f_type == FUSE_SUPER_MAGIC;
 }
 
 static void write_out(int directory, const char *path, const struct file *file)
@@ -138,6 +148,7 @@ int main(int argc, char **argv)
 	race->seed = strtoull(argv[1], NULL, 0);
 	race->device = MUST(open(argv[4], O_RDONLY | O_DIRECTORY));
 	race->store = argc > 6 ? MUST(open(argv[6], O_RDONLY | O_DIRECTORY)) : -1;
+	race->remote = has_store() && is_fuse(race->store);
 	race->cached = has_access("access cached\n");
 	race->coherent = has_access("access direct\n") && !has_store();
 	seed_with(race->seed);

@@ -95,6 +95,9 @@ static void command_by_path(void)
 	/* The tree has the brawl in it, whose mappings write to holes. */
 	if (error == ENOSPC && !file && !has_store())
 		return;
+	/* A remote store does not keep a closed file that its client has just replaced. */
+	if (error == ESTALE && race->remote && file && !is_shared(file))
+		return;
 	/* A shared file may be on the other side. */
 	if (error != ENOENT || !file || !is_shared(file))
 		judge(verb, error, strerror(error));

@@ -34,6 +34,7 @@ struct client {
 struct race {
 	uint64_t seed;
 	int device, store; /* directories; without a store, -1 */
+	bool remote;       /* the store is a FUSE mount, and may lack links or flags */
 	bool cached;       /* access=cached */
 	bool coherent;     /* every mapping is the memory itself */
 	struct file files[FILES];
