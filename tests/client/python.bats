@@ -205,20 +205,12 @@ load helpers
 	EOF
 }
 
-# As in ../mount/user.bats, the user gets a /dev/fuse of their own, and their processes end together.
 @test "an ordinary user attaches from a mount of their own, whose memory is memfds" {
-	needs_root
-	getent passwd "$NOBODY" >/dev/null || skip "needs an account with uid $NOBODY"
-	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
+	needs_fuse_user
 	cp "$DEVMEMFS" "$T/devmemfs"
 	chown "$NOBODY:$NOBODY" "$MNT" "$STORE"
-	mkdir "$T/nodes"
-	# shellcheck disable=SC2016
-	client unshare --mount --pid --fork --kill-child --mount-proc sh -ec '
-		mount -t tmpfs tmpfs "$T/nodes"
-		mknod -m 666 "$T/nodes/fuse" c 10 229
-		mount --bind "$T/nodes/fuse" /dev/fuse
-		exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@"' "$NOBODY" <<-'EOF'
+	client unshare --mount --pid --fork --kill-child --mount-proc \
+		"$TOOLS/as-fuse-user" "$NOBODY" <<-'EOF'
 		import subprocess
 		subprocess.run(["./devmemfs", "ram0,ram1", "mnt", "-o", f"ram1.store={STORE}"], check=True)
 		assert b"memfd" in slurp(f"{DEV}/info")

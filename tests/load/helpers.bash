@@ -1,22 +1,14 @@
 # shellcheck shell=bash
 # On top of the kit for mounts. From the environment:
-#   SOAK    if set, the long runs
-#   SHARE   the percentage of its usual work that a long run does (default: 100)
 #   SEED    for the workloads (default: 1)
 #   STORED  if set, the device has a store
 #   ACCESS  also takes `cuda`: the stand-in for that driver, with the access that it gets
 
 [[ -z ${SOAK-} ]] || : "${TEST_TIMEOUT:=3600}"
-: "${SEED:=1}" "${SHARE:=100}"
+: "${SEED:=1}"
 
 # shellcheck source=../mount/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
-
-# quick_or_long QUICK LONG: how much to do.
-quick_or_long() {
-	local long=$(($2 * SHARE / 100))
-	if [[ -n ${SOAK-} ]] && ((long > $1)); then echo "$long"; else echo "$1"; fi
-}
 
 # mount_device OPTIONS: mounts what ACCESS and STORED ask for, and enters the device's directory.
 mount_device() {

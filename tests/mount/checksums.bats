@@ -8,15 +8,7 @@ setup() {
 	poke $((2 * M + 100)) 'the rotting spot' "$T/f"
 }
 
-# A store on a disk image, so that `rot` can change a file's data and none of its times.
-disk_store() {
-	needs_root
-	needs_program mkfs.ext4
-	truncate -s 32M "$T/image"
-	mkfs.ext4 -q -b 4096 -O ^has_journal "$T/image"
-	mount -o loop "$T/image" "$STORE" || skip "needs a loop device"
-}
-
+# Changes a file's data and none of its times, on a disk_store with no journal.
 rot() {
 	umount "$STORE"
 	poke "$(grep -abo 'the rotting spot' "$T/image" | cut -d: -f1)" THE "$T/image"
@@ -43,7 +35,7 @@ verify_says_unchecked() {
 }
 
 @test "rot is found by verify and by reading, and the rest of the file stays readable" {
-	disk_store
+	disk_store ext4 -O ^has_journal
 	seal
 	rot
 	mount_store
@@ -61,7 +53,7 @@ verify_says_unchecked() {
 }
 
 @test "a small write does not make rot in its block, or elsewhere, pass for data" {
-	disk_store
+	disk_store ext4 -O ^has_journal
 	seal
 	rot
 	mount_store
@@ -73,7 +65,7 @@ verify_says_unchecked() {
 }
 
 @test "verify calls a file without checksums unchecked, and records them" {
-	disk_store
+	disk_store ext4 -O ^has_journal
 	cp "$T/f" "$STORE/f"
 	mount_store
 	verify_says_unchecked buffers/f

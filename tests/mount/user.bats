@@ -3,16 +3,12 @@
 
 load helpers
 
-# Runs a script as an ordinary user who may open /dev/fuse. The machine's own node is left alone:
-# the script gets a mount namespace with a new one. Its processes have a PID namespace, so they,
-# and with them its mounts, end when it does.
+# Runs a script as an ordinary user who may mount. Its processes have a PID namespace, so they, and
+# with them its mounts, end when it does.
 as_fuse_user() {
-	needs_root
-	getent passwd "$NOBODY" >/dev/null || skip "needs an account with uid $NOBODY"
-	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
+	needs_fuse_user
 	cp "$DEVMEMFS" "$T/devmemfs"
 	chown "$NOBODY:$NOBODY" "$MNT" "$STORE"
-	mkdir "$T/nodes"
 	{
 		declare -p STRERROR PATIENCE M
 		declare -f fail assert contains fails_with eventually ctl put attr value_of stat_of \
@@ -20,13 +16,8 @@ as_fuse_user() {
 		echo "set -ex; DEVMEMFS=$T/devmemfs"
 		cat
 	} >"$T/script"
-	# shellcheck disable=SC2016
-	spawn unshare --mount --pid --fork --kill-child --mount-proc sh -ec '
-		mount -t tmpfs tmpfs "$T/nodes"
-		mknod -m 666 "$T/nodes/fuse" c 10 229
-		mount --bind "$T/nodes/fuse" /dev/fuse
-		setpriv --reuid "$1" --regid "$1" --clear-groups bash "$T/script"' sh "$NOBODY" \
-		&>"$T/trace"
+	spawn unshare --mount --pid --fork --kill-child --mount-proc \
+		"$TOOLS/as-fuse-user" "$NOBODY" bash "$T/script" &>"$T/trace"
 	wait $! || fail "$(tail -n 25 "$T/trace")"
 }
 

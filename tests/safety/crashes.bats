@@ -6,14 +6,14 @@ load helpers
 # kills ACCESS
 kills() {
 	needs_access "$1"
-	tool crash kill "$1" "$(quick_or_long 5 70)" --seed "$SEED" --lulls "$(quick_or_long 0 0.1)"
+	tool crash kill "$1" "$(quick_or_long 5 70)" --seed "$SEED" ${SOAK:+--lulls 0.1}
 }
 
 # power_cuts FILESYSTEM ACCESS
 power_cuts() {
 	needs_access "$2"
 	disk_store "$1"
-	tool crash power "$2" "$(quick_or_long 4 35)" --seed "$SEED" --lulls "$(quick_or_long 0 0.1)"
+	tool crash power "$2" "$(quick_or_long 4 35)" --seed "$SEED" ${SOAK:+--lulls 0.1}
 }
 
 # loses_data_with FAULT: the run ends at the first loss, which is usually in its first rounds.

@@ -11,7 +11,8 @@ sweep() {
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"
 	setfattr -n user.test "$STORE" 2>/dev/null || ((EUID != 0)) || umount "$STORE"
 	# shellcheck disable=SC2086
-	tool faults "$@" --seed "$SEED $2" --every "$(quick_or_long "${EVERY:-23}" 1)" ${ONLY:+--only $ONLY}
+	[[ -z ${SOAK-} ]] || EVERY=1
+	tool faults "$@" --seed "$SEED $2" --every "${EVERY:-23}" ${ONLY:+--only $ONLY}
 }
 
 @test "a failed store call loses nothing: direct" { sweep store direct; }

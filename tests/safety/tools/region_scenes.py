@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import mmap
 import os
 import shutil
 import struct
@@ -94,11 +93,7 @@ class Regions(Scene):
         rig.fsync(self.view)
 
     def write_view_mapped(self):
-        self.durable = "f"
-        self.will_write(NEW[: 20 * K], 120 * K)
-        with opened(self.view, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
-            rig.write_mapped(mapping, NEW[: 20 * K], 20 * K)
-            os.fsync(fd)
+        self.write_mapped(self.view, 100 * K)
 
     def rename_view(self):
         self.will_show(made=self.shows["view"], view=None)

@@ -66,11 +66,12 @@ class Scene:
         self.will_write(NEW[: 300 * K], 5)
         self.put(self.f, NEW[: 300 * K], 5, os.O_SYNC)
 
-    def write_mapped(self):
+    def write_mapped(self, path=None, start=0):
+        """Through `path`, which shows f from `start` on."""
         self.durable = "f"
         self.will_write(NEW[: 20 * K], 120 * K)
-        with opened(self.f, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
-            rig.write_mapped(mapping, NEW[: 20 * K], 120 * K)
+        with opened(path or self.f, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
+            rig.write_mapped(mapping, NEW[: 20 * K], 120 * K - start)
             os.fsync(fd)
 
     def write_pinned(self):
