@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 static int check_is_mirror(const struct dm_order *order, int code, struct dm_error *error)
 {

@@ -1,4 +1,5 @@
 #include <dm/pin.h>
+#include <dm/rights.h>
 
 int dm_pins_reserve(struct dm_device *device, uint64_t bytes, struct dm_error *error)
 {

@@ -1,6 +1,7 @@
 #include "paging.h"
 
 #include <dm/hash.h>
+#include <dm/rights.h>
 
 /* Probation gives up pages first, for as long as it has more than this share of the queues. */
 #define PROBATION_SHARE 5

@@ -2,6 +2,8 @@
  * array's shape lock exclusively. */
 #include "array.h"
 
+#include <dm/rights.h>
+
 #include <inttypes.h>
 
 struct dm_rebinding {

@@ -2,6 +2,7 @@
 #include "replica.h"
 
 #include <dm/process.h>
+#include <dm/rights.h>
 
 #define CLOSE_GRACE_MS 50
 

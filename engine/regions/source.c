@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include <dm/descriptors.h>
+#include <dm/rights.h>
 
 #include <inttypes.h>
 

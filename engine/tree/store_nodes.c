@@ -2,6 +2,7 @@
 
 #include <dm/io.h>
 #include <dm/pin.h>
+#include <dm/rights.h>
 
 #include <fcntl.h>
 #include <limits.h>

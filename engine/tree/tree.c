@@ -3,6 +3,7 @@
 
 #include <dm/device.h>
 #include <dm/file.h>
+#include <dm/rights.h>
 #include <dm/store.h>
 
 #include <limits.h>

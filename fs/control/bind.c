@@ -4,6 +4,7 @@
 
 #include <dm/path.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 #include <inttypes.h>
 

@@ -6,23 +6,14 @@
 
 #include <dm/path.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
-/* Verbs that change nothing but what is cached, unless they discard. */
-static const char *const harmless[] = { "prefetch", "pin",   "unpin",      "unpin-all",
-					"commit",   "evict", "invalidate", "unmap",
-					"verify",   "wait",  "cancel" };
-
 static bool changes_files(const struct dm_command *command)
 {
-	if (command->discard)
-		return true;
-	for (size_t i = 0; i < DM_COUNT(harmless); i++)
-		if (!strcmp(command->verb->name, harmless[i]))
-			return false;
-	return true;
+	return command->discard || !(command->verb->flags & DM_ONLY_CACHES);
 }
 
 /* Asks no filesystem, since the path may lead anywhere. */

@@ -138,18 +138,6 @@ char *dm_node_path(struct dm_node *node);
  * no such name, and -ESTALE if that name is in a removed directory. */
 int dm_node_route(struct dm_node *node, unsigned which, char **route);
 
-/* dm_node_blame_for(), of rights.h, for a sentence that anyone may come to read. */
-int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
-
-/* Whether the mode, or an ACL in the store, gives `caller` all of `wanted`: R_OK, W_OK, X_OK. Holds
- * no lock. */
-bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted);
-
-/* Whether `caller` may search every directory above the node; and whether anyone at all may list
- * them and read it. */
-bool dm_node_is_reachable(struct dm_node *node, const struct dm_caller *caller);
-bool dm_node_is_public(struct dm_node *node);
-
 /* Notes a change to the contents, or only to the attributes. Each holds the node's lock. */
 void dm_node_modified(struct dm_node *node);
 void dm_node_changed(struct dm_node *node);

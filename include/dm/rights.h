@@ -1,4 +1,4 @@
-/* Who may control a device, and who may be told a name. node.h has the rights that modes give.
+/* Who may use a node, who may control a device, and who may be told a name.
  *
  * A name is for those who may list every directory above it. Asking that may reach the store, so
  * whoever asks holds no lock past the second. */
@@ -8,6 +8,15 @@
 
 /* Root, who may be told every name. */
 #define DM_ROOT (&(const struct dm_caller){ .uid = 0 })
+
+/* Whether the mode, or an ACL in the store, gives `caller` all of `wanted`: R_OK, W_OK, X_OK. Holds
+ * no lock. */
+bool dm_node_allows(struct dm_node *node, const struct dm_caller *caller, int wanted);
+
+/* Whether `caller` may search every directory above the node; and whether anyone at all may list
+ * them and read it. */
+bool dm_node_is_reachable(struct dm_node *node, const struct dm_caller *caller);
+bool dm_node_is_public(struct dm_node *node);
 
 /* Whether `uid` is root or the device's owner: those who may write its `ctl`. */
 bool dm_may_control(const struct dm_device *device, uid_t uid);
@@ -22,6 +31,9 @@ char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller);
  * a path that `caller` may not be told. Returns `result`. */
 int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int result,
 		      struct dm_error *error);
+
+/* The same for a sentence that anyone may come to read. */
+int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
 
 /* Whether the sentence has the path of a node in it, and so is only for whom it was written. */
 bool dm_names_a_node(const struct dm_device *device, const char *sentence);

@@ -25,13 +25,14 @@ enum {
 	DM_UNLISTED = 1 << 17,  /* it does no work to show in `jobs` */
 	DM_BEGINS_BATCH = 1 << 18,
 	DM_ENDS_BATCH = 1 << 19,
+	DM_ONLY_CACHES = 1 << 20,     /* it changes no file, unless it discards */
 	DM_SEES_THROUGH = 1 << 24,    /* on a view, it acts on the file behind */
 	DM_REMOVES_REGIONS = 1 << 25, /* so that there it needs a path */
 };
 
 #define DM_ON_RANGE (DM_TAKES_PATH | DM_TAKES_RANGE)
 #define DM_ON_MEMORY (DM_ON_RANGE | DM_SEES_THROUGH)
-#define DM_ON_JOBS (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL | DM_UNLISTED)
+#define DM_ON_JOBS (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL | DM_UNLISTED | DM_ONLY_CACHES)
 
 /* As KIND(name, syntax, summary, flags, the daemon's function). A RUN verb acts on what is there, a
  * MAKE verb adds or changes a name and may be part of a batch, and a MARK verb bounds a batch. */
@@ -40,21 +41,24 @@ enum {
 	MAKE("alloc", "PATH size=N [PLACE] [TENSOR]", "create a buffer and take its memory", \
 	     DM_TAKES_PATH | DM_TAKES_SIZE | DM_TAKES_PLACE | DM_TAKES_TENSOR, run_alloc) \
 	RUN("prefetch", "PATH [RANGE] [async]", "load into device memory", \
-	    DM_ON_MEMORY | DM_TAKES_ASYNC, dm_prefetch) \
+	    DM_ON_MEMORY | DM_TAKES_ASYNC | DM_ONLY_CACHES, dm_prefetch) \
 	RUN("pin", "PATH [RANGE] [async]", "load and keep resident", \
-	    DM_ON_MEMORY | DM_TAKES_ASYNC | DM_FOR_OWNER, dm_pin) \
+	    DM_ON_MEMORY | DM_TAKES_ASYNC | DM_FOR_OWNER | DM_ONLY_CACHES, dm_pin) \
 	RUN("unpin", "PATH [RANGE]", "leave resident, but evictable", \
-	    DM_ON_MEMORY | DM_FOR_OWNER, dm_unpin) \
-	RUN("unpin-all", "", "unpin everything on the device", DM_FOR_OWNER, dm_unpin_all) \
+	    DM_ON_MEMORY | DM_FOR_OWNER | DM_ONLY_CACHES, dm_unpin) \
+	RUN("unpin-all", "", "unpin everything on the device", \
+	    DM_FOR_OWNER | DM_ONLY_CACHES, dm_unpin_all) \
 	RUN("commit", "PATH [RANGE] [async]", "write dirty data durably to the store", \
-	    DM_ON_RANGE | DM_TAKES_ASYNC, dm_commit) \
+	    DM_ON_RANGE | DM_TAKES_ASYNC | DM_ONLY_CACHES, dm_commit) \
 	RUN("evict", "PATH [RANGE]", "commit, then give the memory back", \
-	    DM_ON_MEMORY | DM_FOR_OWNER, dm_evict) \
+	    DM_ON_MEMORY | DM_FOR_OWNER | DM_ONLY_CACHES, dm_evict) \
 	RUN("unmap", "PATH [RANGE] [discard]", "drop pins and residency; with discard, the data too", \
-	    DM_ON_RANGE | DM_TAKES_DISCARD | DM_FOR_OWNER | DM_REMOVES_REGIONS, dm_unmap) \
+	    DM_ON_RANGE | DM_TAKES_DISCARD | DM_FOR_OWNER | DM_REMOVES_REGIONS | DM_ONLY_CACHES, \
+	    dm_unmap) \
 	RUN("invalidate", "PATH [RANGE] [discard]", "push and renew host mappings; drop a mirror", \
-	    DM_ON_RANGE | DM_TAKES_DISCARD, dm_invalidate) \
-	RUN("verify", "PATH", "read the store back against its checksums", DM_TAKES_PATH, dm_verify) \
+	    DM_ON_RANGE | DM_TAKES_DISCARD | DM_ONLY_CACHES, dm_invalidate) \
+	RUN("verify", "PATH", "read the store back against its checksums", \
+	    DM_TAKES_PATH | DM_ONLY_CACHES, dm_verify) \
 	RUN("wait", "[PATH]", "wait for async jobs, and give their failure", DM_ON_JOBS, dm_wait) \
 	RUN("cancel", "[PATH]", "stop async jobs", DM_ON_JOBS, dm_cancel) \
 	MAKE("view", "PATH from=PATH [RANGE] [TENSOR]", "make a window on a buffer or region", \

@@ -307,7 +307,7 @@ publish_by_link() {
 		os.remove("buffers/f")
 		for turn in range(3):
 		    data = os.urandom(3 * M)
-		    os.pwrite(fd, data, 0)
+		    equal(os.pwrite(fd, data, 0), 3 * M)
 		    os.fsync(fd)
 		    equal(os.pread(fd, 3 * M, 0), data)
 	EOF

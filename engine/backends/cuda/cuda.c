@@ -28,7 +28,7 @@ static struct gpu *gpu_from(struct dm_pool *pool)
 	return DM_CONTAINER(pool, struct gpu, pool);
 }
 
-static CUdeviceptr address_of(struct dm_place place)
+static CUdeviceptr address_of(struct dm_spot place)
 {
 	return ((const struct allocation *)place.allocation)->address + place.offset;
 }
@@ -61,7 +61,7 @@ static CUresult map_allocation(struct gpu *gpu, struct allocation *allocation, u
 	return result;
 }
 
-static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
 			struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
@@ -81,11 +81,11 @@ static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *
 	if (result == CUDA_ERROR_OUT_OF_MEMORY)
 		return -ENOSPC;
 	if (!result)
-		*place = (struct dm_place){ DM_TAKE(allocation), 0 };
+		*place = (struct dm_spot){ DM_TAKE(allocation), 0 };
 	return failure(gpu, result, "allocate memory", error);
 }
 
-static void gpu_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+static void gpu_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
 {
 	struct gpu *gpu = gpu_from(pool);
 	DM_AUTO_FREE struct allocation *allocation = place.allocation;
@@ -97,7 +97,7 @@ static void gpu_free(struct dm_pool *pool, struct dm_place place, uint64_t lengt
 	gpu->cuda->cuMemRelease(allocation->handle);
 }
 
-static int gpu_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+static int gpu_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		    struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
@@ -106,7 +106,7 @@ static int gpu_read(struct dm_pool *pool, struct dm_place from, uint64_t length,
 		       error);
 }
 
-static int gpu_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+static int gpu_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 		     struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
@@ -115,7 +115,7 @@ static int gpu_write(struct dm_pool *pool, struct dm_place to, uint64_t length, 
 		       error);
 }
 
-static int gpu_zero(struct dm_pool *pool, struct dm_place to, uint64_t length,
+static int gpu_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length,
 		    struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
@@ -125,7 +125,7 @@ static int gpu_zero(struct dm_pool *pool, struct dm_place to, uint64_t length,
 	return failure(gpu, result, "zero memory", error);
 }
 
-static int gpu_copy(struct dm_pool *pool, struct dm_place to, struct dm_place from, uint64_t length,
+static int gpu_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
 		    struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);

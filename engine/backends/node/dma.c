@@ -23,13 +23,13 @@ static int transfer(struct dm_devnode *node, uint64_t address, uint64_t length, 
 	return 0;
 }
 
-static int dma_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+static int dma_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		    struct dm_error *error)
 {
 	return transfer(dm_devnode_from(pool), from.offset, length, data, NULL, error);
 }
 
-static int dma_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+static int dma_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 		     struct dm_error *error)
 {
 	return transfer(dm_devnode_from(pool), to.offset, length, NULL, data, error);

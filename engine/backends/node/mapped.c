@@ -7,12 +7,12 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-static char *pointer_to(const struct dm_devnode *node, struct dm_place place)
+static char *pointer_to(const struct dm_devnode *node, struct dm_spot place)
 {
 	return node->window + (place.offset - node->window_range.offset);
 }
 
-static int failure(const struct dm_devnode *node, int result, struct dm_place place,
+static int failure(const struct dm_devnode *node, int result, struct dm_spot place,
 		   struct dm_error *error)
 {
 	if (!result)
@@ -23,7 +23,7 @@ static int failure(const struct dm_devnode *node, int result, struct dm_place pl
 		       place.offset, node->path);
 }
 
-static int mapped_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+static int mapped_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
@@ -31,7 +31,7 @@ static int mapped_read(struct dm_pool *pool, struct dm_place from, uint64_t leng
 	return failure(node, dm_guarded_copy(data, pointer_to(node, from), length), from, error);
 }
 
-static int mapped_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+static int mapped_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);

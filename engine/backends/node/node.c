@@ -165,7 +165,7 @@ int dm_devnode_read_at(struct dm_memory *memory, struct dm_range range, void *da
 {
 	struct dm_pool *pool = dm_pool_from(memory);
 
-	return pool->driver->read(pool, (struct dm_place){ NULL, range.offset }, range.length, data,
+	return pool->driver->read(pool, (struct dm_spot){ NULL, range.offset }, range.length, data,
 				  error);
 }
 
@@ -174,8 +174,8 @@ int dm_devnode_write_at(struct dm_memory *memory, struct dm_range range, const v
 {
 	struct dm_pool *pool = dm_pool_from(memory);
 
-	return pool->driver->write(pool, (struct dm_place){ NULL, range.offset }, range.length,
-				   data, error);
+	return pool->driver->write(pool, (struct dm_spot){ NULL, range.offset }, range.length, data,
+				   error);
 }
 
 /* The first stretch of `range` that may not be zeros. A sparse file's holes are left as they are.
@@ -213,7 +213,7 @@ int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct d
 	return 0;
 }
 
-int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
 			struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
@@ -223,7 +223,7 @@ int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *
 	return dm_free_list_take(&node->unused, length, &place->offset);
 }
 
-void dm_devnode_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+void dm_devnode_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
 

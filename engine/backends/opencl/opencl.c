@@ -33,7 +33,7 @@ static bool is_out_of_memory(int32_t result)
 	       result == CL_OUT_OF_HOST_MEMORY || result == CL_INVALID_BUFFER_SIZE;
 }
 
-static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
 			   struct dm_error *error)
 {
 	struct opencl *opencl = opencl_from(pool);
@@ -49,37 +49,37 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_plac
 		if (result)
 			cl->clReleaseMemObject(buffer);
 	}
-	*place = (struct dm_place){ buffer, 0 };
+	*place = (struct dm_spot){ buffer, 0 };
 	return is_out_of_memory(result) ? -ENOSPC : failure(result, "allocate memory", error);
 }
 
-static void opencl_free(struct dm_pool *pool, struct dm_place place, uint64_t length)
+static void opencl_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
 {
 	dm_cl_queue_forget(&opencl_from(pool)->queue);
 	opencl_from(pool)->cl->clReleaseMemObject(place.allocation);
 }
 
-static int opencl_read(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+static int opencl_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
 	return failure(dm_cl_queue_read(&opencl_from(pool)->queue, from, length, data), "read",
 		       error);
 }
 
-static bool opencl_lend(struct dm_pool *pool, struct dm_place from, uint64_t length, dm_sink *sink,
+static bool opencl_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
 			void *context)
 {
 	return dm_cl_queue_lend(&opencl_from(pool)->queue, from, length, sink, context);
 }
 
-static int opencl_write(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+static int opencl_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
 	return failure(dm_cl_queue_write(&opencl_from(pool)->queue, to, length, data), "write",
 		       error);
 }
 
-static int opencl_copy(struct dm_pool *pool, struct dm_place to, struct dm_place from,
+static int opencl_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from,
 		       uint64_t length, struct dm_error *error)
 {
 	return failure(dm_cl_queue_copy(&opencl_from(pool)->queue, to, from, length), "copy",

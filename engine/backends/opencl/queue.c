@@ -67,25 +67,24 @@ static void fetch(struct dm_cl_queue *queue, uint64_t length)
 	queue->fetched = length;
 }
 
-static int32_t read_now(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
-			void *data)
+static int32_t read_now(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length, void *data)
 {
 	return queue->cl->clEnqueueReadBuffer(queue->handle, from.allocation, CL_TRUE, from.offset,
 					      length, data, 0, NULL, NULL);
 }
 
-static bool is_expected(const struct dm_cl_queue *queue, struct dm_place from)
+static bool is_expected(const struct dm_cl_queue *queue, struct dm_spot from)
 {
 	return from.allocation == queue->expected.allocation &&
 	       from.offset == queue->expected.offset;
 }
 
 /* Notes a read, and if it continues the last, fetches the next. */
-static void follow(struct dm_cl_queue *queue, struct dm_place from, uint64_t length)
+static void follow(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length)
 {
 	bool sequential = is_expected(queue, from);
 
-	queue->expected = dm_place_plus(from, length);
+	queue->expected = dm_spot_plus(from, length);
 	queue->fetched = 0;
 	queue->next_read = (queue->next_read + 1) % DM_CL_SLOTS;
 	if (sequential)
@@ -93,7 +92,7 @@ static void follow(struct dm_cl_queue *queue, struct dm_place from, uint64_t len
 }
 
 /* The bytes, if they were fetched ahead. They last until the lock is released. */
-static const void *take_fetched(struct dm_cl_queue *queue, struct dm_place from, uint64_t length)
+static const void *take_fetched(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length)
 {
 	struct dm_cl_slot *slot = &queue->reads[queue->next_read];
 
@@ -107,7 +106,7 @@ static const void *take_fetched(struct dm_cl_queue *queue, struct dm_place from,
 	return slot->bytes;
 }
 
-bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 		      dm_sink *sink, void *context)
 {
 	const void *bytes;
@@ -119,7 +118,7 @@ bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_place from, uint64_t 
 	return bytes;
 }
 
-int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 			 void *data)
 {
 	const void *bytes;
@@ -137,7 +136,7 @@ int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64
 	return result;
 }
 
-int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_place to, uint64_t length,
+int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t length,
 			  const void *data)
 {
 	int32_t result = 0;
@@ -162,7 +161,7 @@ int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_place to, uint64_
 	return result;
 }
 
-int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_place to, struct dm_place from,
+int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_spot to, struct dm_spot from,
 			 uint64_t length)
 {
 	DM_LOCK(&queue->lock);

@@ -25,23 +25,23 @@ struct dm_cl_queue {
 	int32_t broken;
 	struct dm_cl_slot writes[DM_CL_SLOTS], reads[DM_CL_SLOTS];
 	unsigned next_write, next_read;
-	struct dm_place expected; /* where the last large read ended */
+	struct dm_spot expected; /* where the last large read ended */
 	uint64_t fetched; /* bytes from there that are in reads[next_read], or on their way */
 };
 
 /* Each returns OpenCL's status. */
 int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
 			 cl_context context, cl_device_id device);
-int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 			 void *data);
-int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_place to, uint64_t length,
+int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t length,
 			  const void *data);
-int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_place to, struct dm_place from,
+int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_spot to, struct dm_spot from,
 			 uint64_t length);
 int32_t dm_cl_queue_finish(struct dm_cl_queue *queue);
 
 /* Hands `sink` the bytes if they were fetched ahead, or returns false. */
-bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_place from, uint64_t length,
+bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 		      dm_sink *sink, void *context);
 
 /* Drops what was fetched ahead, before a buffer is freed. */

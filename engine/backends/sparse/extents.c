@@ -179,7 +179,7 @@ static struct dm_extent *next_below(const struct dm_extents *extents, uint64_t p
 	return extent && extent->start < end ? extent : NULL;
 }
 
-static int copy_into(struct dm_extents *extents, struct dm_range range, struct dm_place place,
+static int copy_into(struct dm_extents *extents, struct dm_range range, struct dm_spot place,
 		     struct dm_error *error)
 {
 	struct dm_pool *pool = extents->pool;
@@ -188,8 +188,8 @@ static int copy_into(struct dm_extents *extents, struct dm_range range, struct d
 	     extent; extent = next_below(extents, end_of(extent), dm_end(range))) {
 		struct dm_range part = overlap(range, dm_extent_range(extent));
 		int result = pool->driver->copy(
-			pool, dm_place_plus(place, part.offset - range.offset),
-			dm_place_plus(extent->lot.place, part.offset - extent->start), part.length,
+			pool, dm_spot_plus(place, part.offset - range.offset),
+			dm_spot_plus(extent->lot.place, part.offset - extent->start), part.length,
 			error);
 
 		if (result)

@@ -6,7 +6,7 @@
 
 /* One granule that holds small lots of any spaces. It is never exported. */
 struct slab {
-	struct dm_place place;
+	struct dm_spot place;
 	uint64_t used;
 };
 
@@ -115,7 +115,7 @@ static int take_packed(struct dm_pool *pool, uint64_t length, struct dm_lot *lot
 		return result;
 	slab = dm_radix_pointer(dm_radix_get(&pool->slabs, address / slab_stride(pool)));
 	slab->used += length;
-	*lot = (struct dm_lot){ .place = dm_place_plus(slab->place, address % slab_stride(pool)),
+	*lot = (struct dm_lot){ .place = dm_spot_plus(slab->place, address % slab_stride(pool)),
 				.length = length,
 				.slab_address = address };
 	return 0;
@@ -154,7 +154,7 @@ void dm_pool_give(struct dm_pool *pool, struct dm_lot lot)
 	dm_memory_refund(&pool->memory, lot.charge);
 }
 
-int dm_pool_zero(struct dm_pool *pool, struct dm_place to, uint64_t length, struct dm_error *error)
+int dm_pool_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length, struct dm_error *error)
 {
 	static const char zeros[DM_POOL_BLOCK];
 	int result = 0;
@@ -162,7 +162,7 @@ int dm_pool_zero(struct dm_pool *pool, struct dm_place to, uint64_t length, stru
 	if (pool->driver->zero)
 		return pool->driver->zero(pool, to, length, error);
 	for (uint64_t done = 0; done < length && !result; done += sizeof(zeros))
-		result = pool->driver->write(pool, dm_place_plus(to, done),
+		result = pool->driver->write(pool, dm_spot_plus(to, done),
 					     dm_min(length - done, sizeof(zeros)), zeros, error);
 	return result;
 }
@@ -175,7 +175,7 @@ bool dm_lot_is_divisible(const struct dm_pool *pool, const struct dm_lot *lot)
 struct dm_lot dm_lot_part(const struct dm_lot *lot, struct dm_range part)
 {
 	return (struct dm_lot){
-		.place = dm_place_plus(lot->place, part.offset),
+		.place = dm_spot_plus(lot->place, part.offset),
 		.length = part.length,
 		.slab_address = lot->slab_address ? lot->slab_address + part.offset : 0,
 		.charge = lot->slab_address ? 0 : part.length,

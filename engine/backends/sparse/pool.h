@@ -10,14 +10,14 @@
 #define DM_POOL_BLOCK (4 * DM_KIB)
 
 /* A byte of device memory. */
-struct dm_place {
+struct dm_spot {
 	void *allocation; /* the driver's */
 	uint64_t offset;
 };
 
-static inline struct dm_place dm_place_plus(struct dm_place place, uint64_t bytes)
+static inline struct dm_spot dm_spot_plus(struct dm_spot place, uint64_t bytes)
 {
-	return (struct dm_place){ place.allocation, place.offset + bytes };
+	return (struct dm_spot){ place.allocation, place.offset + bytes };
 }
 
 struct dm_pool;
@@ -26,22 +26,22 @@ struct dm_pool;
  * which they return. Errors are as in struct dm_backend. */
 struct dm_driver {
 	/* Whole granules, which may hold anything. */
-	int (*allocate)(struct dm_pool *pool, uint64_t length, struct dm_place *place,
+	int (*allocate)(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
 			struct dm_error *error);
 	/* A whole allocation. With a granule of one block: any run of allocated blocks. */
-	void (*free)(struct dm_pool *pool, struct dm_place place, uint64_t length);
-	int (*read)(struct dm_pool *pool, struct dm_place from, uint64_t length, void *data,
+	void (*free)(struct dm_pool *pool, struct dm_spot place, uint64_t length);
+	int (*read)(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		    struct dm_error *error);
-	int (*write)(struct dm_pool *pool, struct dm_place to, uint64_t length, const void *data,
+	int (*write)(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 		     struct dm_error *error);
 	/* Optional: as in struct dm_backend. */
-	bool (*lend)(struct dm_pool *pool, struct dm_place from, uint64_t length, dm_sink *sink,
+	bool (*lend)(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
 		     void *context);
 	/* Optional: without it, zeros are written. */
-	int (*zero)(struct dm_pool *pool, struct dm_place to, uint64_t length,
+	int (*zero)(struct dm_pool *pool, struct dm_spot to, uint64_t length,
 		    struct dm_error *error);
 	/* Between two allocations. Not needed with a granule of one block. */
-	int (*copy)(struct dm_pool *pool, struct dm_place to, struct dm_place from, uint64_t length,
+	int (*copy)(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
 		    struct dm_error *error);
 	/* Waits for all earlier calls. Needed with `copy` and `export`. */
 	int (*finish)(struct dm_pool *pool, struct dm_error *error);
@@ -64,7 +64,7 @@ struct dm_pool {
 
 /* Contiguous device memory that belongs to one space. */
 struct dm_lot {
-	struct dm_place place;
+	struct dm_spot place;
 	uint64_t length;
 	uint64_t slab_address; /* 0 unless it is packed into a slab */
 	uint64_t charge;       /* what giving it back refunds; slabs are charged whole instead */
@@ -98,7 +98,7 @@ int dm_pool_take(struct dm_pool *pool, uint64_t length, uint64_t prepaid, struct
 		 struct dm_error *error);
 void dm_pool_give(struct dm_pool *pool, struct dm_lot lot);
 
-int dm_pool_zero(struct dm_pool *pool, struct dm_place to, uint64_t length, struct dm_error *error);
+int dm_pool_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length, struct dm_error *error);
 
 /* Whether parts of `lot` can be given back on their own. */
 bool dm_lot_is_divisible(const struct dm_pool *pool, const struct dm_lot *lot);

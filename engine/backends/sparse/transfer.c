@@ -2,13 +2,13 @@
 #include "space.h"
 
 /* The place of the first byte of `positions`, and how many of them follow it there. */
-static uint64_t locate(struct dm_sparse *space, struct dm_range positions, struct dm_place *place)
+static uint64_t locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *place)
 {
 	const struct dm_extent *extent;
 
 	DM_LOCK(&space->lock);
 	extent = dm_extents_next(&space->extents, positions.offset);
-	*place = dm_place_plus(extent->lot.place, positions.offset - extent->start);
+	*place = dm_spot_plus(extent->lot.place, positions.offset - extent->start);
 	return dm_clip(positions, dm_end(dm_extent_range(extent))).length;
 }
 
@@ -20,7 +20,7 @@ static int transfer(struct dm_sparse *space, struct dm_range positions, char *in
 	int result = 0;
 
 	for (uint64_t done = 0, length; done < positions.length && !result; done += length) {
-		struct dm_place place;
+		struct dm_spot place;
 
 		length = locate(space, dm_span(positions.offset + done, dm_end(positions)), &place);
 		if (into)
@@ -89,7 +89,7 @@ bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink,
 {
 	struct dm_sparse *space = dm_sparse_from(base);
 	struct dm_pool *pool = space->extents.pool;
-	struct dm_place place;
+	struct dm_spot place;
 
 	DM_LOCK_SHARED(&space->layout);
 	return pool->driver->lend && range.length && !find_written(space, range, false).length &&
