@@ -24,7 +24,9 @@ make_node() {
 # mount_v80 [OPTIONS]: on what RIG says: emulated, dma, mapped or cuda (the stand-in driver).
 mount_v80() {
 	local options=profile=v80${1:+,$1}
-	case ${RIG:=emulated} in
+	[[ ${RIG:=emulated} != mapped ]] || ! grep -q __tsan_init "$DEVMEMFS" ||
+		skip "TSan has no room for a mapping of 6 TiB"
+	case $RIG in
 	dma | mapped) make_node && options+=,type=$RIG,path=$T/node ;;
 	cuda) options+=,type=cuda && export LD_LIBRARY_PATH=$BUILD/tests/stand-in ;;
 	esac
