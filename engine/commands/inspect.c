@@ -10,7 +10,7 @@
 #define HASH_PIECE (256 * DM_KIB)
 
 struct tally {
-	_Atomic uint64_t files, unchecked, failed;
+	_Atomic uint64_t files, unchecked;
 	struct dm_node *_Atomic an_unchecked;
 };
 
@@ -27,7 +27,6 @@ static int verify_file(struct dm_work *work, struct dm_file *file, struct dm_err
 	int result = file->ops->verify(file, &unchecked, work->order->job, error);
 
 	tally->files++;
-	tally->failed += result != 0;
 	if (unchecked && !result && !tally->unchecked++)
 		tally->an_unchecked = file->node;
 	return result;
@@ -66,9 +65,9 @@ int dm_verify(const struct dm_order *order, struct dm_error *error)
 			 ?: dm_work_run(&work, DM_AT_ONCE_REGARDLESS, verify_file, error);
 	if (tally.unchecked)
 		report_unchecked(order, &tally);
-	if (tally.failed > 1 && result != -EINTR && result != -ECANCELED)
+	if (work.failed > 1 && result != -EINTR && result != -ECANCELED)
 		return dm_error_prefix(error, result, "%" PRIu64 " files failed; the first",
-				       tally.failed);
+				       work.failed);
 	return result;
 }
 

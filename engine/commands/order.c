@@ -134,10 +134,12 @@ static int run_step(uint64_t index, void *context, struct dm_error *error)
 	if (!file)
 		return 0;
 	result = stepper->step(work, file, error);
+	if (result == -ESTALE && work->listed && node != work->order->target &&
+	    dm_path_has_left(file))
+		return 0;
+	work->failed += result != 0;
 	if (node == work->order->target || result == -EINTR || result == -ECANCELED)
 		return result;
-	if (result == -ESTALE && work->listed && dm_path_has_left(file))
-		return 0;
 	return dm_node_blame_for(node, work->order->caller, result, error);
 }
 

@@ -11,6 +11,7 @@ struct dm_work {
 	struct dm_nodes nodes;
 	bool listed; /* from the store, whose files may go meanwhile: those are skipped */
 	void *context;
+	_Atomic uint64_t failed; /* steps */
 };
 
 void dm_work_free(struct dm_work *work);

@@ -99,7 +99,7 @@ int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
 	return result;
 }
 
-/* Looks up the name that `node` last had. Gives -ESTALE if it is another node's now. */
+/* Looks up the name that `node` last had. Gives -EEXIST if it is another node's now. */
 static int revisit(struct dm_node *node)
 {
 	DM_AUTO_NODE struct dm_node *parent = dm_node_parent(node);
@@ -109,14 +109,24 @@ static int revisit(struct dm_node *node)
 	if (!parent || !path)
 		return path ? -ENOENT : -ENOMEM;
 	return dm_tree_lookup((struct dm_name){ parent, basename(path) }, &found)
-		       ?: (found == node ? 0 : -ESTALE);
+		       ?: (found == node ? 0 : -EEXIST);
 }
 
 bool dm_path_has_left(struct dm_file *file)
 {
+	DM_AUTO_NODE struct dm_node *above = dm_node_parent(file->node);
 	int result = file->ops->is_stale ? revisit(file->node) : 0;
 
-	return result == -ENOENT || (result == -ESTALE && !file->ops->is_stale(file));
+	if (result == -EEXIST)
+		return !file->ops->is_stale(file);
+	/* A directory above it may have gone too. */
+	while (result == -ESTALE && above && above != above->tree->root) {
+		DM_AUTO_NODE struct dm_node *directory = DM_TAKE(above);
+
+		above = dm_node_parent(directory);
+		result = revisit(directory);
+	}
+	return result == -ENOENT;
 }
 
 bool dm_path_revisit_pinned(struct dm_tree *tree)

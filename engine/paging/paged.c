@@ -132,12 +132,9 @@ static enum dm_due paged_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 }
 
 /* A remote store may not keep a file that we removed. Its data then stays dirty, and nobody is owed
- * it. Holds the turn. */
-static int save_range(struct dm_paged *paged, struct dm_range range, struct dm_job *job,
-		      struct dm_error *error)
+ * it. */
+static int unless_removed(struct dm_paged *paged, int result)
 {
-	int result = dm_paged_write_back(paged, range, job, error);
-
 	return result == -ESTALE && dm_stored_was_removed(&paged->stored) ? 0 : result;
 }
 
@@ -162,7 +159,8 @@ static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, stru
 	pthread_mutex_unlock(dm_paged_lock(paged));
 	result = scan ? dm_paged_scan(paged, DM_WHOLE, job, error) : 0;
 	if (!result && (write_back || seal))
-		result = save_range(paged, write_back ? DM_WHOLE : dm_span(0, 0), job, error);
+		result = dm_paged_write_back(paged, write_back ? DM_WHOLE : dm_span(0, 0), job,
+					     error);
 	if (!result && seal)
 		dm_stored_seal(&paged->stored);
 	if (result) {
@@ -171,7 +169,7 @@ static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, stru
 		DM_LOCK(dm_paged_lock(paged));
 		paged->retry_ms = dm_clock_ms() + RETRY_MS;
 	}
-	return result;
+	return unless_removed(paged, result);
 }
 
 static void paged_idle(struct dm_file *file)
@@ -214,7 +212,8 @@ static bool paged_is_stale(struct dm_file *file)
 static int commit(struct dm_paged *paged, struct dm_range range, struct dm_job *job,
 		  struct dm_error *error)
 {
-	return dm_paged_scan(paged, range, job, error) ?: save_range(paged, range, job, error);
+	return dm_paged_scan(paged, range, job, error)
+		       ?: unless_removed(paged, dm_paged_write_back(paged, range, job, error));
 }
 
 static int paged_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
@@ -273,7 +272,8 @@ static int paged_evict(struct dm_file *file, struct dm_range range, struct dm_jo
 		return result;
 	DM_LOCK_EXCLUSIVE(&file->shape);
 	DM_TAKE_TURN(paged);
-	result = dm_paged_scan(paged, DM_WHOLE, job, error) ?: save_range(paged, range, job, error);
+	result = dm_paged_scan(paged, DM_WHOLE, job, error)
+			 ?: unless_removed(paged, dm_paged_write_back(paged, range, job, error));
 	DM_LOCK(dm_paged_lock(paged));
 	DM_FOR_PAGES(page, paged, range) {
 		if (result || page->unsaved || page->keeps || !dm_page_is_loose(page))

@@ -28,7 +28,7 @@ int dm_path_select(struct dm_node *top, const struct dm_caller *caller, struct d
 int dm_path_select_cached(struct dm_node *top, const struct dm_caller *caller,
 			  struct dm_nodes *nodes, struct dm_job *job, struct dm_error *error);
 
-/* Whether a store's file has lost its name to a removal, or to a rename of ours. */
+/* Whether a store's file has lost its name, other than to a successor from outside. */
 bool dm_path_has_left(struct dm_file *file);
 
 /* Looks up the names of a store's pinned files again, since nobody else may ever ask for one that

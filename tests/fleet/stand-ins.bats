@@ -339,6 +339,36 @@ publish_by_link() {
 	done
 }
 
+# while_it_waits COMMAND SCRIPT: runs the script in the store, while the command waits to read.
+while_it_waits() {
+	mkdir -p "$T"/disk/d/{a,b}
+	head -c $((64 * K)) /dev/urandom | tee "$T"/disk/d/{a,b}/{1..40} >/dev/null
+	fault hold-read
+	spawn ctl "$1" buffers/d
+	eventually store_is_waiting
+	(cd "$T/disk/d" && eval "$2")
+	fault
+	wait $!
+}
+
+@test "a command on a tree skips what is removed meanwhile, alone or with its directory" {
+	quirky_store
+	mount_store
+	for verb in prefetch verify pin; do
+		while_it_waits "$verb" 'rm -r a b/{2..40}'
+	done
+	assert_attr pinned buffers/d -eq $((64 * K))
+}
+
+@test "a file that is replaced meanwhile fails the command, and is the only one counted" {
+	quirky_store
+	mount_store
+	mkdir -p "$T/disk/d/b/c"
+	echo old >"$T/disk/d/b/c/last"
+	refute while_it_waits verify 'rm -r a; echo newer >new; mv new b/c/last'
+	matches "$(grep ESTALE errors)" '^[0-9]+ ESTALE verify buffers/d: buffers/d/b/c/last: '
+}
+
 @test "a pin survives a second publication while the first is still loading" {
 	stored f "$M"
 	quirky_store

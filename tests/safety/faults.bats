@@ -10,7 +10,6 @@ sweep() {
 	# Thousands of syncs are quicker there.
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"
 	setfattr -n user.test "$STORE" 2>/dev/null || ((EUID != 0)) || umount "$STORE"
-	# shellcheck disable=SC2086
 	[[ -z ${SOAK-} ]] || EVERY=1
 	tool faults "$@" --seed "$SEED $2" --every "${EVERY:-23}" ${ONLY:+--only $ONLY}
 }
