@@ -17,6 +17,10 @@
 #include <syslog.h>
 
 #define MALLOC_ARENAS 4
+#define LULL_MS 1000
+/* In requests. */
+#define MOST_IN_A_LULL 100
+#define WORTH_TRIMMING 10000
 
 static void prepare_process(void)
 {
@@ -101,12 +105,20 @@ static int catch_signals(void)
 	return dm_sys(signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
-static void await_end(int signals, int unmounted)
+/* malloc keeps what is freed in the middle of its heap. Giving that back holds up every thread, so
+ * it waits for a lull after some work. */
+static void await_end(int signals, int unmounted, const struct dm_workers *workers)
 {
 	struct pollfd events[] = { { signals, POLLIN, 0 }, { unmounted, POLLIN, 0 } };
+	uint64_t trimmed = 0;
 
-	while (poll(events, DM_COUNT(events), -1) <= 0)
-		;
+	for (uint64_t before = 0, now; poll(events, DM_COUNT(events), LULL_MS) <= 0; before = now) {
+		now = dm_workers_requests(workers);
+		if (now - before <= MOST_IN_A_LULL && now - trimmed >= WORTH_TRIMMING) {
+			malloc_trim(0);
+			trimmed = now;
+		}
+	}
 }
 
 static void notify_ready(const struct dm_engine *engine)
@@ -148,7 +160,7 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 		dm_mountpoint_finish(fs->engine.mountpoint, source);
 		ready();
 		notify_ready(&fs->engine);
-		await_end(signals, unmounted);
+		await_end(signals, unmounted, workers);
 		notify_stopping(&fs->engine);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);

@@ -207,6 +207,11 @@ int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers 
 	return add_worker(workers);
 }
 
+uint64_t dm_workers_requests(const struct dm_workers *workers)
+{
+	return workers->received;
+}
+
 void dm_workers_stop(struct dm_workers *workers)
 {
 	if (!workers)

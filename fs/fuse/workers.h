@@ -11,6 +11,7 @@ int dm_workers_greet(struct fuse_session *session);
 /* Writes to the eventfd `ended` once the filesystem has been unmounted. */
 int dm_workers_start(struct fuse_session *session, int ended, struct dm_workers **started);
 void dm_workers_stop(struct dm_workers *workers);
+uint64_t dm_workers_requests(const struct dm_workers *workers);
 
 /* DM_REQUEST_SIZE bytes that belong to the calling worker, for any request but a WRITE. */
 void *dm_worker_scratch(void);

@@ -9,6 +9,24 @@ load helpers
 @test "many files: an ordinary user" { grow files user; }
 @test "many files: an ordinary user, with a store" { grow files user --store; }
 
+@test "the daemon gives back the memory of files that were removed" {
+	! grep -q '__[at]san_init' "$DEVMEMFS" || skip "a sanitizer keeps what is freed"
+	# Workers come as they are needed, with 2 MiB each.
+	heap_kib() {
+		awk '$1 == "RssAnon:" { kib += $2 } $0 == "worker" { kib -= 2048 } END { print kib }' \
+			"/proc/$DAEMON/status" <(cat "/proc/$DAEMON"/task/*/comm)
+	}
+	mount_ram
+	mkdir buffers/many
+	# The files that stay keep the heap from shrinking at its end.
+	seq -f buffers/many/%g 20000 | xargs touch
+	touch buffers/kept{1..20}
+	full=$(heap_kib)
+	rm -r buffers/many
+	has_shrunk() { assert "$(heap_kib)" -le $((full - 8 * K)); }
+	eventually has_shrunk
+}
+
 @test "many large files: an ordinary user" { grow large user; }
 
 @test "many names of one file: root" { grow links root; }
