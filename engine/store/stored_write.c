@@ -289,25 +289,30 @@ int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_e
 	return fail(stored, error, result, "punch a hole in");
 }
 
+static int allocate(int fd, struct dm_range range)
+{
+	return dm_sys(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length));
+}
+
 static int reserve(struct dm_stored *stored, int fd, struct dm_range range, struct dm_error *error)
 {
 	struct statvfs disk;
 	struct stat status;
-	bool known = !fstat(fd, &status) && !fstatvfs(fd, &disk);
+	int result = dm_sys(fstat(fd, &status)) ?: dm_sys(fstatvfs(fd, &disk));
 	uint64_t left;
-	int result;
 
 	/* A remote store may tell nothing of a removed file, though it still takes writes. */
-	if (!known && errno != ESTALE && errno != ENOENT)
-		return fail(stored, error, -errno, "examine");
-	left = known ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
-	if (known && disk.f_blocks && range.length > left + (uint64_t)status.st_blocks * 512)
+	if (result == -ESTALE || result == -ENOENT)
+		return fail(stored, error, allocate(fd, range), "allocate space in");
+	if (result)
+		return fail(stored, error, result, "examine");
+	left = (uint64_t)disk.f_bavail * disk.f_frsize;
+	if (disk.f_blocks && range.length > left + (uint64_t)status.st_blocks * 512)
 		return dm_fail(error, ENOSPC, "needs %s, but %s is free in the store",
 			       DM_HUMAN(range.length), DM_HUMAN(left));
-	result = dm_sys(
-		fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length));
+	result = allocate(fd, range);
 	/* Some filesystems keep what they took before they ran out. */
-	if (result == -ENOSPC && known && ftruncate(fd, status.st_size))
+	if (result == -ENOSPC && ftruncate(fd, status.st_size))
 		result = -errno;
 	return fail(stored, error, result, "allocate space in");
 }
