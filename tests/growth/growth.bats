@@ -10,7 +10,7 @@ load helpers
 @test "many files: an ordinary user, with a store" { grow files user --store; }
 
 @test "the daemon gives back the memory of files that were removed" {
-	! grep -q '__[at]san_init' "$DEVMEMFS" || skip "a sanitizer keeps what is freed"
+	! is_sanitized || skip "a sanitizer keeps what is freed"
 	# Workers come as they are needed, with 2 MiB each.
 	heap_kib() {
 		awk '$1 == "RssAnon:" { kib += $2 } $0 == "worker" { kib -= 2048 } END { print kib }' \

@@ -7,12 +7,8 @@ export SOURCE BUILD
 
 # Time on a processor, which a loaded machine does not stretch.
 CAP_SECONDS=5
+# Neither cap applies under a sanitizer, which reserves terabytes and is several times slower.
 CAP_BYTES=$((128 * M))
-
-# A sanitizer reserves terabytes, and is several times slower.
-is_sanitized() {
-	grep -qE '__(a|t)san_init' "$DEVMEMFS"
-}
 
 # cap_daemon [BYTES]: from now on it may take so much more memory, and so much time in all.
 cap_daemon() {

@@ -77,7 +77,7 @@ either() {
 
 # bats test_tags=soak
 @test "the daemon does not grow from round to round" {
-	! grep -q '__[at]san_init' "$DEVMEMFS" || skip "a sanitizer keeps what is freed"
+	! is_sanitized || skip "a sanitizer keeps what is freed"
 	mount_device "size=$(either 12M 6M),page_size=64K,pin_limit=90%"
 	rounds 20 5000 $((480 * K))
 	figures "KiB after each round: ${memory[*]}"

@@ -173,6 +173,10 @@ needs_fuse_user() {
 	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
 }
 
+is_sanitized() {
+	grep -qE '__(a|t)san_init' "$DEVMEMFS"
+}
+
 kernel_at_least() {
 	local major minor
 	IFS=.- read -r major minor _ </proc/sys/kernel/osrelease
