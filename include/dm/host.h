@@ -1,0 +1,28 @@
+/* The kernel's side of a mount, as the engine sees it. */
+#pragma once
+
+#include <dm/node.h>
+
+/* How the host reaches a device's files. The order runs from the least that a kernel offers. */
+enum dm_access {
+	DM_ACCESS_AUTO,
+	DM_ACCESS_CACHED,
+	DM_ACCESS_COPY,
+	DM_ACCESS_DIRECT,
+};
+
+extern const char *const dm_access_names[DM_ACCESS_DIRECT + 1];
+
+/* What the engine asks of the kernel's side. */
+struct dm_host {
+	/* Has the kernel send what mappings changed in `range`, and then forget its copy. Waits for
+	 * requests to be served, so it runs on a task, with no lock held. */
+	void (*sync)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	/* Has the kernel forget the node's attributes. Never waits. */
+	void (*forget_attributes)(struct dm_host *host, struct dm_node *node);
+	/* Lets the kernel reach `fd` by itself. Returns a positive token, or -errno. */
+	int (*expose)(struct dm_host *host, int fd);
+	void (*withdraw)(struct dm_host *host, int token);
+	/* The list of jobs has changed. */
+	void (*jobs_changed)(struct dm_host *host);
+};
