@@ -22,7 +22,7 @@ struct object {
 	bool is_exportable;
 	uint64_t counted; /* of this process's use of the device */
 	char *host;
-	CUmemAccess_flags rights;
+	CUmemAccess_flags rights[MOST_GPUS];
 	CUmemGenericAllocationHandle handle; /* that a mapping was made from */
 };
 
@@ -73,10 +73,10 @@ static struct object *starting(enum kind kind, uint64_t address)
 	return object && object->range.offset == address ? object : NULL;
 }
 
-static uint64_t own_use(CUdevice device)
+uint64_t own_use(CUdevice device)
 {
 	const struct object *object;
-	uint64_t used = 0;
+	uint64_t used = context_cost(device);
 
 	LIST_FOREACH(object, &all, link)
 		used += object->device == device ? object->counted : 0;
@@ -100,7 +100,7 @@ char *translate(CUdevice device, CUdeviceptr address, CUmemAccess_flags rights, 
 	const struct object *object =
 		overlapping(MAPPING, address, 1) ?: overlapping(PLAIN, address, 1);
 
-	if (!object || object->device != device || (object->rights & rights) != rights)
+	if (!object || (object->rights[device] & rights) != rights)
 		return NULL;
 	*length = dm_end(object->range) - address;
 	return object->host + (address - object->range.offset);
@@ -121,7 +121,9 @@ static bool is_valid(const CUmemAllocationProp *properties)
 	return properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
 	       properties->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
 	       properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-	       is_device(properties->location.id) && !properties->win32HandleMetaData;
+	       is_device(properties->location.id) && !properties->win32HandleMetaData &&
+	       (!properties->allocFlags.gpuDirectRDMACapable ||
+		is_listed("STAND_IN_CUDA_RDMA", properties->location.id));
 }
 
 /* Device addresses are never used twice, and are not addresses of the host. */
@@ -148,8 +150,7 @@ static struct object *add_handle(int fd, CUdevice device, uint64_t length)
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
 {
 	ENTER(NEEDS_CONTEXT);
-	*available =
-		physical_available(current_context()->device, own_use(current_context()->device));
+	*available = physical_available(current_context()->device);
 	*total = device_size();
 	return CUDA_SUCCESS;
 }
@@ -157,7 +158,9 @@ CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
 CUresult cuMemGetAllocationGranularity(size_t *granule, const CUmemAllocationProp *properties,
 				       CUmemAllocationGranularity_flags option)
 {
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
+	if (is_listed("STAND_IN_CUDA_NO_VMM", properties->location.id))
+		return CUDA_ERROR_NOT_SUPPORTED;
 	*granule = GRANULE;
 	return is_valid(properties) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -169,12 +172,16 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t length,
 	struct object *object;
 	int fd;
 
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
 	if (!is_granules(length) || !is_valid(properties) || flags)
 		return CUDA_ERROR_INVALID_VALUE;
-	fd = physical_create(device, length, own_use(device));
+	if (is_listed("STAND_IN_CUDA_NO_VMM", device))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	fd = physical_create(device, length);
 	if (fd < 0)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (properties->allocFlags.gpuDirectRDMACapable)
+		tally("rdma allocations");
 	object = add_handle(fd, device, length);
 	object->is_exportable = properties->requestedHandleTypes;
 	object->counted = length;
@@ -186,7 +193,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
 	struct object *object;
 
-	ENTER(GIVES_BACK);
+	ENTER(NEEDS_HEALTH | GIVES_BACK);
 	object = starting(HANDLE, handle);
 	if (!object)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -200,7 +207,7 @@ CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle
 {
 	const struct object *object;
 
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
 	object = starting(HANDLE, handle);
 	if (!object || !object->is_exportable || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
 	    flags)
@@ -215,7 +222,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 	int fd = (int)(intptr_t)shared;
 	struct label label;
 
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
 	if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !physical_label(fd, &label))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!is_device(label.device))
@@ -230,7 +237,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t length, size_t alignment,
 			     CUdeviceptr hint, unsigned long long flags)
 {
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
 	if (!is_granules(length) || alignment & (alignment - 1) || flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	*address = new_addresses(length, alignment);
@@ -242,7 +249,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t length)
 {
 	struct object *object;
 
-	ENTER(GIVES_BACK);
+	ENTER(NEEDS_HEALTH | GIVES_BACK);
 	object = starting(RESERVATION, address);
 	if (!object || object->range.length != length || overlapping(MAPPING, address, length))
 		return CUDA_ERROR_INVALID_VALUE;
@@ -262,7 +269,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t length, size_t offset,
 	const struct object *source;
 	char *host;
 
-	ENTER(NEEDS_DRIVER);
+	ENTER(NEEDS_HEALTH);
 	source = starting(HANDLE, handle);
 	if (!source || flags || address % GRANULE || !is_granules(length) ||
 	    !holding(RESERVATION, address, length) || overlapping(MAPPING, address, length))
@@ -290,23 +297,35 @@ static bool is_whole_mappings(CUdeviceptr address, size_t length)
 	return length && at == address + length;
 }
 
-CUresult cuMemSetAccess(CUdeviceptr address, size_t length, const CUmemAccessDesc *access,
-			size_t count)
+static CUresult set_access(CUdeviceptr address, size_t length, const CUmemAccessDesc *access)
 {
-	ENTER(NEEDS_DRIVER);
-	if (!is_whole_mappings(address, length) || count != 1 ||
-	    access->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+	const CUdevice device = access->location.id;
+
+	if (access->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
 		return CUDA_ERROR_INVALID_VALUE;
 	for (uint64_t at = address; at < address + length;) {
 		struct object *object = starting(MAPPING, at);
 
-		/* These GPUs are not peers. */
-		if (object->device != access->location.id)
+		if (!is_device(device) ||
+		    (object->device != device && !are_peers(object->device, device)))
 			return CUDA_ERROR_INVALID_DEVICE;
-		object->rights = access->flags;
+		object->rights[device] = access->flags;
 		at = dm_end(object->range);
 	}
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t length, const CUmemAccessDesc *access,
+			size_t count)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	ENTER(NEEDS_HEALTH);
+	if (!is_whole_mappings(address, length) || !count)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; i < count && !result; i++)
+		result = set_access(address, length, &access[i]);
+	return result;
 }
 
 /* The range must be just what one cuMemMap mapped. */
@@ -314,7 +333,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t length)
 {
 	struct object *object;
 
-	ENTER(GIVES_BACK);
+	ENTER(NEEDS_HEALTH | GIVES_BACK);
 	object = starting(MAPPING, address);
 	if (!object || object->range.length != length)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -327,23 +346,24 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t length)
 {
 	DM_AUTO_CLOSE int fd = -1;
 	CUdevice device;
+	struct object *object;
 	char *host;
 
-	ENTER(NEEDS_CONTEXT);
+	ENTER(NEEDS_CONTEXT | NEEDS_NO_CAPTURE);
 	if (!length)
 		return CUDA_ERROR_INVALID_VALUE;
 	device = current_context()->device;
-	fd = physical_create(device, length, own_use(device));
+	fd = physical_create(device, length);
 	host = map_file(fd, length);
 	if (!host)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	*address = new_addresses(length, 0);
-	add((struct object){ .kind = PLAIN,
-			     .range = { *address, length },
-			     .device = device,
-			     .counted = length,
-			     .host = host,
-			     .rights = CU_MEM_ACCESS_FLAGS_PROT_READWRITE });
+	object = add((struct object){ .kind = PLAIN,
+				      .range = { *address, length },
+				      .device = device,
+				      .counted = length,
+				      .host = host });
+	object->rights[device] = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 	return CUDA_SUCCESS;
 }
 
@@ -351,7 +371,7 @@ CUresult cuMemFree_v2(CUdeviceptr address)
 {
 	struct object *object;
 
-	ENTER(NEEDS_CONTEXT | GIVES_BACK);
+	ENTER(NEEDS_CONTEXT | NEEDS_HEALTH | NEEDS_NO_CAPTURE | GIVES_BACK);
 	object = starting(PLAIN, address);
 	if (!object)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -364,7 +384,7 @@ CUresult cuMemHostAlloc(void **host, size_t length, unsigned flags)
 {
 	void *memory;
 
-	ENTER(NEEDS_CONTEXT);
+	ENTER(NEEDS_CONTEXT | NEEDS_NO_CAPTURE);
 	memory = malloc(length);
 	if (!memory)
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -377,7 +397,7 @@ CUresult cuMemFreeHost(void *host)
 {
 	struct object *object;
 
-	ENTER(NEEDS_CONTEXT | GIVES_BACK);
+	ENTER(NEEDS_CONTEXT | NEEDS_HEALTH | NEEDS_NO_CAPTURE | GIVES_BACK);
 	object = starting(PINNED, (uintptr_t)host);
 	if (!object)
 		return CUDA_ERROR_INVALID_VALUE;

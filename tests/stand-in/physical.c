@@ -57,16 +57,17 @@ static void unlock_state(DIR **state)
 		closedir(*state);
 }
 
-static uint64_t available(DIR *state, CUdevice device, uint64_t own_use)
+static uint64_t available(DIR *state, CUdevice device)
 {
-	return device_size() - dm_min(device_size(), state ? shared_use(state, device) : own_use);
+	return device_size() -
+	       dm_min(device_size(), state ? shared_use(state, device) : own_use(device));
 }
 
-uint64_t physical_available(CUdevice device, uint64_t own_use)
+uint64_t physical_available(CUdevice device)
 {
 	DM_CLEANUP(unlock_state) DIR *state = lock_state();
 
-	return available(state, device, own_use);
+	return available(state, device);
 }
 
 static int new_file(bool is_shared)
@@ -79,22 +80,43 @@ static int new_file(bool is_shared)
 	return mkostemp(path, O_CLOEXEC);
 }
 
-int physical_create(CUdevice device, uint64_t length, uint64_t own_use)
+int physical_reserve(CUdevice device, uint64_t length)
 {
-	static char garbage[GRANULE / 8];
 	DM_CLEANUP(unlock_state) DIR *state = lock_state();
 	struct label label = { MAGIC, length, device };
 	DM_AUTO_CLOSE int fd = -1;
 
-	if (length > available(state, device, own_use))
+	if (length > available(state, device))
 		return -1;
 	fd = new_file(state);
-	if (fd < 0 || flock(fd, LOCK_SH) ||
+	/* Other users' processes must be able to count it. */
+	if (fd < 0 || fchmod(fd, 0644) || flock(fd, LOCK_SH) ||
 	    pwrite(fd, &label, sizeof(label), (off_t)length) != sizeof(label))
 		return -1;
+	return dm_take_fd(&fd);
+}
+
+int physical_create(CUdevice device, uint64_t length)
+{
+	static char garbage[GRANULE / 8];
+	DM_AUTO_CLOSE int fd = physical_reserve(device, length);
+
 	memset(garbage, GARBAGE, sizeof(garbage));
-	for (uint64_t done = 0; done < length; done += sizeof(garbage))
+	for (uint64_t done = 0; fd >= 0 && done < length; done += sizeof(garbage))
 		if (pwrite(fd, garbage, dm_min(sizeof(garbage), length - done), (off_t)done) < 0)
 			return -1;
 	return dm_take_fd(&fd);
+}
+
+int physical_claim(CUdevice device)
+{
+	DM_CLEANUP(unlock_state) DIR *state = lock_state();
+	DM_AUTO_CLOSE int fd = -1;
+	char name[32];
+
+	if (!state)
+		return new_file(false);
+	snprintf(name, sizeof(name), "exclusive-%d", device);
+	fd = openat(dirfd(state), name, O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+	return flock(fd, LOCK_EX | LOCK_NB) ? -1 : dm_take_fd(&fd);
 }

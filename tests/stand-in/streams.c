@@ -1,4 +1,4 @@
-/* Streams, events and copies. Work waits in one list until somebody waits for it. */
+/* Streams, events, copies and capture. Work waits in one list until somebody waits for it. */
 #include "stand-in.h"
 
 #include <sys/queue.h>
@@ -40,6 +40,12 @@ static CUstream queue_of(CUstream stream)
 	return stream && stream->is_independent ? stream : NULL;
 }
 
+/* Whether work on the default stream would depend on a stream that is being captured. */
+static bool is_capturing_implicitly(CUcontext context)
+{
+	return context->capturing && !context->capturing->is_independent;
+}
+
 /* Returns whether the addresses are good. */
 static bool perform(const struct work *work, bool is_rehearsal)
 {
@@ -68,8 +74,8 @@ static bool perform(const struct work *work, bool is_rehearsal)
 
 static void complete(struct work *work)
 {
-	if (!work->context->fault && !perform(work, false))
-		work->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+	if (!sticky_error && !perform(work, false))
+		sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
 	TAILQ_REMOVE(&waiting, work, link);
 	waiting_count--;
 	free(work);
@@ -84,7 +90,7 @@ static CUresult drain(CUcontext context, bool is_all, CUstream stream, uint64_t 
 		    work->serial <= serial)
 			complete(work);
 	}
-	return context->fault;
+	return sticky_error;
 }
 
 CUresult drain_context(CUcontext context)
@@ -107,6 +113,12 @@ static CUresult submit(struct work model, CUstream stream, bool is_async)
 		return CUDA_ERROR_INVALID_HANDLE;
 	if (!perform(&model, true))
 		return CUDA_ERROR_INVALID_VALUE;
+	if (stream && stream == model.context->capturing)
+		return CUDA_SUCCESS;
+	if (!stream && is_capturing_implicitly(model.context)) {
+		model.context->is_capture_invalid = true;
+		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	}
 	must_stage = model.from && !(is_async && is_pinned(model.from, model.length));
 	work = malloc(sizeof(*work) + (must_stage ? model.length : 0));
 	if (!work)
@@ -174,7 +186,8 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-	ENTER(NEEDS_CONTEXT);
+	ENTER(NEEDS_CONTEXT |
+	      (stream && stream == stream->context->capturing ? NEEDS_NO_CAPTURE : 0));
 	return drain(stream ? stream->context : current_context(), false, queue_of(stream),
 		     UINT64_MAX);
 }
@@ -185,6 +198,40 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 	drain(stream->context, false, queue_of(stream), UINT64_MAX);
 	free(stream);
 	objects--;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, int mode)
+{
+	ENTER(NEEDS_CONTEXT);
+	if (!stream || stream->context->capturing)
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	stream->context->capturing = stream;
+	stream->context->is_capture_invalid = false;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, void **graph)
+{
+	ENTER(NEEDS_CONTEXT);
+	if (!stream || stream != stream->context->capturing)
+		return CUDA_ERROR_INVALID_VALUE;
+	stream->context->capturing = NULL;
+	*graph = NULL;
+	return stream->context->is_capture_invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+						   : CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+	ENTER(NEEDS_CONTEXT);
+	if (!stream && is_capturing_implicitly(current_context()))
+		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	if (!stream || stream != stream->context->capturing)
+		*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	else
+		*status = stream->context->is_capture_invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+							      : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 	return CUDA_SUCCESS;
 }
 

@@ -55,4 +55,9 @@
 	X(cuMemcpyDtoHAsync, _v2, (void *to, CUdeviceptr from, size_t length, CUstream stream)) \
 	X(cuMemcpyDtoDAsync, _v2, (CUdeviceptr to, CUdeviceptr from, size_t length, CUstream stream)) \
 	X(cuMemsetD8Async, , (CUdeviceptr to, unsigned char value, size_t length, CUstream stream))
+
+/* Calls that we can do without. Where the driver lacks one, it gives CUDA_ERROR_NOT_SUPPORTED. */
+#define DM_CUDA_OPTIONAL_CALLS(X) \
+	X(cuDeviceCanAccessPeer, , (int *can, CUdevice device, CUdevice owner)) \
+	X(cuStreamIsCapturing, , (CUstream stream, CUstreamCaptureStatus *status))
 /* clang-format on */

@@ -40,11 +40,13 @@ DM_OPENCL_CALLS(OPENCL_CALL)
 int main(void)
 {
 	DM_CUDA_CALLS(CUDA_CALL)
+	DM_CUDA_OPTIONAL_CALLS(CUDA_CALL)
 	VALUE(sizeof(CUresult));
 	VALUE(sizeof(CUdevice));
 	VALUE(sizeof(CUdeviceptr));
 	VALUE(sizeof(CUmemGenericAllocationHandle));
 	VALUE(sizeof(CUuuid));
+	VALUE(sizeof(CUstreamCaptureStatus));
 	VALUE(sizeof(CUmemAllocationProp));
 	VALUE(sizeof(CUmemAccessDesc));
 	MEMBER(CUmemLocation, type);
@@ -54,6 +56,7 @@ int main(void)
 	MEMBER(CUmemAllocationProp, location);
 	MEMBER(CUmemAllocationProp, win32HandleMetaData);
 	MEMBER(CUmemAllocationProp, allocFlags);
+	MEMBER(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
 	MEMBER(CUmemAccessDesc, location);
 	MEMBER(CUmemAccessDesc, flags);
 #ifdef CONSTANTS
