@@ -1,6 +1,7 @@
 /* The life of an engine: opening its devices, and saving them before it ends. */
 #include <dm/bank.h>
 #include <dm/file.h>
+#include <dm/host_ram.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 #include <dm/store.h>
@@ -119,6 +120,7 @@ static int choose_access(struct dm_device *device, enum dm_access best, struct d
 
 int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error)
 {
+	engine->cgroup = dm_cgroup_find("/proc/self");
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];
 		int result = choose_access(device, best, error)
@@ -128,6 +130,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		if (result)
 			return dm_error_prefix(error, result, "%s", device->config.name);
 	}
+	dm_host_ram_fit(engine);
 	return 0;
 }
 
@@ -279,6 +282,7 @@ void dm_engine_close(struct dm_engine *engine)
 	dm_tasks_drain();
 	while (engine->device_count)
 		close_device(engine->devices[--engine->device_count]);
+	dm_cgroup_free(&engine->cgroup);
 }
 
 struct dm_device *dm_engine_find(struct dm_engine *engine, const char *name)

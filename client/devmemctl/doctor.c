@@ -121,6 +121,21 @@ static void check_memory(const struct device *device)
 		finding(NOTE, "store", NULL, "none: the contents last until unmount");
 }
 
+static void check_cgroup(const struct device *device)
+{
+	uint64_t capacity = device_stat(device, "capacity");
+	uint64_t room;
+
+	if (dm_parse_size(value_of(&device->info, "cgroup_room"), &room, NULL))
+		return;
+	finding(capacity > room ? WARNING : GOOD, "cgroup",
+		capacity > room ? "write a smaller value to the size file, or raise the limit: "
+				  "filling the device may get the daemon killed"
+				: NULL,
+		"the size is %s, and the daemon's memory limit has room for %s", DM_HUMAN(capacity),
+		DM_HUMAN(room));
+}
+
 static void check_history(const struct device *device)
 {
 	const struct strings *errors = &device->errors;
@@ -151,6 +166,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 	} else {
 		check_access(device, machine);
 		check_memory(device);
+		check_cgroup(device);
 		if (store)
 			check_store(store, device_is(device, "readonly"));
 		check_history(device);

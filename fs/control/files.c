@@ -3,6 +3,7 @@
 #include "banks.h"
 #include "regions.h"
 
+#include <dm/host_ram.h>
 #include <dm/wire.h>
 
 #include <inttypes.h>
@@ -24,6 +25,14 @@ static void print_count(FILE *out, const char *key, uint64_t value)
 	fprintf(out, "%s %" PRIu64 "\n", key, value);
 }
 
+static void print_limit(FILE *out, const char *key, uint64_t limit)
+{
+	if (limit == DM_NO_LIMIT)
+		print_pair(out, key, NULL);
+	else
+		print_count(out, key, limit);
+}
+
 static void print_info(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	print_pair(out, "type", device->memory->backend->type);
@@ -36,6 +45,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_count(out, "emulated", device->memory->emulated);
 	print_pair(out, "version", DM_VERSION);
 	print_count(out, "pid", (uint64_t)getpid());
+	print_limit(out, "cgroup_room", dm_host_ram_room(device));
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)
@@ -65,8 +75,12 @@ static void print_size(struct dm_device *device, const struct dm_caller *reader,
 static int set_size(struct dm_device *device, const char *value, struct dm_error *error)
 {
 	struct dm_amount size = { 0 };
+	int result =
+		dm_parse_amount(value, &size, error) ?: dm_device_set_size(device, size, error);
 
-	return dm_parse_amount(value, &size, error) ?: dm_device_set_size(device, size, error);
+	if (!result)
+		dm_host_ram_check(device);
+	return result;
 }
 
 static void print_pin_limit(struct dm_device *device, const struct dm_caller *reader, FILE *out)

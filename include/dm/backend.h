@@ -42,9 +42,11 @@ struct dm_memory {
 	_Atomic uint64_t capacity;        /* set by the wrapper: the most that may be used */
 	_Atomic uint64_t used;            /* through dm_memory_charge() and dm_memory_refund() */
 	uint64_t total;                   /* the device's own size */
+	uint64_t staging_bytes;           /* the most host memory that it takes for transfers */
 	char model[128];
 	char uuid[48]; /* empty if the device has none */
 	bool emulated;
+	bool takes_host_ram; /* it is the host's RAM, whatever the device */
 	bool is_host;        /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
 	enum dm_export_kind exports;

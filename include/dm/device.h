@@ -3,6 +3,7 @@
 
 #include <dm/backend.h>
 #include <dm/cache.h>
+#include <dm/cgroup.h>
 #include <dm/failures.h>
 #include <dm/hold.h>
 #include <dm/host.h>
@@ -95,6 +96,7 @@ struct dm_engine {
 	struct dm_device *devices[DM_MOST_DEVICES];
 	unsigned device_count;
 	struct dm_jobs jobs;
+	struct dm_cgroup cgroup;
 	int lost_at_end; /* -errno, if dm_engine_quiesce() could not take what a mapping changed */
 };
 
@@ -105,7 +107,8 @@ void dm_engine_init(struct dm_engine *engine);
 /* May wait for an earlier daemon to finish with the store. */
 int dm_engine_add_device(struct dm_engine *engine, const struct dm_device_config *config,
 			 struct dm_error *error);
-/* Settles each device's access, given the `best` that the kernel allows, and starts its threads. */
+/* Settles each device's size and its access, given the `best` that the kernel allows, and starts
+ * its threads. */
 int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error);
 /* Ends all jobs and collects what mappings changed. The host still serves requests. */
 void dm_engine_quiesce(struct dm_engine *engine);

@@ -10,7 +10,7 @@ load helpers
 		assert "$(info_of type)" = ram
 		assert "$(info_of page_size)" -eq $((2 * M))
 		assert_stat capacity -le $((ram / 2 + 2 * M))
-		assert_stat capacity -ge $((ram / 2 - 2 * M))
+		[[ $(info_of cgroup_room) != none ]] || assert_stat capacity -ge $((ram / 2 - 2 * M))
 		assert_stat pin_limit -eq $(($(stat_of capacity) / 2))
 		assert_stat used -eq 0
 		unmount_fs

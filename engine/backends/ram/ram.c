@@ -48,7 +48,7 @@ static int ram_open(const struct dm_memory_config *config, struct dm_memory **me
 	mount_tmpfs(ram, config->page_size % DM_RAM_HUGE_PAGE == 0);
 	ram->huge &= dm_ram_on_tmpfs(ram);
 	ram->memory.total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-	ram->memory.is_host = true;
+	ram->memory.is_host = ram->memory.takes_host_ram = true;
 	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
 	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",

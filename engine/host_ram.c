@@ -1,0 +1,96 @@
+#include <dm/device.h>
+#include <dm/host_ram.h>
+
+/* For the daemon's request and staging buffers, and the page cache that write-back needs. */
+#define RESERVE (64 * DM_MIB)
+/* Page tables, checksums and the kernel's own records grow with the memory that is used. */
+#define OVERHEAD_SHARE 32
+/* A default size with no room left. Every back end can allocate this much. */
+#define SMALLEST_DEFAULT (4 * DM_MIB)
+
+/* What the cgroup's `limit` leaves for all of the devices. */
+static uint64_t budget_within(const struct dm_engine *engine, uint64_t limit)
+{
+	uint64_t reserve = RESERVE + limit / OVERHEAD_SHARE;
+
+	for (unsigned i = 0; i < engine->device_count; i++)
+		reserve += engine->devices[i]->memory->staging_bytes;
+	return limit - dm_min(reserve, limit / 4 * 3);
+}
+
+static uint64_t less(uint64_t amount, uint64_t taken)
+{
+	return amount - dm_min(amount, taken);
+}
+
+static bool has_default_size(const struct dm_device *device)
+{
+	return device->memory->takes_host_ram && device->config.memory.size.unit == DM_UNSET;
+}
+
+static uint64_t room_within(const struct dm_device *device, uint64_t limit)
+{
+	const struct dm_engine *engine = device->engine;
+	uint64_t room = budget_within(engine, limit);
+
+	if (limit == DM_NO_LIMIT || !device->memory->takes_host_ram)
+		return DM_NO_LIMIT;
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (engine->devices[i] != device && engine->devices[i]->memory->takes_host_ram)
+			room = less(room, engine->devices[i]->memory->capacity);
+	return room;
+}
+
+uint64_t dm_host_ram_room(const struct dm_device *device)
+{
+	return room_within(device, dm_cgroup_memory_limit(&device->engine->cgroup));
+}
+
+void dm_host_ram_check(struct dm_device *device)
+{
+	uint64_t limit = dm_cgroup_memory_limit(&device->engine->cgroup);
+	uint64_t room = room_within(device, limit);
+	struct dm_error warning;
+
+	if (device->memory->capacity <= room)
+		return;
+	dm_explain(&warning,
+		   "it is %s, but the daemon's memory cgroup (%s) has room for %s; filling it may "
+		   "get the daemon killed",
+		   DM_HUMAN(device->memory->capacity), DM_HUMAN(limit), DM_HUMAN(room));
+	dm_report(device, device->owner, "size", -ENOMEM, &warning);
+}
+
+/* The devices with no size of their own share what the others leave, up to half of the limit: the
+ * cgroup may hold their clients too. */
+static void lower_defaults(struct dm_engine *engine, uint64_t limit)
+{
+	uint64_t left = budget_within(engine, limit);
+	struct dm_amount share = { .unit = DM_BYTES };
+	unsigned sharers = 0;
+
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		if (has_default_size(engine->devices[i]))
+			sharers++;
+		else if (engine->devices[i]->memory->takes_host_ram)
+			left = less(left, engine->devices[i]->memory->capacity);
+	}
+	if (!sharers)
+		return;
+	share.bytes = dm_max(dm_min(left, limit / 2) / sharers, SMALLEST_DEFAULT);
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (has_default_size(engine->devices[i]) &&
+		    engine->devices[i]->memory->capacity > share.bytes)
+			dm_device_set_size(engine->devices[i], share, NULL);
+}
+
+void dm_host_ram_fit(struct dm_engine *engine)
+{
+	uint64_t limit = dm_cgroup_memory_limit(&engine->cgroup);
+
+	if (limit == DM_NO_LIMIT)
+		return;
+	lower_defaults(engine, limit);
+	for (unsigned i = 0; i < engine->device_count; i++)
+		dm_host_ram_check(engine->devices[i]);
+}

@@ -1,0 +1,17 @@
+/* Fitting the devices whose memory is host RAM into the daemon's memory cgroup. The kernel cannot
+ * reclaim that memory without swap, so past the cgroup's limit it kills the daemon. */
+#pragma once
+
+#include <dm/cgroup.h>
+
+struct dm_device;
+struct dm_engine;
+
+/* Once every device is open: lowers the default sizes to fit, and checks them all. */
+void dm_host_ram_fit(struct dm_engine *engine);
+
+/* The largest size that fits beside the mount's other devices, or DM_NO_LIMIT. */
+uint64_t dm_host_ram_room(const struct dm_device *device);
+
+/* Records a warning if the device's size is larger than that. */
+void dm_host_ram_check(struct dm_device *device);

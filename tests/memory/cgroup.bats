@@ -1,0 +1,80 @@
+#!/usr/bin/env bats
+# The daemon in a memory cgroup. Each test makes a child of the cgroup that it runs in.
+
+load ../mount/helpers
+
+setup() {
+	local own
+	CGROUP=''
+	common_setup
+	needs_root
+	! is_sanitized || skip "a sanitizer's own memory does not fit"
+	own=$(sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup)
+	if [[ -n $own ]]; then
+		own=/sys/fs/cgroup/memory$own LIMIT=memory.limit_in_bytes
+	else
+		own=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup) LIMIT=memory.max
+	fi
+	mkdir "$own/${T##*/}" 2>/dev/null || skip "needs to make a cgroup"
+	CGROUP=$own/${T##*/}
+	[[ -e $CGROUP/$LIMIT ]] || skip "needs the memory controller in a child cgroup"
+	# The limit is the parent's, as a pod's or a slice's is.
+	mkdir "$CGROUP/daemon"
+	echo $((200 * M)) >"$CGROUP/$LIMIT"
+	printf '#!/bin/bash\necho $$ >%q && exec %q "$@"\n' "$CGROUP/daemon/cgroup.procs" \
+		"$DEVMEMFS" >confined
+	chmod +x confined
+	DEVMEMFS=$T/confined
+	export OCL_ICD_VENDORS=$T/none
+}
+
+teardown() {
+	local status=0
+	common_teardown || status=$?
+	[[ ! -d $CGROUP/daemon ]] || eventually rmdir "$CGROUP/daemon" || status=1
+	[[ -z $CGROUP ]] || rmdir "$CGROUP" || status=1
+	return $status
+}
+
+@test "with the default size, a stored file of twice the limit is read and written" {
+	truncate -s 400M "$STORE/large"
+	mount_fs ram0 -o "store=$STORE"
+	assert_stat capacity -eq $((100 * M))
+	assert_stat pin_limit -eq $((50 * M))
+	is_zero "$DEV/buffers/large"
+	assert_stat evictions -gt 0
+	[[ $(stat -f -c %T "$STORE") == tmpfs ]] ||
+		dd if=/dev/zero of="$DEV/buffers/new" bs=1M count=250 conv=fsync status=none
+	assert "$(<"$DEV/errors")" = ''
+	contains "$("$BUILD/devmemctl" doctor "$DEV")" 'ok   cgroup'
+}
+
+@test "devices with no size share what the others leave, and are full before the cgroup is" {
+	mount_fs ram0,ram1,ram2 -o ram2.size=64M
+	assert "$(cat "$MNT"/*/errors)" = ''
+	assert "$(<"$MNT/ram0/size")" -eq "$(<"$MNT/ram1/size")"
+	assert_stat capacity -gt $((30 * M))
+	for device in "$MNT"/*; do
+		fails_with ENOSPC dd if=/dev/zero of="$device/buffers/f" bs=1M count=200
+	done
+	assert_stat used -gt $((28 * M))
+}
+
+@test "a size that does not fit is kept, with a warning in the log, errors and doctor" {
+	mount_fs ram0 -o size=180M
+	assert_stat capacity -eq $((180 * M))
+	contains "$(<"$T/log")" 'memory cgroup (200.0 MiB)'
+	contains "$(last_error)" '1 ENOMEM size: it is 180.0 MiB' 'memory cgroup (200.0 MiB)'
+	exits_with 0 'warn cgroup' "$BUILD/devmemctl" doctor "$DEV"
+	put "$DEV/size" "$(info_of cgroup_room)"
+	exits_with 0 'ok   cgroup' "$BUILD/devmemctl" doctor "$DEV"
+	assert "$(wc -l <"$DEV/errors")" -eq 1
+	put "$DEV/size" 1G
+	contains "$(last_error)" '2 ENOMEM size: it is 1.0 GiB'
+}
+
+@test "doctor sees a limit that was lowered after mounting" {
+	mount_fs ram0
+	echo $((120 * M)) >"$CGROUP/$LIMIT"
+	exits_with 0 'warn cgroup' "$BUILD/devmemctl" doctor "$DEV"
+}
