@@ -29,6 +29,24 @@ void dm_memory_refund(struct dm_memory *memory, uint64_t bytes)
 	memory->used -= bytes;
 }
 
+void dm_memory_set_failed(struct dm_memory *memory, const char *cause)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+	DM_LOCK(&lock);
+	if (memory->has_failed)
+		return;
+	snprintf(memory->failure, sizeof(memory->failure), "%s", cause);
+	memory->has_failed = true;
+}
+
+int dm_memory_check(const struct dm_memory *memory, struct dm_error *error)
+{
+	if (!memory->has_failed)
+		return 0;
+	return dm_fail(error, EIO, "the device has failed: %s", memory->failure);
+}
+
 int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_config *config,
 		   struct dm_memory **memory, struct dm_error *error)
 {

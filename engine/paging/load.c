@@ -1,6 +1,11 @@
 /* Bringing pages in from the store: on demand, by command, and ahead of a sequential reader. */
 #include "paging.h"
 
+#include <dm/io.h>
+#include <dm/safetensors.h>
+
+/* A longer header is left for the first attach to read. */
+#define LONGEST_PREVIEW DM_MIB
 #define MOST_READ_AHEAD (32 * DM_MIB)
 #define MOST_READ_AHEAD_TASKS 16
 /* The kernel's own read-ahead arrives slightly out of order. */
@@ -35,22 +40,29 @@ static struct dm_range stored_part(const struct dm_page *page)
 }
 
 /* Lets the back end see how the file begins before it places the first page. A failure costs only
- * alignment. */
+ * time at the first attach. */
 static void preview(struct dm_paged *paged)
 {
 	const struct dm_memory *memory = dm_paged_device(paged)->memory;
-	char head[DM_PREVIEW_BYTES];
-	bool is_first;
+	char start[DM_SAFETENSORS_START + 1];
+	DM_AUTO_FREE char *head = NULL;
+	uint64_t size, length;
 	int fd;
 
-	if (!memory->exports || !memory->backend->preview)
+	if (!memory->exports || !memory->backend->preview || dm_memory_has_failed(memory))
 		return;
 	pthread_mutex_lock(dm_paged_lock(paged));
-	is_first = !paged->resident_pages && paged->stored.size >= sizeof(head);
+	size = paged->resident_pages ? 0 : paged->stored.size;
 	pthread_mutex_unlock(dm_paged_lock(paged));
-	fd = is_first ? dm_stored_fd(&paged->stored, DM_FD_READ) : -1;
-	if (fd >= 0 && pread(fd, head, sizeof(head), 0) == sizeof(head))
-		dm_space_preview(paged->space, head, sizeof(head));
+	fd = size >= sizeof(start) ? dm_stored_fd(&paged->stored, DM_FD_READ) : -1;
+	if (fd < 0 || dm_read_at(fd, dm_span(0, sizeof(start)), start))
+		return;
+	length = dm_end(dm_safetensors_header(start, sizeof(start)));
+	head = length && length <= dm_min(size, LONGEST_PREVIEW) ? malloc(length) : NULL;
+	if (head && !dm_read_at(fd, dm_span(0, length), head))
+		dm_space_preview(paged->space, head, length);
+	else
+		dm_space_preview(paged->space, start, sizeof(start));
 }
 
 int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,

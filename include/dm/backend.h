@@ -33,9 +33,6 @@ struct dm_export {
 	} * pieces;
 };
 
-/* How many of a file's first bytes `preview` looks at. */
-#define DM_PREVIEW_BYTES 16
-
 /* One device's memory. A back end embeds it in its own state, zeroed. */
 struct dm_memory {
 	const struct dm_backend *backend; /* set by the wrapper */
@@ -50,6 +47,10 @@ struct dm_memory {
 	bool is_host;        /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
 	enum dm_export_kind exports;
+
+	/* Through dm_memory_set_failed(). */
+	atomic_bool has_failed;
+	char failure[256];
 };
 
 /* The memory of one file: a sparse run of bytes that reads as zeros wherever nothing was written.
@@ -136,8 +137,9 @@ struct dm_backend {
 		      struct dm_error *error);
 	/* The importer has gone. Exports are counted; `destroy` ends them all. */
 	void (*unexport)(struct dm_space *space);
-	/* Shows a space that has no memory yet the first bytes of its file, so that it can place
-	 * the file's payload well. A first write at offset 0 does the same unasked. */
+	/* Shows a space that has no data yet the first bytes of its file, best a whole safetensors
+	 * header, so that `export` need not move the data to align it. A first write at offset 0
+	 * does the same unasked. */
 	void (*preview)(struct dm_space *space, const void *head, size_t length);
 
 	/* All three or none: reach a node at its own addresses, within the range that was opened.
@@ -156,6 +158,18 @@ const struct dm_backend *dm_backend_find(const char *type);
 /* For back ends: counts `bytes` against the capacity, or returns -ENOSPC. */
 int dm_memory_charge(struct dm_memory *memory, uint64_t bytes);
 void dm_memory_refund(struct dm_memory *memory, uint64_t bytes);
+
+/* For back ends: nobody knows any more what the memory holds, so every later call that would read,
+ * write or take some gives -EIO. The first `cause` is kept. */
+void dm_memory_set_failed(struct dm_memory *memory, const char *cause);
+
+static inline bool dm_memory_has_failed(const struct dm_memory *memory)
+{
+	return memory->has_failed;
+}
+
+/* -EIO, with the cause, if it has. */
+int dm_memory_check(const struct dm_memory *memory, struct dm_error *error);
 
 /* The wrappers. They skip empty ranges, refuse ranges past DM_SIZE_MAX with -EFBIG, write the
  * sentence for -ENOSPC, and stand in for missing optional calls. */

@@ -2,7 +2,6 @@
 #include "rig.h"
 
 #include <dlfcn.h>
-#include <endian.h>
 
 static uint64_t driver_available(void)
 {
@@ -21,6 +20,12 @@ START_TEST(memory_goes_back_to_the_driver)
 	uint64_t before;
 
 	open_memory(512 * M, _i ? 2 * M : 0);
+	/* It also allocates for itself at the first copy, export and import. */
+	space = new_space();
+	append_noise(space, RANGE(0, 64 * M), M, 1);
+	import = import_space(space);
+	import_close(&import);
+	dm_space_destroy(space);
 	before = driver_available();
 	space = new_space();
 	append_noise(space, RANGE(0, 64 * M), M, 1);
@@ -55,45 +60,6 @@ START_TEST(a_large_file_is_exported_in_few_pieces_in_whatever_order_it_came)
 	ck_assert_uint_le(import.export.count, 2 * size / extent);
 	ck_assert_uint_eq(used(), size);
 	assert_noise(space, RANGE(0, size), 1);
-	import_close(&import);
-	dm_space_destroy(space);
-	close_memory();
-}
-
-enum arrival {
-	AT_ONCE,
-	LENGTH_FIRST,
-	FALLOCATED,
-	PREVIEWED,
-	ARRIVALS
-};
-
-START_TEST(the_payload_of_a_safetensors_file_lands_on_256)
-{
-	static const uint64_t headers[] = { 2, 248, 249, 70000 };
-	const uint64_t size = 4 * M, header = headers[_i / ARRIVALS], stored = htole64(header);
-	const enum arrival arrival = _i % ARRIVALS;
-	const uint64_t split = arrival == LENGTH_FIRST ? sizeof(stored) : M;
-	DM_AUTO_FREE char *file = malloc(size);
-	struct dm_space *space;
-	struct import import;
-
-	make_noise(file, RANGE(0, size), 1);
-	memcpy(file, &stored, sizeof(stored));
-	file[sizeof(stored)] = '{';
-	open_memory(64 * M, 0);
-	space = new_space();
-	if (arrival == FALLOCATED)
-		ok(dm_space_populate(space, RANGE(0, size), &error));
-	if (arrival == PREVIEWED)
-		dm_space_preview(space, file, DM_PREVIEW_BYTES);
-	else
-		ok(dm_space_write(space, RANGE(0, split), file, &error));
-	ok(dm_space_write(space, dm_span(split, size), file + split, &error));
-	ok(dm_space_write(space, RANGE(0, split), file, &error));
-	import = import_space(space);
-	ck_assert_uint_eq((import.device + import.start + sizeof(stored) + header) % 256, 0);
-	assert_import(&import, file, size);
 	import_close(&import);
 	dm_space_destroy(space);
 	close_memory();
@@ -190,7 +156,6 @@ void add_cuda_tests(TCase *tests)
 	tcase_add_loop_test(tests, memory_goes_back_to_the_driver, 0, 2);
 	tcase_add_loop_test(tests, a_large_file_is_exported_in_few_pieces_in_whatever_order_it_came,
 			    0, 3);
-	tcase_add_loop_test(tests, the_payload_of_a_safetensors_file_lands_on_256, 0, 4 * ARRIVALS);
 	tcase_add_loop_test(tests, a_gpu_can_be_named_by_its_uuid, 0, 2);
 	if (!(rig->traits & STAND_IN))
 		return;

@@ -62,6 +62,7 @@ static int run_rig(void)
 	add_extent_tests(tests);
 	add_node_tests(tests);
 	add_cuda_tests(tests);
+	add_alignment_tests(tests);
 	return run(rig->name, tests);
 }
 
@@ -71,6 +72,7 @@ static int run_common(void)
 
 	add_free_list_tests(tests);
 	add_discovery_tests(tests);
+	add_header_tests(tests);
 	add_stand_in_tests(tests);
 	return run("common", tests);
 }

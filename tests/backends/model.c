@@ -82,13 +82,14 @@ static void do_write(struct file *file)
 	write_scratch(file, range);
 }
 
-/* As a safetensors file begins, which may shift the space. */
+/* As a safetensors file begins, which shifts the space now or at its next export. */
 static void do_write_header(struct file *file)
 {
-	uint64_t header = htole64(2 + below(1000));
+	uint64_t length = 2 + below(1000), stored = htole64(length);
 
-	memcpy(scratch, &header, sizeof(header));
-	write_scratch(file, RANGE(0, sizeof(header)));
+	memcpy(scratch, &stored, sizeof(stored));
+	sprintf(scratch + sizeof(stored), "%-*s", (int)length, "{}");
+	write_scratch(file, RANGE(0, sizeof(stored) + (below(3) ? length : 0)));
 }
 
 static void do_read(struct file *file)

@@ -88,7 +88,9 @@ void add_export_tests(TCase *tests);
 void add_extent_tests(TCase *tests);
 void add_node_tests(TCase *tests);
 void add_cuda_tests(TCase *tests);
+void add_alignment_tests(TCase *tests);
 /* These need no rig. */
 void add_free_list_tests(TCase *tests);
 void add_discovery_tests(TCase *tests);
+void add_header_tests(TCase *tests);
 void add_stand_in_tests(TCase *tests);

@@ -1,36 +1,6 @@
 /* Making a sparse space fit to be mapped by another process. */
 #include "space.h"
 
-#include <endian.h>
-
-/* What GPU kernels want of a tensor's address. */
-#define PAYLOAD_ALIGNMENT 256
-#define SAFETENSORS_LONGEST_HEADER 100000000
-
-/* A safetensors file is the length of a JSON object, that object, and the payload. Writers may send
- * the length on its own; taking another file for one of these does no harm. */
-static unsigned best_shift(const char *head, size_t length)
-{
-	uint64_t header;
-
-	memcpy(&header, head, sizeof(header));
-	header = le64toh(header);
-	if (header < strlen("{}") || header > SAFETENSORS_LONGEST_HEADER ||
-	    (length > sizeof(header) && head[sizeof(header)] != '{'))
-		return 0;
-	return -(sizeof(header) + header) % PAYLOAD_ALIGNMENT;
-}
-
-void dm_sparse_preview(struct dm_space *base, const void *head, size_t length)
-{
-	struct dm_sparse *space = dm_sparse_from(base);
-
-	if (!base->memory->exports || length < sizeof(uint64_t))
-		return;
-	DM_LOCK_EXCLUSIVE(&space->layout);
-	dm_sparse_set_shift(space, best_shift(head, length));
-}
-
 /* The granules from `position` that belong together: an allocation, or one granule of packed lots.
  */
 static struct dm_range unit_at(const struct dm_sparse *space, uint64_t position, bool *is_packed)
@@ -124,9 +94,11 @@ int dm_sparse_export(struct dm_space *base, bool writable, struct dm_export *exp
 	int result = 0;
 
 	DM_LOCK_EXCLUSIVE(&space->layout);
-	end = space->size + space->shift;
 	if (space->size) {
 		result = dm_sparse_take(space, dm_span(0, space->size), error);
+		if (!result && !space->exports)
+			result = dm_sparse_realign(space, error);
+		end = space->size + space->shift;
 		if (!result && !space->exports)
 			merge_short_extents(space, end);
 		result = result ?: unpack(space, &end, error);

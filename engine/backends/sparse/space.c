@@ -128,8 +128,10 @@ static int populate(struct dm_sparse *space, struct dm_range range, struct dm_er
 int dm_sparse_take(struct dm_sparse *space, struct dm_range range, struct dm_error *error)
 {
 	struct dm_range hole;
-	int result;
+	int result = dm_memory_check(space->space.memory, error);
 
+	if (result)
+		return result;
 	DM_LOCK(&space->lock);
 	range = dm_widen(range, BLOCK);
 	hole = dm_blocks_find(&space->populated, range, false);
@@ -146,23 +148,6 @@ int dm_sparse_populate(struct dm_space *base, struct dm_range range, struct dm_e
 {
 	DM_LOCK_SHARED(&dm_sparse_from(base)->layout);
 	return dm_sparse_take(dm_sparse_from(base), range, error);
-}
-
-void dm_sparse_set_shift(struct dm_sparse *space, unsigned shift)
-{
-	struct dm_range first;
-
-	if (!space->extents.bytes)
-		space->shift = shift;
-	if (space->shift || !shift || space->written.root || space->exports)
-		return;
-	/* Memory was taken ahead, as by fallocate(2). If it is one run, one more block will do. */
-	first = dm_blocks_find(&space->populated, DM_WHOLE, true);
-	if (dm_blocks_find(&space->populated, dm_span(dm_end(first), DM_SIZE_MAX), true).length)
-		return;
-	if (!dm_extents_cover(&space->extents, (struct dm_range){ dm_end(first), BLOCK },
-			      (struct dm_foresight){ 0 }, NULL))
-		space->shift = shift;
 }
 
 /* `layout` is exclusive. */

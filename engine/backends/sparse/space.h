@@ -45,14 +45,22 @@ struct dm_range dm_blocks_find(const struct dm_radix *blocks, struct dm_range wi
 /* Populates every block that `range` touches, or nothing. Takes `lock`. */
 int dm_sparse_take(struct dm_sparse *space, struct dm_range range, struct dm_error *error);
 
+/* The place of the first byte of `positions`, and how many of them follow it there. */
+uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions,
+			  struct dm_spot *place);
+/* Reads a range of the file. */
+int dm_sparse_fetch(struct dm_sparse *space, struct dm_range range, void *data,
+		    struct dm_error *error);
+
 /* Zeroes the memory at `positions`, all of which have some. */
 int dm_sparse_zero(struct dm_sparse *space, struct dm_range positions, struct dm_error *error);
 /* Zeroes the bytes of `range` whose blocks are written, or are not. */
 int dm_sparse_zero_where(struct dm_sparse *space, struct dm_range range, bool is_written,
 			 struct dm_error *error);
 
-/* Changes the shift, unless it is too late for that. `layout` is exclusive. */
-void dm_sparse_set_shift(struct dm_sparse *space, unsigned shift);
+/* Moves the data if its header asks for another shift. `layout` is exclusive, and nobody has the
+ * space exported. */
+int dm_sparse_realign(struct dm_sparse *space, struct dm_error *error);
 
 /* Notes a larger size. The caller holds `lock`, or `layout` exclusively. */
 void dm_sparse_grow(struct dm_sparse *space, uint64_t size);

@@ -1,8 +1,7 @@
 /* Reading and writing a sparse space. */
 #include "space.h"
 
-/* The place of the first byte of `positions`, and how many of them follow it there. */
-static uint64_t locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *place)
+uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *place)
 {
 	const struct dm_extent *extent;
 
@@ -22,7 +21,8 @@ static int transfer(struct dm_sparse *space, struct dm_range positions, char *in
 	for (uint64_t done = 0, length; done < positions.length && !result; done += length) {
 		struct dm_spot place;
 
-		length = locate(space, dm_span(positions.offset + done, dm_end(positions)), &place);
+		length = dm_sparse_locate(
+			space, dm_span(positions.offset + done, dm_end(positions)), &place);
 		if (into)
 			result = pool->driver->read(pool, place, length, into + done, error);
 		else if (from)
@@ -67,13 +67,12 @@ int dm_sparse_zero_where(struct dm_sparse *space, struct dm_range range, bool is
 	return result;
 }
 
-int dm_sparse_read(struct dm_space *base, struct dm_range range, void *data, struct dm_error *error)
+int dm_sparse_fetch(struct dm_sparse *space, struct dm_range range, void *data,
+		    struct dm_error *error)
 {
-	struct dm_sparse *space = dm_sparse_from(base);
 	char *into = data;
-	int result = 0;
+	int result = dm_memory_check(space->space.memory, error);
 
-	DM_LOCK_SHARED(&space->layout);
 	for (uint64_t at = range.offset; at < dm_end(range) && !result;) {
 		struct dm_range run = find_written(space, dm_span(at, dm_end(range)), true);
 
@@ -85,6 +84,12 @@ int dm_sparse_read(struct dm_space *base, struct dm_range range, void *data, str
 	return result;
 }
 
+int dm_sparse_read(struct dm_space *base, struct dm_range range, void *data, struct dm_error *error)
+{
+	DM_LOCK_SHARED(&dm_sparse_from(base)->layout);
+	return dm_sparse_fetch(dm_sparse_from(base), range, data, error);
+}
+
 bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink, void *context)
 {
 	struct dm_sparse *space = dm_sparse_from(base);
@@ -92,8 +97,9 @@ bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink,
 	struct dm_spot place;
 
 	DM_LOCK_SHARED(&space->layout);
-	return pool->driver->lend && range.length && !find_written(space, range, false).length &&
-	       locate(space, shifted(space, range), &place) == range.length &&
+	return pool->driver->lend && range.length && !dm_memory_has_failed(base->memory) &&
+	       !find_written(space, range, false).length &&
+	       dm_sparse_locate(space, shifted(space, range), &place) == range.length &&
 	       pool->driver->lend(pool, place, range.length, sink, context);
 }
 

@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# The kit for real mounts, with a stand-in GPU of 64 MiB that the test's processes share.
+
+# shellcheck source=../mount/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+
+setup() {
+	common_setup
+	mkdir "$T/gpu"
+	DEV=$MNT/cuda0
+	export STAND_IN_CUDA_MIB=64 STAND_IN_CUDA_STATE=$T/gpu OCL_ICD_VENDORS=$T/none
+	export LD_LIBRARY_PATH=$BUILD/tests/stand-in:$BUILD PYTHONPATH=$SOURCE/client/python
+	export PATH=$BUILD:$PATH DEVMEMCTL_ROOT=$T
+}
+
+# mount_gpu [OPTIONS]
+mount_gpu() {
+	mount_fs cuda0 ${1:+-o "$1"} && cd "$DEV" || return
+}
+
+# mount_cache [OPTIONS]: the same over $STORE, with no write-back timer unless told.
+mount_cache() {
+	mount_gpu "store=$STORE,commit_interval=0${1:+,$1}"
+}
+
+# tool NAME ARGUMENT...: a program of tools/.
+tool() {
+	"$PYTHON" -BS "$SOURCE/tests/memory/tools/$1.py" "${@:2}"
+}
