@@ -3,6 +3,7 @@
 #include <dm/ports.h>
 
 #include <ctype.h>
+#include <stdarg.h>
 
 #define LONGEST_NAME 255
 #define MOST_ENTRIES 65536
@@ -25,6 +26,8 @@ struct dm_ports {
 	struct dm_device *device;
 	struct entry *instances, *ports, *arguments;
 	size_t count;
+	size_t ignored;
+	char first_ignored[512];
 };
 
 struct dotted {
@@ -222,6 +225,28 @@ int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const ch
 	*(port->last ? &port->last->next : &port->arguments) = argument;
 	port->last = argument;
 	return 0;
+}
+
+void dm_ports_ignore(struct dm_ports *ports, const char *format, ...)
+{
+	va_list arguments;
+
+	if (ports->ignored++)
+		return;
+	va_start(arguments, format);
+	vsnprintf(ports->first_ignored, sizeof(ports->first_ignored), format, arguments);
+	va_end(arguments);
+}
+
+bool dm_ports_note(const struct dm_ports *ports, struct dm_error *note)
+{
+	if (ports->ignored > 1)
+		dm_explain(note, "%s; and %zu more", ports->first_ignored, ports->ignored - 1);
+	else if (ports->ignored)
+		dm_explain(note, "%s", ports->first_ignored);
+	else if (!ports->instances)
+		dm_explain(note, "the file names no instance, so there are no ports now");
+	return ports->ignored || !ports->instances;
 }
 
 void dm_ports_install(struct dm_ports *ports)

@@ -75,12 +75,53 @@ static int visit(void *context, const char *section, const char *key, const char
 	return copy ? pass->take(pass->ports, copy, error) : -ENOMEM;
 }
 
+static bool is_among(const char *word, size_t length, const char *const *list)
+{
+	for (; *list; list++)
+		if (strlen(*list) == length && !strncasecmp(word, *list, length))
+			return true;
+	return false;
+}
+
+/* Whether `key` is nk or sp, also as the linker's command line has them (--connectivity.sp), or
+ * with no equals sign before its value. */
+static bool is_meant_for_ports(const char *key)
+{
+	static const char *const keys[] = { "nk", "sp", "connectivity.nk", "connectivity.sp",
+					    NULL };
+
+	key += strspn(key, "-");
+	return is_among(key, strcspn(key, " \t" DM_NO_BREAK_SPACE), keys);
+}
+
+static int visit_unread(void *ports, const char *section, const char *key, const char *value,
+			struct dm_error *error)
+{
+	/* The linker's keys after the first two have no bearing on banks. */
+	static const char *const known[] = { "nk",  "sp",      "stream_connect", "sc",
+					     "slr", "connect", "region",         NULL };
+
+	if (!key)
+		return 0;
+	if (strcasecmp(section, "connectivity") == 0) {
+		if (!is_among(key, strlen(key), known))
+			dm_ports_ignore(ports,
+					"ignored '%.64s=%.128s': [connectivity] has no such key",
+					key, value);
+	} else if (is_meant_for_ports(key)) {
+		dm_ports_ignore(ports, "ignored '%.64s=%.128s': it is not under [connectivity]",
+				key, value ?: "");
+	}
+	return 0;
+}
+
 static int read_config(struct dm_ports *ports, const char *text, struct dm_error *error)
 {
 	struct pass instances = { ports, "nk", take_instances, false };
 	struct pass connections = { ports, "sp", take_connection, false };
 	int result = dm_ini_parse(NULL, text, visit, &instances, error)
-			     ?: dm_ini_parse(NULL, text, visit, &connections, error);
+			     ?: dm_ini_parse(NULL, text, visit, &connections, error)
+			     ?: dm_ini_parse(NULL, text, visit_unread, ports, error);
 
 	if (!result && !instances.saw_section)
 		return dm_fail(error, EINVAL,

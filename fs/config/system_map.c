@@ -22,6 +22,7 @@ struct reader {
 	struct dm_strings names; /* of the kernels, from the first pass */
 	bool has_names;
 
+	unsigned long skipped; /* blank lines before the text that expat gets */
 	unsigned depth;
 	size_t kernels; /* that have ended */
 	bool in_kernel, in_name, in_arguments;
@@ -32,12 +33,17 @@ struct reader {
 	struct dm_error *error;
 };
 
+static unsigned long current_line(const struct reader *reader)
+{
+	return reader->skipped + XML_GetCurrentLineNumber(reader->parser);
+}
+
 static void stop_unless_zero(struct reader *reader, int result)
 {
 	if (!result)
 		return;
 	reader->result = result;
-	reader->line = XML_GetCurrentLineNumber(reader->parser);
+	reader->line = current_line(reader);
 	XML_StopParser(reader->parser, XML_FALSE);
 }
 
@@ -74,6 +80,19 @@ static int take_argument(struct reader *reader, const char **attributes)
 				     attribute(attributes, "port", buffers[1]), reader->error);
 }
 
+/* Other elements are the linker's own business, unless they speak of a port. */
+static void pass_over(struct reader *reader, const char *element, const char **attributes)
+{
+	char buffer[512];
+
+	if (!strcasecmp(element, "connection") || !strcasecmp(element, "arg") ||
+	    attribute(attributes, "port", buffer) || attribute(attributes, "target", buffer))
+		dm_ports_ignore(reader->ports,
+				"line %lu: ignored <%.64s>: only a <connection> directly in a "
+				"<Kernel>, and an <arg> in its <functional_args>, are read",
+				current_line(reader), element);
+}
+
 static int enter(struct reader *reader, const char *element, const char **attributes)
 {
 	if (++reader->depth > DEEPEST)
@@ -85,15 +104,16 @@ static int enter(struct reader *reader, const char *element, const char **attrib
 		reader->in_kernel = !strcasecmp(element, "Kernel");
 	if (reader->depth == KERNEL_PART) {
 		reader->in_name = reader->in_kernel && !strcasecmp(element, "Name");
-		reader->in_arguments = !strcasecmp(element, "functional_args");
+		reader->in_arguments = reader->in_kernel && !strcasecmp(element, "functional_args");
 		reader->name[0] = '\0';
 	}
-	if (!reader->in_kernel || !reader->has_names)
+	if (!reader->has_names)
 		return 0;
-	if (reader->depth == KERNEL_PART && !strcasecmp(element, "connection"))
+	if (reader->in_kernel && reader->depth == KERNEL_PART && !strcasecmp(element, "connection"))
 		return take_connection(reader, attributes);
 	if (reader->depth == ARGUMENT && reader->in_arguments && !strcasecmp(element, "arg"))
 		return take_argument(reader, attributes);
+	pass_over(reader, element, attributes);
 	return 0;
 }
 
@@ -177,7 +197,7 @@ static int read_once(struct reader *reader, const char *text)
 	XML_SetCharacterDataHandler(parser, on_text);
 	XML_SetStartDoctypeDeclHandler(parser, on_doctype);
 	if (XML_Parse(parser, text, (int)strlen(text), true) != XML_STATUS_OK && !reader->result) {
-		reader->line = XML_GetCurrentLineNumber(parser);
+		reader->line = current_line(reader);
 		reader->result = dm_fail(reader->error, EINVAL, "bad XML: %s",
 					 XML_ErrorString(XML_GetErrorCode(parser)));
 	}
@@ -188,17 +208,16 @@ static int read_once(struct reader *reader, const char *text)
 int dm_system_map_read(struct dm_ports *ports, const char *text, struct dm_error *error)
 {
 	struct reader reader = { .ports = ports, .error = error };
-	unsigned long skipped = 0;
 	int result;
 
 	/* XML allows nothing before its declaration, but pasting often leaves a blank line. */
 	for (; *text != '<'; text++)
-		skipped += *text == '\n';
+		reader.skipped += *text == '\n';
 	result = read_once(&reader, text);
 	reader.has_names = true;
 	result = result ?: read_once(&reader, text);
 	for (size_t i = 0; i < reader.names.count; i++)
 		free(reader.names.items[i]);
 	free(reader.names.items);
-	return result ? dm_error_prefix(error, result, "line %lu", reader.line + skipped) : 0;
+	return result ? dm_error_prefix(error, result, "line %lu", reader.line) : 0;
 }

@@ -37,15 +37,24 @@ int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 	return result ? dm_door_report(door, "ports", result) : 0;
 }
 
+/* A line of `errors` for a call that succeeds. */
+static void report_note(const struct dm_door *door, const struct dm_error *note)
+{
+	dm_report(door->device, door->caller.uid, "ports", -ENODATA, note);
+}
+
 static int load_ports(struct dm_door *door, const struct dm_bytes *file)
 {
 	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(door->device);
+	struct dm_error note = { "" };
 	int result;
 
 	door->error.text[0] = '\0';
 	result = ports ? dm_linker_read(ports, file->data, file->size, &door->error) : -ENOMEM;
 	if (result)
 		return dm_door_report(door, "ports", result);
+	if (dm_ports_note(ports, &note))
+		report_note(door, &note);
 	dm_ports_install(DM_TAKE(ports));
 	return 0;
 }
@@ -59,6 +68,12 @@ int dm_ports_finish(struct dm_writer *writer)
 	writer->skipping = 0;
 	dm_bytes_free(&writer->gathered);
 	return result;
+}
+
+void dm_ports_unwritten(const struct dm_door *door)
+{
+	report_note(door,
+		    &(struct dm_error){ "nothing was written, so the ports stay as they were" });
 }
 
 int dm_get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)

@@ -17,6 +17,7 @@ struct dm_control_handle {
 	struct dm_writer writer;
 	_Atomic uint64_t last_writer; /* its lock owner: a process's table of descriptors */
 	atomic_bool pending;
+	atomic_bool unwritten; /* opened write-only or with O_TRUNC, and no write has come */
 
 	/* Under the lock of the daemon. */
 	uint64_t jobs_version;
@@ -74,6 +75,7 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 		return;
 	}
 	handle->top = top;
+	handle->unwritten = info->flags & (O_WRONLY | O_TRUNC);
 	pthread_mutex_init(&handle->lock, NULL);
 	pthread_mutex_init(&handle->write_lock, NULL);
 	enlist(fs, handle);
@@ -166,6 +168,7 @@ void dm_control_write(fuse_req_t request, const char *data, size_t size,
 	struct dm_control_handle *handle = dm_handle_of(info);
 
 	handle->last_writer = info->lock_owner;
+	handle->unwritten = false;
 	dm_defer(
 		request,
 		&(struct dm_deferred){ .run = run_write, .reply = reply_written, .handle = handle },
@@ -186,7 +189,12 @@ void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool clos
 
 void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
 {
-	free_handle(fs, dm_handle_of(info));
+	struct dm_control_handle *handle = dm_handle_of(info);
+
+	/* No FLUSH can tell: a shell closes its first descriptor before anything is written. */
+	if (handle->unwritten && handle->top.control->unwritten)
+		handle->top.control->unwritten(&handle->writer.door);
+	free_handle(fs, handle);
 }
 
 void dm_control_release_all(struct dm_fs *fs)

@@ -21,6 +21,12 @@ int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *p
 int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const char *name,
 			  const char *port_name, struct dm_error *error);
 
+/* Records a part of the file that is accepted, but has no effect though it seems meant to. */
+void dm_ports_ignore(struct dm_ports *ports, const char *format, ...) DM_PRINTF(2, 3);
+/* Tells of the first such part and counts the rest, or says that the table is empty. False if there
+ * is nothing to tell. */
+bool dm_ports_note(const struct dm_ports *ports, struct dm_error *note);
+
 /* Takes over the table, and frees the one that it replaces. */
 void dm_ports_install(struct dm_ports *ports);
 

@@ -180,6 +180,72 @@ each_is_refused() {
 	END
 }
 
+# each_is_noted <<ROWS: of PORTS|PIECE|FORMAT. The file gives those ports, and one line of `errors`.
+each_is_noted() {
+	local listed piece format count=0
+	while IFS='|' read -r listed piece format; do
+		printf '%b' "$format" | load_ports
+		assert "$(xargs <ports)" = "$listed" || fail "for: $format"
+		assert "$(wc -l <errors)" -eq $((++count)) || fail "for: $format"
+		contains "$(last_error)" "ENODATA ports: " "$piece"
+	done
+}
+
+has_errors() {
+	assert "$(wc -l <errors)" -eq "$1"
+}
+
+@test "what config.cfg says to no effect is accepted, with a note" {
+	each_is_noted <<-'END'
+		k_0.a bank=hbm1|'sp=k_0.b:HBM2': it is not under [connectivity]|[connectivity]\nnk=k:1\nsp=k_0.a:HBM1\n[clock]\nsp=k_0.b:HBM2\n
+		|'NK=j:1': it is not under [connectivity]; and 2 more|[conectivity]\nNK = j:1\nsp=j_0.a:HBM1\nsp j_0.b:HBM1\n[connectivity]\nnk=k:1\n
+		|'connectivity.sp=k_0.a:HBM1'|connectivity.sp=k_0.a:HBM1\n[connectivity]\nnk=k:1\n
+		|'--sp=k_0.a:HBM1'|--sp=k_0.a:HBM1\n[connectivity]\nnk=k:1\n
+		|'ps=k_0.a:HBM1': [connectivity] has no such key|[connectivity]\nnk=k:1\nps=k_0.a:HBM1\n
+		|'sp=\x1b[2J'|[connectivity]\n[other]\nsp=\033[2J\n
+		|names no instance|[connectivity]\n# nk=k:1\n
+	END
+}
+
+@test "what system_map.xml says to no effect is accepted, with a note" {
+	each_is_noted <<-'END'
+		k.a bank=hbm1|line 3: ignored <connection>|\n<SystemMap><Kernel><Name>k</Name><connection port="a" target="HBM1"/></Kernel>\n<connection port="b" target="HBM2"/></SystemMap>
+		|ignored <connection>|<SystemMap><Kernel><Name>k</Name><all><connection port="a" target="HBM1"/></all></Kernel></SystemMap>
+		|ignored <conection>|<SystemMap><Kernel><Name>k</Name><conection port="a" target="HBM1"/></Kernel></SystemMap>
+		|are read; and 1 more|<SystemMap><Kernel><Name>k</Name><args><arg name="a"/><arg name="b"/></args></Kernel></SystemMap>
+		|ignored <arg>|<SystemMap><Kernal><functional_args><arg name="a"/></functional_args></Kernal></SystemMap>
+		|names no instance|<SystemMap><Kernels><Kernel><Name>k</Name></Kernel></Kernels></SystemMap>
+	END
+}
+
+@test "an empty file leaves the ports, and a note" {
+	local before
+	load_ports "$SAMPLES/config.cfg"
+	before=$(<ports)
+	: >"$T/empty"
+	cp "$T/empty" ports
+	eventually has_errors 1
+	contains "$(last_error)" "ENODATA ports: nothing was written"
+	load_ports "$T/empty"
+	eventually has_errors 2
+	cat "$T/empty" >>ports
+	eventually has_errors 3
+	assert "$(<ports)" = "$before"
+}
+
+@test "the linker's own files, reading, and a refused file leave no note" {
+	load_ports "$SAMPLES/config.cfg"
+	cp "$SAMPLES/system_map.xml" ports
+	load_ports <<<$'platform=v80\n[connectivity]\nnk=k:2\nSLR=k_0:SLR0\nsc=k_0.o:k_1.i\n[a]\nspeed=1'
+	cat <>ports
+	: >ctl
+	fails_with EINVAL load_ports <<<$'[other]\nsp=k_0.a:HBM1\n[connectivity]\nnk=k'
+	# The last line is the control: it comes by the same late way as a false one would.
+	: >ports
+	eventually grep -q 'nothing was written' errors
+	assert "$(cut -d ' ' -f 2 errors | xargs)" = 'EINVAL ENODATA'
+}
+
 @test "a file past the limits is refused whole" {
 	load_ports "$SAMPLES/system_map.xml"
 	{ cat "$SAMPLES/config.cfg" && head -c 4M /dev/zero | tr '\0' '\n'; } >"$T/large"
