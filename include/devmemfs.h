@@ -148,7 +148,10 @@ int devmemfs_attachment_gpu(const struct devmemfs_attachment *attachment);
 struct devmemfs_attachment *devmemfs_attachment_ref(struct devmemfs_attachment *attachment);
 
 /* Drops a reference. The last one waits for the GPU's work, unmaps the memory and ends the hold,
- * unless a forked child still has it. The data stays resident. Accepts NULL. */
+ * unless a forked child still has it. The data stays resident. Accepts NULL.
+ *
+ * Nothing can wait for a GPU while a CUDA graph is being captured. The call then returns at once,
+ * and a thread does the rest after the capture, which the attempt may have invalidated. */
 void devmemfs_detach(struct devmemfs_attachment *attachment);
 
 #ifdef __cplusplus

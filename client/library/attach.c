@@ -237,12 +237,10 @@ struct devmemfs_attachment *devmemfs_attachment_ref(struct devmemfs_attachment *
 	return attachment;
 }
 
-void devmemfs_detach(struct devmemfs_attachment *attachment)
+bool dmc_try_destroy(struct devmemfs_attachment *attachment)
 {
-	if (!attachment || --attachment->references)
-		return;
-	if (attachment->ops)
-		attachment->ops->release(attachment);
+	if (attachment->ops && !attachment->ops->release(attachment))
+		return false;
 	/* No shutdown(2), which would end the hold for forked children too. */
 	if (attachment->socket >= 0) {
 		DM_AUTO_FREE union dm_wire_call *call = dmc_call_new(DM_WIRE_DETACHED);
@@ -253,4 +251,11 @@ void devmemfs_detach(struct devmemfs_attachment *attachment)
 	dm_cleanup_close(&attachment->file);
 	free(attachment->lengths);
 	free(attachment);
+	return true;
+}
+
+void devmemfs_detach(struct devmemfs_attachment *attachment)
+{
+	if (attachment && !--attachment->references && !dmc_try_destroy(attachment))
+		dmc_defer(attachment);
 }

@@ -40,17 +40,19 @@ static int host_map(struct devmemfs_attachment *attachment, int fd, struct dm_ra
 	return 0;
 }
 
-static void host_release(struct devmemfs_attachment *attachment)
+static bool host_release(struct devmemfs_attachment *attachment)
 {
 	if (attachment->base)
 		munmap((void *)attachment->base, attachment->length);
+	return true;
 }
 
 const struct dmc_memory_ops dmc_host_ops = { host_begin, host_map, NULL, host_release };
 
-static void free_private(struct devmemfs_attachment *attachment)
+static bool free_private(struct devmemfs_attachment *attachment)
 {
 	free((void *)attachment->base);
+	return true;
 }
 
 int dmc_host_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error)

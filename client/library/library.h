@@ -28,13 +28,15 @@ struct devmemfs_attachment {
 	int socket; /* keeps the hold; likewise */
 	bool writable;
 	int gpu;
-	void *context; /* the GPU's, retained */
-	pid_t pid;     /* a forked child must leave the GPU alone */
+	void *context;  /* the GPU's, retained */
+	uint64_t peers; /* a bit for each other GPU that was given access */
+	pid_t pid;      /* a forked child must leave the GPU alone */
 	uintptr_t base;
 	uint64_t length; /* reserved at `base` */
 	uint64_t start, size;
 	size_t count; /* of the pieces mapped so far */
 	uint64_t *lengths;
+	struct devmemfs_attachment *next_deferred;
 };
 
 /* One kind of memory. `release` follows `begin`, even a failed one. */
@@ -46,7 +48,8 @@ struct dmc_memory_ops {
 		   struct devmemfs_error *error);
 	/* Optional: every piece is mapped. */
 	int (*finish)(struct devmemfs_attachment *attachment, struct devmemfs_error *error);
-	void (*release)(struct devmemfs_attachment *attachment);
+	/* Returns false, having changed nothing, if it must be tried again later. */
+	bool (*release)(struct devmemfs_attachment *attachment);
 };
 
 extern const struct dmc_memory_ops dmc_host_ops, dmc_cuda_ops;
@@ -54,10 +57,22 @@ extern const struct dmc_memory_ops dmc_host_ops, dmc_cuda_ops;
 /* Has one reference and nothing else; or NULL. */
 struct devmemfs_attachment *dmc_attachment_new(void);
 
+/* Ends an attachment that has no reference left; or returns false, as `release` may. */
+bool dmc_try_destroy(struct devmemfs_attachment *attachment);
+/* Has a thread call dmc_try_destroy() until it succeeds. */
+void dmc_defer(struct devmemfs_attachment *attachment);
+
 /* Give an attachment `size` bytes of private memory, on the host or on its `gpu`. */
 int dmc_host_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error);
 int dmc_cuda_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error);
 
-/* At least one side is on a GPU, and not each on another. */
-int dmc_cuda_copy(void *to, int to_gpu, const void *from, int from_gpu, uint64_t size,
+/* Waits for all of this process's work on a GPU. */
+int dmc_cuda_wait(int gpu, struct devmemfs_error *error);
+
+struct dmc_copy {
+	uint64_t to, from, size;
+};
+
+/* At least one side is on a GPU, and not each on another. They have finished when it returns. */
+int dmc_cuda_copy(const struct dmc_copy *copies, uint64_t count, int to_gpu, int from_gpu,
 		  struct devmemfs_error *error);

@@ -127,10 +127,24 @@ int devmemfs_private_allocate(int gpu, uint64_t size, struct devmemfs_attachment
 int devmemfs_private_copy(void *to, int to_gpu, const void *from, int from_gpu, uint64_t size,
 			  struct devmemfs_error *error)
 {
+	const struct dmc_copy copy = { (uintptr_t)to, (uintptr_t)from, size };
+	const int gpu = to_gpu == DEVMEMFS_HOST ? from_gpu : to_gpu;
+
 	if (!size)
 		return 0;
+	/* The source may still be being computed, on any stream. */
+	return (gpu == DEVMEMFS_HOST ? 0 : dmc_cuda_wait(gpu, error))
+		       ?: devmemfs_private_copy_many(&copy, 1, to_gpu, from_gpu, error);
+}
+
+int devmemfs_private_copy_many(const struct dmc_copy *copies, uint64_t count, int to_gpu,
+			       int from_gpu, struct devmemfs_error *error)
+{
 	if (to_gpu != DEVMEMFS_HOST || from_gpu != DEVMEMFS_HOST)
-		return dmc_cuda_copy(to, to_gpu, from, from_gpu, size, error);
-	memcpy(to, from, size);
+		return dmc_cuda_copy(copies, count, to_gpu, from_gpu, error);
+	for (const struct dmc_copy *copy = copies; copy < copies + count; copy++)
+		if (copy->size)
+			memcpy((void *)(uintptr_t)copy->to, (void *)(uintptr_t)copy->from,
+			       copy->size);
 	return 0;
 }

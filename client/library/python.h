@@ -14,8 +14,12 @@ int devmemfs_private_allocate(int gpu, uint64_t size, struct devmemfs_attachment
 int devmemfs_private_copy(void *to, int to_gpu, const void *from, int from_gpu, uint64_t size,
 			  struct devmemfs_error *error);
 
+/* Several copies, from memory on which no work is pending, with one wait for them all. */
+int devmemfs_private_copy_many(const struct dmc_copy *copies, uint64_t count, int to_gpu,
+			       int from_gpu, struct devmemfs_error *error);
+
 /* A DLManagedTensor, or a DLManagedTensorVersioned, that has a reference to `attachment`; or NULL.
- * `code` and `bits` are a DLDataType's. */
+ * `code` and `bits` are a DLDataType's. With fewer than 8 bits, an element is a byte of lanes. */
 void *devmemfs_private_dlpack(struct devmemfs_attachment *attachment, void *data, uint8_t code,
 			      uint8_t bits, int32_t rank, const int64_t *shape, bool versioned,
 			      bool copied);

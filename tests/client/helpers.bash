@@ -43,6 +43,11 @@ client() {
 	"$@" "$PYTHON" -BS "$T/kit/prelude.py" < <(echo 'from kit import *' && cat)
 }
 
+# scene FILE FUNCTION: runs a function of tools/FILE.py, in the device's directory.
+scene() {
+	"$PYTHON" -BS "$SOURCE/tests/client/tools/$1.py" "$2"
+}
+
 # client_as UID <<PROGRAM
 client_as() {
 	client setpriv --reuid "$1" --regid "$1" --clear-groups
@@ -59,6 +64,10 @@ hold() {
 	HOLDERS+=("$HOLDER")
 	disown
 	eventually is_client "$HOLDER"
+}
+
+needs_stand_in() {
+	[[ $RIG == cuda-stand-in ]] || skip "needs the stand-in's $1"
 }
 
 needs_cuda() {

@@ -73,6 +73,14 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active)
+{
+	ENTER_DEVICE(NEEDS_DRIVER, device);
+	*flags = 0;
+	*is_active = contexts[device].references > 0;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context)
 {
 	ENTER(GIVES_BACK);

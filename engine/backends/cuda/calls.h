@@ -59,5 +59,6 @@
 /* Calls that we can do without. Where the driver lacks one, it gives CUDA_ERROR_NOT_SUPPORTED. */
 #define DM_CUDA_OPTIONAL_CALLS(X) \
 	X(cuDeviceCanAccessPeer, , (int *can, CUdevice device, CUdevice owner)) \
+	X(cuDevicePrimaryCtxGetState, , (CUdevice device, unsigned *flags, int *is_active)) \
 	X(cuStreamIsCapturing, , (CUstream stream, CUstreamCaptureStatus *status))
 /* clang-format on */

@@ -52,8 +52,12 @@ static void load(void)
 		return;
 	result = driver.cuInit(0);
 	if (result)
-		snprintf(failure, sizeof(failure), "the NVIDIA driver cannot start: %s",
-			 dm_libcuda_describe(&driver, result));
+		snprintf(failure, sizeof(failure), "the NVIDIA driver cannot start: %s%s",
+			 dm_libcuda_describe(&driver, result),
+			 result == CUDA_ERROR_NOT_INITIALIZED
+				 ? "; if this process was forked after CUDA started, spawn it "
+				   "instead"
+				 : "");
 }
 
 const struct dm_libcuda *dm_libcuda_load(const char **why)

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import signal
+import time
 
 import devmemfs
 
@@ -40,6 +41,19 @@ def failure(function, *arguments, **keywords):
     except Exception as error:
         return error
     raise AssertionError(f"{function.__name__}{arguments!r:.200} succeeded")
+
+
+def held():
+    """The bytes that clients hold, on the device whose directory is the current one."""
+    with open("stats") as stats:
+        return int(dict(line.split(" ", 1) for line in stats)["held"])
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + int(os.environ.get("PATIENCE", "30"))
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
 
 
 def safetensors(header, data=b"", start=0):
