@@ -9,14 +9,42 @@
 #define TEXT_SIZE (DM_MOST_DIMENSIONS * 21)
 
 static const struct dm_dtype dtypes[] = {
-	{ "int4", 4 },      { "int8", 8 },      { "int16", 16 },      { "int32", 32 },
-	{ "int64", 64 },    { "uint4", 4 },     { "uint8", 8 },       { "uint16", 16 },
-	{ "uint32", 32 },   { "uint64", 64 },   { "sfixed4", 4 },     { "sfixed8", 8 },
-	{ "sfixed16", 16 }, { "sfixed32", 32 }, { "ufixed4", 4 },     { "ufixed8", 8 },
-	{ "ufixed16", 16 }, { "ufixed32", 32 }, { "float8_e4m3", 8 }, { "float8_e5m2", 8 },
-	{ "float16", 16 },  { "float32", 32 },  { "float64", 64 },    { "bfloat16", 16 },
+	{ "int4", 4 },
+	{ "int8", 8 },
+	{ "int16", 16 },
+	{ "int32", 32 },
+	{ "int64", 64 },
+	{ "uint4", 4 },
+	{ "uint8", 8 },
+	{ "uint16", 16 },
+	{ "uint32", 32 },
+	{ "uint64", 64 },
+	{ "sfixed4", 4 },
+	{ "sfixed8", 8 },
+	{ "sfixed16", 16 },
+	{ "sfixed32", 32 },
+	{ "ufixed4", 4 },
+	{ "ufixed8", 8 },
+	{ "ufixed16", 16 },
+	{ "ufixed32", 32 },
+	{ "float4_e2m1fn_x2", 8 },
+	{ "float8_e4m3", 8 },
+	{ "float8_e4m3fnuz", 8 },
+	{ "float8_e5m2", 8 },
+	{ "float8_e5m2fnuz", 8 },
+	{ "float8_e8m0", 8 },
+	{ "float16", 16 },
+	{ "float32", 32 },
+	{ "float64", 64 },
+	{ "bfloat16", 16 },
+	{ "complex64", 64 },
 	{ "bool", 8 },
 };
+
+/* PyTorch's names, where ours differ. */
+static const struct {
+	const char *alias, *name;
+} aliases[] = { { "float8_e4m3fn", "float8_e4m3" }, { "float8_e8m0fnu", "float8_e8m0" } };
 
 static const char *const keys[] = { "dtype", "shape", "layout" };
 
@@ -67,6 +95,9 @@ static const struct dm_layout layouts[] = {
 
 static int parse_dtype(struct dm_tensor *tensor, const char *text, struct dm_error *error)
 {
+	for (size_t i = 0; i < DM_COUNT(aliases); i++)
+		if (!strcasecmp(text, aliases[i].alias))
+			text = aliases[i].name;
 	for (size_t i = 0; i < DM_COUNT(dtypes); i++) {
 		if (!strcasecmp(text, dtypes[i].name)) {
 			tensor->dtype = &dtypes[i];
@@ -75,7 +106,8 @@ static int parse_dtype(struct dm_tensor *tensor, const char *text, struct dm_err
 	}
 	return dm_fail(error, EINVAL,
 		       "'%.64s' is not a dtype: int4..64, uint4..64, sfixed4..32, ufixed4..32, "
-		       "float8_e4m3, float8_e5m2, float16..64, bfloat16 or bool",
+		       "float4_e2m1fn_x2, float8_e4m3[fnuz], float8_e5m2[fnuz], float8_e8m0, "
+		       "float16..64, bfloat16, complex64 or bool",
 		       text);
 }
 

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-/* The layouts and numbers of DLPack 1.0. */
+/* The layouts and numbers of DLPack 1.1, the first with types of 8 and 4 bits. */
 
 enum {
 	DL_CPU = 1,
@@ -67,7 +67,7 @@ void *devmemfs_private_dlpack(struct devmemfs_attachment *attachment, void *data
 				    .rank = rank,
 				    .code = code,
 				    .bits = bits,
-				    .lanes = 1 };
+				    .lanes = bits < 8 ? 8 / bits : 1 };
 	uint64_t flags = (attachment->writable ? 0 : DL_READ_ONLY) | (copied ? DL_IS_COPIED : 0);
 	uint64_t stride = 1;
 
@@ -78,11 +78,13 @@ void *devmemfs_private_dlpack(struct devmemfs_attachment *attachment, void *data
 	for (int32_t i = rank; i--; stride *= dm_max((uint64_t)shape[i], 1)) {
 		tensor.shape[i] = shape[i];
 		tensor.strides[i] = (int64_t)stride;
+		if (!shape[i])
+			tensor.data = NULL;
 	}
 	devmemfs_attachment_ref(attachment);
 	if (versioned)
 		managed->versioned =
-			(struct dl_versioned){ 1, 0, attachment, delete_versioned, flags, tensor };
+			(struct dl_versioned){ 1, 1, attachment, delete_versioned, flags, tensor };
 	else
 		managed->legacy = (struct dl_legacy){ tensor, attachment, delete_legacy };
 	return managed;

@@ -7,6 +7,10 @@ static const struct {
 } tensors[] = {
 	{ "float32", "2,3x4", "linear", 96 },
 	{ "INT4", "3", "linear", 2 },
+	{ "complex64", "3", "linear", 24 },
+	{ "float4_e2m1fn_x2", "3", "linear", 3 },
+	{ "float8_e8m0fnu", "3", "linear", 3 },
+	{ "float8_e5m2fnuz", "3", "linear", 3 },
 	{ "bool", "5", "linear", 5 },
 	{ "uint8", "1,224,224,4", "ubwc-rgba8888", 233472 },
 	{ "uint8", "1,720,1280,4", "ubwc-rgba8888", 3710976 },

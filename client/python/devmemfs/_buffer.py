@@ -103,12 +103,6 @@ class Buffer:
             raise BufferError(f"the buffer protocol cannot describe {self!r}; use memoryview()")
         return self.memoryview()
 
-    def _interface(self) -> dict[str, Any]:
-        if not self._dtype.numpy:
-            raise TypeError(f"array interfaces have no {self.dtype}; use DLPack")
-        data = self.address if self.nbytes else 0, not self.writable
-        return {"version": 3, "shape": self.shape, "typestr": self._dtype.numpy, "data": data}
-
     def numpy(self) -> Any:
         import numpy
 
@@ -121,7 +115,9 @@ class Buffer:
         return array.astype(dtype or array.dtype, copy=bool(copy))
 
     def torch(self) -> Any:
-        """PyTorch has no read-only tensors: writing to one faults, and changes nothing."""
+        """PyTorch has no read-only tensors. A write changes nothing, but on the host it kills the
+        process, and on a GPU all of the process's CUDA work fails from some later call on.
+        """
         import torch
 
         dtype = getattr(torch, self._dtype.torch, None)
@@ -141,9 +137,15 @@ class Buffer:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.gpu is None:
             raise AttributeError("host memory has no __cuda_array_interface__")
+        # Frameworks probe with hasattr, and turn to DLPack only after an AttributeError.
+        if not self._dtype.numpy:
+            raise AttributeError(f"__cuda_array_interface__ has no {self.dtype}; use DLPack")
+        if self._open is None:
+            raise AttributeError("a closed buffer has no __cuda_array_interface__")
         # Its consumers keep this object and nothing else, so close() must not free the memory.
         self._lent = self._memory
-        return self._interface()
+        data = self.address if self.nbytes else 0, not self.writable
+        return {"version": 3, "shape": self.shape, "typestr": self._dtype.numpy, "data": data}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_DLPACK_CPU, 0) if self.gpu is None else (_DLPACK_CUDA, self.gpu)
@@ -169,7 +171,7 @@ class Buffer:
         memory = self._memory
         rank = len(self.shape)
         managed = calls.devmemfs_private_dlpack(
-            *(memory.handle, self.address, dtype.dlpack_code, dtype.size * 8),
+            *(memory.handle, self.address, dtype.dlpack_code, dtype.size * 8 // dtype.lanes),
             *(rank, (ctypes.c_int64 * rank)(*self.shape), versioned, copied),
         )
         if not managed:

@@ -13,6 +13,7 @@ class DType(NamedTuple):
     torch: str
     numpy: str | None  # the array interface's
     struct: str | None  # the buffer protocol's
+    lanes: int = 1  # the values packed in an element, each of which safetensors counts
 
 
 ALL = (
@@ -25,6 +26,7 @@ ALL = (
     DType("uint16", "U16", 2, 1, "uint16", "<u2", "H"),
     DType("uint32", "U32", 4, 1, "uint32", "<u4", "I"),
     DType("uint64", "U64", 8, 1, "uint64", "<u8", "Q"),
+    DType("float4_e2m1fn_x2", "F4", 1, 17, "float4_e2m1fn_x2", None, None, lanes=2),
     DType("float8_e4m3", "F8_E4M3", 1, 10, "float8_e4m3fn", None, None),
     DType("float8_e4m3fnuz", "F8_E4M3FNUZ", 1, 11, "float8_e4m3fnuz", None, None),
     DType("float8_e5m2", "F8_E5M2", 1, 12, "float8_e5m2", None, None),

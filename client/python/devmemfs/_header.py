@@ -28,7 +28,7 @@ class FormatError(ValueError):
 class Entry(NamedTuple):
     name: str
     dtype: DType
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # in elements, so F4's last side is half the header's
     start: int
     end: int
 
@@ -72,10 +72,14 @@ def _entry(name: str, fields: Any, base: int) -> Entry:
     if not isinstance(offsets, list) or not _are_sizes(offsets) or len(offsets) != 2:
         raise refuse(f"has data_offsets {_show.repr(offsets)}, not a start and an end")
     start, end = offsets
-    size = math.prod(shape) * BY_SAFETENSORS[dtype].size
+    element = BY_SAFETENSORS[dtype]
+    if (shape[-1] if shape else 1) % element.lanes:
+        raise refuse(f"has shape {shape}, but {dtype} is packed in pairs along the last dimension")
+    packed = (*shape[:-1], shape[-1] // element.lanes) if shape else ()
+    size = math.prod(packed) * element.size
     if end - start != size:
         raise refuse(f"needs {size} bytes as {dtype}{shape}, but has {end - start}")
-    return Entry(name, BY_SAFETENSORS[dtype], tuple(shape), base + start, base + end)
+    return Entry(name, element, packed, base + start, base + end)
 
 
 def _check_tiling(entries: list[Entry], start: int, size: int) -> None:
@@ -131,7 +135,10 @@ def encode(entries: Iterable[Entry], metadata: Mapping[str, str] | None) -> byte
     """All that comes before the data. Here the entries' offsets count from the data's start."""
     header: dict[str, Any] = {} if metadata is None else {METADATA: dict(metadata)}
     for name, dtype, shape, start, end in entries:
-        header[name] = {"dtype": dtype.safetensors, "shape": shape, "data_offsets": [start, end]}
+        sides = (*shape[:-1], shape[-1] * dtype.lanes) if shape else ()
+        if dtype.lanes > 1 and not shape:
+            raise TypeError(f"{name!r} is a scalar of {dtype.name}, which safetensors cannot hold")
+        header[name] = {"dtype": dtype.safetensors, "shape": sides, "data_offsets": [start, end]}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_SIZE + len(text)) % _DATA_ALIGNMENT)
     if len(text) > LONGEST_HEADER:

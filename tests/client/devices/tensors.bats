@@ -128,3 +128,23 @@ load ../helpers
 		equal((sorted(os.listdir("buffers")), slurp("buffers/out")), (["large", "out"], b"old"))
 	EOF
 }
+
+@test "alloc and the attribute take every dtype that the package has, also by PyTorch's name" {
+	mount_device
+	scene buffers every_dtype
+}
+
+@test "F4 loads and saves as pairs, and F6 is refused" {
+	mount_device
+	scene buffers four_bits
+}
+
+@test "DLPack gets version 1.1, and a null pointer for an empty tensor" {
+	mount_device
+	scene buffers dlpack
+}
+
+@test "a probe for an array interface that a buffer lacks raises nothing, and keeps nothing" {
+	mount_device
+	scene buffers probes
+}

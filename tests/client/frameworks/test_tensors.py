@@ -47,6 +47,41 @@ def test_every_dtype_and_rank_loads_as_stock_pytorch_does(device):
     assert {tensor.device.type for tensor in ours.values()} == {device.torch}
 
 
+@pytest.mark.parametrize("name", ["float4_e2m1fn_x2", "float8_e8m0fnu", "float8_e4m3fnuz"])
+def test_packed_and_rare_floats_load_and_save_as_stock_does(device, name):
+    dtype = getattr(torch, name, None)
+    values = torch.arange(48, dtype=torch.uint8).reshape(3, 16)
+    try:
+        safetensors.torch.save_file({"w": values.view(dtype)}, device.store / "f")
+    except (TypeError, KeyError, safetensors.SafetensorError):
+        pytest.skip(f"needs a PyTorch and a safetensors that have {name}")
+    stock = contents(safetensors.torch.load_file(device.store / "f"))
+    ours = devmemfs.load_file(device.buffers / "f")
+    assert contents(ours) == stock and ours["w"].shape == (3, 16)
+    devmemfs.save_file(ours, device.buffers / "g")
+    assert contents(safetensors.torch.load_file(device.store / "g")) == stock
+    if torch.__version__ >= "2.10":
+        buffer = devmemfs.load_file(device.buffers / "f", "dlpack")["w"]
+        assert contents({"w": torch.from_dlpack(buffer)}) == stock
+
+
+def test_an_empty_buffer_passes_through_dlpack(ram):
+    safetensors.torch.save_file({"a": torch.ones(4), "b": torch.ones(0, 3)}, ram.buffers / "f")
+    empty = devmemfs.load_file(ram.buffers / "f", "dlpack")["b"]
+    assert numpy.from_dlpack(empty).shape == torch.from_dlpack(empty).shape == (0, 3)
+
+
+def test_attached_weights_move_to_another_gpu(device):
+    if not device.on_gpu or torch.cuda.device_count() < 2:
+        pytest.skip("needs two NVIDIA GPUs")
+    values = torch.arange(1 << 20)
+    safetensors.torch.save_file({"w": values}, device.store / "f")
+    weight = devmemfs.load_file(device.buffers / "f")["w"]
+    other = (weight.device.index + 1) % torch.cuda.device_count()
+    is_peer = torch.cuda.can_device_access_peer(other, weight.device)
+    assert torch.equal((weight if is_peer else weight.clone()).to(other).cpu(), values)
+
+
 def test_numpy_arrays_load_as_stock_and_are_read_only(ram):
     safetensors.torch.save_file(assortment(NUMPY_TYPES), ram.buffers / "f")
     ours = devmemfs.load_file(ram.buffers / "f", "numpy")

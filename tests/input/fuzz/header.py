@@ -12,14 +12,15 @@ DATA = 40
 SAMPLE = {
     "__metadata__": {"format": "pt"},
     "b": {"dtype": "F32", "shape": [2, 3], "data_offsets": [16, 40]},
-    "größe": {"dtype": "BF16", "shape": [7], "data_offsets": [1, 15]},
+    "größe": {"dtype": "BF16", "shape": [4], "data_offsets": [1, 9]},
+    "pairs": {"dtype": "F4", "shape": [3, 4], "data_offsets": [9, 15]},
     "scalar": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]},
     "empty": {"dtype": "I64", "shape": [0, 1 << 40], "data_offsets": [15, 15]},
     "flag": {"dtype": "BOOL", "shape": [1, 1], "data_offsets": [15, 16]},
 }
 VALUES = [
     *(None, True, -1, 0, 1, 2, 15, 16, 40, 1.0, math.nan, 1 << 62, 1 << 63, 10**100),
-    *("", "U8", "f32", "\ud800", "\0", [], [0], [15, 15], [1] * 65, [[]], {}, {"a": 1}),
+    *("", "U8", "F4", "f32", "\ud800", "\0", [], [0], [15, 15], [1] * 65, [[]], {}, {"a": 1}),
 ]
 PIECES = [b"", b" ", b",", b'"', b"\\", b"}", b"\xff", b"\0", b"-", b"e9", b"9" * 5000, b"[" * 5000]
 
@@ -72,10 +73,8 @@ def check(fd, file):
     for name, dtype, shape, start, end in entries:
         assert start == at and end - start == math.prod(shape) * dtype.size
         assert all(type(side) is int and side >= 0 for side in shape)
-        assert (dtype.safetensors, list(shape)) == (
-            described[name]["dtype"],
-            described[name]["shape"],
-        )
+        sides = [*shape[:-1], *(side * dtype.lanes for side in shape[-1:])]
+        assert (dtype.safetensors, sides) == (described[name]["dtype"], described[name]["shape"])
         assert described[name]["data_offsets"] == [start - base, end - base]
         at = end
     assert at == len(file)
