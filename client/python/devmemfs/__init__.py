@@ -5,7 +5,7 @@ A failure that the daemon reports is an OSError with its errno and its sentence.
 
 from ._buffer import Buffer, attach
 from ._header import FormatError
-from ._load import CopyWarning, load_file
+from ._load import CheckpointWarning, CopyWarning, load_file
 from ._save import save_file
 from ._verbs import (
     alloc,
@@ -33,6 +33,7 @@ from ._verbs import (
 
 __all__ = [
     "Buffer",
+    "CheckpointWarning",
     "CopyWarning",
     "FormatError",
     "alloc",

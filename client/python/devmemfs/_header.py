@@ -9,6 +9,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from . import _formats
 from ._dtypes import BY_SAFETENSORS, DType
 
 LONGEST_HEADER = 100_000_000
@@ -42,9 +43,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def parse_object(text: bytes, what: str) -> dict[str, Any]:
+def parse_object(text: bytes, what: str, is_utf8: bool = True) -> dict[str, Any]:
     try:
-        parsed = json.loads(text.decode(), object_pairs_hook=_unique)
+        parsed = json.loads(text.decode() if is_utf8 else text, object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{what} is not valid JSON: {error}") from None
     if not isinstance(parsed, dict):
@@ -94,12 +95,14 @@ def _check_tiling(entries: list[Entry], start: int, size: int) -> None:
 
 
 def _read_text(fd: int, size: int) -> bytes:
-    head = os.pread(fd, 64, 0)
+    head = os.pread(fd, _formats.HEAD_SIZE, 0) if size else b""
     length = int.from_bytes(head[:_LENGTH_SIZE], "little")
+    # A length can look like any magic number, so a plausible start is given the benefit.
+    is_plausible = length <= LONGEST_HEADER and head[_LENGTH_SIZE:].lstrip()[:1] == b"{"
+    if not is_plausible and (found := _formats.identify(head)):
+        raise FormatError(f"it is not a safetensors file but {found[0]}{found[1]}")
     if size < _LENGTH_SIZE:
         raise FormatError(f"it has {size} bytes, too few for a safetensors header")
-    if length > LONGEST_HEADER and head.startswith(b"version https://git-lfs"):
-        raise FormatError("it is a Git LFS pointer, not a safetensors file; run `git lfs pull`")
     if length > LONGEST_HEADER:
         raise FormatError(
             f"it is not a safetensors file: its header would have {length} bytes, "

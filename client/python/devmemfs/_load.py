@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import errno
 import os
 import warnings
@@ -10,20 +9,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _header
+from . import _directory, _header, _index
 from ._buffer import Buffer
 from ._header import Entry, FormatError
+from ._index import Checkpoint, listed
 from ._library import AnyPath, Memory, opened
 
 # What GPU kernels assume of a tensor. On the host, each element's own size is enough.
 _GPU_ALIGNMENT = 16
+_MOST_ATTEMPTS = 5
+_MOST_DOUBTS = 8
 
 _FRAMEWORKS: dict[str, Callable[[Buffer], Any]] = {
     "torch": Buffer.torch,
     "numpy": Buffer.numpy,
     "dlpack": lambda buffer: buffer,
 }
-_USUAL_NAMES = "model.safetensors.index.json", "model.safetensors"
+
+_Shards = dict[Path, dict[str, Buffer]]
 
 
 class CopyWarning(UserWarning):
@@ -34,67 +37,114 @@ class CopyWarning(UserWarning):
         self.names = names
 
 
-def _read_index(index: Path) -> dict[Path, set[str] | None]:
-    with index.open("rb") as file:
-        text = file.read(_header.LONGEST_HEADER + 1)
-    if len(text) > _header.LONGEST_HEADER:
-        raise FormatError(f"{index} is too large: an index may have {_header.LONGEST_HEADER} bytes")
-    text = text.removeprefix(codecs.BOM_UTF8)
-    weights = _header.parse_object(text, str(index)).get("weight_map")
-    if not isinstance(weights, dict) or not _header.is_metadata(weights):
-        raise FormatError(f"{index} has no weight_map from tensors' names to files")
-    shards: dict[str, set[str]] = {}
-    for name, shard in weights.items():
-        shards.setdefault(shard, set()).add(name)
-    for shard in shards:
-        if os.path.isabs(shard) or ".." in Path(shard).parts or "\0" in shard:
-            raise FormatError(f"{index} names {shard!r}, which is outside its directory")
-    return {index.parent / shard: names for shard, names in sorted(shards.items())}
+class CheckpointWarning(UserWarning):
+    """What was loaded may be stale, partial, or not the only model in its directory."""
 
 
-def _find_shards(path: Path) -> dict[Path, set[str] | None]:
-    """Each file, with the tensors that an index takes from it."""
+def _find(path: Path, variant: str | None) -> Checkpoint:
     # The directory is resolved once, so that a link that is swapped meanwhile cannot mix the shards
     # of two versions. A file is not: a snapshot's files are links to blobs.
-    if not path.is_dir() and path.suffix == ".json":
-        return _read_index(path.parent.resolve() / path.name)
-    if not path.is_dir():
-        return {path: None}
-    path = path.resolve()
-    usual = [path / name for name in _USUAL_NAMES if (path / name).exists()]
-    chosen = usual[:1] or sorted(path.glob("*.safetensors.index.json"))
-    if len(chosen) > 1:
-        raise ValueError(f"{path} has several indexes; name one of {[p.name for p in chosen]}")
-    if chosen:
-        return _find_shards(chosen[0])
-    files = sorted(path.glob("*.safetensors"))
-    if not files:
-        raise FileNotFoundError(errno.ENOENT, "no .safetensors file in the directory", str(path))
-    return dict.fromkeys(files)
+    if path.is_dir():
+        return _directory.choose(path.resolve(), variant)
+    if variant and path.exists():
+        raise ValueError(f"variant= chooses among a directory's files, and {path} is a file")
+    checkpoint = Checkpoint({path: None})
+    _index.check_present(checkpoint)
+    if path.suffix == ".json":
+        directory = path.parent.resolve()
+        checkpoint = _index.read(directory / path.name, directory)
+        _index.check_present(checkpoint)
+    return checkpoint
 
 
-def _read_entries(fd: int, path: Path, wanted: set[str] | None) -> list[Entry]:
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _read_entries(fd: int, path: Path) -> list[Entry]:
     try:
-        entries = _header.read(fd)
+        return _header.read(fd)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
+
+
+def _select(entries: list[Entry], path: Path, checkpoint: Checkpoint) -> list[Entry]:
+    wanted = checkpoint.shards[path]
     if wanted is None:
         return entries
-    if missing := wanted.difference(entry.name for entry in entries):
-        raise FormatError(f"{path} lacks {min(missing)!r}, which the index says it has")
+    names = {entry.name for entry in entries}
+    if missing := wanted - names:
+        raise FormatError(f"{path} lacks {listed(sorted(missing))}, which the index says it has")
     return [entry for entry in entries if entry.name in wanted]
 
 
-def _attach_shard(path: Path, wanted: set[str] | None, buffers: dict[str, Buffer]) -> None:
+def _attach_shard(path: Path, checkpoint: Checkpoint, shards: _Shards) -> os.stat_result:
     with opened(path) as fd:
+        status = os.fstat(fd)
         # First, so that a file of another kind evicts nothing.
-        entries = _read_entries(fd, path, wanted)
-        for entry in entries:
-            if entry.name in buffers:
-                raise FormatError(f"{path} has {entry.name!r}, and so has another shard")
+        entries = _read_entries(fd, path)
+        names = {entry.name for entry in _select(entries, path, checkpoint)}
+        for other, buffers in shards.items():
+            if common := buffers.keys() & names:
+                raise FormatError(
+                    f"{path} has {listed([min(common)])}, and so has {other.name!r}: "
+                    "they are not one model; name a file, or pass variant="
+                )
         memory = Memory.attach(fd, False, path)
-    for entry in entries:
-        buffers[entry.name] = Buffer(memory, entry.start, entry.dtype, entry.shape)
+        try:
+            if _version(os.fstat(fd)) != _version(status):
+                entries = _read_entries(fd, path)
+            shards[path] = {
+                entry.name: Buffer(memory, entry.start, entry.dtype, entry.shape)
+                for entry in _select(entries, path, checkpoint)
+            }
+        finally:
+            # A traceback would keep it.
+            del memory
+    if left := [entry.name for entry in entries if entry.name not in shards[path]]:
+        checkpoint.doubts.append(f"the index does not take {listed(left)} from {path.name!r}")
+    return status
+
+
+def _is_current(checkpoint: Checkpoint, attached: dict[Path, os.stat_result]) -> bool:
+    """Whether each name still leads to the file that was read, so that all belong together."""
+    if len(attached) == 1 and not checkpoint.index:
+        return True
+    try:
+        index, status = checkpoint.index, checkpoint.index_status
+        if index and status and _version(index.stat()) != _version(status):
+            return False
+        return all(os.path.samestat(path.stat(), then) for path, then in attached.items())
+    except FileNotFoundError:
+        return False
+
+
+def _close(shards: _Shards) -> None:
+    for buffers in shards.values():
+        for buffer in buffers.values():
+            buffer.close()
+    shards.clear()
+
+
+def _attach(path: Path, variant: str | None, shards: _Shards) -> Checkpoint:
+    for _ in range(_MOST_ATTEMPTS):
+        checkpoint = _find(path, variant)
+        attached = {shard: _attach_shard(shard, checkpoint, shards) for shard in checkpoint.shards}
+        if _is_current(checkpoint, attached):
+            return checkpoint
+        _close(shards)
+    raise OSError(errno.ESTALE, "its files are replaced faster than they can be loaded", str(path))
+
+
+def _report_doubts(path: Path, checkpoint: Checkpoint) -> None:
+    if checkpoint.doubts:
+        files = [checkpoint.index] if checkpoint.index else list(checkpoint.shards)
+        doubts = "; and ".join(checkpoint.doubts[:_MOST_DOUBTS])
+        message = (
+            f"{path}: loaded {listed(file.name for file in files)}, but {doubts}. "
+            "A file or an index that is named is loaded without these checks"
+        )
+        warnings.warn(CheckpointWarning(message), stacklevel=3)
 
 
 def _is_aligned(buffer: Buffer) -> bool:
@@ -102,19 +152,30 @@ def _is_aligned(buffer: Buffer) -> bool:
     return not buffer.nbytes or buffer.address % alignment == 0
 
 
-def _report_copies(path: AnyPath, buffers: dict[str, Buffer]) -> None:
+def _report_copies(path: Path, shards: _Shards) -> None:
+    buffers = {name: buffer for shard in shards.values() for name, buffer in shard.items()}
     names = tuple(name for name, buffer in buffers.items() if not _is_aligned(buffer))
     if names:
         size = sum(buffers[name].nbytes for name in names)
         message = (
-            f"{os.fsdecode(path)}: copied {len(names)} poorly aligned tensors ({size} bytes), "
+            f"{path}: copied {len(names)} poorly aligned tensors ({size} bytes), "
             f"such as {names[0]!r}; devmemfs.save_file() writes a file that needs fewer copies"
         )
         warnings.warn(CopyWarning(message, names), stacklevel=3)
 
 
-def load_file(path: AnyPath, framework: str = "torch", *, copy: bool = False) -> dict[str, Any]:
+def _make_copies(buffers: dict[str, Buffer], is_all: bool, to_host: bool) -> None:
+    names = [name for name, buffer in buffers.items() if is_all or not _is_aligned(buffer)]
+    buffers.update({name: buffers[name].copy(host=to_host) for name in names})
+
+
+def load_file(
+    path: AnyPath, framework: str = "torch", *, copy: bool = False, variant: str | None = None
+) -> dict[str, Any]:
     """The tensors of a .safetensors file, a sharded index or a model directory, in place.
+
+    From a directory it takes what transformers or diffusers would, with their `variant`, and gives
+    a CheckpointWarning if that may not be what was meant.
 
     `framework` is "torch", "numpy", or "dlpack" for Buffer objects. The tensors are read-only, and
     hold their file in device memory while any of them is alive. With `copy` they are private and
@@ -122,24 +183,30 @@ def load_file(path: AnyPath, framework: str = "torch", *, copy: bool = False) ->
     """
     if framework not in _FRAMEWORKS:
         raise ValueError(f"framework is {framework!r}, not one of {', '.join(_FRAMEWORKS)}")
-    convert = _FRAMEWORKS[framework]
-    buffers: dict[str, Buffer] = {}
+    if variant is not None and not (isinstance(variant, str) and variant and "/" not in variant):
+        raise ValueError(f"variant is {variant!r}, not a part of a file's name, such as 'fp16'")
+    source = Path(os.fsdecode(path))
+    to_host = framework == "numpy"
+    shards: _Shards = {}
     tensors: dict[str, Any] = {}
     try:
-        for shard, wanted in _find_shards(Path(os.fsdecode(path))).items():
-            _attach_shard(shard, wanted, buffers)
-        to_host = framework == "numpy"
-        if to_host and not copy and any(buffer.gpu is not None for buffer in buffers.values()):
+        is_directory = source.is_dir()
+        checkpoint = _attach(source, variant, shards)
+        # To name an index is to ask for just its tensors.
+        if is_directory:
+            _report_doubts(source, checkpoint)
+        on_gpu = any(buffer.gpu is not None for s in shards.values() for buffer in s.values())
+        if to_host and not copy and on_gpu:
             raise ValueError("NumPy cannot use a GPU's memory in place; pass copy=True")
         if not copy:
-            _report_copies(path, buffers)
-        for name, buffer in buffers.items():
-            in_place = not copy and _is_aligned(buffer)
-            tensors[name] = convert(buffer if in_place else buffer.copy(host=to_host))
+            _report_copies(source, shards)
+        for shard in shards.values():
+            _make_copies(shard, copy, to_host)
+            for name, buffer in shard.items():
+                tensors[name] = _FRAMEWORKS[framework](buffer)
     except BaseException:
         # A traceback keeps these variables, and would keep the shards with them.
         tensors.clear()
-        for buffer in buffers.values():
-            buffer.close()
+        _close(shards)
         raise
     return tensors
