@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import ctypes
 import errno
+import itertools
 import math
 import os
 from typing import Any
@@ -17,6 +18,7 @@ from ._dtypes import DType
 from ._library import HOST, File, Memory, call, library, opened
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_COPY_ALIGNMENT = 256
 
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -178,6 +180,27 @@ class Buffer:
             raise MemoryError
         destructor = ctypes.cast(calls.devmemfs_private_capsule_free, ctypes.c_void_p)
         return _new_capsule(managed, calls.devmemfs_private_capsule_name(versioned), destructor)
+
+
+def copy_together(sources: list[Buffer], host: bool) -> list[Buffer]:
+    """Private copies of buffers on one device, on which no work is pending.
+
+    Each allocation, wait and release stalls a GPU, so there the copies share one of each.
+    """
+    if not sources:
+        return []
+    gpu = sources[0]._memory.gpu
+    if host or gpu == HOST:
+        places = [(Memory.allocate(HOST, source.nbytes), 0) for source in sources]
+    else:
+        rooms = (source.nbytes + -source.nbytes % _COPY_ALIGNMENT for source in sources)
+        *starts, size = itertools.accumulate(rooms, initial=0)
+        places = list(zip(itertools.repeat(Memory.allocate(gpu, size)), starts))
+    copies = [Buffer(*place, source._dtype, source.shape) for place, source in zip(places, sources)]
+    rows = [(to.address, source.address, source.nbytes) for to, source in zip(copies, sources)]
+    table = (ctypes.c_uint64 * (3 * len(rows)))(*itertools.chain(*rows))
+    call("private_copy_many", table, len(rows), HOST if host else gpu, gpu)
+    return copies
 
 
 def _attribute(fd: int, name: str) -> str:

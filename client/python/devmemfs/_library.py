@@ -36,6 +36,7 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     "detach": (None, c_void_p),
     "private_allocate": (c_int, c_int, c_uint64, c_void_p, c_char_p),
     "private_copy": (c_int, c_void_p, c_int, c_void_p, c_int, c_uint64, c_char_p),
+    "private_copy_many": (c_int, c_void_p, c_uint64, c_int, c_int, c_char_p),
     "private_dlpack": (
         *(c_void_p, c_void_p, c_void_p),
         *(c_uint8, c_uint8, c_int32, c_void_p, c_bool, c_bool),
@@ -73,6 +74,8 @@ def _load(path: str) -> ctypes.CDLL:
     version = loaded.devmemfs_version().decode()
     if version.split(".")[:2] != VERSION.split(".")[:2]:
         raise ImportError(f"{path} is version {version}, which this package cannot use; {advice}")
+    if missing := [name for name in _CALLS if not hasattr(loaded, f"devmemfs_{name}")]:
+        raise ImportError(f"{path} is older than this package, and lacks {missing[0]}; {advice}")
     return loaded
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _directory, _header, _index
-from ._buffer import Buffer
+from ._buffer import Buffer, copy_together
 from ._header import Entry, FormatError
 from ._index import Checkpoint, listed
 from ._library import AnyPath, Memory, opened
@@ -166,7 +166,7 @@ def _report_copies(path: Path, shards: _Shards) -> None:
 
 def _make_copies(buffers: dict[str, Buffer], is_all: bool, to_host: bool) -> None:
     names = [name for name, buffer in buffers.items() if is_all or not _is_aligned(buffer)]
-    buffers.update({name: buffers[name].copy(host=to_host) for name in names})
+    buffers.update(zip(names, copy_together([buffers[name] for name in names], to_host)))
 
 
 def load_file(

@@ -148,3 +148,14 @@ load ../helpers
 	mount_device
 	scene buffers probes
 }
+
+@test "a shard's copies are right, aligned and separate, and outlive each other" {
+	mount_device
+	scene buffers copies
+}
+
+@test "a shard's copies take one allocation and one wait" {
+	needs_stand_in 'count of calls'
+	mount_device
+	scene buffers cost_of_copies
+}

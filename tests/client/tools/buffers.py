@@ -1,13 +1,15 @@
-"""Types and DLPack, on any rig. The argument names the function to run."""
+"""Types, DLPack and private copies, on any rig. The argument names the function to run."""
 
 import ctypes
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import devmemfs
+import driver
 from devmemfs import _dtypes
-from kit import described, failure, held, safetensors
+from kit import described, failure, held, safetensors, store
 
 FILE = Path("buffers/f")
 
@@ -79,6 +81,40 @@ def probes():
     with devmemfs.attach(FILE) as buffer:
         pass
     assert not hasattr(buffer, "__cuda_array_interface__")
+
+
+def write_misaligned(count):
+    """Tensors of 4 bytes, each after one of 1, so that no placement aligns most of them."""
+    header = {"empty": described("F32", [0], 0, 0)}
+    for i in range(count):
+        header[f"odd{i}"] = described("U8", [1], 5 * i, 5 * i + 1)
+        header[f"word{i}"] = described("F32", [1], 5 * i + 1, 5 * i + 5)
+    FILE.write_bytes(safetensors(header, data := os.urandom(5 * count)))
+    return data
+
+
+def copies():
+    warnings.simplefilter("ignore", devmemfs.CopyWarning)
+    data = write_misaligned(40)
+    for copy in False, True:
+        tensors = devmemfs.load_file(FILE, "dlpack", copy=copy)
+        assert b"".join(tensor.tobytes() for tensor in tensors.values()) == data
+        private = [tensor for tensor in tensors.values() if tensor.writable and tensor.nbytes]
+        assert len(private) >= 30 and all(tensor.address % 256 == 0 for tensor in private)
+    store(tensors["word0"], 0, b"mine")
+    kept = tensors["word0"], tensors["odd1"]
+    del tensors, private
+    assert (kept[0].tobytes(), kept[1].tobytes(), held()) == (b"mine", data[5:6], 0)
+
+
+def cost_of_copies():
+    warnings.simplefilter("ignore", devmemfs.CopyWarning)
+    write_misaligned(40)
+    tensors = devmemfs.load_file(FILE, "dlpack")
+    assert sum(tensor.writable for tensor in tensors.values()) > 40
+    assert (driver.count("cuMemAlloc_v2"), driver.count("cuCtxSynchronize")) == (1, 1)
+    del tensors
+    assert (driver.count("cuMemFree_v2"), driver.count("cuCtxSynchronize")) == (1, 3)
 
 
 globals()[sys.argv[1]]()
