@@ -5,7 +5,7 @@
     examples/attached_model.py /mnt/devmem/cuda0/buffers/llama
 
 The first run loads the weights from the store, and later ones find them in device memory. Each run
-also loads the model the stock way, and fails unless the logits are the same.
+also loads the model the stock way, and fails unless the logits are the same, or on a GPU close.
 """
 
 # The frameworks need not be installed where this is checked.
@@ -49,6 +49,14 @@ def attach_model(directory: str) -> Any:
     return model.to(largest.device).eval()
 
 
+def tolerance(dtype: Any, device_type: str) -> float:
+    """How far logits may differ, as a share of the largest.
+
+    cuBLAS may choose its kernels, and so its order of rounding, by how the weights are aligned.
+    """
+    return 0.0 if device_type == "cpu" else max(4 * float(torch.finfo(dtype).eps), 1e-4)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="Runs a model with its weights attached.")
     parser.add_argument("directory", help="a model's directory under a device's buffers/")
@@ -61,9 +69,11 @@ def main() -> int:
 
     tokens = torch.arange(16, device=model.device).remainder(model.config.vocab_size)[None]
     with torch.no_grad():
-        difference = (model(tokens).logits - stock(tokens).logits).abs().max().item()
+        expected = stock(tokens).logits.float()
+        difference = (model(tokens).logits - expected).abs().max().item()
+    allowed = tolerance(model.dtype, model.device.type) * expected.abs().max().item()
     print(f"largest difference from the stock loader's logits: {difference:g}")
-    return int(difference != 0)
+    return 0 if difference <= allowed else 1
 
 
 if __name__ == "__main__":

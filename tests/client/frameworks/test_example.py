@@ -30,3 +30,18 @@ def test_the_example_gets_the_stock_logits_from_weights_in_place(device, name, m
             start = file.seek(8 + int.from_bytes(file.read(8), "little"))
             file.write(b"\x40" * (shard.stat().st_size - start))
     assert all(bool((weight.view(torch.uint8) == 0x40).all()) for weight in model.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_example_allows_for_rounding_only_on_a_gpu(dtype):
+    assert attached_model.tolerance(dtype, "cpu") == 0
+    assert torch.finfo(dtype).eps < attached_model.tolerance(dtype, "cuda") < 0.05
+
+
+def test_the_example_fails_on_other_weights(device, monkeypatch):
+    config, dtype, _ = MODELS["llama"]
+    transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(device.store)
+    other = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).to(device.torch)
+    monkeypatch.setattr(attached_model, "attach_model", lambda directory: other.eval())
+    monkeypatch.setattr(sys, "argv", ["attached_model.py", str(device.buffers)])
+    assert attached_model.main() == 1
