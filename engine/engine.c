@@ -118,6 +118,19 @@ static int choose_access(struct dm_device *device, enum dm_access best, struct d
 	return 0;
 }
 
+static void warn_if_exclusive(struct dm_device *device)
+{
+	struct dm_error warning;
+
+	if (!device->memory->is_exclusive)
+		return;
+	dm_explain(
+		&warning,
+		"the GPU is in exclusive-process compute mode, so until it is unmounted no other "
+		"program can use it or attach its files; run MPS, or nvidia-smi -c DEFAULT");
+	dm_report(device, device->owner, "mount", -EBUSY, &warning);
+}
+
 int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error)
 {
 	engine->cgroup = dm_cgroup_find("/proc/self");
@@ -129,6 +142,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 
 		if (result)
 			return dm_error_prefix(error, result, "%s", device->config.name);
+		warn_if_exclusive(device);
 	}
 	dm_host_ram_fit(engine);
 	return 0;

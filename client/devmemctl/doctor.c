@@ -136,6 +136,15 @@ static void check_cgroup(const struct device *device)
 		DM_HUMAN(room));
 }
 
+static void check_sharing(const struct device *device)
+{
+	if (device_is(device, "exclusive"))
+		finding(WARNING, "sharing", "run MPS, or nvidia-smi -c DEFAULT; then mount again",
+			"the GPU is in exclusive-process mode and the daemon has it: other "
+			"programs "
+			"get CUDA error 46, and nothing can be attached");
+}
+
 static void check_history(const struct device *device)
 {
 	const struct strings *errors = &device->errors;
@@ -167,6 +176,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_access(device, machine);
 		check_memory(device);
 		check_cgroup(device);
+		check_sharing(device);
 		if (store)
 			check_store(store, device_is(device, "readonly"));
 		check_history(device);

@@ -61,7 +61,7 @@ static void print_value(const char *key, const char *value, bool is_number)
 		is_number |= !strcmp(key, numbers[i]);
 	if (is_number && value)
 		json_number(key, strtoull(value, NULL, 10));
-	else if (!strcmp(key, "readonly") || !strcmp(key, "emulated"))
+	else if (!strcmp(key, "readonly") || !strcmp(key, "emulated") || !strcmp(key, "exclusive"))
 		json_bool(key, strcmp(value, "0") != 0);
 	else
 		json_string(key, value);

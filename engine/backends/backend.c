@@ -5,6 +5,8 @@
 
 #define SMALLEST_CAPACITY (64 * DM_KIB)
 #define CAPACITY_UNIT (4 * DM_KIB)
+/* The default size of an integrated GPU, which leaves room for `ram`'s and for the host. */
+#define INTEGRATED_PERCENT 25
 
 const struct dm_backend *const dm_backends[] = {
 	&dm_ram_backend,    &dm_cuda_backend, &dm_opencl_backend,
@@ -61,6 +63,9 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 	if (result)
 		return result;
 	opened->backend = backend;
+	opened->takes_host_ram |= opened->is_integrated;
+	if (opened->is_integrated && config->size.unit == DM_UNSET)
+		full.size.percent = INTEGRATED_PERCENT;
 	result = dm_memory_set_capacity(opened, dm_amount_of(full.size, opened->total), error);
 	if (result)
 		backend->close(opened);

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <libgen.h>
+#include <syslog.h>
 
 #define LONGEST_NAME 32
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -72,6 +73,7 @@ void dm_config_free(struct dm_config *config)
 	for (unsigned i = 0; i < config->count; i++)
 		free(config->plans[i].pins.items);
 	free(config->kernel_options.items);
+	free(config->left_out.items);
 	free(config->owned.items);
 }
 
@@ -129,23 +131,57 @@ static int add_plan(struct dm_config *config, const char *given, struct dm_error
 	return 0;
 }
 
+static int add_optional(struct dm_config *config, const char *name, struct dm_error *error)
+{
+	int result = add_plan(config, name, error);
+
+	if (!result)
+		config->plans[config->count - 1].optional = true;
+	return result;
+}
+
+static int leave_out(struct dm_config *config, const char *name, const char *why)
+{
+	char *text;
+
+	if (asprintf(&text, "%s: %s", name, why) < 0 || !dm_config_keep(config, text))
+		return -ENOMEM;
+	return dm_strings_add(&config->left_out, text);
+}
+
 static int add_found(struct dm_config *config, struct dm_error *error)
 {
 	int result = add_plan(config, "ram0", error);
 
 	for (const struct dm_backend *const *backend = dm_backends; *backend && !result;
 	     backend++) {
-		unsigned count = (*backend)->discover ? (*backend)->discover() : 0;
+		const char *why[DM_MOST_FOUND];
+		unsigned count = (*backend)->discover ? (*backend)->discover(why) : 0;
 
 		for (unsigned i = 0; i < count && !result; i++) {
 			char name[LONGEST_NAME + 1];
 
 			snprintf(name, sizeof(name), "%s%u", (*backend)->type, i);
-			result = add_plan(config, name, error);
-			config->plans[config->count - 1].optional = true;
+			result = why[i] ? leave_out(config, name, why[i])
+					: add_optional(config, name, error);
 		}
 	}
 	return result;
+}
+
+/* An option for a GPU that `auto` left out asks for that GPU. */
+static int take_back(struct dm_config *config, const char *key, size_t length,
+		     struct dm_error *error)
+{
+	for (size_t i = 0; i < config->left_out.count; i++) {
+		char **entry = &config->left_out.items[i];
+
+		if (*entry && !strncasecmp(*entry, key, length) && (*entry)[length] == ':') {
+			(*entry)[length] = '\0';
+			return add_optional(config, DM_TAKE(*entry), error);
+		}
+	}
+	return 0;
 }
 
 static int add_listed(struct dm_config *config, const char *source, struct dm_error *error)
@@ -296,8 +332,11 @@ static int apply_option(struct dm_config *config, char *text, bool named, struct
 	char *key = dm_trim(strsep(&value, "="));
 	struct dm_setting setting = { key, value ? dm_trim(value) : NULL, NULL };
 	const char *dot = strchr(key, '.');
+	int result = dot ? take_back(config, key, (size_t)(dot - key), error) : 0;
 	struct dm_plan *plan = dot ? find_plan(config, key, (size_t)(dot - key)) : NULL;
 
+	if (result)
+		return result;
 	if ((!*key && !value) || named != (dot != NULL) || (!plan && !strncasecmp(key, "x-", 2)) ||
 	    is_among(key, ignored, DM_COUNT(ignored)))
 		return 0;
@@ -376,5 +415,8 @@ int dm_config_read(struct dm_config *config, const char *source, const struct dm
 	result = result ?: apply_all(&file, options, error);
 	for (unsigned i = 0; i < config->count && !result; i++)
 		result = finish_plan(&config->plans[i], error);
+	for (size_t i = 0; i < config->left_out.count && !result; i++)
+		if (config->left_out.items[i])
+			dm_log(LOG_NOTICE, "auto leaves out %s", config->left_out.items[i]);
 	return result;
 }

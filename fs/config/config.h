@@ -22,10 +22,11 @@ struct dm_config {
 	struct dm_plan plans[DM_MOST_DEVICES];
 	unsigned count;
 	struct dm_strings kernel_options; /* mount(8)'s generic ones that are to be passed on */
-	bool sloppy;                      /* unknown options are ignored */
-	bool choosing_profiles;           /* no other option takes effect yet */
-	const char *file_text;            /* if SOURCE is a file */
-	struct dm_strings owned;          /* every string above */
+	struct dm_strings left_out; /* by `auto`: "NAME: why"; NULL once an option has named it */
+	bool sloppy;                /* unknown options are ignored */
+	bool choosing_profiles;     /* no other option takes effect yet */
+	const char *file_text;      /* if SOURCE is a file */
+	struct dm_strings owned;    /* every string above */
 };
 
 /* For both of these, `config` starts out zeroed but for `sloppy`, and is freed even after a

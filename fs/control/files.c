@@ -46,6 +46,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_pair(out, "version", DM_VERSION);
 	print_count(out, "pid", (uint64_t)getpid());
 	print_limit(out, "cgroup_room", dm_host_ram_room(device));
+	print_count(out, "exclusive", device->memory->is_exclusive);
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)

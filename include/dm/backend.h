@@ -44,7 +44,9 @@ struct dm_memory {
 	char uuid[48]; /* empty if the device has none */
 	bool emulated;
 	bool takes_host_ram; /* it is the host's RAM, whatever the device */
-	bool is_host;        /* reading it crosses no bus */
+	bool is_integrated; /* a GPU with no memory of its own; the wrapper sets `takes_host_ram` */
+	bool is_exclusive;  /* no other process can use the device while we have it */
+	bool is_host;       /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
 	enum dm_export_kind exports;
 
@@ -58,6 +60,8 @@ struct dm_memory {
 struct dm_space {
 	struct dm_memory *memory; /* set by the wrapper */
 };
+
+#define DM_MOST_FOUND 64
 
 typedef void dm_sink(void *context, const void *data, size_t size);
 
@@ -101,9 +105,10 @@ struct dm_backend {
 
 	/* The rest is optional. */
 
-	/* How many devices of this type `auto` mounts, numbered from 0. Never fails. Like
-	 * `open`, it runs after the daemon's fork. */
-	unsigned (*discover)(void);
+	/* How many GPUs of this type there are, numbered from 0. For each it gives the reason why
+	 * `auto` leaves it out, or NULL. Never fails. Like `open`, it runs after the daemon's fork.
+	 */
+	unsigned (*discover)(const char *left_out[DM_MOST_FOUND]);
 	/* For memory that keeps its own account. -EBUSY if more than `capacity` is in use. */
 	int (*set_capacity)(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 	uint64_t (*used)(struct dm_memory *memory);

@@ -84,11 +84,30 @@ START_TEST(gpus_are_numbered_in_pci_order)
 	struct dm_memory_config config = config_for(16 * M, 0);
 
 	setenv("STAND_IN_CUDA_GPUS", "3", true);
-	ck_assert_uint_eq(dm_backend_find("cuda")->discover(), 3);
 	config.index = "2";
 	ok(try_open(config, &memory));
 	ck_assert_str_eq(memory->model, "Stand-in GPU 2");
 	ck_assert_str_eq(memory->uuid, "GPU-a2a2a2a2-a2a2-a2a2-a2a2-a2a2a2a2a2a2");
+	close_memory();
+}
+
+static unsigned driver_count(const char *what)
+{
+	unsigned (*count)(const char *) = dlsym(load_stand_in("libcuda.so.1"), "stand_in_count");
+
+	return count(what);
+}
+
+START_TEST(memory_is_fit_for_rdma_where_the_gpu_can_do_that)
+{
+	struct dm_space *space;
+
+	setenv("STAND_IN_CUDA_RDMA", _i ? "0" : "", true);
+	open_memory(16 * M, 0);
+	space = new_space();
+	write_noise(space, RANGE(0, 2 * M), 1);
+	ck_assert_uint_eq(driver_count("rdma allocations"), _i);
+	dm_space_destroy(space);
 	close_memory();
 }
 
@@ -160,6 +179,7 @@ void add_cuda_tests(TCase *tests)
 	if (!(rig->traits & STAND_IN))
 		return;
 	tcase_add_test(tests, gpus_are_numbered_in_pci_order);
+	tcase_add_loop_test(tests, memory_is_fit_for_rdma_where_the_gpu_can_do_that, 0, 2);
 	tcase_add_test(tests, a_driver_that_is_out_of_memory_is_a_full_device);
 	tcase_add_loop_test(
 		tests, a_failure_of_any_driver_call_leaks_nothing_and_gives_no_wrong_byte, 0, 2);

@@ -2,11 +2,10 @@
 #include "../backends.h"
 #include "../signals.h"
 #include "../sparse/sparse.h"
+#include "gpus.h"
 #include "queue.h"
 
 #include <fcntl.h>
-
-#define MOST_GPUS 64
 
 struct gpu {
 	struct dm_pool pool;
@@ -171,76 +170,9 @@ static const struct dm_driver gpu_driver = {
 	.export = gpu_export,
 };
 
-struct slot {
-	char bus_id[32]; /* fixed-width hexadecimal, so it sorts as text */
-	CUdevice device;
-};
-
-static int compare_slots(const void *a, const void *b)
+static bool has(const struct gpu *gpu, CUdevice_attribute attribute)
 {
-	return strcasecmp(((const struct slot *)a)->bus_id, ((const struct slot *)b)->bus_id);
-}
-
-static bool has(const struct dm_libcuda *cuda, CUdevice device, CUdevice_attribute attribute)
-{
-	int value = 0;
-
-	return !cuda->cuDeviceGetAttribute(&value, attribute, device) && value;
-}
-
-/* The driver puts the fastest GPU first; nvidia-smi, and so our users, go by the PCI bus. */
-static unsigned list_gpus(const struct dm_libcuda *cuda, struct slot slots[MOST_GPUS])
-{
-	unsigned found = 0;
-	int count = 0;
-
-	cuda->cuDeviceGetCount(&count);
-	for (int i = 0; i < count && found < MOST_GPUS; i++) {
-		struct slot *slot = &slots[found];
-
-		if (!cuda->cuDeviceGet(&slot->device, i) &&
-		    !cuda->cuDeviceGetPCIBusId(slot->bus_id, sizeof(slot->bus_id), slot->device))
-			found++;
-	}
-	qsort(slots, found, sizeof(*slots), compare_slots);
-	return found;
-}
-
-static unsigned cuda_discover(void)
-{
-	DM_BLOCK_SIGNALS;
-	struct slot slots[MOST_GPUS];
-	const char *why;
-	const struct dm_libcuda *cuda = dm_libcuda_load(&why);
-	unsigned count = cuda ? list_gpus(cuda, slots) : 0;
-	unsigned usable = 0;
-
-	while (usable < count && has(cuda, slots[usable].device,
-				     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
-		usable++;
-	return usable;
-}
-
-static int choose_gpu(struct gpu *gpu, const char *index, struct dm_error *error)
-{
-	struct slot slots[MOST_GPUS];
-	unsigned count = list_gpus(gpu->cuda, slots);
-	uint64_t number;
-
-	if (dm_parse_number(index, 10, UINT32_MAX, &number, NULL)) {
-		if (dm_libcuda_find(gpu->cuda, index, &gpu->device))
-			return dm_fail(error, ENODEV, "no NVIDIA GPU has the UUID '%s'", index);
-	} else if (number < count) {
-		gpu->device = slots[number].device;
-	} else {
-		return dm_fail(error, ENODEV, "there is no NVIDIA GPU %s: the driver shows %u",
-			       index, count);
-	}
-	if (!has(gpu->cuda, gpu->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
-		return dm_fail(error, EOPNOTSUPP,
-			       "NVIDIA GPU %s has no virtual memory management; try type=opencl",
-			       index);
-	return 0;
+	return dm_libcuda_attribute(gpu->cuda, gpu->device, attribute);
 }
 
 static CUresult describe_gpu(struct gpu *gpu, size_t *granule)
@@ -251,10 +183,14 @@ static CUresult describe_gpu(struct gpu *gpu, size_t *granule)
 	CUresult result = cuda->cuDeviceTotalMem(&total, gpu->device);
 
 	memory->total = total;
+	memory->is_integrated = has(gpu, CU_DEVICE_ATTRIBUTE_INTEGRATED);
+	memory->is_exclusive = dm_cuda_is_exclusive(cuda, gpu->device);
 	gpu->properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
 	gpu->properties.location = (CUmemLocation){ CU_MEM_LOCATION_TYPE_DEVICE, gpu->device };
-	if (has(cuda, gpu->device,
-		CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+	/* Only the allocator can make memory fit for an importer's RDMA. */
+	gpu->properties.allocFlags.gpuDirectRDMACapable =
+		has(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+	if (has(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
 		gpu->properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 		memory->exports = DM_EXPORT_CUDA;
 	}
@@ -276,6 +212,17 @@ static void cuda_close(struct dm_memory *memory)
 	free(gpu);
 }
 
+static int retain_context(struct gpu *gpu, CUcontext *context, struct dm_error *error)
+{
+	CUresult result = gpu->cuda->cuDevicePrimaryCtxRetain(context, gpu->device);
+
+	if (result == CUDA_ERROR_DEVICE_UNAVAILABLE && dm_cuda_is_exclusive(gpu->cuda, gpu->device))
+		return dm_fail(error, EBUSY,
+			       "the GPU is in exclusive-process compute mode, and another process "
+			       "is using it");
+	return failure(gpu, result, "open the GPU", error);
+}
+
 static int cuda_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		     struct dm_error *error)
 {
@@ -291,9 +238,8 @@ static int cuda_open(const struct dm_memory_config *config, struct dm_memory **m
 	gpu->cuda = gpu->queue.cuda = dm_libcuda_load(&why);
 	if (!gpu->cuda)
 		return dm_fail(error, ENODEV, "%s", why);
-	result = choose_gpu(gpu, config->index ?: "0", error)
-			 ?: failure(gpu, gpu->cuda->cuDevicePrimaryCtxRetain(&context, gpu->device),
-				    "open the GPU", error);
+	result = dm_cuda_choose(gpu->cuda, config->index ?: "0", &gpu->device, error)
+			 ?: retain_context(gpu, &context, error);
 	if (result)
 		return result;
 	result = failure(gpu,
@@ -312,7 +258,7 @@ const struct dm_backend dm_cuda_backend = {
 	.pin_percent = 100,
 	.open = cuda_open,
 	.close = cuda_close,
-	.discover = cuda_discover,
+	.discover = dm_cuda_discover,
 	.set_capacity = dm_pool_check_capacity,
 	DM_SPARSE_CALLS,
 };

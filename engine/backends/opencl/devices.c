@@ -1,16 +1,18 @@
 #include "devices.h"
 
 #include "../backends.h"
+#include "../cuda/gpus.h"
 #include "../signals.h"
 
 #define MOST_PLATFORMS 16
-#define MOST_DEVICES 64
+#define MOST_DEVICES DM_MOST_FOUND
 #define NVIDIA 0x10de
+#define ANY_DOMAIN UINT32_MAX
 
 struct list {
 	cl_device_id devices[MOST_DEVICES];
 	unsigned count;
-	unsigned automatic; /* the first so many */
+	unsigned gpus; /* the first so many: each GPU once, but for those that `cuda` has */
 };
 
 uint64_t dm_opencl_number(const struct dm_libopencl *cl, cl_device_id device, uint32_t key)
@@ -49,20 +51,52 @@ static bool has_uuid(const struct dm_libopencl *cl, cl_device_id device, const c
 	return *own && !strcasecmp(own, uuid);
 }
 
-static bool is_automatic(const struct dm_libopencl *cl, const struct list *list,
-			 cl_device_id device)
+bool dm_opencl_is_integrated(const struct dm_libopencl *cl, cl_device_id device)
+{
+	return dm_opencl_number(cl, device, CL_DEVICE_HOST_UNIFIED_MEMORY);
+}
+
+static bool find_pci_address(const struct dm_libopencl *cl, cl_device_id device,
+			     struct dm_cl_pci_address *address)
+{
+	struct dm_cl_amd_topology amd;
+
+	if (!cl->clGetDeviceInfo(device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof(*address), address,
+				 NULL))
+		return true;
+	if (cl->clGetDeviceInfo(device, CL_DEVICE_TOPOLOGY_AMD, sizeof(amd), &amd, NULL))
+		return false;
+	*address = (struct dm_cl_pci_address){ ANY_DOMAIN, amd.bus, amd.device, amd.function };
+	return amd.type == DM_CL_AMD_TOPOLOGY_PCIE;
+}
+
+static bool share_a_slot(const struct dm_libopencl *cl, cl_device_id first, cl_device_id second)
+{
+	struct dm_cl_pci_address a, b;
+
+	return find_pci_address(cl, first, &a) && find_pci_address(cl, second, &b) &&
+	       (a.domain == b.domain || a.domain == ANY_DOMAIN || b.domain == ANY_DOMAIN) &&
+	       a.bus == b.bus && a.device == b.device && a.function == b.function &&
+	       dm_opencl_number(cl, first, CL_DEVICE_VENDOR_ID) ==
+		       dm_opencl_number(cl, second, CL_DEVICE_VENDOR_ID);
+}
+
+/* Two platforms may drive one GPU, under different UUIDs. The first `earlier` GPUs of the list are
+ * other platforms': within one, devices in the same slot are the partitions of a GPU. */
+static bool is_new_gpu(const struct dm_libopencl *cl, const struct list *list, unsigned earlier,
+		       cl_device_id device)
 {
 	char uuid[DM_OPENCL_UUID_SIZE];
 
 	if (!(dm_opencl_number(cl, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU))
 		return false;
-	if (dm_opencl_number(cl, device, CL_DEVICE_VENDOR_ID) == NVIDIA &&
-	    dm_cuda_backend.discover())
-		return false;
-	/* Two platforms may drive one GPU. */
 	dm_opencl_uuid(cl, device, uuid);
-	for (unsigned i = 0; i < list->automatic; i++)
-		if (has_uuid(cl, list->devices[i], uuid))
+	if (dm_opencl_number(cl, device, CL_DEVICE_VENDOR_ID) == NVIDIA &&
+	    !dm_cuda_leaves_to_opencl(uuid))
+		return false;
+	for (unsigned i = 0; i < list->gpus; i++)
+		if (has_uuid(cl, list->devices[i], uuid) ||
+		    (i < earlier && share_a_slot(cl, list->devices[i], device)))
 			return false;
 	return true;
 }
@@ -70,12 +104,14 @@ static bool is_automatic(const struct dm_libopencl *cl, const struct list *list,
 static void add_platform(const struct dm_libopencl *cl, cl_platform_id platform, struct list *list)
 {
 	cl_device_id devices[MOST_DEVICES];
+	const unsigned earlier = list->gpus;
 	uint32_t count = 0;
 
 	if (cl->clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, MOST_DEVICES, devices, &count))
 		return;
 	for (uint32_t i = 0; i < count && list->count < MOST_DEVICES; i++) {
-		unsigned at = is_automatic(cl, list, devices[i]) ? list->automatic++ : list->count;
+		unsigned at =
+			is_new_gpu(cl, list, earlier, devices[i]) ? list->gpus++ : list->count;
 
 		for (unsigned later = list->count++; later > at; later--)
 			list->devices[later] = list->devices[later - 1];
@@ -95,13 +131,20 @@ static struct list list_devices(const struct dm_libopencl *cl)
 	return list;
 }
 
-unsigned dm_opencl_discover(void)
+unsigned dm_opencl_discover(const char *left_out[DM_MOST_FOUND])
 {
 	DM_BLOCK_SIGNALS;
 	const char *why;
 	const struct dm_libopencl *cl = dm_libopencl_load(&why);
+	struct list list;
 
-	return cl ? list_devices(cl).automatic : 0;
+	if (!cl)
+		return 0;
+	list = list_devices(cl);
+	for (unsigned i = 0; i < list.gpus; i++)
+		left_out[i] =
+			dm_opencl_is_integrated(cl, list.devices[i]) ? DM_WHY_INTEGRATED : NULL;
+	return list.gpus;
 }
 
 int dm_opencl_choose(const struct dm_libopencl *cl, const char *index, cl_device_id *device,

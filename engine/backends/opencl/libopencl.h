@@ -19,7 +19,10 @@ enum {
 	CL_DEVICE_VENDOR_ID = 0x1001,
 	CL_DEVICE_GLOBAL_MEM_SIZE = 0x101f,
 	CL_DEVICE_NAME = 0x102b,
+	CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
 	CL_DEVICE_UUID_KHR = 0x106a,
+	CL_DEVICE_TOPOLOGY_AMD = 0x4037,
+	CL_DEVICE_PCI_BUS_INFO_KHR = 0x410f,
 	CL_MEM_READ_WRITE = 1,
 	CL_TRUE = 1,
 	CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
@@ -29,6 +32,19 @@ enum {
 };
 #define CL_DEVICE_TYPE_ALL 0xffffffff
 #endif
+
+/* cl_device_pci_bus_info_khr. */
+struct dm_cl_pci_address {
+	uint32_t domain, bus, device, function;
+};
+
+/* cl_device_topology_amd, which has no domain. */
+struct dm_cl_amd_topology {
+	uint32_t type;
+	uint8_t unused[17];
+	uint8_t bus, device, function;
+};
+#define DM_CL_AMD_TOPOLOGY_PCIE 1
 
 #define DM_CL_EVENTS uint32_t wait_count, const cl_event *wait_for, cl_event *event
 

@@ -107,6 +107,8 @@ static void describe_device(struct opencl *opencl, cl_device_id device)
 	char name[1024] = "OpenCL device";
 
 	memory->total = dm_opencl_number(opencl->cl, device, CL_DEVICE_GLOBAL_MEM_SIZE);
+	memory->is_integrated = dm_opencl_is_integrated(opencl->cl, device);
+	memory->staging_bytes = DM_CL_STAGING_SIZE;
 	opencl->cl->clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof(name), name, NULL);
 	snprintf(memory->model, sizeof(memory->model), "%.*s", (int)sizeof(memory->model) - 1,
 		 name);

@@ -2,15 +2,13 @@
 
 #include <sys/mman.h>
 
-#define SLOT_SIZE DM_MIB
-#define STAGING_SIZE (2 * SLOT_SIZE * DM_CL_SLOTS)
 #define HUGE_PAGE (2 * DM_MIB)
 #define WORTH_FETCHING (64 * DM_KIB)
 
 int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
 			 cl_context context, cl_device_id device)
 {
-	DM_AUTO_FREE char *staging = aligned_alloc(HUGE_PAGE, STAGING_SIZE);
+	DM_AUTO_FREE char *staging = aligned_alloc(HUGE_PAGE, DM_CL_STAGING_SIZE);
 	int32_t result = CL_OUT_OF_HOST_MEMORY;
 
 	*queue = (struct dm_cl_queue){ .cl = cl, .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -18,10 +16,10 @@ int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *c
 		queue->handle = cl->clCreateCommandQueue(context, device, 0, &result);
 	if (result)
 		return result;
-	madvise(staging, STAGING_SIZE, MADV_HUGEPAGE);
+	madvise(staging, DM_CL_STAGING_SIZE, MADV_HUGEPAGE);
 	for (size_t i = 0; i < DM_CL_SLOTS; i++) {
-		queue->writes[i].bytes = staging + i * SLOT_SIZE;
-		queue->reads[i].bytes = staging + (DM_CL_SLOTS + i) * SLOT_SIZE;
+		queue->writes[i].bytes = staging + i * DM_CL_SLOT_SIZE;
+		queue->reads[i].bytes = staging + (DM_CL_SLOTS + i) * DM_CL_SLOT_SIZE;
 	}
 	queue->staging = DM_TAKE(staging);
 	return 0;
@@ -131,7 +129,7 @@ int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_
 		return 0;
 	}
 	result = await_writes(queue) ?: read_now(queue, from, length, data);
-	if (!result && length >= WORTH_FETCHING && length <= SLOT_SIZE)
+	if (!result && length >= WORTH_FETCHING && length <= DM_CL_SLOT_SIZE)
 		follow(queue, from, length);
 	return result;
 }
@@ -143,7 +141,7 @@ int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t
 
 	DM_LOCK(&queue->lock);
 	queue->fetched = 0;
-	DM_FOR_PIECES(piece, dm_span(0, length), SLOT_SIZE) {
+	DM_FOR_PIECES(piece, dm_span(0, length), DM_CL_SLOT_SIZE) {
 		struct dm_cl_slot *slot = &queue->writes[queue->next_write];
 
 		queue->next_write = (queue->next_write + 1) % DM_CL_SLOTS;

@@ -10,6 +10,8 @@
 #include "libopencl.h"
 
 #define DM_CL_SLOTS 2
+#define DM_CL_SLOT_SIZE DM_MIB
+#define DM_CL_STAGING_SIZE (2 * DM_CL_SLOT_SIZE * DM_CL_SLOTS)
 
 struct dm_cl_slot {
 	char *bytes;

@@ -1,27 +1,46 @@
-/* A libOpenCL.so.1 that only lists devices: a processor, an NVIDIA GPU, and two AMD GPUs of which
- * a second platform shows one again. Each byte of a device's UUID is its `identity`. */
+/* A libOpenCL.so.1 that only lists devices. Each byte of a device's UUID is its `identity`. */
 #include "../../../engine/backends/opencl/libopencl.h"
 
 #include <dm/base.h>
 
 #define CPU 2
 #define INVALID_VALUE (-30)
+#define GPU CL_DEVICE_TYPE_GPU
+#define INTEL 0x8086
+#define NVIDIA 0x10de
+#define AMD 0x1002
 
 struct _cl_device_id {
 	uint64_t type;
 	uint32_t vendor;
 	unsigned char identity;
+	uint32_t pci_key; /* under which it tells its bus, or 0 */
+	uint8_t bus;
+	uint32_t is_unified;
 };
 
 static struct _cl_platform_id {
-	struct _cl_device_id devices[3];
+	struct _cl_device_id devices[6];
 	uint32_t count;
 } all[] = {
-	{ { { CPU, 0x8086, 0x11 },
-	    { CL_DEVICE_TYPE_GPU, 0x10de, 0x22 },
-	    { CL_DEVICE_TYPE_GPU, 0x1002, 0x33 } },
-	  3 },
-	{ { { CL_DEVICE_TYPE_GPU, 0x1002, 0x33 }, { CL_DEVICE_TYPE_GPU, 0x1002, 0x44 } }, 2 },
+	{ {
+		  { CPU, INTEL, 0x11, .is_unified = true },
+		  { GPU, NVIDIA, .identity = 0xa1 }, /* the CUDA stand-in's GPU 1 */
+		  { GPU, AMD, .identity = 0x33 },
+		  { GPU, AMD, 0x44, CL_DEVICE_TOPOLOGY_AMD, .bus = 0xc3 },
+		  /* Two partitions of one GPU. */
+		  { GPU, INTEL, 0x55, CL_DEVICE_PCI_BUS_INFO_KHR, .bus = 5 },
+		  { GPU, INTEL, 0x66, CL_DEVICE_PCI_BUS_INFO_KHR, .bus = 5 },
+	  },
+	  6 },
+	{ {
+		  { GPU, INTEL, 0x77, CL_DEVICE_PCI_BUS_INFO_KHR, .bus = 0, .is_unified = true },
+		  /* The first platform has these too. */
+		  { GPU, AMD, .identity = 0x33 },
+		  { GPU, AMD, 0x88, CL_DEVICE_PCI_BUS_INFO_KHR, .bus = 0xc3 },
+		  { GPU, INTEL, 0x99, CL_DEVICE_PCI_BUS_INFO_KHR, .bus = 5 },
+	  },
+	  4 },
 };
 
 #define DECLARE(type, name, parameters) type name parameters;
@@ -52,6 +71,14 @@ int32_t clGetDeviceInfo(cl_device_id device, uint32_t key, size_t room, void *va
 		memcpy(value, &device->type, *length = sizeof(device->type));
 	else if (key == CL_DEVICE_VENDOR_ID)
 		memcpy(value, &device->vendor, *length = sizeof(device->vendor));
+	else if (key == CL_DEVICE_HOST_UNIFIED_MEMORY)
+		memcpy(value, &device->is_unified, *length = sizeof(device->is_unified));
+	else if (key == device->pci_key && key == CL_DEVICE_PCI_BUS_INFO_KHR)
+		*(struct dm_cl_pci_address *)value =
+			(struct dm_cl_pci_address){ .bus = device->bus };
+	else if (key == device->pci_key)
+		*(struct dm_cl_amd_topology *)value =
+			(struct dm_cl_amd_topology){ DM_CL_AMD_TOPOLOGY_PCIE, .bus = device->bus };
 	else
 		return INVALID_VALUE;
 	return 0;
