@@ -107,10 +107,17 @@ incarnation() {
 		echo "${stat[21]}"
 }
 
+# Unlike $SECONDS, this does not step with the wall clock.
+uptime_seconds() {
+	local uptime
+	read -r uptime _ </proc/uptime
+	echo "${uptime%.*}"
+}
+
 wait_for_daemon() {
-	SECONDS=0
+	local deadline=$(($(uptime_seconds) + PATIENCE))
 	while [[ $(incarnation "$pid") == "$started" ]]; do
-		if ((SECONDS > PATIENCE)) &&
+		if (($(uptime_seconds) > deadline)) &&
 			[[ $(find "/proc/$pid/fd" -lname /dev/fuse 2>/dev/null) ]]; then
 			say "$target is unmounted, but its daemon (pid $pid) is still in use elsewhere"
 			return

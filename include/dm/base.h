@@ -242,9 +242,8 @@ static inline void dm_sleep_ms(unsigned ms)
 /* Waits for `cond`, but no longer than `ms`. Returns false if the time ran out. */
 static inline bool dm_wait_ms(pthread_cond_t *cond, pthread_mutex_t *mutex, unsigned ms)
 {
-	struct timespec now = dm_now();
-	long ns = now.tv_nsec + (long)(ms % 1000) * 1000000;
-	struct timespec until = { now.tv_sec + ms / 1000 + ns / 1000000000, ns % 1000000000 };
+	uint64_t ns = dm_clock_ns() + ms * UINT64_C(1000000);
+	struct timespec until = { (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
 
-	return pthread_cond_timedwait(cond, mutex, &until) == 0;
+	return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) == 0;
 }

@@ -5,7 +5,8 @@
 UNIT := $(BUILD)/tests/unit/unit
 
 $(UNIT): $(call objects,$(wildcard tests/unit/*.c) tests/backends/faulty.c) $(BUILD)/libengine.a
-	$(CC) $(DM_CFLAGS) $(LDFLAGS) $^ $(DM_LDLIBS) $$($(PKG_CONFIG) --libs check) -o $@
+	$(CC) $(DM_CFLAGS) $(LDFLAGS) -Wl,--wrap=clock_gettime $^ $(DM_LDLIBS) \
+		$$($(PKG_CONFIG) --libs check) -o $@
 
 check: check-unit
 

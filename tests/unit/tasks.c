@@ -52,6 +52,44 @@ START_TEST(staging_can_be_had_when_all_its_borrowers_are_stuck)
 		dm_staging_return(&buffers[i]);
 }
 
+/* The linker sends every clock_gettime() of ours here. */
+int real_clock_gettime(clockid_t clock, struct timespec *now) __asm__("__real_clock_gettime");
+int stepped_clock_gettime(clockid_t clock, struct timespec *now) __asm__("__wrap_clock_gettime");
+
+/* How far the wall clock is stepped just after each reading. */
+static _Atomic time_t step_seconds;
+
+int stepped_clock_gettime(clockid_t clock, struct timespec *now)
+{
+	int result = real_clock_gettime(clock, now);
+
+	if (clock == CLOCK_REALTIME)
+		now->tv_sec -= step_seconds;
+	return result;
+}
+
+static bool count_tick(struct dm_ticker *ticker)
+{
+	return ++sum < 3;
+}
+
+START_TEST(a_ticker_keeps_its_period_when_the_wall_clock_steps)
+{
+	const unsigned period_ms = 20;
+	uint64_t began_ms = dm_clock_ms();
+	struct dm_ticker ticker;
+
+	step_seconds = _i ? 3600 : -3600;
+	dm_ticker_init(&ticker, period_ms, count_tick);
+	OK(dm_ticker_start(&ticker, "test"));
+	dm_ticker_wake(&ticker);
+	while (sum < 3 && dm_clock_ms() < began_ms + 30000)
+		dm_sleep_ms(1);
+	ck_assert_uint_eq(sum, 3);
+	ck_assert_uint_ge(dm_clock_ms() - began_ms, sum * period_ms);
+	dm_ticker_stop(&ticker);
+}
+
 TCase *task_tests(void)
 {
 	TCase *tests = tcase_create("tasks");
@@ -59,5 +97,6 @@ TCase *task_tests(void)
 	tcase_add_test(tests, nested_loops_run_every_item_once);
 	tcase_add_test(tests, a_failure_stops_a_loop_unless_it_is_to_keep_going);
 	tcase_add_test(tests, staging_can_be_had_when_all_its_borrowers_are_stuck);
+	tcase_add_loop_test(tests, a_ticker_keeps_its_period_when_the_wall_clock_steps, 0, 2);
 	return tests;
 }
