@@ -1,55 +1,144 @@
 /* Listing directories. An open reads one snapshot, taken when it reads from the start, so no change
- * meanwhile can repeat a name or skip one. */
+ * meanwhile can repeat a name or skip one.
+ *
+ * As in ext4, entries are in the order of a hash of their names, and that hash is the cookie that
+ * telldir(3) gives. It therefore means the same place in any snapshot, even once its name is gone.
+ */
 #include "handlers.h"
 #include "workers.h"
 
-/* The entries as the kernel wants them. An offset is a position in `bytes`. The kernel sends one
- * request at a time for an open directory. */
+#include <dm/hash.h>
+
+enum {
+	COOKIE_DOT = 1,
+	COOKIE_DOT_DOT,
+	COOKIE_FIRST_NAME
+};
+
+struct entry {
+	uint64_t cookie; /* a read from this offset goes on with the next entry */
+	uint64_t id;
+	size_t name; /* its offset in `names` */
+	mode_t type;
+};
+
+/* The kernel sends one request at a time for an open directory. */
 struct dm_listing {
 	LIST_ENTRY(dm_listing) link;
-	fuse_req_t request;
-	char *bytes;
-	size_t size, room;
+	struct dm_bytes entries; /* an array, sorted by cookie */
+	struct dm_bytes names;   /* each ends in NUL */
 };
+
+static struct entry *entries_of(const struct dm_listing *listing, size_t *count)
+{
+	*count = listing->entries.size / sizeof(struct entry);
+	return (struct entry *)listing->entries.data;
+}
+
+static uint64_t cookie_of(const char *name)
+{
+	if (!strcmp(name, "."))
+		return COOKIE_DOT;
+	if (!strcmp(name, ".."))
+		return COOKIE_DOT_DOT;
+	/* 62 bits, so that no sum can make an off_t negative. */
+	return COOKIE_FIRST_NAME + (XXH3_64bits(name, strlen(name)) >> 2);
+}
 
 static int add_entry(void *context, const char *name, uint64_t id, mode_t type)
 {
 	struct dm_listing *listing = context;
-	const struct stat status = { .st_ino = id, .st_mode = type };
-	size_t length = fuse_add_direntry(listing->request, NULL, 0, name, NULL, 0);
+	const struct entry entry = { cookie_of(name), id, listing->names.size, type };
 
-	if (listing->size + length > listing->room) {
-		size_t room = 2 * (listing->size + length);
-		char *bytes = realloc(listing->bytes, room);
-
-		if (!bytes)
-			return -ENOMEM;
-		listing->bytes = bytes;
-		listing->room = room;
-	}
-	fuse_add_direntry(listing->request, listing->bytes + listing->size, length, name, &status,
-			  (off_t)(listing->size + length));
-	listing->size += length;
-	return 0;
+	return dm_bytes_add(&listing->names, name, strlen(name) + 1)
+		       ?: dm_bytes_add(&listing->entries, &entry, sizeof(entry));
 }
 
-static int take_snapshot(struct dm_listing *listing, fuse_req_t request, fuse_ino_t id)
+static int compare_entries(const void *first, const void *second, void *names)
 {
-	struct dm_fs *fs = dm_fs_of(request);
+	const struct entry *a = first;
+	const struct entry *b = second;
+
+	if (a->cookie != b->cookie)
+		return a->cookie < b->cookie ? -1 : 1;
+	return strcmp((char *)names + a->name, (char *)names + b->name);
+}
+
+static void sort_entries(struct dm_listing *listing)
+{
+	size_t count;
+	struct entry *entries = entries_of(listing, &count);
+
+	qsort_r(entries, count, sizeof(*entries), compare_entries, listing->names.data);
+	/* Names whose hashes collide take the next free cookies. */
+	for (size_t i = 1; i < count; i++)
+		entries[i].cookie = dm_max(entries[i].cookie, entries[i - 1].cookie + 1);
+}
+
+static int add_entries(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t id)
+{
 	struct dm_node *node = dm_node_of(id);
 	DM_AUTO_NODE struct dm_node *parent = node ? dm_node_parent(node) : NULL;
 	uint64_t device_inode = dm_top_inode(dm_device_of(fs, id));
 	uint64_t above = parent ? parent->id : node ? device_inode : dm_top_inode(NULL);
 	int result;
 
-	listing->request = request;
-	listing->size = 0;
 	result = add_entry(listing, ".", node ? node->id : device_inode, S_IFDIR)
 			 ?: add_entry(listing, "..", above, S_IFDIR);
 	if (result)
 		return result;
 	return node ? dm_tree_list(node, add_entry, listing)
 		    : dm_top_list(fs, dm_top_of(fs, id), add_entry, listing);
+}
+
+/* A failure leaves the listing empty. */
+static int take_snapshot(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t id)
+{
+	int result;
+
+	listing->entries.size = listing->names.size = 0;
+	result = add_entries(listing, fs, id);
+	if (result)
+		listing->entries.size = 0;
+	else
+		sort_entries(listing);
+	return result;
+}
+
+static size_t first_after(const struct entry *entries, size_t count, uint64_t cookie)
+{
+	size_t low = 0;
+
+	for (size_t high = count; low < high;) {
+		size_t middle = low + (high - low) / 2;
+
+		if (entries[middle].cookie > cookie)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+/* Fills `reply` with the entries after `cookie` that fit, and returns their size. */
+static size_t encode(fuse_req_t request, const struct dm_listing *listing, uint64_t cookie,
+		     char *reply, size_t room)
+{
+	size_t count;
+	const struct entry *entries = entries_of(listing, &count);
+	size_t size = 0;
+
+	for (size_t i = first_after(entries, count, cookie); i < count; i++) {
+		const struct stat status = { .st_ino = entries[i].id, .st_mode = entries[i].type };
+		size_t length = fuse_add_direntry(request, reply + size, room - size,
+						  listing->names.data + entries[i].name, &status,
+						  (off_t)entries[i].cookie);
+
+		if (length > room - size)
+			break;
+		size += length;
+	}
+	return size;
 }
 
 static struct dm_listing *new_listing(struct dm_fs *fs)
@@ -67,7 +156,8 @@ static void free_listing(struct dm_fs *fs, struct dm_listing *listing)
 	pthread_mutex_lock(&fs->lock);
 	LIST_REMOVE(listing, link);
 	pthread_mutex_unlock(&fs->lock);
-	free(listing->bytes);
+	dm_bytes_free(&listing->entries);
+	dm_bytes_free(&listing->names);
 	free(listing);
 }
 
@@ -83,23 +173,21 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 		free_listing(fs, listing);
 }
 
-/* The kernel ignores an entry that is cut off at the end. */
 static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
 		       struct fuse_file_info *info)
 {
 	struct dm_listing *listing = dm_handle_of(info);
-	int result = !offset || !listing->bytes ? take_snapshot(listing, request, id) : 0;
-	struct dm_range part =
-		dm_clip((struct dm_range){ (uint64_t)offset, dm_min(size, DM_REQUEST_SIZE) },
-			listing->size);
+	char *reply = dm_worker_scratch();
+	int result = 0;
 
-	/* A copy, since the listing can be released as soon as the kernel has the reply. */
-	if (!result && part.length)
-		memcpy(dm_worker_scratch(), listing->bytes + part.offset, part.length);
+	if (!offset || !listing->entries.size)
+		result = take_snapshot(listing, dm_fs_of(request), id);
 	if (result)
 		fuse_reply_err(request, -result);
 	else
-		fuse_reply_buf(request, dm_worker_scratch(), part.length);
+		fuse_reply_buf(request, reply,
+			       encode(request, listing, (uint64_t)offset, reply,
+				      dm_min(size, DM_REQUEST_SIZE)));
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

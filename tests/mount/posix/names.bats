@@ -170,3 +170,7 @@ load setup
 		equal(os.listdir(), ["shared"])
 	EOF
 }
+
+@test "an offset in a listing holds in any open, while names come and go" {
+	"$PYTHON" -BS "$TOOLS/listing.py" . "${SEED:-1}"
+}
