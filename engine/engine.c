@@ -63,7 +63,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	if (config->store)
 		result = dm_store_open(config->store, config->readonly, engine->mountpoint,
 				       &device->store, error);
-	result = result ?: open_memory(device, error);
+	result = result ?: open_memory(device, error) ?: dm_monitor_init(device, error);
 	if (result)
 		return result;
 	return dm_cache_init(&device->cache, device->memory->capacity / config->page_size)
@@ -138,7 +138,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		struct dm_device *device = engine->devices[i];
 		int result = choose_access(device, best, error)
 				     ?: dm_ticker_start(&device->holds.ticker, "holds")
-				     ?: dm_ticker_start(&device->keeper.ticker, "keeper");
+				     ?: dm_ticker_start(&device->keeper.ticker, "keeper") ?: dm_monitor_start(device);
 
 		if (result)
 			return dm_error_prefix(error, result, "%s", device->config.name);
@@ -189,6 +189,7 @@ static void stop_threads(struct dm_device *device)
 {
 	dm_ticker_stop(&device->holds.ticker);
 	dm_keeper_stop(&device->keeper);
+	dm_monitor_stop(device);
 }
 
 static int save_node(struct dm_node *node, bool last_try, struct dm_error *error)

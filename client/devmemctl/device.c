@@ -96,6 +96,13 @@ bool device_has_store(const struct device *device)
 	return *store && strcmp(store, "none") != 0;
 }
 
+const char *device_fault(const struct device *device)
+{
+	const char *cause = value_of(&device->info, "failure");
+
+	return *cause && strcmp(cause, "none") != 0 ? cause : NULL;
+}
+
 char *device_store(const struct device *device)
 {
 	return device_has_store(device) ? unescaped_value(value_of(&device->info, "store")) : NULL;

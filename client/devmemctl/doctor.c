@@ -107,6 +107,11 @@ static void check_memory(const struct device *device)
 	bool has_store = device_has_store(device);
 	bool full = !has_store && used > capacity / 10 * 9;
 
+	if (device_fault(device)) {
+		finding(BROKEN, "memory", "unmount it and mount it again", "%s has failed: %s",
+			model, device_fault(device));
+		return;
+	}
 	finding(full ? WARNING : GOOD, "memory",
 		full ? "remove files, or write a larger value to the size file" : NULL,
 		"%s, %s of %s in use", model, DM_HUMAN(used), DM_HUMAN(capacity));

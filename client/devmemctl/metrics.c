@@ -120,6 +120,11 @@ static void print_counter(const struct metric *metric, const struct subject *sub
 		print_value(metric, subject, device_stat(&subject->device, metric->key));
 }
 
+static void print_failed(const struct metric *metric, const struct subject *subject)
+{
+	print_value(metric, subject, device_fault(&subject->device) != NULL);
+}
+
 static void print_jobs(const struct metric *metric, const struct subject *subject)
 {
 	print_value(metric, subject, subject->device.jobs.count);
@@ -156,6 +161,8 @@ static const struct {
 	printer *print;
 } others[] = {
 	{ { NULL, "device_info", "gauge", "What the device is." }, print_info },
+	{ { NULL, "device_failed", "gauge", "Whether the device's memory has failed." },
+	  print_failed },
 	{ { NULL, "jobs", "gauge", "Commands that are running or queued." }, print_jobs },
 	{ { NULL, "holds", "gauge", "Holds that clients have on files." }, print_holds },
 	{ { NULL, "failures_total", "counter", "Lines added to the errors file." },

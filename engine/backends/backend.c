@@ -104,7 +104,36 @@ uint64_t dm_memory_used(struct dm_memory *memory)
 	return memory->backend->used ? memory->backend->used(memory) : memory->used;
 }
 
-int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error)
+uint64_t dm_memory_available(struct dm_memory *memory)
+{
+	uint64_t bytes;
+
+	if (memory->backend->available && !memory->backend->available(memory, &bytes))
+		return bytes;
+	return memory->total - dm_min(memory->total, dm_memory_used(memory));
+}
+
+bool dm_memory_blame_driver(struct dm_memory *memory, struct dm_error *error)
+{
+	uint64_t used = dm_memory_used(memory);
+	uint64_t bytes;
+
+	if (!memory->driver_is_full || !error)
+		return memory->driver_is_full;
+	if (memory->backend->available && !memory->backend->available(memory, &bytes))
+		dm_explain(error,
+			   "the driver has only %s of the GPU's %s free; this mount uses %s, and "
+			   "contexts and other programs the rest",
+			   DM_HUMAN(bytes), DM_HUMAN(memory->total), DM_HUMAN(used));
+	else
+		dm_explain(
+			error,
+			"the driver has no more memory, although this mount uses only %s of its %s",
+			DM_HUMAN(used), DM_HUMAN(memory->capacity));
+	return true;
+}
+
+static int fail_capacity(struct dm_memory *memory, uint64_t needed, struct dm_error *error)
 {
 	uint64_t capacity = memory->capacity;
 
@@ -112,6 +141,13 @@ int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_err
 		       DM_HUMAN(needed),
 		       DM_HUMAN(capacity - dm_min(capacity, dm_memory_used(memory))),
 		       DM_HUMAN(capacity));
+}
+
+int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error)
+{
+	if (!dm_memory_blame_driver(memory, error))
+		return fail_capacity(memory, needed, error);
+	return dm_error_prefix(error, -ENOSPC, "the device is full: needs %s", DM_HUMAN(needed));
 }
 
 int dm_memory_read_at(struct dm_memory *memory, struct dm_range range, void *data,
@@ -179,7 +215,7 @@ int dm_space_populate(struct dm_space *space, struct dm_range range, struct dm_e
 	if (result || !range.length)
 		return result;
 	if (range.length > space->memory->capacity && !backend_of(space)->explains_full)
-		return explain_full(space, range, -ENOSPC, error);
+		return fail_capacity(space->memory, range.length, error);
 	return explain_full(space, range, backend_of(space)->populate(space, range, error), error);
 }
 
@@ -280,6 +316,8 @@ int dm_space_export(struct dm_space *space, bool writable, struct dm_export *exp
 	result = backend_of(space)->export(space, writable, export, error);
 	if (result)
 		dm_export_close(export);
+	if (result == -ENOSPC && dm_memory_blame_driver(space->memory, error))
+		return dm_error_prefix(error, result, "the device is too full to attach this file");
 	if (result == -ENOSPC)
 		return dm_fail(error, ENOSPC, "the device is too full to attach this file");
 	return result;

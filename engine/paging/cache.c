@@ -20,6 +20,10 @@
 #define PATIENT_PAUSES 20
 /* Not for ever: the user of a page may be the caller. */
 #define PAUSES_FOR_USERS 3000
+/* What trimming leaves to readers, so that no page is evicted between its load and its read. */
+#define WORKING_SET (256 * DM_MIB)
+#define WORKING_PAGES 4
+#define WORKING_SHARE 4
 
 enum verdict {
 	EVICTED,
@@ -32,7 +36,7 @@ enum verdict {
 /* One caller's search for a page to evict. */
 struct hunt {
 	struct dm_device *device;
-	bool patient;
+	bool patient, clean_only;
 	bool saw_busy, saw_use;
 	unsigned failed_writes;
 	struct dm_error failure;
@@ -42,6 +46,7 @@ int dm_cache_init(struct dm_cache *cache, uint64_t pages)
 {
 	pthread_mutex_init(&cache->lock, NULL);
 	dm_gate_init(&cache->gate);
+	cache->ceiling = UINT64_MAX;
 	for (size_t i = 0; i < DM_QUEUES; i++)
 		TAILQ_INIT(&cache->queues[i]);
 	cache->ghost_count = dm_min(dm_max(4 * pages, FEWEST_GHOSTS), MOST_GHOSTS);
@@ -225,7 +230,7 @@ static enum verdict try_one(struct hunt *hunt, bool main_first)
 	if (!file)
 		return node ? BUSY : KEPT;
 	verdict = evict_if_clean(hunt, dm_paged_from(file), index);
-	if (verdict == DIRTY && hunt->failed_writes < MOST_FAILED_WRITES)
+	if (verdict == DIRTY && !hunt->clean_only && hunt->failed_writes < MOST_FAILED_WRITES)
 		verdict = write_and_evict(hunt, dm_paged_from(file), index);
 	return verdict;
 }
@@ -268,6 +273,7 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 
 	hunt.device = device;
 	hunt.patient = patient;
+	hunt.clean_only = false;
 	hunt.failed_writes = 0;
 	hunt.failure.text[0] = '\0';
 	/* The pauses also cover pages that others are loading, which are in no queue yet. */
@@ -278,6 +284,11 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 		if (hunt.failure.text[0])
 			return dm_fail(error, ENOSPC, "the device is full, and cannot evict %s",
 				       hunt.failure.text);
+		if (dm_memory_blame_driver(device->memory, error))
+			return dm_error_prefix(
+				error, -ENOSPC,
+				"nothing more can be evicted (%s is pinned and %s held)",
+				DM_HUMAN(device->pins.pinned), DM_HUMAN(dm_holds_bytes(device)));
 		return dm_fail(error, ENOSPC,
 			       "the device (%s) is full, and nothing more can be evicted: %s is "
 			       "pinned and %s held%s",
@@ -286,6 +297,33 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 			       has_mirrors(device) ? "; mirrors go only with evict or rm" : "");
 	}
 	return 0;
+}
+
+/* At most: a page with one dirty block counts for the rest. */
+static uint64_t clean_bytes(struct dm_device *device)
+{
+	uint64_t queued;
+
+	DM_LOCK(&device->cache.lock);
+	queued = device->cache.bytes[DM_PROBATION] + device->cache.bytes[DM_MAIN];
+	return queued - dm_min(queued, device->stats.dirty);
+}
+
+static uint64_t working_set(const struct dm_device *device)
+{
+	return dm_max(dm_min(WORKING_SET, device->memory->capacity / WORKING_SHARE),
+		      WORKING_PAGES * device->config.page_size);
+}
+
+void dm_cache_trim(struct dm_device *device, bool is_idle)
+{
+	struct hunt hunt = { .device = device, .clean_only = true };
+	uint64_t spared = is_idle ? 0 : working_set(device);
+
+	for (uint64_t left = queued_pages(&device->cache); left; left--)
+		if (dm_memory_used(device->memory) <= device->cache.ceiling ||
+		    clean_bytes(device) <= spared || !sweep(&hunt))
+			break;
 }
 
 uint64_t dm_cache_most_evictions(struct dm_device *device)
@@ -300,6 +338,8 @@ int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct d
 {
 	int result = dm_space_populate(space, range, error);
 
+	if (!result && device->cache.ceiling != UINT64_MAX)
+		dm_cache_trim(device, false);
 	if (result != -ENOSPC || !device->store || range.length > device->memory->capacity)
 		return result;
 	for (uint64_t left = dm_cache_most_evictions(device);

@@ -68,6 +68,11 @@ SETTER(set_size)
 	return dm_parse_amount(setting->value, &plan->device.memory.size, error);
 }
 
+SETTER(set_headroom)
+{
+	return dm_parse_amount(setting->value, &plan->device.headroom, error);
+}
+
 SETTER(set_store)
 {
 	return keep_text(config, dm_absolute_path(setting->value, setting->base),
@@ -197,6 +202,8 @@ const struct dm_option dm_options[] = {
 	{ "address", "N", "where in that node its memory starts", false, set_address },
 	{ "size", "SIZE|N%", "most memory to use", false, set_size },
 	{ "store", "DIR", "a directory of plain files behind buffers/", false, set_store },
+	{ "headroom", "SIZE|N%", "what a GPU's cache keeps free for others (20%)", false,
+	  set_headroom },
 	{ "readonly", NULL, "never change the store", false, set_readonly },
 	{ "page_size", "SIZE", "unit of loading, pinning and eviction (2M)", false, set_page_size },
 	{ "pin_limit", "SIZE|N%", "most that may be pinned", true, set_pin_limit },

@@ -47,6 +47,9 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_count(out, "pid", (uint64_t)getpid());
 	print_limit(out, "cgroup_room", dm_host_ram_room(device));
 	print_count(out, "exclusive", device->memory->is_exclusive);
+	print_count(out, "headroom", device->monitor.headroom);
+	print_pair(out, "failure",
+		   dm_memory_has_failed(device->memory) ? device->memory->failure : NULL);
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)

@@ -50,6 +50,8 @@ struct dm_memory {
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
 	enum dm_export_kind exports;
 
+	atomic_bool driver_is_full; /* it refused the last allocation, which `capacity` allowed */
+
 	/* Through dm_memory_set_failed(). */
 	atomic_bool has_failed;
 	char failure[256];
@@ -76,7 +78,8 @@ struct dm_backend {
 	const char *type;
 	unsigned size_percent; /* default `size`, of the device's total */
 	unsigned pin_percent;  /* default `pin_limit`, of `size` */
-	bool explains_full;    /* it writes the sentence for -ENOSPC itself */
+	bool is_gpu;        /* other programs take from its memory too, and it can fail for good */
+	bool explains_full; /* it writes the sentence for -ENOSPC itself */
 
 	/* Runs after the daemon's fork. Fills in `total` and what follows it. */
 	int (*open)(const struct dm_memory_config *config, struct dm_memory **memory,
@@ -112,6 +115,8 @@ struct dm_backend {
 	/* For memory that keeps its own account. -EBUSY if more than `capacity` is in use. */
 	int (*set_capacity)(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 	uint64_t (*used)(struct dm_memory *memory);
+	/* How much of the device the driver has given to no process. */
+	int (*available)(struct dm_memory *memory, uint64_t *bytes);
 	/* The first offset at or after `offset` that is in a hole, or that is not; DM_SIZE_MAX if
 	 * there is none. Without it, everything counts as data. */
 	uint64_t (*seek)(struct dm_space *space, uint64_t offset, bool hole);
@@ -184,6 +189,10 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 void dm_memory_close(struct dm_memory *memory);
 int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 uint64_t dm_memory_used(struct dm_memory *memory);
+/* What is free of the device's `total`. Without `available`, only our own use is known. */
+uint64_t dm_memory_available(struct dm_memory *memory);
+/* If it was the driver that last refused memory, and not the capacity, writes that sentence. */
+bool dm_memory_blame_driver(struct dm_memory *memory, struct dm_error *error);
 /* Writes the sentence for a full device, and returns -ENOSPC. */
 int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error);
 

@@ -37,6 +37,7 @@ struct dm_cache {
 	struct dm_ghost *ghosts;
 	size_t ghost_count;
 	struct dm_gate gate;
+	_Atomic uint64_t ceiling; /* clean pages go while the device uses more than this */
 	_Atomic unsigned rescans; /* files whose pages will be evictable once they are examined */
 };
 
@@ -46,6 +47,10 @@ void dm_cache_free(struct dm_cache *cache);
 /* Evicts one page, after writing it back if need be, or gives -ENOSPC. A `patient` caller waits
  * for pages that are busy; nobody waits for a pin or a hold. Holds no lock past the first. */
 int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *error);
+
+/* Evicts clean pages down to the ceiling, and waits for none. Unless the cache `is_idle`, enough of
+ * them stay for readers and their readahead. Holds no lock past the first. */
+void dm_cache_trim(struct dm_device *device, bool is_idle);
 
 /* Takes memory for `range` of a space, evicting as needed. */
 int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct dm_range range,

@@ -9,6 +9,7 @@
 #include <dm/host.h>
 #include <dm/job.h>
 #include <dm/keeper.h>
+#include <dm/monitor.h>
 #include <dm/tree.h>
 
 #define DM_MOST_DEVICES 64
@@ -22,7 +23,7 @@ struct dm_device_config {
 	const struct dm_bank_plan *banks; /* or NULL, for the one bank `mem` */
 	const char *profile;              /* or NULL */
 	bool emulated;                    /* host RAM stands in for the profile's device */
-	struct dm_amount pin_limit;
+	struct dm_amount pin_limit, headroom;
 	uint64_t page_size;
 	uint64_t unmap_align;     /* 0: the page size */
 	uint64_t commit_interval; /* seconds */
@@ -84,6 +85,7 @@ struct dm_device {
 	struct dm_cache cache;
 	struct dm_holds holds;
 	struct dm_keeper keeper;
+	struct dm_monitor monitor;
 	struct dm_failures failures;
 };
 

@@ -122,8 +122,12 @@ START_TEST(a_driver_that_is_out_of_memory_is_a_full_device)
 	space = new_space();
 	ck_assert_int_eq(try_write(space, RANGE(0, 9 * M), 1), -ENOSPC);
 	ck_assert_uint_eq(used(), 0);
+	ck_assert_msg(strstr(error.text, "the driver has only 8.0 MiB of the GPU's 32.0 MiB free"),
+		      "%s", error.text);
 	ok(client_cuda()->cuMemFree(rival));
 	write_noise(space, RANGE(0, 9 * M), 1);
+	ck_assert_int_eq(try_write(space, RANGE(9 * M, 30 * M), 1), -ENOSPC);
+	ck_assert_msg(!strstr(error.text, "driver"), "%s", error.text);
 	dm_space_destroy(space);
 	close_memory();
 }
@@ -168,6 +172,32 @@ START_TEST(a_failure_of_any_driver_call_leaks_nothing_and_gives_no_wrong_byte)
 	ck_assert_uint_gt(nth, 50);
 }
 
+START_TEST(a_sticky_error_from_any_driver_call_fails_the_memory_for_good)
+{
+	bool (*fail_call)(unsigned, CUresult) =
+		dlsym(load_stand_in("libcuda.so.1"), "stand_in_fail");
+	unsigned nth = 0;
+
+	for (bool has_struck = true; has_struck;) {
+		struct dm_space *space;
+		char byte;
+
+		open_memory(16 * M, 0);
+		space = new_space();
+		write_noise(space, RANGE(0, 100), 1);
+		fail_call(++nth, CUDA_ERROR_ECC_UNCORRECTABLE);
+		live_a_little();
+		has_struck = fail_call(0, CUDA_SUCCESS);
+		ck_assert_msg(dm_memory_has_failed(memory) == has_struck, "at call %u", nth);
+		ck_assert_int_eq(dm_space_read(space, RANGE(0, 1), &byte, &error),
+				 has_struck ? -EIO : 0);
+		ck_assert(!has_struck || strstr(error.text, "ECC"));
+		dm_space_destroy(space);
+		close_memory();
+	}
+	ck_assert_uint_gt(nth, 30);
+}
+
 void add_cuda_tests(TCase *tests)
 {
 	if (!(rig->traits & CUDA))
@@ -180,6 +210,7 @@ void add_cuda_tests(TCase *tests)
 		return;
 	tcase_add_test(tests, gpus_are_numbered_in_pci_order);
 	tcase_add_loop_test(tests, memory_is_fit_for_rdma_where_the_gpu_can_do_that, 0, 2);
+	tcase_add_test(tests, a_sticky_error_from_any_driver_call_fails_the_memory_for_good);
 	tcase_add_test(tests, a_driver_that_is_out_of_memory_is_a_full_device);
 	tcase_add_loop_test(
 		tests, a_failure_of_any_driver_call_leaks_nothing_and_gives_no_wrong_byte, 0, 2);

@@ -41,7 +41,7 @@ with_stand_in() {
 	mkdir "$T/gpu"
 	stored file $((20 * M))
 	MNT=$T/rival mount_fs cuda0
-	mount_fs cuda0 -o "store=$STORE"
+	mount_fs cuda0 -o "store=$STORE,headroom=0"
 	DEV=$MNT/cuda0
 	ctl prefetch buffers/file
 	fails_with ENOSPC cp "$T/file" "$T/rival/cuda0/buffers"

@@ -32,13 +32,18 @@ static CUdeviceptr address_of(struct dm_spot place)
 	return ((const struct allocation *)place.allocation)->address + place.offset;
 }
 
-static int failure(const struct gpu *gpu, CUresult result, const char *action,
-		   struct dm_error *error)
+/* Every result of the driver passes through here, so that no sticky error goes unnoticed. */
+static int failure(struct gpu *gpu, CUresult result, const char *action, struct dm_error *error)
 {
+	struct dm_error cause;
+
 	if (!result)
 		return 0;
-	return dm_fail(error, EIO, "the NVIDIA driver cannot %s: %s", action,
-		       dm_libcuda_describe(gpu->cuda, result));
+	dm_explain(&cause, "the NVIDIA driver cannot %s: %s", action,
+		   dm_libcuda_describe(gpu->cuda, result));
+	if (dm_libcuda_is_sticky(result) || gpu->queue.broken)
+		dm_memory_set_failed(&gpu->pool.memory, cause.text);
+	return dm_fail(error, EIO, "%s", cause.text);
 }
 
 static CUresult map_allocation(struct gpu *gpu, struct allocation *allocation, uint64_t length)
@@ -77,7 +82,7 @@ static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *p
 		if (result)
 			gpu->cuda->cuMemRelease(allocation->handle);
 	}
-	if (result == CUDA_ERROR_OUT_OF_MEMORY)
+	if (result == CUDA_ERROR_OUT_OF_MEMORY && !gpu->queue.broken)
 		return -ENOSPC;
 	if (!result)
 		*place = (struct dm_spot){ DM_TAKE(allocation), 0 };
@@ -90,7 +95,7 @@ static void gpu_free(struct dm_pool *pool, struct dm_spot place, uint64_t length
 	DM_AUTO_FREE struct allocation *allocation = place.allocation;
 
 	/* Unmapping does not wait for copies that are still on their way. */
-	dm_cuda_finish(&gpu->queue);
+	failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", NULL);
 	gpu->cuda->cuMemUnmap(allocation->address, length);
 	gpu->cuda->cuMemAddressFree(allocation->address, length);
 	gpu->cuda->cuMemRelease(allocation->handle);
@@ -201,6 +206,16 @@ static CUresult describe_gpu(struct gpu *gpu, size_t *granule)
 							      CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
 }
 
+static int cuda_available(struct dm_memory *memory, uint64_t *bytes)
+{
+	struct gpu *gpu = gpu_from(dm_pool_from(memory));
+	size_t available = 0, total;
+	CUresult result = dm_cuda_enter(&gpu->queue) ?: gpu->cuda->cuMemGetInfo(&available, &total);
+
+	*bytes = available;
+	return failure(gpu, result, "reach the GPU", NULL);
+}
+
 static void cuda_close(struct dm_memory *memory)
 {
 	struct gpu *gpu = gpu_from(dm_pool_from(memory));
@@ -256,9 +271,11 @@ const struct dm_backend dm_cuda_backend = {
 	.type = "cuda",
 	.size_percent = 90,
 	.pin_percent = 100,
+	.is_gpu = true,
 	.open = cuda_open,
 	.close = cuda_close,
 	.discover = dm_cuda_discover,
 	.set_capacity = dm_pool_check_capacity,
+	.available = cuda_available,
 	DM_SPARSE_CALLS,
 };

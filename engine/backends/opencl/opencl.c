@@ -170,6 +170,7 @@ const struct dm_backend dm_opencl_backend = {
 	.type = "opencl",
 	.size_percent = 90,
 	.pin_percent = 100,
+	.is_gpu = true,
 	.open = opencl_open,
 	.close = opencl_close,
 	.discover = dm_opencl_discover,

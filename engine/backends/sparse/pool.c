@@ -53,9 +53,12 @@ static int take_granules(struct dm_pool *pool, uint64_t length, uint64_t prepaid
 	int result;
 
 	*lot = (struct dm_lot){ .length = length, .charge = length - dm_min(length, prepaid) };
-	if (dm_memory_charge(&pool->memory, lot->charge))
+	if (dm_memory_charge(&pool->memory, lot->charge)) {
+		pool->memory.driver_is_full = false;
 		return -ENOSPC;
+	}
 	result = pool->driver->allocate(pool, length, &lot->place, error);
+	pool->memory.driver_is_full = result == -ENOSPC;
 	if (result)
 		dm_memory_refund(&pool->memory, lot->charge);
 	return result;
