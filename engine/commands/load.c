@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/pin.h>
+#include <dm/regions.h>
 
 #define SMALL_PAGE (4 * DM_KIB)
 #define CHECK_EVERY_MS 50
@@ -190,6 +191,25 @@ static int pin_claimed(struct dm_work *work, struct dm_error *error)
 	return result;
 }
 
+static bool has_file(const struct dm_nodes *nodes)
+{
+	for (size_t i = 0; i < nodes->count; i++)
+		if (nodes->items[i]->file)
+			return true;
+	return false;
+}
+
+static void report_no_file(const struct dm_order *order)
+{
+	struct dm_error note;
+
+	dm_explain(&note, "found no file, so nothing is pinned; %s",
+		   dm_in_regions(order->target)
+			   ? "only a mirror has memory of its own"
+			   : "links that dangle or lead out of the device are skipped");
+	dm_report_node(order->target, order->caller->uid, "pin", -ENODATA, &note);
+}
+
 int dm_pin(const struct dm_order *order, struct dm_error *error)
 {
 	DM_AUTO_WORK struct dm_work work = { 0 };
@@ -201,6 +221,8 @@ int dm_pin(const struct dm_order *order, struct dm_error *error)
 	if (result == -EDQUOT && dm_path_revisit_pinned(order->target->tree))
 		result = pin_claimed(&work, error);
 	release_files(&work);
+	if (!result && !order->target->file && !has_file(&work.nodes))
+		report_no_file(order);
 	return result;
 }
 

@@ -64,7 +64,8 @@ int dm_pins_remove(struct dm_file *file, struct dm_range range)
 /* Holds the node's lock. */
 static int add_within_budget(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
-	uint64_t reserved = dm_clip(range, file->size).length;
+	struct dm_range part = dm_clip(range, file->size);
+	uint64_t reserved = part.length - dm_ranges_overlap(&file->pins, part);
 	int result = dm_pins_reserve(dm_file_device(file), reserved, error);
 
 	if (result)
@@ -84,6 +85,12 @@ static int fit(struct dm_file *file, struct dm_range *grown, struct dm_error *er
 	if (file->pins_follow)
 		*grown = dm_span(file->pins.total, file->size);
 	return grown->length ? add_within_budget(file, *grown, error) : 0;
+}
+
+void dm_pins_follow_growth(struct dm_file *file)
+{
+	if (file->pins_follow && file->pins.total < file->size)
+		add_within_budget(file, DM_WHOLE, NULL);
 }
 
 void dm_pins_fit(struct dm_file *file)
@@ -159,53 +166,81 @@ static int start_loading(struct dm_file *file, struct dm_error *error)
 	return dm_job_submit(job, error);
 }
 
-/* Moves the file's pins to `*pins`, off the budget. Returns whether they were on all of it. */
-static bool take_pins(struct dm_file *file, struct dm_ranges *pins)
+struct dm_pin_set dm_pins_take(struct dm_file *file)
 {
 	struct dm_pin_budget *budget = &dm_file_device(file)->pins;
-	bool whole;
+	struct dm_pin_set pins;
 
 	DM_LOCK(&file->node->lock);
-	whole = file->pins_follow;
-	*pins = file->pins;
+	pins = (struct dm_pin_set){ file->pins, file->pins_follow };
+	if (!pins.whole && !pins.ranges.count)
+		return pins;
 	file->pins = (struct dm_ranges){ 0 };
 	file->pins_follow = false;
-	budget->pinned -= pins->total;
-	budget->spoken_for -= pins->total;
+	budget->pinned -= pins.ranges.total;
+	budget->spoken_for -= pins.ranges.total;
 	reconsider(file, DM_WHOLE);
-	return whole;
+	return pins;
 }
 
-static int give_pins(struct dm_file *file, const struct dm_ranges *pins, bool whole,
-		     struct dm_error *error)
+/* What the item `index` of a set means in `file`. Holds the node's lock. */
+static struct dm_range range_in(struct dm_file *file, const struct dm_pin_set *pins, size_t index)
 {
 	uint64_t page_size = dm_file_device(file)->config.page_size;
-	int result = 0;
+
+	return dm_clip(pins->whole ? DM_WHOLE : dm_widen(pins->ranges.items[index], page_size),
+		       file->size);
+}
+
+/* Past the budget, adds none of them. */
+static int add_set(struct dm_file *file, const struct dm_pin_set *pins, struct dm_error *error)
+{
+	size_t count = pins->whole ? 1 : pins->ranges.count;
+	uint64_t reserved = 0;
+	int result;
 
 	DM_LOCK(&file->node->lock);
-	file->pins_follow |= whole;
-	if (whole)
-		return add_within_budget(file, dm_span(file->pins.total, DM_SIZE_MAX), error);
-	for (size_t i = 0; i < pins->count && !result; i++)
-		result = add_within_budget(file, dm_widen(pins->items[i], page_size), error);
+	for (size_t i = 0; i < count; i++) {
+		struct dm_range range = range_in(file, pins, i);
+
+		reserved += range.length - dm_ranges_overlap(&file->pins, range);
+	}
+	result = dm_pins_reserve(dm_file_device(file), reserved, error);
+	if (result)
+		return result;
+	file->pins_follow |= pins->whole;
+	for (size_t i = 0; i < count && !result; i++)
+		result = dm_pins_add(file, range_in(file, pins, i), &reserved);
+	dm_pins_unreserve(dm_file_device(file), reserved);
 	return result;
+}
+
+void dm_pins_give(struct dm_file *heir, struct dm_pin_set *pins)
+{
+	struct dm_error error = { 0 };
+	int result;
+
+	if (!pins->whole && !pins->ranges.count)
+		return;
+	/* This learns what was written to it directly. */
+	dm_file_size(heir);
+	result = add_set(heir, pins, &error);
+	if (!result && heir->ops->load)
+		result = start_loading(heir, &error);
+	dm_ranges_remove(&pins->ranges, DM_WHOLE);
+	if (result) {
+		dm_error_prefix(&error, result, "the file was replaced, and its pin is dropped");
+		dm_report_node(heir->node, geteuid(), "pin", result, &error);
+	}
+	DM_LOCK(&heir->node->lock);
+	/* Over the budget, it has only its own pins. It may also have been removed meanwhile. */
+	if ((result && result != -EDQUOT) || !dm_node_is_named(heir->node))
+		dm_pins_remove(heir, DM_WHOLE);
 }
 
 void dm_pins_inherit(struct dm_file *heir, struct dm_file *old)
 {
-	struct dm_error error = { 0 };
-	struct dm_ranges pins;
-	bool whole = take_pins(old, &pins);
-	int result;
+	struct dm_pin_set pins = dm_pins_take(old);
 
-	if (!whole && !pins.count)
-		return;
-	result = give_pins(heir, &pins, whole, &error) ?: start_loading(heir, &error);
-	dm_ranges_remove(&pins, DM_WHOLE);
-	if (!result)
-		return;
-	dm_error_prefix(&error, result, "the file changed in the store, and its pin is dropped");
-	dm_report_node(heir->node, geteuid(), "pin", result, &error);
-	DM_LOCK(&heir->node->lock);
-	dm_pins_remove(heir, DM_WHOLE);
+	dm_pins_give(heir, &pins);
 }

@@ -1,6 +1,7 @@
 /* A buffer with no store: its space is all there is. */
 #include <dm/bank.h>
 #include <dm/file.h>
+#include <dm/pin.h>
 
 /* A smaller file has nothing to gain from settling. */
 #define WORTH_SETTLING (2 * DM_MIB)
@@ -55,6 +56,7 @@ static void plain_refresh(struct dm_file *file)
 	if (!plain_from(file)->exposed || dm_space_stat(space_of(file), &status))
 		return;
 	file->size = (uint64_t)status.st_size;
+	dm_pins_follow_growth(file);
 	node->atime = status.st_atim;
 	if (!dm_same_time(node->mtime, status.st_mtim) && dm_earlier(node->ctime, status.st_ctim))
 		node->ctime = status.st_ctim;

@@ -1,5 +1,6 @@
 /* The checks that both kinds of tree share. */
 #include "kinds.h"
+#include "pins.h"
 
 #include <dm/device.h>
 #include <dm/file.h>
@@ -170,6 +171,8 @@ int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struc
 		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
 	victim = target && tree == &tree->device->buffers ? dm_file_use(target->file) : NULL;
 	result = rename_nodes(from, to, flags, moved, target, error);
+	if (!result && target && tree == &tree->device->buffers)
+		dm_pins_follow_names(moved, target, flags & RENAME_EXCHANGE);
 	if (victim)
 		dm_file_outlive_name(victim);
 	return result;

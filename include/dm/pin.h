@@ -16,5 +16,20 @@ int dm_pins_remove(struct dm_file *file, struct dm_range range);
  * lock, and has the file in use. */
 void dm_pins_fit(struct dm_file *file);
 
-/* `heir` has taken the name of `old`: moves the pins over, and loads them in the background. */
+/* The same for a file with no store, whose growth has only now been seen. Holds the node's lock. */
+void dm_pins_follow_growth(struct dm_file *file);
+
+/* Pins that are between two files, and off the budget. */
+struct dm_pin_set {
+	struct dm_ranges ranges;
+	bool whole;
+};
+
+/* These three hold no lock. */
+
+struct dm_pin_set dm_pins_take(struct dm_file *file);
+/* Adds `pins` to those of `heir`, frees them, and loads in the background. If that cannot be done,
+ * `errors` says so. */
+void dm_pins_give(struct dm_file *heir, struct dm_pin_set *pins);
+/* Both: `heir` has taken the name of `old`. */
 void dm_pins_inherit(struct dm_file *heir, struct dm_file *old);
