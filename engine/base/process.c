@@ -1,6 +1,8 @@
 #include <dm/process.h>
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
 
@@ -33,6 +35,8 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	name = field(status, "Name:\t");
 	snprintf(process->name, sizeof(process->name), "%.*s", (int)strcspn(name, "\n"), name);
 	process->pid = (pid_t)strtol(field(status, "\nTgid:"), NULL, 10);
+	process->parent = (pid_t)strtol(field(status, "\nPPid:"), NULL, 10);
+	process->has_program = strtoull(field(status, "\nVmExe:"), NULL, 10);
 	process->umask = (mode_t)strtoul(field(status, "\nUmask:"), NULL, 8);
 	process->capabilities = bits(status, "\nCapEff:");
 	process->pending = (bits(status, "\nSigPnd:") | bits(status, "\nShdPnd:")) &
@@ -79,6 +83,57 @@ bool dm_process_overrides_owner(pid_t thread, uid_t owner)
 	return !dm_process_read(thread, &process) &&
 	       process.capabilities & (1U << CAP_FOWNER | 1U << CAP_CHOWN) &&
 	       has_in_namespace(thread, owner);
+}
+
+/* FUSE's file handle begins with the halves of the node id, and costs no request. The name is
+ * looked at first, so that no other filesystem, which may be stalled, is asked for a handle. */
+static bool leads_to(int directory, const char *link, const char *name, uint64_t node_id)
+{
+	union {
+		struct file_handle head;
+		char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	} handle = { .head.handle_bytes = MAX_HANDLE_SZ };
+	const uint32_t halves[] = { (uint32_t)(node_id >> 32), (uint32_t)node_id };
+	char path[PATH_MAX] = "";
+	int mount;
+
+	return readlinkat(directory, link, path, sizeof(path) - 1) > 0 && strstr(path, name) &&
+	       !name_to_handle_at(directory, link, &handle.head, &mount, AT_SYMLINK_FOLLOW) &&
+	       handle.head.handle_bytes >= sizeof(halves) &&
+	       !memcmp(handle.head.f_handle, halves, sizeof(halves));
+}
+
+static bool has_descriptor(pid_t thread, const char *name, uint64_t node_id)
+{
+	char path[32];
+	bool found = false;
+	DIR *links;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", thread);
+	links = opendir(path);
+	if (!links)
+		return false;
+	for (const struct dirent *link; !found && (link = readdir(links));)
+		found = leads_to(dirfd(links), link->d_name, name, node_id);
+	closedir(links);
+	return found;
+}
+
+int dm_process_has_open(pid_t thread, const char *name, uint64_t node_id)
+{
+	struct dm_process process;
+	int result = dm_process_read(thread, &process);
+
+	if (result)
+		return result;
+	do {
+		/* An exec may be waiting for us to answer its close, with a lock that guards /proc.
+		 */
+		if (process.has_program && has_descriptor(thread, name, node_id))
+			return 1;
+		thread = process.parent;
+	} while (!dm_process_read(thread, &process));
+	return 0;
 }
 
 int dm_process_take_fd(pid_t thread, int fd)

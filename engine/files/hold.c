@@ -119,6 +119,7 @@ static void release(struct dm_holder *ended)
 	/* Without a store nobody looks for what was changed, so assume that something was. */
 	if (holder->exported && holder->writable && !file->ops->commit)
 		dm_node_modified(node);
+	node->modifications += holder->writable;
 	file->holders--;
 	file->attachments -= holder->attaches;
 	file->writing_holders -= holder->writable;

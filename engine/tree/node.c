@@ -142,6 +142,7 @@ void dm_node_unindex(struct dm_node *node)
 void dm_node_modified(struct dm_node *node)
 {
 	node->mtime = node->ctime = dm_now();
+	node->modifications++;
 }
 
 void dm_node_changed(struct dm_node *node)

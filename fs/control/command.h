@@ -65,6 +65,10 @@ struct dm_command {
 void dm_command_free(struct dm_command *command);
 #define DM_AUTO_COMMAND DM_CLEANUP(dm_command_free)
 
+/* Parses a line, and records no failure. */
+int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,
+		    struct dm_error *error);
+
 /* Each of these records a failure in `errors`, and in the door. */
 
 int dm_command_parse(struct dm_command *command, struct dm_door *door, const char *line,

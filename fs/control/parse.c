@@ -145,34 +145,40 @@ static int refuse_line(struct dm_door *door, const char *line, size_t length, in
 	return dm_door_report(door, start, result);
 }
 
-int dm_command_parse(struct dm_command *command, struct dm_door *door, const char *line,
-		     size_t length)
+int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,
+		    struct dm_error *error)
 {
-	struct dm_error *error = &door->error;
 	const char *trimmed;
 	char *words;
-	int result;
 
 	*command = (struct dm_command){ .range = DM_WHOLE };
-	error->text[0] = '\0';
 	if (length > DM_LONGEST_LINE)
-		return refuse_line(door, line, length,
-				   dm_fail(error, E2BIG, "a line may have at most %s",
-					   DM_HUMAN(DM_LONGEST_LINE)));
+		return dm_fail(error, E2BIG, "a line may have at most %s",
+			       DM_HUMAN(DM_LONGEST_LINE));
 	if (memchr(line, '\0', length))
-		return refuse_line(
-			door, line, length,
-			dm_fail(error, EINVAL, "the line has a NUL byte; commands are UTF-8 text"));
+		return dm_fail(error, EINVAL, "the line has a NUL byte; commands are UTF-8 text");
 	command->text = calloc(2, length + 1);
 	if (!command->text)
-		return refuse_line(door, line, length, -ENOMEM);
+		return -ENOMEM;
 	words = memcpy(command->text + length + 1, line, length);
 	trimmed = dm_trim(memcpy(command->text, line, length));
 	/* The words keep their trailing space, which a backslash may have quoted. */
 	words += trimmed - command->text;
 	memmove(command->text, trimmed, strlen(trimmed) + 1);
-	result = parse_words(command, words, !door->names_target, error);
-	return result ? dm_door_report(door, command->text, result) : 0;
+	return parse_words(command, words, has_path, error);
+}
+
+int dm_command_parse(struct dm_command *command, struct dm_door *door, const char *line,
+		     size_t length)
+{
+	int result;
+
+	door->error.text[0] = '\0';
+	result = dm_command_read(command, line, length, !door->names_target, &door->error);
+	if (!result)
+		return 0;
+	return command->text ? dm_door_report(door, command->text, result)
+			     : refuse_line(door, line, length, result);
 }
 
 void dm_command_free(struct dm_command *command)

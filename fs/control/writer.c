@@ -36,6 +36,7 @@ void dm_writer_free(struct dm_writer *writer)
 {
 	dm_bytes_free(&writer->gathered);
 	dm_bytes_free(&writer->batch);
+	dm_discard_end(&writer->discard);
 	free(writer->door.caller.groups);
 }
 
@@ -150,7 +151,7 @@ static void pass_over(struct dm_writer *writer, int failure)
 	}
 }
 
-int dm_script_finish(struct dm_writer *writer)
+static int end_line(struct dm_writer *writer)
 {
 	struct dm_bytes *line = &writer->gathered;
 	int result = line->size && !writer->skipping ? run_line(writer, line->data, line->size) : 0;
@@ -160,7 +161,33 @@ int dm_script_finish(struct dm_writer *writer)
 	line->size = 0;
 	writer->skipping = 0;
 	writer->scan = (struct dm_line_scan){ 0 };
+	dm_discard_end(&writer->discard);
 	return result;
+}
+
+int dm_script_finish(struct dm_writer *writer)
+{
+	const struct dm_bytes *line = &writer->gathered;
+	int refusal = 0;
+
+	if (writer->discard.waits && !writer->skipping)
+		writer->skipping = refusal =
+			dm_discard_check(&writer->discard, &writer->door, line->data, line->size);
+	return end_line(writer) ?: refusal;
+}
+
+/* A write has ended in mid-line. If that line `may_be_whole` it runs, unless it is to wait. */
+static int pause_line(struct dm_writer *writer, bool may_be_whole)
+{
+	const struct dm_bytes *line = &writer->gathered;
+	int result = 0;
+
+	if (!writer->discard.waits && !writer->skipping && !writer->in_batch && line->size)
+		writer->skipping = result = dm_discard_consider(
+			&writer->discard, &writer->door, line->data, line->size, may_be_whole);
+	if (!may_be_whole || writer->discard.waits)
+		return result;
+	return end_line(writer) ?: result;
 }
 
 /* Takes some of a line, and fails as soon as that is too long. */
@@ -187,8 +214,10 @@ static int take_lines(struct dm_writer *writer, const char *data, size_t size, b
 		length = dm_scan_line(&writer->scan, data + at, size - at);
 		writer->skipping = writer->skipping ?: result;
 		failure = gather(writer, data + at, length);
-		if (at + length < size || ends_line)
-			failure = dm_script_finish(writer) ?: failure;
+		if (at + length < size)
+			failure = end_line(writer) ?: failure;
+		else
+			failure = pause_line(writer, ends_line) ?: failure;
 		result = result ?: failure;
 	}
 	return result;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "command.h"
+#include "discard.h"
 
 #include <dm/text.h>
 
@@ -21,6 +22,7 @@ struct dm_writer {
 
 	/* For `ctl`. */
 	struct dm_line_scan scan;
+	struct dm_waiting_discard discard;
 	bool was_full; /* the last request, so that the next may be more of the same write */
 	struct dm_refusal {
 		int result;

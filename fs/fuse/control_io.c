@@ -2,6 +2,8 @@
 #include "handlers.h"
 #include "workers.h"
 
+#include <dm/process.h>
+
 #include <fcntl.h>
 #include <poll.h>
 
@@ -16,7 +18,8 @@ struct dm_control_handle {
 	pthread_mutex_t write_lock;
 	struct dm_writer writer;
 	_Atomic uint64_t last_writer; /* its lock owner: a process's table of descriptors */
-	atomic_bool pending;
+	_Atomic pid_t last_thread;
+	atomic_bool pending, discard_waits;
 	atomic_bool unwritten; /* opened write-only or with O_TRUNC, and no write has come */
 
 	/* Under the lock of the daemon. */
@@ -154,6 +157,7 @@ static int run_write(struct dm_deferred *deferred)
 	if (writer->door.failed[0])
 		keep_failure(handle, result);
 	handle->pending = writer->gathered.size;
+	handle->discard_waits = writer->discard.waits;
 	return result;
 }
 
@@ -168,6 +172,7 @@ void dm_control_write(fuse_req_t request, const char *data, size_t size,
 	struct dm_control_handle *handle = dm_handle_of(info);
 
 	handle->last_writer = info->lock_owner;
+	handle->last_thread = fuse_req_ctx(request)->pid;
 	handle->unwritten = false;
 	dm_defer(
 		request,
@@ -175,16 +180,42 @@ void dm_control_write(fuse_req_t request, const char *data, size_t size,
 		data, size);
 }
 
+/* The kernel sends a FLUSH for each descriptor, and a shell closes one after every `printf >&3`.
+ * RELEASE marks the last close, but only after it has returned. So we look for other descriptors.
+ */
+static int close_with_discard(struct dm_deferred *deferred)
+{
+	struct dm_control_handle *handle = deferred->handle;
+	const char *name = handle->top.control->name;
+	int is_open = dm_process_has_open(deferred->caller.pid, name, handle->top.id);
+
+	if (is_open < 0)
+		is_open = deferred->number != handle->last_writer;
+	if (is_open || dm_process_has_open(handle->last_thread, name, handle->top.id) > 0)
+		return 0;
+	return run_write(deferred);
+}
+
 void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool closing)
 {
 	struct dm_control_handle *handle = dm_handle_of(info);
+	struct dm_deferred how = { .handle = handle, .number = info->lock_owner };
 
+	if (closing && handle->discard_waits)
+		how.run = close_with_discard;
 	/* Every child that inherited the descriptor closes it too, and that ends nothing. */
-	if (handle->pending && (!closing || info->lock_owner == handle->last_writer))
-		dm_defer(request, &(struct dm_deferred){ .run = run_write, .handle = handle }, NULL,
-			 0);
+	else if (handle->pending && (!closing || info->lock_owner == handle->last_writer))
+		how.run = run_write;
+	if (how.run)
+		dm_defer(request, &how, NULL, 0);
 	else
 		fuse_reply_err(request, 0);
+}
+
+static void report_unended(struct dm_writer *writer)
+{
+	dm_explain(&writer->door.error, "its line never ended, so nothing is discarded");
+	dm_door_report(&writer->door, writer->gathered.data, -EINVAL);
 }
 
 void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
@@ -194,6 +225,8 @@ void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
 	/* No FLUSH can tell: a shell closes its first descriptor before anything is written. */
 	if (handle->unwritten && handle->top.control->unwritten)
 		handle->top.control->unwritten(&handle->writer.door);
+	if (handle->discard_waits)
+		report_unended(&handle->writer);
 	free_handle(fs, handle);
 }
 

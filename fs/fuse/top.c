@@ -21,7 +21,7 @@ struct dm_top dm_top_of(struct dm_fs *fs, fuse_ino_t id)
 	uint64_t control = id >> CONTROL_SHIFT & FIELD_MASK;
 
 	return (struct dm_top){ device ? fs->engine.devices[device - 1] : NULL,
-				control ? &dm_controls[control - 1] : NULL };
+				control ? &dm_controls[control - 1] : NULL, id };
 }
 
 struct dm_device *dm_device_of(struct dm_fs *fs, fuse_ino_t id)
@@ -31,7 +31,7 @@ struct dm_device *dm_device_of(struct dm_fs *fs, fuse_ino_t id)
 
 uint64_t dm_top_inode(const struct dm_device *device)
 {
-	return id_of((struct dm_top){ (struct dm_device *)device, NULL });
+	return id_of((struct dm_top){ .device = (struct dm_device *)device });
 }
 
 void dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status)
@@ -56,8 +56,8 @@ int dm_top_lookup(struct dm_fs *fs, struct dm_top directory, const char *name,
 {
 	static _Atomic uint64_t serial;
 	struct dm_device *device = directory.device;
-	struct dm_top top = { device ?: dm_engine_find(&fs->engine, name),
-			      device ? dm_control_find(name) : NULL };
+	struct dm_top top = { .device = device ?: dm_engine_find(&fs->engine, name),
+			      .control = device ? dm_control_find(name) : NULL };
 
 	if (device && !strcmp(name, device->buffers.name))
 		*node = dm_node_get(device->buffers.root);
@@ -90,7 +90,8 @@ int dm_top_list(struct dm_fs *fs, struct dm_top directory, dm_entry_visitor *vis
 		return result;
 	}
 	for (const struct dm_control *control = dm_controls; control->name && !result; control++)
-		result = visit(context, control->name, id_of((struct dm_top){ device, control }),
+		result = visit(context, control->name,
+			       id_of((struct dm_top){ .device = device, .control = control }),
 			       S_IFREG);
 	return result ?: visit(context, device->buffers.name, device->buffers.root->id, S_IFDIR)
 		      ?: visit(context, device->regions.name, device->regions.root->id, S_IFDIR);

@@ -7,6 +7,7 @@
 struct dm_top {
 	struct dm_device *device;         /* NULL for the top of the mount */
 	const struct dm_control *control; /* NULL for a directory */
+	fuse_ino_t id;                    /* from dm_top_of() alone */
 };
 
 struct dm_top dm_top_of(struct dm_fs *fs, fuse_ino_t id);

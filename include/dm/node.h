@@ -65,6 +65,7 @@ struct dm_node {
 	uint32_t changes,
 		synced; /* with a store: changes to names and attributes, and those synced */
 	struct timespec atime, mtime, ctime;
+	uint64_t modifications;  /* rises whenever the contents may have changed */
 	uint64_t size;           /* of anything but a regular file */
 	struct dm_bank *bank;    /* a file's, or what a directory passes on; NULL for the default */
 	char *target;            /* without a store: of a symbolic link */

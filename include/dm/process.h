@@ -5,6 +5,8 @@
 
 struct dm_process {
 	pid_t pid; /* of the whole process */
+	pid_t parent;
+	bool has_program; /* false while it exits, and in the middle of an exec */
 	char name[16];
 	mode_t umask;
 	uint64_t capabilities; /* the effective ones, in its own user namespace */
@@ -19,6 +21,11 @@ mode_t dm_process_file_mode(pid_t thread);
 
 /* Whether that thread has CAP_FOWNER or CAP_CHOWN over the files of `owner`. */
 bool dm_process_overrides_owner(pid_t thread, uid_t owner);
+
+/* Whether that thread's process, or an ancestor that it may have inherited it from, has a
+ * descriptor of the FUSE inode `node_id`, whose path contains `name`. Gives 1 or 0, or -errno for a
+ * thread that we cannot see. */
+int dm_process_has_open(pid_t thread, const char *name, uint64_t node_id);
 
 /* A copy of the descriptor `fd` of that thread's process. Gives -EBADF if it has none such, -EPERM
  * without the right to trace it, and -ESRCH for a process that we cannot see. */

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # What becomes of a pin when its file grows, or its name goes to another file.
+# shellcheck disable=SC2317 # on_both calls them
 
 load helpers
 
@@ -8,7 +9,7 @@ on_both() {
 	local mount
 	for mount in mount_ram mount_store; do
 		"$mount" page_size=64K
-		cd buffers
+		cd buffers || return
 		"$1"
 		assert -z "$(cat ../errors)"
 		unmount_fs
@@ -32,7 +33,7 @@ pins_are() {
 		total=$((total + $2 * K))
 		shift 2
 	done
-	assert_stat pinned -eq $total
+	assert_stat pinned -eq "$total"
 }
 
 exchange() {
@@ -45,9 +46,9 @@ exchange() {
 		xctl f pin
 		exec {reader}<f
 		for size in 512 0 100; do
-			sized elsewhere/new $size
+			sized elsewhere/new "$size"
 			mv elsewhere/new f
-			pins_are f $size
+			pins_are f "$size"
 		done
 		exec {reader}<&-
 		head -c $((28 * K)) /dev/zero >>f
