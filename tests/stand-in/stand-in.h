@@ -55,7 +55,7 @@ EXPORTED bool stand_in_fail(unsigned nth, CUresult result);
 /* How many contexts, streams, events, allocations, reservations and mappings there are. */
 EXPORTED unsigned stand_in_objects(void);
 /* How often the process has made a call, by its symbol, such as "cuMemAlloc_v2"; or how many
- * "contexts" or "rdma allocations" it has made. */
+ * "contexts", "rdma allocations", "uploads" or "downloads" it has made. */
 EXPORTED unsigned stand_in_count(const char *what);
 
 #define GRANULE (2 * DM_MIB)

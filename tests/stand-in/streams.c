@@ -119,6 +119,8 @@ static CUresult submit(struct work model, CUstream stream, bool is_async)
 		model.context->is_capture_invalid = true;
 		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 	}
+	if (model.from || model.into)
+		tally(model.from ? "uploads" : "downloads");
 	must_stage = model.from && !(is_async && is_pinned(model.from, model.length));
 	work = malloc(sizeof(*work) + (must_stage ? model.length : 0));
 	if (!work)
