@@ -247,6 +247,8 @@ void dm_file_close(struct dm_handle *closed)
 
 	pthread_mutex_lock(&node->lock);
 	count_close(handle);
+	if (handle->writable && file->ops->writer_closed)
+		file->ops->writer_closed(file);
 	if (handle->writable && file->ops->due &&
 	    file->ops->due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
 		dm_keeper_watch(file);

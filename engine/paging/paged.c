@@ -88,6 +88,21 @@ static void paged_reconsider(struct dm_file *file, struct dm_range range)
 	dm_paged_account(paged);
 }
 
+/* Holds the node's lock. */
+static bool may_have_changes(const struct dm_paged *paged)
+{
+	return paged->dirty_bytes || paged->needs_scan || paged->scanning;
+}
+
+static void paged_writer_closed(struct dm_file *file)
+{
+	struct dm_paged *paged = dm_paged_from(file);
+
+	paged->urgent |= paged->fresh && file->node->nlink;
+	/* Programs often create or truncate by one open, and write by the next. */
+	paged->fresh &= file->writers || !file->size || !paged_allocated(file);
+}
+
 /* Holds the node's lock, as do the next two. */
 static bool write_back_is_due(struct dm_paged *paged, uint64_t now_ms, bool hurry)
 {
@@ -118,12 +133,13 @@ static enum dm_due paged_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 {
 	struct dm_paged *paged = dm_paged_from(file);
 
+	paged->urgent &= may_have_changes(paged);
 	if (write_back_is_due(paged, now_ms, false))
 		return DM_DUE_NOW;
 	if (now_ms < paged->retry_ms)
 		return DM_DUE_LATER;
 	if ((paged->needs_scan && !file->writing_holders) ||
-	    write_back_is_due(paged, now_ms, hurry) || seal_is_due(paged, now_ms))
+	    write_back_is_due(paged, now_ms, hurry || paged->urgent) || seal_is_due(paged, now_ms))
 		return DM_DUE_NOW;
 	/* The watch also keeps the node, and so the sums, in memory until they are sealed. */
 	if (paged->dirty_bytes || paged->needs_scan || seal_is_wanted(paged))
@@ -151,11 +167,13 @@ static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, stru
 	if (!turn)
 		return 0;
 	pthread_mutex_lock(dm_paged_lock(paged));
-	write_back = write_back_is_due(paged, now_ms, hurry);
+	write_back = write_back_is_due(paged, now_ms, hurry || paged->urgent);
 	scan = !file->writing_holders || (write_back && dm_paged_device(paged)->memory->is_host);
 	seal = seal_is_due(paged, now_ms);
 	if (write_back)
 		paged->dirty_since_ms = now_ms;
+	/* What a hold has changed is yet to be found. */
+	paged->urgent &= !write_back || paged->needs_scan;
 	pthread_mutex_unlock(dm_paged_lock(paged));
 	result = scan ? dm_paged_scan(paged, DM_WHOLE, job, error) : 0;
 	if (!result && (write_back || seal))
@@ -332,6 +350,7 @@ static const struct dm_file_ops paged_ops = {
 	.reconsider = paged_reconsider,
 	.due = paged_due,
 	.idle = paged_idle,
+	.writer_closed = paged_writer_closed,
 	.space = paged_space,
 	.is_stale = paged_is_stale,
 	.abandon = paged_abandon,
@@ -356,5 +375,6 @@ int dm_paged_create(struct dm_node *node, const struct stat *status)
 	dm_stored_init(&paged->stored, node, status);
 	dm_file_init(&paged->file, &paged_ops, node);
 	paged->file.size = (uint64_t)status->st_size;
+	paged->fresh = !status->st_size;
 	return 0;
 }

@@ -48,6 +48,9 @@ struct dm_paged {
 	bool turn_taken;
 	bool wrote_through; /* under the turn: the store has unsynced data that we have no copy of
 			     */
+	/* New or truncated, so a crash would leave no whole version: as with ext4's auto_da_alloc,
+	 * a writer's close starts write-back. That makes it `urgent`, until write-back begins. */
+	bool fresh, urgent;
 	bool was_held;
 	/* A writable hold may have changed any block, and nobody has looked yet; is looking. */
 	bool needs_scan, scanning;

@@ -82,6 +82,7 @@ static int resize(struct dm_paged *paged, uint64_t size, struct dm_error *error)
 	result = forget_range(paged, tail, true, error);
 	if (paged->space)
 		result = dm_paged_size_space(paged, size, true, error) ?: result;
+	paged->fresh |= size < paged->file.size || !size;
 	paged->file.size = size;
 	paged->changed_ms = dm_clock_ms();
 	dm_paged_account(paged);

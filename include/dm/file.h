@@ -121,6 +121,8 @@ struct dm_file_ops {
 	/* With the node's lock. */
 	/* The last use is ending, or the last but those that rest. */
 	void (*idle)(struct dm_file *file);
+	/* Optional: an open for writing has ended. */
+	void (*writer_closed)(struct dm_file *file);
 	/* Optional: the space that holds all of the file, for others to reach; or NULL. */
 	struct dm_space *(*space)(struct dm_file *file);
 	/* Optional: whether its name now means other contents. */
