@@ -130,7 +130,8 @@ struct devmemfs_attachment;
 
 /* Loads the file, and maps its memory into this process, contiguous and with no copy. The memory is
  * held, and the mount busy, until the attachment is released or the process dies. The caller may
- * close `fd` at once. DEVMEMFS_WRITABLE needs it open for reading and writing.
+ * close `fd` at once. DEVMEMFS_WRITABLE needs it open for reading and writing, and sets O_DIRECT on
+ * it while the attachment lasts, so that reads see its stores. That needs no alignment here.
  *
  * Gives -ENOSPC if the file cannot fit, -EOPNOTSUPP for memory that cannot be shared, -EACCES to a
  * mere reader of GPU memory, and -ENODEV if this process cannot use that GPU. */

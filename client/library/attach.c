@@ -209,11 +209,14 @@ int devmemfs_attach(int fd, unsigned flags, struct devmemfs_attachment **attachm
 	exchange.attachment->writable = flags & DEVMEMFS_WRITABLE;
 	result = attach(&exchange, fd);
 	free(exchange.call);
-	if (result)
+	if (result) {
 		devmemfs_detach(exchange.attachment);
-	else
-		*attachment = exchange.attachment;
-	return result;
+		return result;
+	}
+	if (exchange.attachment->writable)
+		dmc_direct_begin(exchange.attachment);
+	*attachment = exchange.attachment;
+	return 0;
 }
 
 void *devmemfs_attachment_data(const struct devmemfs_attachment *attachment)
@@ -248,6 +251,8 @@ bool dmc_try_destroy(struct devmemfs_attachment *attachment)
 		close(attachment->socket);
 		dmc_call(attachment->file, call, NULL);
 	}
+	if (attachment->needs_direct)
+		dmc_direct_end(attachment);
 	dm_cleanup_close(&attachment->file);
 	free(attachment->lengths);
 	free(attachment);

@@ -37,6 +37,10 @@ struct devmemfs_attachment {
 	size_t count; /* of the pieces mapped so far */
 	uint64_t *lengths;
 	struct devmemfs_attachment *next_deferred;
+	bool needs_direct;
+	/* Under the lock of direct.c. */
+	struct devmemfs_attachment *next_writer;
+	bool clears_direct;
 };
 
 /* One kind of memory. `release` follows `begin`, even a failed one. */
@@ -61,6 +65,10 @@ struct devmemfs_attachment *dmc_attachment_new(void);
 bool dmc_try_destroy(struct devmemfs_attachment *attachment);
 /* Has a thread call dmc_try_destroy() until it succeeds. */
 void dmc_defer(struct devmemfs_attachment *attachment);
+
+/* Set O_DIRECT on a writable attachment's file, and restore it. */
+void dmc_direct_begin(struct devmemfs_attachment *attachment);
+void dmc_direct_end(struct devmemfs_attachment *attachment);
 
 /* Give an attachment `size` bytes of private memory, on the host or on its `gpu`. */
 int dmc_host_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error);
