@@ -33,9 +33,19 @@ static int paged_open(struct dm_file *file, bool writable, struct dm_error *erro
 	if (result == -ESTALE && !dm_node_is_named(file->node) &&
 	    (!dm_stored_store(stored)->remote || dm_stored_is_open(stored)))
 		return 0;
+	/* A busy log grows after every lookup, so looking again would not help. */
+	if (result == -ESTALE && !writable && dm_paged_grew_unread(dm_paged_from(file)))
+		return 0;
 	if (!result && writable)
 		result = dm_stored_fd(stored, DM_FD_WRITE);
 	return result < 0 ? dm_fail_call(error, result, "cannot open it in the store") : 0;
+}
+
+static void paged_advise(struct dm_handle *handle, struct dm_range range)
+{
+	if (dm_end(range) > handle->file->size)
+		dm_paged_look_past_end(handle->file);
+	dm_paged_advise(handle, range);
 }
 
 static uint64_t paged_allocated(struct dm_file *file)
@@ -356,7 +366,7 @@ static const struct dm_file_ops paged_ops = {
 	.abandon = paged_abandon,
 	.tend = paged_tend,
 	.set_times = paged_set_times,
-	.advise = dm_paged_advise,
+	.advise = paged_advise,
 	.load = dm_paged_load,
 	.unkeep = dm_paged_unkeep,
 	.commit = paged_commit,

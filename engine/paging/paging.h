@@ -141,6 +141,13 @@ int dm_paged_load(struct dm_file *file, struct dm_range range, bool keep, struct
 void dm_paged_unkeep(struct dm_file *file, struct dm_range range);
 void dm_paged_advise(struct dm_handle *handle, struct dm_range range);
 
+/* growth.c */
+
+/* A read has reached the end of the file. Holds no lock. */
+void dm_paged_look_past_end(struct dm_file *file);
+/* Whether it has grown in the store before anything of it was read. */
+bool dm_paged_grew_unread(struct dm_paged *paged);
+
 /* transfer.c */
 
 int dm_paged_read(struct dm_file *file, struct dm_range range, void *data, struct dm_error *error);

@@ -20,7 +20,8 @@ static void restamp(struct dm_stored *stored, const struct stat *status)
 		stored->sums.changed = true;
 	stored->stamp = stamp;
 	stored->unstamped = false;
-	stored->size = stamp.size;
+	stored->size = stored->passed_size = stamp.size;
+	stored->passed_mtime = stamp.mtime;
 	stored->allocated = (uint64_t)status->st_blocks * 512;
 	dm_store_show_identity(stored->node, status);
 	if (stored->removed)
@@ -124,6 +125,7 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 		restamp(stored, status);
 		return;
 	}
+	stored->outside_size = (uint64_t)status->st_size;
 	stored->rewritten |= !has_our_data(stored, status) || gains_set_id(node, status);
 	stored->doubted |= touched;
 	stored->suspect |= touched && has_our_identity(node, status);

@@ -113,6 +113,7 @@ static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struc
 	}
 	if (stored->stale || stored->doubted || stored->unsure_until_ms) {
 		stored->stale = stored->rewritten = true;
+		stored->diverged |= expected != DM_SUM_UNKNOWN;
 		return fail_stale(error);
 	}
 	if (may_be_lag(stored))
@@ -177,6 +178,12 @@ static int read_checked(struct dm_stored *stored, struct dm_range range, char *d
 int dm_stored_read(struct dm_stored *stored, struct dm_range range, void *data,
 		   struct dm_error *error)
 {
+	int result = read_checked(stored, range, data, false, error);
+
+	if (result != -ESTALE || dm_stored_vouch(stored, range))
+		return result;
+	if (error)
+		error->text[0] = '\0';
 	return read_checked(stored, range, data, false, error);
 }
 

@@ -130,7 +130,7 @@ int dm_stored_write_conflict(struct dm_stored *stored, struct dm_range range, co
 	if (result)
 		return dm_fail_call(error, result, "cannot save a conflict in the store");
 	DM_LOCK(&stored->node->lock);
-	stored->unsynced = true;
+	stored->unsynced = stored->diverged = true;
 	return 0;
 }
 
@@ -260,6 +260,7 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 		DM_LOCK(&stored->node->lock);
 		/* A stale file is cut for its remaining users only. */
 		stored->size = fd < 0 ? dm_min(stored->size, size) : size;
+		stored->diverged |= fd < 0;
 		dm_sums_zero(dm_stored_sums(stored), dm_div_up(size, DM_BLOCK), UINT64_MAX);
 		if (sum || (fd < 0 && size % DM_BLOCK && size == stored->size))
 			dm_sums_set(&stored->sums, size / DM_BLOCK, sum ?: DM_SUM_UNKNOWN);
@@ -283,6 +284,8 @@ int dm_stored_punch(struct dm_stored *stored, struct dm_range range, struct dm_e
 		DM_LOCK(&stored->node->lock);
 		dm_sums_zero(&stored->sums, range.offset / DM_BLOCK,
 			     dm_div_up(dm_end(range), DM_BLOCK));
+		/* These zeros may be served from memory, with no sum to show for them. */
+		stored->diverged |= range.offset / DM_BLOCK < stored->sums.known_from;
 		dm_node_modified(stored->node);
 	}
 	dm_stored_end(stored, !result);

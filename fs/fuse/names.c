@@ -2,6 +2,7 @@
 #include "handlers.h"
 #include "kernel.h"
 
+#include <dm/paged.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
@@ -73,6 +74,20 @@ static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_
 	fuse_reply_none(request);
 }
 
+static int run_follow_growth(struct dm_deferred *deferred)
+{
+	dm_paged_follow_growth(dm_node_of(deferred->id)->file);
+	return 0;
+}
+
+static void reply_attributes(struct dm_deferred *deferred)
+{
+	struct stat status;
+
+	dm_node_stat(dm_node_of(deferred->id), &status);
+	fuse_reply_attr(deferred->request, &status, CACHE_SECONDS);
+}
+
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct dm_node *node = dm_node_of(id);
@@ -84,7 +99,13 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 	} else {
 		dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
 	}
-	fuse_reply_attr(request, &status, node ? CACHE_SECONDS : 0);
+	if (node && node->file && node->tree->store && dm_paged_has_grown(node->file))
+		dm_defer(request,
+			 &(struct dm_deferred){
+				 .run = run_follow_growth, .reply = reply_attributes, .id = id },
+			 NULL, 0);
+	else
+		fuse_reply_attr(request, &status, node ? CACHE_SECONDS : 0);
 }
 
 static struct dm_attributes attributes_from(const struct stat *status, int valid)

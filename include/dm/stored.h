@@ -41,6 +41,13 @@ struct dm_stored {
 	 */
 	uint64_t unsure_until_ms;
 
+	/* For a file that may only have been appended to: see stored_growth.c. */
+	uint64_t outside_size; /* in the store, when we last looked */
+	uint64_t passed_size;  /* these two at the last pass, or else the stamp's */
+	struct timespec passed_mtime;
+	bool diverged; /* it was not, or our sums could no longer show it */
+	bool in_pass, growth_awaited;
+
 	/* Only on a remote store. */
 	bool unflushed; /* data of ours is on its way, and may set the times when it arrives */
 	bool removed;   /* by us, though the store may keep it under a hidden name */
@@ -121,6 +128,27 @@ int dm_stored_verify_next(struct dm_stored *stored, uint64_t *offset, struct dm_
 bool dm_stored_is_checked(struct dm_stored *stored);
 /* Every piece has been verified: the sums are complete, and are to be sealed. */
 void dm_stored_verified(struct dm_stored *stored);
+
+/* Appends from outside. The file stays stale, and is only read. */
+
+/* What a file has gained, while that is not yet part of it. All zeros is empty. */
+struct dm_growth {
+	uint64_t old_size, size;
+	struct stat status;
+	struct dm_radix sums;
+};
+
+void dm_growth_free(struct dm_growth *growth);
+#define DM_AUTO_GROWTH DM_CLEANUP(dm_growth_free)
+
+/* Whether it was last seen longer, and may have been appended to. Holds the node's lock. */
+bool dm_stored_has_grown(const struct dm_stored *stored);
+/* These two read all that has a sum, and fail unless that is unchanged and the file has grown. The
+ * first lets `range` be read, which was not before. The second fills in `growth`. */
+int dm_stored_vouch(struct dm_stored *stored, struct dm_range range);
+int dm_stored_examine_growth(struct dm_stored *stored, struct dm_growth *growth);
+/* Makes the growth part of a file that still has its old size. Holds the node's lock. */
+void dm_stored_grow(struct dm_stored *stored, const struct dm_growth *growth);
 
 /* Records the checksums of a file whose data is synced. A failure only leaves it unchecked. */
 void dm_stored_seal(struct dm_stored *stored);

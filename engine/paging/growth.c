@@ -1,0 +1,73 @@
+/* Showing a file's readers what has been appended to it in the store. */
+#include "paging.h"
+
+#include <dm/pin.h>
+
+/* Holds the node's lock. Holds and regions keep the size that they know, and what a writer adds
+ * would lie over the new bytes. */
+static bool may_follow(struct dm_paged *paged)
+{
+	const struct dm_file *file = &paged->file;
+
+	return dm_stored_has_grown(&paged->stored) && file->size == paged->stored.size &&
+	       file->opens && !file->writers && !file->holders && !file->referrers;
+}
+
+bool dm_paged_has_grown(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return may_follow(dm_paged_from(file));
+}
+
+/* The page that had the old end is dropped, to be loaded anew. Sets `*pinned` to its pinned part.
+ */
+static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct dm_range *pinned)
+{
+	struct dm_page *last;
+	int result = 0;
+
+	DM_LOCK_EXCLUSIVE(&paged->file.shape);
+	DM_TAKE_TURN(paged);
+	DM_LOCK(dm_paged_lock(paged));
+	if (!may_follow(paged) || paged->file.size != growth->old_size)
+		return -ESTALE;
+	last = dm_page_find(paged, growth->old_size / dm_page_size(paged));
+	if (last && dm_ranges_overlap(&paged->file.pins, dm_page_range(last)))
+		*pinned = dm_page_range(last);
+	if (last && (result = dm_page_drop(last, NULL)))
+		return result;
+	dm_stored_grow(&paged->stored, growth);
+	paged->file.size = growth->size;
+	dm_paged_account(paged);
+	return 0;
+}
+
+void dm_paged_follow_growth(struct dm_file *file)
+{
+	DM_AUTO_USE struct dm_file *used = dm_paged_has_grown(file) ? dm_file_use(file) : NULL;
+	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
+	struct dm_range pinned = { 0 };
+
+	if (!used || dm_stored_examine_growth(dm_paged_stored(file), &growth) ||
+	    extend(dm_paged_from(file), &growth, &pinned))
+		return;
+	/* A failure is left for the reader to meet. */
+	if (pinned.length)
+		file->ops->load(file, pinned, false, NULL, NULL);
+	dm_pins_fit(file);
+}
+
+void dm_paged_look_past_end(struct dm_file *file)
+{
+	struct dm_stored *stored = dm_paged_stored(file);
+
+	/* A read of resident data never waits for a server. There, a `stat` is what looks. */
+	if (!dm_stored_store(stored)->remote && dm_stored_check(stored) == -ESTALE)
+		dm_paged_follow_growth(file);
+}
+
+bool dm_paged_grew_unread(struct dm_paged *paged)
+{
+	DM_LOCK(dm_paged_lock(paged));
+	return dm_stored_has_grown(&paged->stored) && !paged->stored.sums.loaded;
+}
