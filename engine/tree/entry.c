@@ -108,6 +108,17 @@ int dm_entry_add(struct dm_name name, struct dm_node *node)
 	return 0;
 }
 
+int dm_entry_add_former(struct dm_name name, struct dm_node *node)
+{
+	DM_LOCK(&node->tree->lock);
+	node->former = new_entry(name);
+	if (!node->former)
+		return -ENOMEM;
+	node->former->node = node;
+	HASH_DEL(name.directory->children, node->former);
+	return 0;
+}
+
 int dm_entry_remove(struct dm_name name, struct dm_node **removed)
 {
 	AUTO_ENTRY struct dm_entry *spent = NULL;

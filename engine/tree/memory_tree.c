@@ -89,6 +89,16 @@ static int memory_create(struct dm_name name, const struct dm_birth *birth,
 	return result;
 }
 
+static int memory_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+				 struct dm_node **node)
+{
+	*node = dm_memory_node_new(directory, birth);
+	if (!*node)
+		return -ENOMEM;
+	(*node)->nlink = 0;
+	return dm_plain_create(*node);
+}
+
 static int memory_link(struct dm_name name, struct dm_node *node)
 {
 	int result = dm_entry_add(name, node);
@@ -162,6 +172,7 @@ static const struct dm_tree_ops memory_tree_ops = {
 	.lookup = memory_lookup,
 	.list = dm_entries_visit,
 	.create = memory_create,
+	.create_unnamed = memory_create_unnamed,
 	.link = memory_link,
 	.remove = memory_remove,
 	.rename = memory_rename,

@@ -219,6 +219,33 @@ static int store_create(struct dm_name name, const struct dm_birth *birth, struc
 	return result;
 }
 
+static int open_unnamed(int directory, const struct dm_birth *birth)
+{
+	mode_t mode = mode_to_make(directory, birth);
+
+	DM_CREATE_AS(birth->uid, birth->gid);
+	return dm_sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+}
+
+static int store_create_unnamed(struct dm_node *parent, const struct dm_birth *birth,
+				struct dm_node **node)
+{
+	/* A remote store need not keep a file that has no name. */
+	DM_AUTO_CLOSE int directory =
+		parent->tree->store->remote ? -EOPNOTSUPP : dm_store_reach(parent);
+	DM_AUTO_CLOSE int fd = directory < 0 ? directory : open_unnamed(directory, birth);
+	DM_AUTO_CLOSE int place = fd < 0 ? fd : dm_sys(open(DM_FD_PATH(fd), O_PATH | O_CLOEXEC));
+	struct stat status;
+	int result = place < 0 ? place : dm_sys(fstat(place, &status));
+
+	result = result ?: dm_store_node_for(parent->tree, place, "", &status, true, node);
+	if (result)
+		return result;
+	DM_LOCK(&(*node)->lock);
+	dm_paged_stored((*node)->file)->fds[DM_FD_PLACE] = dm_take_fd(&place);
+	return 0;
+}
+
 static bool had_one_name(struct dm_node *node)
 {
 	DM_LOCK(&node->lock);
@@ -380,6 +407,7 @@ static const struct dm_tree_ops store_tree_ops = {
 	.lookup = store_lookup,
 	.list = store_list,
 	.create = store_create,
+	.create_unnamed = store_create_unnamed,
 	.link = store_link,
 	.remove = store_remove,
 	.rename = store_rename,

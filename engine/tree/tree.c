@@ -7,6 +7,7 @@
 #include <dm/rights.h>
 #include <dm/store.h>
 
+#include <inttypes.h>
 #include <limits.h>
 
 #define BLOCK_SIZE_HINT DM_MIB
@@ -48,19 +49,42 @@ int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *conte
 	return directory->tree->ops->list(directory, visit, context);
 }
 
+static int check_create(struct dm_tree *tree, const struct dm_birth *birth, struct dm_error *error)
+{
+	int result = dm_tree_check_writable(tree, error);
+
+	if (result || !S_ISREG(birth->mode))
+		return result;
+	if (tree == &tree->device->regions)
+		return dm_fail(error, EPERM, "regions are made by commands; files go in buffers/");
+	return dm_device_check_init(tree->device, error);
+}
+
 int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
 		   struct dm_error *error)
 {
 	struct dm_tree *tree = name.directory->tree;
-	int result = check_name(name) ?: dm_tree_check_writable(tree, error);
+
+	return check_name(name) ?: check_create(tree, birth, error) ?: tree->ops->create(name, birth, node);
+}
+
+int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+			   struct dm_node **node, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *made = NULL;
+	struct dm_tree *tree = directory->tree;
+	char name[24];
+	int result = check_create(tree, birth, error)
+			     ?: tree->ops->create_unnamed(directory, birth, &made);
 
 	if (result)
 		return result;
-	if (S_ISREG(birth->mode) && tree == &tree->device->regions)
-		return dm_fail(error, EPERM, "regions are made by commands; files go in buffers/");
-	if (S_ISREG(birth->mode))
-		result = dm_device_check_init(tree->device, error);
-	return result ?: tree->ops->create(name, birth, node);
+	/* As /proc shows such a file on other filesystems. */
+	snprintf(name, sizeof(name), "#%" PRIu64, made->id);
+	result = dm_entry_add_former((struct dm_name){ directory, name }, made);
+	if (!result)
+		*node = DM_TAKE(made);
+	return result;
 }
 
 int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error)

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 /* From <linux/fuse.h> of Linux 6.9, which is newer than the headers that we may be built with. */
+#define OPCODE_TMPFILE 51
 #define INIT_KILLPRIV_V2 (1U << 28)
 #define INIT_EXTENDED (1U << 30)
 #define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
@@ -59,12 +60,15 @@ static bool setattr_drops_set_id(const struct fuse_setattr_in *setattr)
 
 void dm_kernel_observe(const struct fuse_buf *request)
 {
-	const struct fuse_in_header *header = request->mem;
+	struct fuse_in_header *header = request->mem;
 	const void *body = header + 1;
 
 	memset(&current, 0, sizeof(current));
 	current.opcode = header->opcode;
-	if (header->opcode == FUSE_INIT)
+	/* Both the request and its reply are those of a CREATE. */
+	if (header->opcode == OPCODE_TMPFILE)
+		header->opcode = FUSE_CREATE;
+	else if (header->opcode == FUSE_INIT)
 		memcpy(&current.init, body,
 		       dm_min(sizeof(current.init), request->size - sizeof(*header)));
 	else if (header->opcode == FUSE_WRITE)
@@ -77,6 +81,11 @@ void dm_kernel_observe(const struct fuse_buf *request)
 bool dm_kernel_drops_set_id(void)
 {
 	return current.drops_set_id;
+}
+
+bool dm_kernel_wants_tmpfile(void)
+{
+	return current.opcode == OPCODE_TMPFILE;
 }
 
 void dm_kernel_amend_open(int token, bool skip_flush)

@@ -1,5 +1,5 @@
 /* The parts of the FUSE protocol that libfuse 3.14 has no calls for: passthrough, shared mappings
- * with direct I/O, and set-id bits that the daemon clears. */
+ * with direct I/O, O_TMPFILE, and set-id bits that the daemon clears. */
 #pragma once
 
 #include "../fs.h"
@@ -15,6 +15,9 @@ enum dm_access dm_kernel_best_access(struct fuse_session *session);
 
 /* Whether this thread's WRITE or SETATTR must clear the set-id bits. */
 bool dm_kernel_drops_set_id(void);
+
+/* Whether this thread's CREATE is really for O_TMPFILE, and has no name. */
+bool dm_kernel_wants_tmpfile(void);
 
 /* For this thread's next reply, to an OPEN or a CREATE. `token` may be 0. */
 void dm_kernel_amend_open(int token, bool skip_flush);

@@ -199,14 +199,17 @@ int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struc
 {
 	struct dm_node *directory = dm_node_of(parent);
 	DM_ERROR(error);
+	int result;
 
 	if (!directory)
 		return -EPERM;
 	birth.uid = fuse_req_ctx(request)->uid;
 	birth.gid = fuse_req_ctx(request)->gid;
-	return dm_note_failure(
-		directory, birth.uid, "create in",
-		dm_tree_create((struct dm_name){ directory, name }, &birth, node, &error), &error);
+	if (dm_kernel_wants_tmpfile())
+		result = dm_tree_create_unnamed(directory, &birth, node, &error);
+	else
+		result = dm_tree_create((struct dm_name){ directory, name }, &birth, node, &error);
+	return dm_note_failure(directory, birth.uid, "create in", result, &error);
 }
 
 static void create_and_reply(fuse_req_t request, fuse_ino_t parent, const char *name,

@@ -159,6 +159,9 @@ struct dm_node *dm_entry_find(struct dm_name name);
 /* -EEXIST if the name is taken, -ENOENT if the directory has been removed. */
 int dm_entry_add(struct dm_name name, struct dm_node *node);
 
+/* Gives a new regular file a former name, which it never had, for messages to call it by. */
+int dm_entry_add_former(struct dm_name name, struct dm_node *node);
+
 /* -ENOENT; or without a store, -ENOTEMPTY. */
 int dm_entry_remove(struct dm_name name, struct dm_node **removed);
 

@@ -36,6 +36,9 @@ struct dm_tree_ops {
 	int (*lookup)(struct dm_name name, struct dm_node **node);
 	int (*list)(struct dm_node *directory, dm_entry_visitor *visit, void *context);
 	int (*create)(struct dm_name name, const struct dm_birth *birth, struct dm_node **node);
+	/* The caller puts `*node` even after a failure. */
+	int (*create_unnamed)(struct dm_node *directory, const struct dm_birth *birth,
+			      struct dm_node **node);
 	int (*link)(struct dm_name name, struct dm_node *node);
 	int (*remove)(struct dm_name name, struct dm_node *node, struct dm_error *error);
 	int (*rename)(struct dm_name from, struct dm_name to, unsigned flags, struct dm_node *moved,
@@ -60,6 +63,9 @@ int dm_tree_lookup(struct dm_name name, struct dm_node **node);
 int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *context);
 int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
 		   struct dm_error *error);
+/* For O_TMPFILE: a regular file that is as one removed from `directory`, until it is linked. */
+int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+			   struct dm_node **node, struct dm_error *error);
 int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error);
 /* Removes a name of any type. Like replacing it, that gives -EBUSY if a region refers to it. */
 int dm_tree_remove(struct dm_name name, struct dm_error *error);

@@ -167,3 +167,17 @@ load helpers
 	await_daemon || true
 	assert "$(cat "$T"/elsewhere/*)" = untouched
 }
+
+@test "O_TMPFILE is refused wherever a named file is, and on a network store" {
+	kernel_at_least 6 1 || skip "needs Linux 6.1"
+	make_in() { (cd "$1" && "$PYTHON" -BS "$TOOLS/tmpfile.py"); }
+	mount_store readonly
+	fails_with EROFS make_in buffers
+	unmount_fs
+	faulty_store
+	mount_store
+	fails_with EOPNOTSUPP make_in buffers
+	fails_with EPERM make_in regions
+	echo operational >state
+	fails_with EPERM make_in buffers
+}

@@ -174,3 +174,18 @@ load setup
 @test "an offset in a listing holds in any open, while names come and go" {
 	"$PYTHON" -BS "$TOOLS/listing.py" . "${SEED:-1}"
 }
+
+@test "O_TMPFILE makes a file with no name, which can be given one" {
+	kernel_at_least 6 1 || skip "needs Linux 6.1"
+	"$PYTHON" -BS "$TOOLS/tmpfile.py"
+	assert "$(stat -c '%a %h' linked)" = '640 1'
+	if [[ -n ${STORED-} ]]; then
+		ctl evict buffers/linked
+		cmp "$T/expected" "$STORE/linked"
+		ctl verify buffers/linked
+		assert -z "$(cat "$DEV/errors")"
+	fi
+	cmp "$T/expected" linked
+	rm linked
+	[[ $ACCESS == tmpfs ]] || eventually assert_stat used -eq 0
+}
