@@ -1,6 +1,8 @@
 /* The list of back ends, and the wrappers through which the engine calls them. */
 #include "backends.h"
 
+#include <dm/tasks.h>
+
 #include <fcntl.h>
 
 #define SMALLEST_CAPACITY (64 * DM_KIB)
@@ -243,6 +245,54 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 		return result;
 	result = backend_of(space)->write(space, range, data, error);
 	return explain_full(space, range, result, error);
+}
+
+static int fill_through_host(struct dm_space *space, struct dm_range range, dm_source *source,
+			     void *context, struct dm_error *error)
+{
+	DM_AUTO_STAGING void *staging = dm_staging_take();
+	int result = 0;
+
+	if (!staging)
+		return -ENOMEM;
+	DM_FOR_PIECES(piece, range, DM_STAGING_SIZE) {
+		result = source(context, piece, staging, error)
+				 ?: dm_space_write(space, piece, staging, error);
+		if (result)
+			break;
+	}
+	return result;
+}
+
+static int fill_piece(struct dm_space *space, struct dm_range piece, dm_source *source,
+		      void *context, struct dm_error *error)
+{
+	const struct dm_backend *backend = backend_of(space);
+	void *staging = backend->take_staging ? backend->take_staging(space->memory) : NULL;
+	int result;
+
+	if (!staging)
+		return fill_through_host(space, piece, source, context, error);
+	result = source(context, piece, staging, error)
+			 ?: dm_space_write(space, piece, staging, error);
+	backend->return_staging(space->memory, staging);
+	return result;
+}
+
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_source *source, void *context,
+		  struct dm_error *error)
+{
+	void *memory = dm_space_map(space, range);
+	int result = 0;
+
+	if (memory)
+		return source(context, range, memory, error);
+	DM_FOR_PIECES(piece, range, DM_FILL_SIZE) {
+		result = fill_piece(space, piece, source, context, error);
+		if (result)
+			break;
+	}
+	return result;
 }
 
 uint64_t dm_space_allocated(struct dm_space *space)

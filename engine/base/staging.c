@@ -3,8 +3,6 @@
 
 #define BUFFERS 16
 #define ALIGNMENT 4096
-/* If none comes back for this long, their store has stalled, and that must not stop everyone. */
-#define STALL_MS 250
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
@@ -20,7 +18,7 @@ void *dm_staging_take(void)
 	while (!spares && made >= BUFFERS) {
 		uint64_t before = returns;
 
-		if (!dm_wait_ms(&returned, &lock, STALL_MS) && returns == before)
+		if (!dm_wait_ms(&returned, &lock, DM_STAGING_STALL_MS) && returns == before)
 			break;
 	}
 	if (spares)

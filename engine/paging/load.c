@@ -11,24 +11,9 @@
 /* The kernel's own read-ahead arrives slightly out of order. */
 #define SEQUENTIAL_SLACK (2 * DM_MIB)
 
-static int read_in(struct dm_paged *paged, struct dm_range range, struct dm_error *error)
+static int read_store(void *stored, struct dm_range range, void *data, struct dm_error *error)
 {
-	void *memory = dm_space_map(paged->space, range);
-	DM_AUTO_STAGING void *staging = NULL;
-	int result = 0;
-
-	if (memory)
-		return dm_stored_read(&paged->stored, range, memory, error);
-	staging = dm_staging_take();
-	if (!staging)
-		return -ENOMEM;
-	DM_FOR_PIECES(piece, range, DM_STAGING_SIZE) {
-		result = dm_stored_read(&paged->stored, piece, staging, error)
-				 ?: dm_space_write(paged->space, piece, staging, error);
-		if (result)
-			break;
-	}
-	return result;
+	return dm_stored_read(stored, range, data, error);
 }
 
 /* What the store has of a page. The rest is zeros, as new memory is. */
@@ -77,7 +62,7 @@ int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, cons
 	preview(paged);
 	result = dm_paged_populate(paged, needed, patient, error);
 	if (!result && dm_overlap(write, there).length < there.length)
-		result = read_in(paged, there, error);
+		result = dm_space_fill(paged->space, there, read_store, &paged->stored, error);
 	if (!result)
 		result = dm_space_write(paged->space, write, data, error);
 	if (result) {

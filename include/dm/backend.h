@@ -66,6 +66,11 @@ struct dm_space {
 #define DM_MOST_FOUND 64
 
 typedef void dm_sink(void *context, const void *data, size_t size);
+/* Puts the bytes of a space's `range` into `data`. */
+typedef int dm_source(void *context, struct dm_range range, void *data, struct dm_error *error);
+
+/* The size of the buffers of `take_staging`: one page, as a rule. */
+#define DM_FILL_SIZE (2 * DM_MIB)
 
 /* Calls may come from any thread at once, also on one space, with two exceptions: `destroy` and
  * `idle` run alone on their space, and a range that `resize` or `release` takes away is not being
@@ -128,6 +133,11 @@ struct dm_backend {
 	void *(*map_to_overwrite)(struct dm_space *space, struct dm_range range);
 	/* Hands `sink` a host copy of `range` that the back end has at hand, or returns false. */
 	bool (*lend)(struct dm_space *space, struct dm_range range, dm_sink *sink, void *context);
+	/* Both or neither. A buffer that the device reads by itself, aligned for direct I/O; or
+	 * NULL if none can be had. A `write` from it makes no host copy and may complete late, so
+	 * afterwards the buffer may only be returned. */
+	void *(*take_staging)(struct dm_memory *memory);
+	void (*return_staging)(struct dm_memory *memory, void *buffer);
 	/* A regular file with the space's bytes at the same offsets and the space's size, which
 	 * others may write and extend. The descriptor is the space's, valid until `idle`. */
 	int (*descriptor)(struct dm_space *space, struct dm_error *error);
@@ -211,6 +221,10 @@ int dm_space_read(struct dm_space *space, struct dm_range range, void *data,
 		  struct dm_error *error);
 int dm_space_write(struct dm_space *space, struct dm_range range, const void *data,
 		   struct dm_error *error);
+/* Writes what `source` gives to a populated range below the size, with the fewest host copies that
+ * the back end allows. It holds no lock while `source` runs, which may take no staging buffer. */
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_source *source, void *context,
+		  struct dm_error *error);
 uint64_t dm_space_allocated(struct dm_space *space);
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
 void *dm_space_map(struct dm_space *space, struct dm_range range);

@@ -25,6 +25,8 @@ struct dm_loop {
 int dm_parallel(struct dm_loop loop, struct dm_error *error);
 
 #define DM_STAGING_SIZE DM_MIB
+/* If no buffer comes back for this long, their store has stalled, which must not stop everyone. */
+#define DM_STAGING_STALL_MS 250
 
 /* Borrows an aligned buffer, waiting if all are out; NULL without memory. Whoever has one waits
  * for nothing but I/O, and takes no second one. */

@@ -91,13 +91,6 @@ START_TEST(gpus_are_numbered_in_pci_order)
 	close_memory();
 }
 
-static unsigned driver_count(const char *what)
-{
-	unsigned (*count)(const char *) = dlsym(load_stand_in("libcuda.so.1"), "stand_in_count");
-
-	return count(what);
-}
-
 START_TEST(memory_is_fit_for_rdma_where_the_gpu_can_do_that)
 {
 	struct dm_space *space;
@@ -140,15 +133,21 @@ static void live_a_little(void)
 	DM_AUTO_FREE char *expected = malloc(all.length);
 	struct dm_export export = { 0 };
 	struct dm_space *space = new_space();
+	unsigned seed = 1;
 	int result;
 
 	error.text[0] = '\0';
 	result =
 		try_write(space, RANGE(0, 100), 1) ?: try_write(space, dm_span(100, all.length), 1);
+	result = result ?: dm_space_fill(space, RANGE(M, M), noise_source, &seed, &error);
 	ck_assert(!result || error.text[0]);
+	make_noise(expected, all, 1);
+	if (!result)
+		DM_FOR_PIECES(piece, all, M / 2)
+			if (!dm_space_read(space, piece, got, &error))
+				assert_bytes(got, expected + piece.offset, piece);
 	if (!result && !dm_space_export(space, false, &export, &error))
 		dm_export_close(&export);
-	make_noise(expected, all, 1);
 	if (!result && !dm_space_read(space, all, got, &error))
 		assert_bytes(got, expected, all);
 	dm_space_destroy(space);
@@ -163,7 +162,7 @@ START_TEST(a_failure_of_any_driver_call_leaks_nothing_and_gives_no_wrong_byte)
 
 	do {
 		fail_call(++nth, _i ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_OPERATING_SYSTEM);
-		if (!try_open(config_for(16 * M, 0), &memory)) {
+		if (!try_open(config_for(8 * M, 2 * M), &memory)) {
 			live_a_little();
 			close_memory();
 		}
@@ -182,7 +181,7 @@ START_TEST(a_sticky_error_from_any_driver_call_fails_the_memory_for_good)
 		struct dm_space *space;
 		char byte;
 
-		open_memory(16 * M, 0);
+		open_memory(8 * M, 2 * M);
 		space = new_space();
 		write_noise(space, RANGE(0, 100), 1);
 		fail_call(++nth, CUDA_ERROR_ECC_UNCORRECTABLE);

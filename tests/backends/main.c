@@ -60,6 +60,7 @@ static int run_rig(void)
 	add_model_tests(tests);
 	add_export_tests(tests);
 	add_extent_tests(tests);
+	add_transfer_tests(tests);
 	add_node_tests(tests);
 	add_cuda_tests(tests);
 	add_alignment_tests(tests);

@@ -35,6 +35,13 @@ void *load_stand_in(const char *path)
 	return library;
 }
 
+unsigned driver_count(const char *what)
+{
+	unsigned (*count)(const char *) = dlsym(load_stand_in("libcuda.so.1"), "stand_in_count");
+
+	return count(what);
+}
+
 static const char *prepare_tmpfs(void)
 {
 	return geteuid() ? "needs root" : NULL;
@@ -191,6 +198,15 @@ void make_noise(char *data, struct dm_range range, unsigned seed)
 		count = dm_min(range.length - done, sizeof(noise) - at);
 		memcpy(data + done, noise + at, count);
 	}
+}
+
+int noise_source(void *seed, struct dm_range range, void *data, struct dm_error *problem)
+{
+	/* Direct I/O needs that. */
+	if ((uintptr_t)data % (4 * K))
+		return dm_fail(problem, EINVAL, "the buffer is not aligned");
+	make_noise(data, range, *(unsigned *)seed);
+	return 0;
 }
 
 int try_write(struct dm_space *space, struct dm_range range, unsigned seed)

@@ -40,6 +40,8 @@ extern int node_file; /* behind the node; sparse at first */
 
 /* Loads a library of build/tests/stand-in, so that it is the one that dlopen() finds by name. */
 void *load_stand_in(const char *path);
+/* stand_in_count(). */
+unsigned driver_count(const char *what);
 
 struct dm_memory_config config_for(uint64_t size, uint64_t page_size);
 int try_open(struct dm_memory_config config, struct dm_memory **opened);
@@ -55,6 +57,8 @@ uint64_t used(void);
 uint64_t next_random(uint64_t *state);
 /* Noise is a function of `seed` and the offset, and has no zero byte. Seed 0 is zeros. */
 void make_noise(char *data, struct dm_range range, unsigned seed);
+/* Its context points at the seed. */
+dm_source noise_source;
 int try_write(struct dm_space *space, struct dm_range range, unsigned seed);
 void write_noise(struct dm_space *space, struct dm_range range, unsigned seed);
 /* Likewise, a `step` at a time. */
@@ -86,6 +90,7 @@ void add_space_tests(TCase *tests);
 void add_model_tests(TCase *tests);
 void add_export_tests(TCase *tests);
 void add_extent_tests(TCase *tests);
+void add_transfer_tests(TCase *tests);
 void add_node_tests(TCase *tests);
 void add_cuda_tests(TCase *tests);
 void add_alignment_tests(TCase *tests);

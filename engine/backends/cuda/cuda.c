@@ -20,6 +20,8 @@ struct gpu {
 struct allocation {
 	CUmemGenericAllocationHandle handle;
 	CUdeviceptr address;
+	uint64_t length;
+	bool was_exported;
 };
 
 static struct gpu *gpu_from(struct dm_pool *pool)
@@ -30,6 +32,19 @@ static struct gpu *gpu_from(struct dm_pool *pool)
 static CUdeviceptr address_of(struct dm_spot place)
 {
 	return ((const struct allocation *)place.allocation)->address + place.offset;
+}
+
+static struct dm_range addresses_of(struct dm_spot place, uint64_t length)
+{
+	return (struct dm_range){ address_of(place), length };
+}
+
+/* An importer's writes do not pass through our queue, so its memory is never fetched ahead. */
+static CUdeviceptr fetch_limit(struct dm_spot place)
+{
+	const struct allocation *allocation = place.allocation;
+
+	return allocation->was_exported ? 0 : allocation->address + allocation->length;
 }
 
 /* Every result of the driver passes through here, so that no sticky error goes unnoticed. */
@@ -69,11 +84,12 @@ static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *p
 			struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
-	DM_AUTO_FREE struct allocation *allocation = malloc(sizeof(*allocation));
+	DM_AUTO_FREE struct allocation *allocation = calloc(1, sizeof(*allocation));
 	CUresult result;
 
 	if (!allocation)
 		return -ENOMEM;
+	allocation->length = length;
 	result =
 		dm_cuda_enter(&gpu->queue)
 			?: gpu->cuda->cuMemCreate(&allocation->handle, length, &gpu->properties, 0);
@@ -94,6 +110,7 @@ static void gpu_free(struct dm_pool *pool, struct dm_spot place, uint64_t length
 	struct gpu *gpu = gpu_from(pool);
 	DM_AUTO_FREE struct allocation *allocation = place.allocation;
 
+	dm_cuda_forget(&gpu->queue, addresses_of(place, length));
 	/* Unmapping does not wait for copies that are still on their way. */
 	failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", NULL);
 	gpu->cuda->cuMemUnmap(allocation->address, length);
@@ -106,8 +123,22 @@ static int gpu_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, 
 {
 	struct gpu *gpu = gpu_from(pool);
 
-	return failure(gpu, dm_cuda_read(&gpu->queue, address_of(from), length, data), "read",
-		       error);
+	return failure(
+		gpu, dm_cuda_read(&gpu->queue, addresses_of(from, length), fetch_limit(from), data),
+		"read", error);
+}
+
+static bool gpu_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
+		     void *context)
+{
+	struct gpu *gpu = gpu_from(pool);
+	CUresult result;
+
+	if (length > DM_CUDA_STAGE_SIZE)
+		return false;
+	result = dm_cuda_lend(&gpu->queue, addresses_of(from, length), fetch_limit(from), sink,
+			      context);
+	return !failure(gpu, result, "read", NULL);
 }
 
 static int gpu_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
@@ -115,7 +146,7 @@ static int gpu_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, c
 {
 	struct gpu *gpu = gpu_from(pool);
 
-	return failure(gpu, dm_cuda_write(&gpu->queue, address_of(to), length, data), "write",
+	return failure(gpu, dm_cuda_write(&gpu->queue, addresses_of(to, length), data), "write",
 		       error);
 }
 
@@ -123,22 +154,18 @@ static int gpu_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length,
 		    struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
-	CUresult result = dm_cuda_enter(&gpu->queue);
 
-	result = result ?: gpu->cuda->cuMemsetD8Async(address_of(to), 0, length, gpu->queue.stream);
-	return failure(gpu, result, "zero memory", error);
+	return failure(gpu, dm_cuda_zero(&gpu->queue, addresses_of(to, length)), "zero memory",
+		       error);
 }
 
 static int gpu_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
 		    struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
-	CUresult result = dm_cuda_enter(&gpu->queue);
 
-	if (!result)
-		result = gpu->cuda->cuMemcpyDtoDAsync(address_of(to), address_of(from), length,
-						      gpu->queue.stream);
-	return failure(gpu, result, "copy", error);
+	return failure(gpu, dm_cuda_copy(&gpu->queue, addresses_of(to, length), address_of(from)),
+		       "copy", error);
 }
 
 static int gpu_finish(struct dm_pool *pool, struct dm_error *error)
@@ -148,16 +175,18 @@ static int gpu_finish(struct dm_pool *pool, struct dm_error *error)
 	return failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", error);
 }
 
-static int gpu_export(struct dm_pool *pool, void *allocation, struct dm_error *error)
+static int gpu_export(struct dm_pool *pool, void *exported, struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
+	struct allocation *allocation = exported;
 	CUresult result = dm_cuda_enter(&gpu->queue);
 	int fd = -1;
 
+	allocation->was_exported = true;
+	dm_cuda_forget(&gpu->queue, (struct dm_range){ allocation->address, allocation->length });
 	if (!result)
 		result = gpu->cuda->cuMemExportToShareableHandle(
-			&fd, ((struct allocation *)allocation)->handle,
-			CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+			&fd, allocation->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
 	if (result)
 		return failure(gpu, result, "export memory", error);
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
@@ -169,6 +198,7 @@ static const struct dm_driver gpu_driver = {
 	.free = gpu_free,
 	.read = gpu_read,
 	.write = gpu_write,
+	.lend = gpu_lend,
 	.zero = gpu_zero,
 	.copy = gpu_copy,
 	.finish = gpu_finish,
@@ -216,6 +246,20 @@ static int cuda_available(struct dm_memory *memory, uint64_t *bytes)
 	return failure(gpu, result, "reach the GPU", NULL);
 }
 
+static void *cuda_take_staging(struct dm_memory *memory)
+{
+	struct gpu *gpu = gpu_from(dm_pool_from(memory));
+	void *buffer = NULL;
+
+	failure(gpu, dm_cuda_take_load(&gpu->queue, &buffer), "write", NULL);
+	return buffer;
+}
+
+static void cuda_return_staging(struct dm_memory *memory, void *buffer)
+{
+	dm_cuda_return_load(&gpu_from(dm_pool_from(memory))->queue, buffer);
+}
+
 static void cuda_close(struct dm_memory *memory)
 {
 	struct gpu *gpu = gpu_from(dm_pool_from(memory));
@@ -238,6 +282,18 @@ static int retain_context(struct gpu *gpu, CUcontext *context, struct dm_error *
 	return failure(gpu, result, "open the GPU", error);
 }
 
+static CUresult prepare_gpu(struct gpu *gpu, CUcontext context,
+			    const struct dm_memory_config *config, size_t *granule)
+{
+	struct dm_memory *memory = &gpu->pool.memory;
+	CUresult result = gpu->cuda->cuCtxSetCurrent(context) ?: describe_gpu(gpu, granule);
+	uint64_t cache_size = config->page_size ? dm_amount_of(config->size, memory->total) : 0;
+
+	result = result ?: dm_cuda_queue_open(&gpu->queue, context, cache_size);
+	memory->staging_bytes = dm_cuda_pinned_bytes(&gpu->queue);
+	return result;
+}
+
 static int cuda_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		     struct dm_error *error)
 {
@@ -257,9 +313,8 @@ static int cuda_open(const struct dm_memory_config *config, struct dm_memory **m
 			 ?: retain_context(gpu, &context, error);
 	if (result)
 		return result;
-	result = failure(gpu,
-			 dm_cuda_queue_open(&gpu->queue, context) ?: describe_gpu(gpu, &granule),
-			 "prepare the GPU", error);
+	result =
+		failure(gpu, prepare_gpu(gpu, context, config, &granule), "prepare the GPU", error);
 	dm_pool_init(&gpu->pool, &gpu_driver, granule, config);
 	*memory = &DM_TAKE(gpu)->pool.memory;
 	if (result)
@@ -277,5 +332,7 @@ const struct dm_backend dm_cuda_backend = {
 	.discover = dm_cuda_discover,
 	.set_capacity = dm_pool_check_capacity,
 	.available = cuda_available,
+	.take_staging = cuda_take_staging,
+	.return_staging = cuda_return_staging,
 	DM_SPARSE_CALLS,
 };

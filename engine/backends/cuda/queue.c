@@ -1,48 +1,40 @@
 #include "queue.h"
 
-#define STAGE_SIZE DM_MIB
-#define TAKEN UINT64_MAX
+#include <dm/tasks.h>
+
+#define STAGES 8
+#define WORTH_FETCHING (64 * DM_KIB)
 
 CUresult dm_cuda_enter(struct dm_cuda_queue *queue)
 {
 	return queue->cuda->cuCtxSetCurrent(queue->context) ?: queue->broken;
 }
 
-CUresult dm_cuda_queue_open(struct dm_cuda_queue *queue, CUcontext context)
+CUresult dm_cuda_queue_open(struct dm_cuda_queue *queue, CUcontext context, uint64_t cache_size)
 {
 	const struct dm_libcuda *cuda = queue->cuda;
-	CUresult result;
+	unsigned loads = dm_min(dm_div_up(cache_size, DM_FILL_SIZE), DM_CUDA_MOST_STAGES);
 
-	pthread_mutex_init(&queue->lock, NULL);
-	pthread_cond_init(&queue->has_stage, NULL);
 	queue->context = context;
-	result = dm_cuda_enter(queue)
-			 ?: cuda->cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING);
-	for (size_t i = 0; i < DM_CUDA_STAGES && !result; i++) {
-		struct dm_cuda_stage *stage = &queue->stages[i];
-
-		result = cuda->cuMemHostAlloc((void **)&stage->host, STAGE_SIZE, 0)
-				 ?: cuda->cuEventCreate(&stage->done, CU_EVENT_DISABLE_TIMING);
-	}
-	return result;
+	return dm_cuda_enter(queue)
+		       ?: cuda->cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING)
+		       ?: dm_cuda_stages_open(&queue->stages, cuda, STAGES, DM_CUDA_STAGE_SIZE)
+		       ?: dm_cuda_stages_open(&queue->loads, cuda, loads, DM_FILL_SIZE);
 }
 
 void dm_cuda_queue_close(struct dm_cuda_queue *queue)
 {
-	const struct dm_libcuda *cuda = queue->cuda;
+	if (!queue->stream)
+		return;
+	dm_cuda_finish(queue);
+	queue->cuda->cuStreamDestroy(queue->stream);
+	dm_cuda_stages_close(&queue->stages, queue->cuda);
+	dm_cuda_stages_close(&queue->loads, queue->cuda);
+}
 
-	if (queue->stream) {
-		dm_cuda_finish(queue);
-		cuda->cuStreamDestroy(queue->stream);
-	}
-	for (size_t i = 0; i < DM_CUDA_STAGES; i++) {
-		if (queue->stages[i].done)
-			cuda->cuEventDestroy(queue->stages[i].done);
-		if (queue->stages[i].host)
-			cuda->cuMemFreeHost(queue->stages[i].host);
-	}
-	pthread_cond_destroy(&queue->has_stage);
-	pthread_mutex_destroy(&queue->lock);
+uint64_t dm_cuda_pinned_bytes(const struct dm_cuda_queue *queue)
+{
+	return queue->stages.count * queue->stages.size + queue->loads.count * queue->loads.size;
 }
 
 /* Notes the outcome of waiting for queued work. */
@@ -62,31 +54,6 @@ CUresult dm_cuda_finish(struct dm_cuda_queue *queue)
 	return waited(queue, queue->cuda->cuStreamSynchronize(queue->stream)) ?: entered;
 }
 
-/* The stage that has rested longest is the likeliest to be done with its last copy. */
-static struct dm_cuda_stage *take_stage(struct dm_cuda_queue *queue)
-{
-	DM_LOCK(&queue->lock);
-	for (;;) {
-		struct dm_cuda_stage *best = queue->stages;
-
-		for (size_t i = 1; i < DM_CUDA_STAGES; i++)
-			if (queue->stages[i].rested < best->rested)
-				best = &queue->stages[i];
-		if (best->rested != TAKEN) {
-			best->rested = TAKEN;
-			return best;
-		}
-		pthread_cond_wait(&queue->has_stage, &queue->lock);
-	}
-}
-
-static void put_stage(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage)
-{
-	DM_LOCK(&queue->lock);
-	stage->rested = ++queue->clock;
-	pthread_cond_signal(&queue->has_stage);
-}
-
 static CUresult mark(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage)
 {
 	/* Without its event, nothing would say when the stage is safe to use again. */
@@ -98,41 +65,209 @@ static CUresult await(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage)
 	return waited(queue, queue->cuda->cuEventSynchronize(stage->done));
 }
 
-CUresult dm_cuda_read(struct dm_cuda_queue *queue, CUdeviceptr from, uint64_t length, char *data)
+/* Holds the set's lock. */
+static struct dm_cuda_stage *wait_for_stage(struct dm_cuda_stages *stages)
 {
-	CUresult result = dm_cuda_enter(queue);
+	struct dm_cuda_stage *stage;
 
-	for (uint64_t done = 0; done < length && !result; done += STAGE_SIZE) {
-		uint64_t count = dm_min(length - done, STAGE_SIZE);
-		struct dm_cuda_stage *stage = take_stage(queue);
+	while (!(stage = dm_cuda_stages_try_take(stages)))
+		pthread_cond_wait(&stages->returned, &stages->lock);
+	return stage;
+}
 
-		result = queue->cuda->cuMemcpyDtoHAsync(stage->host, from + done, count,
-							queue->stream);
-		result = result ?: mark(queue, stage) ?: await(queue, stage);
-		if (!result)
-			memcpy(data + done, stage->host, count);
-		put_stage(queue, stage);
-	}
+static struct dm_cuda_stage *take_stage(struct dm_cuda_stages *stages)
+{
+	DM_LOCK(&stages->lock);
+	return wait_for_stage(stages);
+}
+
+static void put_stage(struct dm_cuda_stages *stages, struct dm_cuda_stage *stage)
+{
+	DM_LOCK(&stages->lock);
+	dm_cuda_stages_put(stages, stage);
+}
+
+/* The stream puts this behind the stage's last copy. */
+static CUresult start_read(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage,
+			   struct dm_range from)
+{
+	return queue->cuda->cuMemcpyDtoHAsync(stage->host, from.offset, from.length, queue->stream)
+		       ?: mark(queue, stage);
+}
+
+/* A change forgets its range after it is queued, and this queues and notes under one lock. So what
+ * is fetched either has the change or is forgotten. */
+static CUresult fetch_ahead(struct dm_cuda_queue *queue, struct dm_range range)
+{
+	struct dm_cuda_stage *stage;
+	CUresult result;
+
+	DM_LOCK(&queue->stages.lock);
+	stage = dm_cuda_stages_try_take(&queue->stages);
+	if (!stage)
+		return CUDA_SUCCESS;
+	result = start_read(queue, stage, range);
+	if (!result)
+		stage->ahead = range;
+	dm_cuda_stages_put(&queue->stages, stage);
 	return result;
 }
 
-CUresult dm_cuda_write(struct dm_cuda_queue *queue, CUdeviceptr to, uint64_t length,
-		       const char *data)
+void dm_cuda_forget(struct dm_cuda_queue *queue, struct dm_range range)
+{
+	struct dm_cuda_stages *stages = &queue->stages;
+
+	DM_LOCK(&stages->lock);
+	for (unsigned i = 0; i < stages->count; i++)
+		if (dm_overlap(stages->items[i].ahead, range).length)
+			stages->items[i].ahead = (struct dm_range){ 0 };
+}
+
+struct reading {
+	struct dm_cuda_stage *stage;
+	bool is_fetched, is_sequential;
+};
+
+/* The stages remember where their last reads ended, and so follow several readers at once. */
+static struct reading begin_reading(struct dm_cuda_stages *stages, struct dm_range from)
+{
+	struct reading reading;
+
+	DM_LOCK(&stages->lock);
+	reading.stage = dm_cuda_stages_take_fetched(stages, from);
+	reading.is_sequential = reading.is_fetched = reading.stage;
+	for (unsigned i = 0; i < stages->count; i++)
+		reading.is_sequential |= stages->items[i].read_end == from.offset;
+	reading.stage = reading.stage ?: wait_for_stage(stages);
+	reading.stage->read_end = dm_end(from);
+	return reading;
+}
+
+CUresult dm_cuda_lend(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
+		      dm_sink *sink, void *context)
+{
+	struct dm_range next = dm_clip((struct dm_range){ dm_end(from), from.length }, limit);
+	CUresult result = dm_cuda_enter(queue);
+	struct reading reading;
+
+	if (result)
+		return result;
+	reading = begin_reading(&queue->stages, from);
+	if (!reading.is_fetched)
+		result = start_read(queue, reading.stage, from);
+	if (!result && reading.is_sequential && next.length >= WORTH_FETCHING)
+		result = fetch_ahead(queue, next);
+	result = result ?: await(queue, reading.stage);
+	if (!result)
+		sink(context, reading.stage->host, from.length);
+	put_stage(&queue->stages, reading.stage);
+	return result;
+}
+
+static void copy_out(void *into, const void *data, size_t size)
+{
+	memcpy(into, data, size);
+}
+
+/* The stage's worth of `range` that follows the first `done` bytes. */
+static struct dm_range piece_of(struct dm_range range, uint64_t done)
+{
+	return dm_clip((struct dm_range){ range.offset + done, DM_CUDA_STAGE_SIZE }, dm_end(range));
+}
+
+CUresult dm_cuda_read(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
+		      char *data)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t done = 0; done < from.length && !result; done += DM_CUDA_STAGE_SIZE)
+		result = dm_cuda_lend(queue, piece_of(from, done), limit, copy_out, data + done);
+	return result;
+}
+
+/* `data` lies in the stage. */
+static CUresult start_write(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage,
+			    struct dm_range to, const char *data)
+{
+	return queue->cuda->cuMemcpyHtoDAsync(to.offset, data, to.length, queue->stream)
+		       ?: mark(queue, stage);
+}
+
+static CUresult write_piece(struct dm_cuda_queue *queue, struct dm_range to, const char *data)
+{
+	struct dm_cuda_stage *stage = take_stage(&queue->stages);
+	CUresult result = await(queue, stage);
+
+	if (!result)
+		result = start_write(queue, stage, to, memcpy(stage->host, data, to.length));
+	put_stage(&queue->stages, stage);
+	return result;
+}
+
+CUresult dm_cuda_write(struct dm_cuda_queue *queue, struct dm_range to, const char *data)
+{
+	struct dm_cuda_stage *load = dm_cuda_stages_find(&queue->loads, data);
+	CUresult result = dm_cuda_enter(queue);
+
+	if (load)
+		result = result ?: start_write(queue, load, to, data);
+	else
+		for (uint64_t done = 0; done < to.length && !result; done += DM_CUDA_STAGE_SIZE)
+			result = write_piece(queue, piece_of(to, done), data + done);
+	dm_cuda_forget(queue, to);
+	return result;
+}
+
+CUresult dm_cuda_zero(struct dm_cuda_queue *queue, struct dm_range to)
 {
 	CUresult result = dm_cuda_enter(queue);
 
-	for (uint64_t done = 0; done < length && !result; done += STAGE_SIZE) {
-		uint64_t count = dm_min(length - done, STAGE_SIZE);
-		struct dm_cuda_stage *stage = take_stage(queue);
-
-		result = await(queue, stage);
-		if (!result) {
-			memcpy(stage->host, data + done, count);
-			result = queue->cuda->cuMemcpyHtoDAsync(to + done, stage->host, count,
-								queue->stream)
-					 ?: mark(queue, stage);
-		}
-		put_stage(queue, stage);
-	}
+	result = result ?: queue->cuda->cuMemsetD8Async(to.offset, 0, to.length, queue->stream);
+	dm_cuda_forget(queue, to);
 	return result;
+}
+
+CUresult dm_cuda_copy(struct dm_cuda_queue *queue, struct dm_range to, CUdeviceptr from)
+{
+	CUresult result = dm_cuda_enter(queue);
+
+	if (!result)
+		result = queue->cuda->cuMemcpyDtoDAsync(to.offset, from, to.length, queue->stream);
+	dm_cuda_forget(queue, to);
+	return result;
+}
+
+static struct dm_cuda_stage *take_unless_stalled(struct dm_cuda_stages *stages)
+{
+	struct dm_cuda_stage *stage;
+
+	DM_LOCK(&stages->lock);
+	while (!(stage = dm_cuda_stages_try_take(stages)) && stages->count) {
+		uint64_t before = stages->clock;
+
+		if (!dm_wait_ms(&stages->returned, &stages->lock, DM_STAGING_STALL_MS) &&
+		    stages->clock == before)
+			break;
+	}
+	return stage;
+}
+
+CUresult dm_cuda_take_load(struct dm_cuda_queue *queue, void **buffer)
+{
+	CUresult result = dm_cuda_enter(queue);
+	struct dm_cuda_stage *stage = result ? NULL : take_unless_stalled(&queue->loads);
+
+	if (!stage)
+		return result;
+	result = await(queue, stage);
+	if (result)
+		put_stage(&queue->loads, stage);
+	else
+		*buffer = stage->host;
+	return result;
+}
+
+void dm_cuda_return_load(struct dm_cuda_queue *queue, void *buffer)
+{
+	put_stage(&queue->loads, dm_cuda_stages_find(&queue->loads, buffer));
 }
