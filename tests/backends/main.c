@@ -63,6 +63,7 @@ static int run_rig(void)
 	add_transfer_tests(tests);
 	add_node_tests(tests);
 	add_cuda_tests(tests);
+	add_opencl_tests(tests);
 	add_alignment_tests(tests);
 	return run(rig->name, tests);
 }

@@ -93,6 +93,7 @@ void add_extent_tests(TCase *tests);
 void add_transfer_tests(TCase *tests);
 void add_node_tests(TCase *tests);
 void add_cuda_tests(TCase *tests);
+void add_opencl_tests(TCase *tests);
 void add_alignment_tests(TCase *tests);
 /* These need no rig. */
 void add_free_list_tests(TCase *tests);

@@ -21,16 +21,26 @@ static struct opencl *opencl_from(struct dm_pool *pool)
 	return DM_CONTAINER(pool, struct opencl, pool);
 }
 
-static int failure(int32_t result, const char *action, struct dm_error *error)
+static int failure(struct opencl *opencl, int32_t result, const char *action,
+		   struct dm_error *error)
 {
-	return result ? dm_fail(error, EIO, "the OpenCL driver cannot %s: error %d", action, result)
-		      : 0;
+	struct dm_error cause;
+
+	if (!result)
+		return 0;
+	dm_explain(&cause, "the OpenCL driver cannot %s: error %d", action, result);
+	if (opencl->queue.broken)
+		dm_memory_set_failed(&opencl->pool.memory, cause.text);
+	return dm_fail(error, EIO, "%s", cause.text);
 }
 
-static bool is_out_of_memory(int32_t result)
+static bool is_out_of_memory(struct opencl *opencl, int32_t result)
 {
-	return result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_RESOURCES ||
-	       result == CL_OUT_OF_HOST_MEMORY || result == CL_INVALID_BUFFER_SIZE;
+	/* A device that has faulted may give this too, but then its queue no longer works. */
+	if (result == CL_OUT_OF_RESOURCES)
+		return !dm_cl_queue_finish(&opencl->queue);
+	return result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY ||
+	       result == CL_INVALID_BUFFER_SIZE;
 }
 
 static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
@@ -50,7 +60,8 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot
 			cl->clReleaseMemObject(buffer);
 	}
 	*place = (struct dm_spot){ buffer, 0 };
-	return is_out_of_memory(result) ? -ENOSPC : failure(result, "allocate memory", error);
+	return is_out_of_memory(opencl, result) ? -ENOSPC
+						: failure(opencl, result, "allocate memory", error);
 }
 
 static void opencl_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
@@ -62,7 +73,8 @@ static void opencl_free(struct dm_pool *pool, struct dm_spot place, uint64_t len
 static int opencl_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
-	return failure(dm_cl_queue_read(&opencl_from(pool)->queue, from, length, data), "read",
+	return failure(opencl_from(pool),
+		       dm_cl_queue_read(&opencl_from(pool)->queue, from, length, data), "read",
 		       error);
 }
 
@@ -75,20 +87,23 @@ static bool opencl_lend(struct dm_pool *pool, struct dm_spot from, uint64_t leng
 static int opencl_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
-	return failure(dm_cl_queue_write(&opencl_from(pool)->queue, to, length, data), "write",
+	return failure(opencl_from(pool),
+		       dm_cl_queue_write(&opencl_from(pool)->queue, to, length, data), "write",
 		       error);
 }
 
 static int opencl_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from,
 		       uint64_t length, struct dm_error *error)
 {
-	return failure(dm_cl_queue_copy(&opencl_from(pool)->queue, to, from, length), "copy",
+	return failure(opencl_from(pool),
+		       dm_cl_queue_copy(&opencl_from(pool)->queue, to, from, length), "copy",
 		       error);
 }
 
 static int opencl_finish(struct dm_pool *pool, struct dm_error *error)
 {
-	return failure(dm_cl_queue_finish(&opencl_from(pool)->queue), "finish a copy", error);
+	return failure(opencl_from(pool), dm_cl_queue_finish(&opencl_from(pool)->queue),
+		       "finish a copy", error);
 }
 
 static const struct dm_driver opencl_driver = {
@@ -143,11 +158,11 @@ static int opencl_open(const struct dm_memory_config *config, struct dm_memory *
 	opencl->cl = cl;
 	opencl->context = cl->clCreateContext(NULL, 1, &device, NULL, NULL, &result);
 	if (result)
-		return failure(result, "open the device", error);
+		return failure(opencl, result, "open the device", error);
 	result = dm_cl_queue_open(&opencl->queue, cl, opencl->context, device);
 	if (result) {
 		cl->clReleaseContext(opencl->context);
-		return failure(result, "make a queue", error);
+		return failure(opencl, result, "make a queue", error);
 	}
 	describe_device(opencl, device);
 	dm_pool_init(&opencl->pool, &opencl_driver,

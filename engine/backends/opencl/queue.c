@@ -44,6 +44,12 @@ static int32_t await_write(struct dm_cl_queue *queue, struct dm_cl_slot *slot)
 	return queue->broken;
 }
 
+static struct dm_cl_slot *next_write_slot(struct dm_cl_queue *queue)
+{
+	queue->next_write = (queue->next_write + 1) % DM_CL_SLOTS;
+	return &queue->writes[queue->next_write];
+}
+
 static int32_t await_writes(struct dm_cl_queue *queue)
 {
 	for (size_t i = 0; i < DM_CL_SLOTS; i++)
@@ -142,9 +148,8 @@ int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t
 	DM_LOCK(&queue->lock);
 	queue->fetched = 0;
 	DM_FOR_PIECES(piece, dm_span(0, length), DM_CL_SLOT_SIZE) {
-		struct dm_cl_slot *slot = &queue->writes[queue->next_write];
+		struct dm_cl_slot *slot = next_write_slot(queue);
 
-		queue->next_write = (queue->next_write + 1) % DM_CL_SLOTS;
 		result = await_write(queue, slot);
 		if (result)
 			break;
@@ -159,21 +164,26 @@ int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t
 	return result;
 }
 
+/* A command's failure is in its event, and clFinish need not tell of it. So a copy takes a slot. */
 int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_spot to, struct dm_spot from,
 			 uint64_t length)
 {
+	struct dm_cl_slot *slot;
+
 	DM_LOCK(&queue->lock);
 	queue->fetched = 0;
-	return queue->broken
+	slot = next_write_slot(queue);
+	return await_write(queue, slot)
 		       ?: queue->cl->clEnqueueCopyBuffer(queue->handle, from.allocation,
 							 to.allocation, from.offset, to.offset,
-							 length, 0, NULL, NULL);
+							 length, 0, NULL, &slot->event);
 }
 
 int32_t dm_cl_queue_finish(struct dm_cl_queue *queue)
 {
 	DM_LOCK(&queue->lock);
-	return await_writes(queue) ?: queue->cl->clFinish(queue->handle);
+	queue->broken = await_writes(queue) ?: queue->cl->clFinish(queue->handle);
+	return queue->broken;
 }
 
 void dm_cl_queue_forget(struct dm_cl_queue *queue)

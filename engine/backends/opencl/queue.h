@@ -2,8 +2,8 @@
  * not define what two queues do to one buffer.
  *
  * The device works while the kernel moves the neighbouring request: a write is staged and
- * completes late, and a sequential reader's next piece is fetched ahead. Once a late write has
- * failed, nobody knows what the memory holds, so every later call fails too. */
+ * completes late, and a sequential reader's next piece is fetched ahead. Once a late write or
+ * copy has failed, nobody knows what the memory holds, so every later call fails too. */
 #pragma once
 
 #include "../sparse/pool.h"
@@ -22,9 +22,9 @@ struct dm_cl_queue {
 	const struct dm_libopencl *cl;
 	cl_command_queue handle;
 	char *staging;
+	_Atomic int32_t broken; /* the first late failure; set under the lock */
 
 	pthread_mutex_t lock; /* for the rest */
-	int32_t broken;
 	struct dm_cl_slot writes[DM_CL_SLOTS], reads[DM_CL_SLOTS];
 	unsigned next_write, next_read;
 	struct dm_spot expected; /* where the last large read ended */
