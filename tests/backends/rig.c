@@ -1,5 +1,7 @@
 #include "rig.h"
 
+#include "../../engine/backends/opencl/devices.h"
+
 #include <dm/io.h>
 
 #include <dlfcn.h>
@@ -65,15 +67,35 @@ static const char *prepare_stand_in(void)
 	return NULL;
 }
 
+static bool has_opencl_device(void)
+{
+	const char *why;
+	const struct dm_libopencl *cl = dm_libopencl_load(&why);
+	cl_device_id device;
+
+	return cl && !dm_opencl_choose(cl, "0", &device, NULL);
+}
+
 static const char *prepare_opencl(void)
 {
-	int32_t (*platforms)(uint32_t, void *, uint32_t *) = NULL;
-	void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
-	uint32_t count = 0;
+	return has_opencl_device() ? NULL : "needs an OpenCL driver";
+}
 
-	if (library)
-		platforms = dlsym(library, "clGetPlatformIDs");
-	return platforms && !platforms(0, NULL, &count) && count ? NULL : "needs an OpenCL driver";
+/* A simulator, which calls itself a GPU. Debian's package does not register it with the loader. */
+static const char *prepare_oclgrind(void)
+{
+	setenv("OCL_ICD_VENDORS", "/usr/lib/oclgrind/liboclgrind-rt-icd.so", true);
+	setenv("OCLGRIND_GLOBAL_MEM_SIZE", "2147483648", true);
+	return has_opencl_device() ? NULL : "needs oclgrind";
+}
+
+/* The front end of Mesa's AMD and Intel drivers, here on the processor. */
+static const char *prepare_rusticl(void)
+{
+	setenv("OCL_ICD_VENDORS", "libRusticlOpenCL.so.1", true);
+	setenv("RUSTICL_ENABLE", "llvmpipe", true);
+	setenv("LP_CL", "1", true);
+	return has_opencl_device() ? NULL : "needs Mesa's rusticl (mesa-opencl-icd)";
 }
 
 static const char *prepare_file(void)
@@ -113,6 +135,8 @@ const struct rig rigs[] = {
 	{ "cuda-gpu", "cuda", prepare_gpu, EXPORTS | EXTENTS | CUDA },
 	{ "cuda-stand-in", "cuda", prepare_stand_in, EXPORTS | EXTENTS | CUDA | STAND_IN },
 	{ "opencl", "opencl", prepare_opencl, EXTENTS },
+	{ "opencl-oclgrind", "opencl", prepare_oclgrind, EXTENTS },
+	{ "opencl-rusticl", "opencl", prepare_rusticl, EXTENTS },
 	{ "mapped-file", "mapped", prepare_file, NODE },
 	{ "mapped-loop", "mapped", prepare_loop, NODE },
 	{ "dma-file", "dma", prepare_file, NODE },
