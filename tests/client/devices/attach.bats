@@ -269,7 +269,7 @@ load ../helpers
 @test "a daemon that may not trace its client calls it back, unless it cannot reach it" {
 	needs_root
 	cat >"$T/untracing" <<-EOF
-		#!/bin/sh
+		#!/bin/bash
 		exec setpriv --bounding-set -sys_ptrace "$DEVMEMFS" "\$@"
 	EOF
 	chmod +x "$T/untracing"
