@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import contextlib
 import fnmatch
 import importlib
 import itertools
+import json
 import os
 import signal
 import statistics
@@ -13,8 +15,9 @@ from pathlib import Path
 
 from harness import MIB, Failure, Scene, Skip
 
-LINE = "{:<30} {:>9} {:>9} {:<5} {:>6} {:>12} {:>8}  {}"
-VERDICTS = "met", "missed", "skipped", "failed"
+LINE = "{:<30} {:>9} {:>9} {:<5} {:>6} {:>12} {:>9}  {}"
+HEADINGS = "row", "devmemfs", "baseline", "", "ratio", "range", "target", ""
+VERDICTS = "met", "missed", "emulated", "skipped", "failed"
 
 
 def all_rows():
@@ -37,35 +40,52 @@ def sample(row, scene, rounds):
 
 def measure(row, scene, rounds):
     pairs = list(sample(row, scene, rounds or row.rounds))
-    medians = [f"{statistics.median(side) / row.unit.scale:.2f}" for side in zip(*pairs)]
+    value, baseline = (statistics.median(side) / row.unit.scale for side in zip(*pairs))
     ratios = [subject / baseline for subject, baseline in pairs]
     ratio = statistics.median(ratios)
-    spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
-    verdict = "met" if row.met_by(ratio) else "missed"
-    columns = [row.unit.name, f"{ratio:.2f}", spread, row.target(), verdict]
-    print(LINE.format(row.name, *medians, *columns))
-    return verdict
+    verdict = "met" if row.met_by(value, ratio) else "missed"
+    return {
+        "row": row.name,
+        "verdict": "emulated" if scene.emulated else verdict,
+        "value": value,
+        "baseline": baseline,
+        "against": row.against,
+        "unit": row.unit.name,
+        "ratio": ratio,
+        "range": [min(ratios), max(ratios)],
+        "target": row.target(),
+        "bytes": scene.size,
+    }
 
 
 def explain(row, problem):
     verdict = "skipped" if isinstance(problem, Skip) else "failed"
-    print(f"{row.name:<30} {verdict}: {problem}")
-    return verdict
+    return {"row": row.name, "verdict": verdict, "reason": str(problem)}
+
+
+def as_line(result):
+    if "reason" in result:
+        return "{row:<30} {verdict}: {reason}".format(**result)
+    value, baseline, ratio = (f"{result[key]:.2f}" for key in ("value", "baseline", "ratio"))
+    spread = "{:.2f}-{:.2f}".format(*result["range"])
+    columns = value, baseline, result["unit"], ratio, spread, result["target"], result["verdict"]
+    return LINE.format(result["row"], *columns)
 
 
 def run_group(fixture, rows, arguments):
+    """Yields each row's result as soon as it has one."""
     with Scene(arguments.size * MIB, arguments.disk) as scene:
         try:
             fixture(scene)
         except (Skip, Failure, OSError) as problem:
-            return [explain(row, problem) for row in rows]
-        verdicts = []
+            yield from (explain(row, problem) for row in rows)
+            return
         for row in rows:
             try:
-                verdicts.append(measure(row, scene, arguments.rounds))
+                result = measure(row, scene, arguments.rounds)
             except (Skip, Failure, OSError) as problem:
-                verdicts.append(explain(row, problem))
-        return verdicts
+                result = explain(row, problem)
+            yield result
 
 
 def positive(text):
@@ -83,6 +103,7 @@ def parse_arguments():
     add("--rounds", type=positive, help="samples of each side (default: the row's own)")
     add("--disk", type=os.path.abspath, default="/var/tmp", help="for stores (default /var/tmp)")
     add("--strict", action="store_true", help="fail if a target is missed")
+    add("--json", action="store_true", help="print one JSON object for each row, and no more")
     return parser.parse_args()
 
 
@@ -99,12 +120,17 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(line_buffering=True)
     machine = f"Linux {os.uname().release}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
-    print(f"{machine}; files of {arguments.size} MiB; stores in {arguments.disk}\n")
-    print(LINE.format("row", "devmemfs", "baseline", "", "ratio", "range", "target", "").rstrip())
+    if not arguments.json:
+        print(f"{machine}; files of {arguments.size} MiB; stores in {arguments.disk}\n")
+        print(LINE.format(*HEADINGS).rstrip())
     totals = collections.Counter()
     for fixture, group in itertools.groupby(rows, lambda row: row.fixture):
-        totals.update(run_group(fixture, list(group), arguments))
-    print("\n" + ", ".join(f"{totals[verdict]} {verdict}" for verdict in VERDICTS))
+        with contextlib.closing(run_group(fixture, list(group), arguments)) as results:
+            for result in results:
+                print(json.dumps(result) if arguments.json else as_line(result))
+                totals[result["verdict"]] += 1
+    if not arguments.json:
+        print("\n" + ", ".join(f"{totals[verdict]} {verdict}" for verdict in VERDICTS))
     return int(bool(totals["failed"] or (arguments.strict and totals["missed"])))
 
 

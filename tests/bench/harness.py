@@ -1,8 +1,10 @@
 """What rows are made of: mounts, files, timed loops, units and targets."""
 
 import contextlib
+import importlib
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,7 +13,8 @@ from pathlib import Path
 from typing import Optional
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-BUILD = Path(os.environ.get("BUILD", Path(__file__).resolve().parents[2] / "build"))
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BUILD", SOURCE / "build"))
 
 
 class Skip(Exception):
@@ -41,7 +44,8 @@ class Row:
 
     `fixture` is a function of a Scene that mounts and makes what the row needs. `subject` and
     `baseline` take one sample each from the same Scene. Neighbouring rows with the same fixture
-    share it.
+    share it. With `is_absolute`, the target is for the subject itself, in `unit`. `against` names
+    the baseline, for reports that are read without the manual.
     """
 
     name: str
@@ -53,12 +57,16 @@ class Row:
     at_most: Optional[float] = None
     rounds: int = 7
     warm_up: bool = True
+    is_absolute: bool = False
+    against: str = ""
 
     def target(self):
-        return f">= {self.at_least}" if self.at_most is None else f"<= {self.at_most}"
+        bound = f">= {self.at_least}" if self.at_most is None else f"<= {self.at_most}"
+        return f"{bound} {self.unit.name}" if self.is_absolute else bound
 
-    def met_by(self, ratio):
-        return ratio >= self.at_least if self.at_most is None else ratio <= self.at_most
+    def met_by(self, value, ratio):
+        judged = value if self.is_absolute else ratio
+        return judged >= self.at_least if self.at_most is None else judged <= self.at_most
 
 
 def run(*command):
@@ -103,6 +111,25 @@ def drop_cache(path):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def warm_cache(path):
+    block = bytearray(16 * MIB)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(block):
+            pass
+
+
+def package():
+    """This tree's Python package, which child processes can then import too."""
+    directory = str(SOURCE / "client/python")
+    if directory not in sys.path:
+        sys.path.insert(0, directory)
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if directory not in paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [directory, *paths]))
+    os.environ["DEVMEMFS_LIBRARY"] = str(BUILD / "libdevmemfs.so.0")
+    return importlib.import_module("devmemfs")
+
+
 class Device:
     """A device's directory in a mount."""
 
@@ -133,6 +160,8 @@ class Scene(contextlib.ExitStack):
         self.size = size
         self.disk = disk
         self.mount_seconds = None
+        # A fixture sets it when the device is a stand-in. Targets are then not judged.
+        self.emulated = False
 
     def inner(self):
         """A scene for what one sample alone needs."""
