@@ -2,19 +2,40 @@
 needs safetensors, and a PyTorch that can use the GPU."""
 
 import importlib
-import os
+import json
 import subprocess
 import sys
 import time
 import warnings
-from pathlib import Path
+from functools import partial
 
-from harness import BUILD, MEBIBYTES, MILLISECONDS, Failure, Row, Skip, seconds
+from harness import (
+    MEBIBYTES,
+    MILLISECONDS,
+    Failure,
+    Row,
+    Skip,
+    drop_cache,
+    package,
+    run,
+    seconds,
+    warm_cache,
+)
+from libcuda import first_gpu
 
-PACKAGE = Path(__file__).resolve().parents[3] / "client/python"
 TENSORS = 512
-LOAD_TARGET = 0.1
 SECOND_CLIENT = "import devmemfs, sys; t = devmemfs.load_file(sys.argv[1], 'dlpack'); input('.')"
+STOCK = "safetensors.torch.load_file"
+
+
+def expected_start(tensors, metadata):
+    """Where stock safetensors will put the data, for tensors of one type and size."""
+    header = {"__metadata__": metadata}
+    for n, (name, tensor) in enumerate(tensors.items()):
+        offsets = [n * tensor.nbytes, (n + 1) * tensor.nbytes]
+        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": offsets}
+    length = 8 + len(json.dumps(header, separators=(",", ":")))
+    return length + -length % 8
 
 
 def write_checkpoint(scene):
@@ -22,8 +43,10 @@ def write_checkpoint(scene):
     length = scene.size // TENSORS // 2
     weights = scene.torch.randn(length, dtype=scene.torch.bfloat16)
     tensors = {f"layers.{n}.weight": weights + n for n in range(TENSORS)}
-    for note in "", "8 bytes.":
-        scene.safetensors.save_file(tensors, scene.stored, metadata={"note": note})
+    notes = [{"note": ""}, {"note": "8 bytes."}]
+    # The likelier note goes first, since writing gigabytes twice takes long.
+    for note in sorted(notes, key=lambda note: expected_start(tensors, note) % 16 != 8):
+        scene.safetensors.save_file(tensors, scene.stored, metadata=note)
         with scene.stored.open("rb") as file:
             if (8 + int.from_bytes(file.read(8), "little")) % 16 == 8:
                 return
@@ -31,14 +54,13 @@ def write_checkpoint(scene):
 
 
 def prepare(scene, device, target):
-    sys.path.append(str(PACKAGE))
-    os.environ.update(PYTHONPATH=str(PACKAGE), DEVMEMFS_LIBRARY=str(BUILD / "libdevmemfs.so.0"))
+    scene.devmemfs = package()
     try:
-        scene.torch, scene.safetensors, scene.devmemfs = map(
-            importlib.import_module, ("torch", "safetensors.torch", "devmemfs")
+        scene.torch, scene.safetensors = map(
+            importlib.import_module, ("torch", "safetensors.torch")
         )
     except ImportError as error:
-        raise Skip(f"{error}; set PYTHON") from None
+        raise Skip(f"{sys.executable} needs PyTorch and safetensors: {error}") from None
     if target == "cuda" and not scene.torch.cuda.is_available():
         raise Skip("this PyTorch cannot use the GPU")
     scene.target = target
@@ -52,9 +74,15 @@ def prepare(scene, device, target):
 
 
 def gpu(scene):
-    if not Path("/dev/nvidiactl").exists():
-        raise Skip("needs an NVIDIA GPU")
+    if first_gpu().is_stand_in:
+        raise Skip("PyTorch cannot use the stand-in, which runs no kernels")
     prepare(scene, "cuda0", "cuda")
+
+
+def gpu_and_disk(scene):
+    if run("stat", "--file-system", "--format=%T", scene.disk).strip() == "tmpfs":
+        raise Skip(f"{scene.disk} is a tmpfs, and not a disk")
+    gpu(scene)
 
 
 def attach(scene):
@@ -87,20 +115,20 @@ def resident(scene):
     return time_load(attach, scene)
 
 
-def warm_cache(scene):
-    with scene.stored.open("rb", buffering=0) as file:
-        while file.read(1 << 24):
-            pass
-
-
-def stock(scene):
-    warm_cache(scene)
+def stock(set_cache, scene):
+    set_cache(scene.stored)
     return time_load(load_stock, scene)
+
+
+def cold(set_cache, scene):
+    scene.devmemfs.unmap(scene.ours)
+    set_cache(scene.stored)
+    return time_load(attach, scene)
 
 
 def pin(scene):
     scene.devmemfs.unmap(scene.ours)
-    warm_cache(scene)
+    warm_cache(scene.stored)
     return seconds(scene.devmemfs.pin, scene.ours)
 
 
@@ -117,9 +145,16 @@ def used_by(clients, scene):
         return scene.device.stat("used")
 
 
+def against_stock(name, subject, at_most, **more):
+    more.update(at_most=at_most, rounds=3, against=f"{STOCK} from the page cache")
+    return Row(f"cuda/{name}", gpu, subject, partial(stock, warm_cache), MILLISECONDS, **more)
+
+
 ROWS = [
-    Row("cuda/load-file", gpu, resident, lambda _: LOAD_TARGET, MILLISECONDS, at_most=1.0),
-    Row("cuda/load-file-vs-stock", gpu, resident, stock, MILLISECONDS, at_most=0.05, rounds=3),
+    against_stock("load-file", resident, 100, is_absolute=True),
+    against_stock("load-file-vs-stock", resident, 0.05),
+    against_stock("cold-load", partial(cold, warm_cache), 0.333),
+    against_stock("pin-vs-stock", pin, 0.333),
     Row(
         "cuda/second-client",
         gpu,
@@ -128,6 +163,18 @@ ROWS = [
         MEBIBYTES,
         at_most=1.0,
         rounds=1,
+        warm_up=False,
+        against="the device's `used` with one client",
     ),
-    Row("cuda/pin-vs-stock", gpu, pin, stock, MILLISECONDS, at_most=0.333, rounds=3),
+    Row(
+        "cuda/load-from-disk",
+        gpu_and_disk,
+        partial(cold, drop_cache),
+        partial(stock, drop_cache),
+        MILLISECONDS,
+        at_most=1.0,
+        rounds=3,
+        warm_up=False,
+        against=f"{STOCK} from the disk",
+    ),
 ]
