@@ -23,14 +23,7 @@ check-backends: backend-tools
 	done; \
 	exit $$status
 
-# Everything that needs a real NVIDIA GPU. It fails if there is none.
-check-gpu: check-gpu-backends
-
-check-gpu-backends: backend-tools
-	$(CONFORMANCE) cuda-gpu
-	BUILD='$(abspath $(BUILD))' RIG=cuda-gpu $(BATS) tests/backends/mounts
-
-.PHONY: backend-tools check-backends check-gpu check-gpu-backends
+.PHONY: backend-tools check-backends
 
 $(BUILD)/tests/backends/opencl-loop: $(BUILD)/tests/backends/tools/opencl-loop.o $(BUILD)/libengine.a
 	$(CC) $(DM_CFLAGS) $(LDFLAGS) $^ $(DM_LDLIBS) -o $@

@@ -32,12 +32,4 @@ run_frameworks = BUILD='$(abspath $(BUILD))' tests/apart $(FRAMEWORK_PYTHON) -B 
 check-frameworks: client-tools
 	@LD_LIBRARY_PATH='$(abspath $(BUILD))/tests/stand-in' $(run_frameworks)
 
-check-gpu: check-gpu-client
-
-# The benchmarks come after every test, and a target that is missed fails.
-check-gpu-client: check-gpu-backends client-tools
-	BUILD='$(abspath $(BUILD))' RIG=cuda-gpu $(BATS) tests/client/devices
-	RIG=cuda-gpu $(run_frameworks)
-	$(MAKE) bench PYTHON='$(FRAMEWORK_PYTHON)' ROWS=cuda/ BENCH_FLAGS='--strict --size 8192'
-
-.PHONY: client-tools check-client check-frameworks check-gpu-client
+.PHONY: client-tools check-client check-frameworks

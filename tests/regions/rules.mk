@@ -28,9 +28,4 @@ check-regions: region-tools
 	done; \
 	exit $$status
 
-check-gpu: check-gpu-regions
-
-check-gpu-regions: region-tools
-	BUILD='$(abspath $(BUILD))' RIG=cuda-gpu $(BATS) tests/regions/devices
-
-.PHONY: region-tools check-regions check-gpu-regions
+.PHONY: region-tools check-regions

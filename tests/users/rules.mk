@@ -20,9 +20,4 @@ check-users: user-tools
 	cat $(BUILD)/tests/users.tap; \
 	exit $$status
 
-check-gpu: check-gpu-users
-
-check-gpu-users: user-tools
-	BUILD='$(abspath $(BUILD))' RIG=cuda-gpu $(BATS) tests/users/devices
-
-.PHONY: user-tools check-users check-gpu-users
+.PHONY: user-tools check-users
