@@ -23,7 +23,7 @@
 /* What trimming leaves to readers, so that no page is evicted between its load and its read. */
 #define WORKING_SET (256 * DM_MIB)
 #define WORKING_PAGES 4
-#define WORKING_SHARE 4
+#define WORKING_SHARE 2
 
 enum verdict {
 	EVICTED,
@@ -320,10 +320,14 @@ void dm_cache_trim(struct dm_device *device, bool is_idle)
 	struct hunt hunt = { .device = device, .clean_only = true };
 	uint64_t spared = is_idle ? 0 : working_set(device);
 
+	/* Several at once would each evict for the same excess. */
+	if (atomic_exchange(&device->cache.trimming, true))
+		return;
 	for (uint64_t left = queued_pages(&device->cache); left; left--)
 		if (dm_memory_used(device->memory) <= device->cache.ceiling ||
 		    clean_bytes(device) <= spared || !sweep(&hunt))
 			break;
+	device->cache.trimming = false;
 }
 
 uint64_t dm_cache_most_evictions(struct dm_device *device)
@@ -338,7 +342,8 @@ int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct d
 {
 	int result = dm_space_populate(space, range, error);
 
-	if (!result && device->cache.ceiling != UINT64_MAX)
+	if (!result && device->cache.ceiling != UINT64_MAX &&
+	    dm_memory_used(device->memory) > device->cache.ceiling)
 		dm_cache_trim(device, false);
 	if (result != -ENOSPC || !device->store || range.length > device->memory->capacity)
 		return result;

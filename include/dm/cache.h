@@ -38,6 +38,7 @@ struct dm_cache {
 	size_t ghost_count;
 	struct dm_gate gate;
 	_Atomic uint64_t ceiling; /* clean pages go while the device uses more than this */
+	atomic_bool trimming;
 	_Atomic unsigned rescans; /* files whose pages will be evictable once they are examined */
 };
 

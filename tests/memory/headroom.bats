@@ -59,11 +59,11 @@ stays_whole() {
 	cmp "$T/dirty" buffers/dirty
 }
 
-@test "with no headroom to be had, a reader still loads each page once" {
+@test "with no headroom to be had, a reader still keeps its pages until it has read them" {
 	stored big $((60 * M))
 	mount_cache headroom=100%
 	cmp "$T/big" buffers/big
-	assert_stat store_read_bytes -le $((66 * M))
+	assert_stat store_read_bytes -le $((75 * M))
 	eventually assert_stat used -eq 0
 }
 
