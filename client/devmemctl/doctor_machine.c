@@ -173,6 +173,25 @@ static void check_huge_pages(const struct machine *machine)
 			machine->privileged ? "available to ram" : "only for root's mounts");
 }
 
+/* Why `auto` leaves out a GPU that is otherwise fine. */
+static void check_gpu_sharing(const struct dm_libcuda *cuda, CUdevice gpu, const char *uuid)
+{
+	int mode = dm_libcuda_attribute(cuda, gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+
+	if (mode == CU_COMPUTEMODE_PROHIBITED)
+		finding(WARNING, "cuda", "nvidia-smi -c DEFAULT",
+			"%s is in prohibited compute mode", uuid);
+	else if (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
+		 !dm_libcuda_attribute(cuda, gpu, CU_DEVICE_ATTRIBUTE_MPS_ENABLED))
+		finding(WARNING, "cuda", "run MPS, or nvidia-smi -c DEFAULT",
+			"%s is in exclusive-process mode: beside a mount, any other program gets "
+			"CUDA error 46",
+			uuid);
+	else if (dm_libcuda_attribute(cuda, gpu, CU_DEVICE_ATTRIBUTE_INTEGRATED))
+		finding(NOTE, "cuda", "name it to mount it",
+			"%s is integrated: its memory is the host's RAM", uuid);
+}
+
 static void check_cuda(void)
 {
 	const char *why;
@@ -196,11 +215,13 @@ static void check_cuda(void)
 					  ?: cuda->cuDeviceTotalMem(&size, gpu)
 					  ?: dm_libcuda_uuid(cuda, gpu, uuid);
 
-		if (result)
+		if (result) {
 			finding(WARNING, "cuda", NULL, "GPU %d: %s", i,
 				dm_libcuda_describe(cuda, result));
-		else
-			finding(GOOD, "cuda", NULL, "%s, %s, %s", name, DM_HUMAN(size), uuid);
+			continue;
+		}
+		finding(GOOD, "cuda", NULL, "%s, %s, %s", name, DM_HUMAN(size), uuid);
+		check_gpu_sharing(cuda, gpu, uuid);
 	}
 }
 

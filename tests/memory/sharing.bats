@@ -45,6 +45,14 @@ mounted_devices() {
 	mount_refused 'exclusive-process compute mode, and another process' cuda0 "$T/other"
 }
 
+@test "doctor says which GPUs cannot be shared, with nothing mounted" {
+	export STAND_IN_CUDA_GPUS=4 STAND_IN_CUDA_INTEGRATED=1
+	export STAND_IN_CUDA_EXCLUSIVE=2 STAND_IN_CUDA_PROHIBITED=3
+	contains "$(devmemctl doctor --json)" 'a1 is integrated' 'a2 is in exclusive-process' \
+		'error 46' 'a3 is in prohibited'
+	refute grep 'a0 is' <(devmemctl doctor --json)
+}
+
 @test "under MPS, exclusive-process mode keeps nobody out" {
 	export STAND_IN_CUDA_EXCLUSIVE=0 STAND_IN_CUDA_MPS=0
 	mount_fs auto
