@@ -45,7 +45,8 @@ static void note_attributes(struct dm_fingerprint *fingerprint, struct dm_file *
 	fingerprint->size = dm_file_size(file);
 	DM_LOCK(&file->node->lock);
 	fingerprint->modifications = file->node->modifications;
-	fingerprint->mtime = file->node->mtime;
+	if (changes_unseen(file))
+		fingerprint->mtime = file->node->mtime;
 }
 
 int dm_fingerprint_take(struct dm_fingerprint *fingerprint, struct dm_node *node,

@@ -94,9 +94,11 @@ int dm_invalidate_regions(const struct dm_order *order, struct dm_error *error)
 	DM_AUTO_WORK struct dm_work work = { 0 };
 	int result = order->discard ? check_is_mirror(order, EINVAL, error) : 0;
 
-	return result ?: dm_work_begin(&work, order, R_OK | DM_SELECT_ANY_REGION, error)
-			 ?: dm_work_run(&work, DM_IN_TURN, check_invalidate, error)
-			 ?: dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
+	result = result ?: dm_work_begin(&work, order, R_OK | DM_SELECT_ANY_REGION, error)
+			 ?: dm_work_run(&work, DM_IN_TURN, check_invalidate, error);
+	if (result || order->dry_run)
+		return result;
+	return dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
 }
 
 static bool may_remove(struct dm_node *directory, struct dm_node *node,

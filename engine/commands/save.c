@@ -217,9 +217,11 @@ static int unmap_buffers(const struct dm_order *order, struct dm_error *error)
 	int result = check_unmap(order, error)
 			     ?: dm_work_begin(&work, order, order->discard ? W_OK : DM_SELECT_CACHED, error)
 			     ?: check_alignment(order, error)
-			     ?: dm_work_run(&work, DM_IN_TURN, check_not_held, error)
-			     ?: dm_jobs_cancel(loads, order->job, error);
+			     ?: dm_work_run(&work, DM_IN_TURN, check_not_held, error);
 
+	if (result || order->dry_run)
+		return result;
+	result = dm_jobs_cancel(loads, order->job, error);
 	if (result)
 		return result;
 	if (order->discard)

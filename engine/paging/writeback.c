@@ -37,7 +37,7 @@ static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_e
 		if (!paged->mtime_was_set &&
 		    !flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
 			      block.offset))
-			dm_node_modified(paged->file.node);
+			dm_node_touch(paged->file.node);
 		set_dirty(paged, block, 0);
 	}
 	return 0;

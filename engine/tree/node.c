@@ -139,9 +139,14 @@ void dm_node_unindex(struct dm_node *node)
 	unindex(node);
 }
 
-void dm_node_modified(struct dm_node *node)
+void dm_node_touch(struct dm_node *node)
 {
 	node->mtime = node->ctime = dm_now();
+}
+
+void dm_node_modified(struct dm_node *node)
+{
+	dm_node_touch(node);
 	node->modifications++;
 }
 

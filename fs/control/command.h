@@ -55,6 +55,7 @@ struct dm_command {
 	char *text;                 /* as typed; the words follow it in the same allocation */
 	char *path;
 	bool has_range, async, discard;
+	bool dry_run; /* as in dm_order; no word sets it */
 	struct dm_range range;
 	uint64_t size;
 	struct dm_placement placement;

@@ -2,31 +2,57 @@
 
 #include <dm/path.h>
 
-/* Gives the failure to follow the command's path only if `must_exist`. */
+#include <ctype.h>
+
+/* A path that leads nowhere is left for the command to refuse. */
 static int take_fingerprint(struct dm_fingerprint *fingerprint, struct dm_door *door,
-			    const struct dm_command *command, bool must_exist)
+			    const struct dm_command *command)
 {
 	DM_AUTO_PLACE struct dm_place place = { .device = door->device };
 	struct dm_job job = { .interrupt = door->interrupt };
-	int result = dm_path_resolve_from(&place, command->path, &door->caller, &door->error);
 
-	if (result)
-		return must_exist ? result : 0;
+	if (dm_path_resolve_from(&place, command->path, &door->caller, NULL))
+		return 0;
 	return dm_fingerprint_take(fingerprint, place.node, &job, &door->error);
+}
+
+/* Parses the line, without its last word if that is what is wrong: it may have been cut. */
+static int read_so_far(struct dm_command *command, const char *line, size_t length)
+{
+	int result = dm_command_read(command, line, length, true, NULL);
+
+	if (result != -EINVAL || !command->discard)
+		return result;
+	dm_command_free(command);
+	while (length && !isblank((unsigned char)line[length - 1]))
+		length--;
+	return dm_command_read(command, line, length, true, NULL);
+}
+
+/* The offset may have been cut too. */
+static int try_out(struct dm_command command, struct dm_door *door)
+{
+	command.dry_run = true;
+	command.has_range = false;
+	command.range = DM_WHOLE;
+	return dm_command_run(&command, door, NULL);
 }
 
 int dm_discard_consider(struct dm_waiting_discard *discard, struct dm_door *door, const char *line,
 			size_t length, bool may_be_whole)
 {
 	DM_AUTO_COMMAND struct dm_command command = { 0 };
-	int result = dm_command_read(&command, line, length, true, NULL);
+	int result = read_so_far(&command, line, length);
 
+	door->error.text[0] = '\0';
 	if (result == -ENOMEM)
 		return dm_door_report(door, line, result);
 	if (result || !command.discard || command.range.length != DM_SIZE_MAX)
 		return 0;
-	door->error.text[0] = '\0';
-	result = take_fingerprint(&discard->file, door, &command, may_be_whole);
+	result = may_be_whole ? try_out(command, door) : 0;
+	if (result)
+		return result;
+	result = take_fingerprint(&discard->file, door, &command);
 	discard->waits = !result;
 	return result ? dm_door_report(door, command.text, result) : 0;
 }
@@ -40,12 +66,13 @@ int dm_discard_check(const struct dm_waiting_discard *discard, struct dm_door *d
 
 	if (result)
 		return result;
-	result = take_fingerprint(&now, door, &command, true);
+	result = take_fingerprint(&now, door, &command);
 	if (!result && !dm_fingerprints_match(&discard->file, &now))
 		result = dm_fail(&door->error, EBUSY,
 				 "the file was %s while the command waited for its newline, so "
 				 "nothing is discarded",
-				 discard->file.held || now.held ? "held for writing" : "written");
+				 discard->file.held || now.held ? "held for writing"
+								: "written or replaced");
 	return result ? dm_door_report(door, command.text, result) : 0;
 }
 

@@ -14,8 +14,8 @@ struct dm_waiting_discard {
 	struct dm_fingerprint file; /* when the wait began */
 };
 
-/* Begins to wait if `line` is such a command. If the line `may_be_whole`, a bad path fails now,
- * since few programs look at what close(2) returns. A failure is recorded. */
+/* Begins to wait if `line` is such a command. If the line `may_be_whole`, whatever would refuse it
+ * does so now, since few programs look at what close(2) returns. A failure is recorded. */
 int dm_discard_consider(struct dm_waiting_discard *discard, struct dm_door *door, const char *line,
 			size_t length, bool may_be_whole);
 

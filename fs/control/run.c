@@ -130,6 +130,7 @@ static int run_at(const struct dm_command *command, struct dm_door *door, struct
 					.has_range = command->has_range,
 					.range = command->range,
 					.discard = command->discard,
+					.dry_run = command->dry_run,
 					.caller = &door->caller,
 					.job = &job };
 	int result = check_allowed(verb, door, target);

@@ -13,6 +13,7 @@ struct dm_order {
 	bool has_range;
 	struct dm_range range; /* DM_WHOLE without one; DM_SIZE_MAX long to mean "to the end" */
 	bool discard;
+	bool dry_run; /* only with `discard`: refuse what would be refused, and change nothing */
 	const struct dm_caller *caller;
 	struct dm_job *job; /* or NULL */
 };

@@ -7,9 +7,10 @@
 struct dm_fingerprint {
 	struct dm_node *node; /* a reference */
 	uint64_t size, modifications;
+	bool held; /* for writing: its bytes may change at any time */
+	/* Only where the kernel changes the data without telling us. */
 	struct timespec mtime;
-	bool held;     /* for writing: its bytes may change at any time */
-	uint64_t hash; /* of the data, where mappings change it unseen */
+	uint64_t hash;
 };
 
 /* `node` may be of any type. Collects what mappings have changed, so it runs on a task. */

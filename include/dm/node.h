@@ -142,6 +142,8 @@ int dm_node_route(struct dm_node *node, unsigned which, char **route);
 /* Notes a change to the contents, or only to the attributes. Each holds the node's lock. */
 void dm_node_modified(struct dm_node *node);
 void dm_node_changed(struct dm_node *node);
+/* Moves the times alone, for a change that the end of a hold counts in `modifications`. */
+void dm_node_touch(struct dm_node *node);
 
 /* Enters `node` under its key, unless another is there: then returns a reference to that one. */
 int dm_node_index(struct dm_node *node, struct dm_node **other);

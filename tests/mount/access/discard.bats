@@ -51,8 +51,46 @@ pieces() {
 	only_zeroed 192 64
 	printf 'unmap buffers/f discard' >ctl
 	is_zero buffers/f
-	fails_with ENOENT pieces printf 'unmap buffers/missing discard'
 	exec {fd}>&- {other}>&-
+}
+
+@test "a discard may be cut at any byte after its keyword" {
+	local line='unmap buffers/f discard offset=0x10000 length=0x10000' cut
+	mount_ram unmap_align=64K
+	exec {fd}>ctl
+	# Up to where it has a length.
+	for ((cut = 23; cut <= 48; cut++)); do
+		fill
+		pieces printf "${line:0:cut}" "${line:cut}\n"
+		only_zeroed 64 64
+	done
+	exec {fd}>&-
+}
+
+@test "a discard that would be refused fails its write, newline or not" {
+	mount_store
+	fill
+	ln -s f buffers/link
+	ctl view regions/v from=buffers/f
+	fails_with ENOENT ctl_write 'unmap buffers/missing discard'
+	exec {fd}>ctl
+	for line in 'unmap buffers'{,/link} 'invalidate buffers/f' {unmap,invalidate}' regions/v'; do
+		fails_with EINVAL pieces printf "$line discard"
+	done
+	fails_with EINVAL pieces printf 'unmap buffers/f discard lenght=64K '
+	if [[ $ACCESS == direct ]]; then
+		ctl pin buffers/f
+		fails_with EBUSY pieces printf 'unmap buffers/f discard' <buffers/f
+	fi
+	exec {fd}>&-
+	cmp "$T/f" buffers/f
+}
+
+@test "a writer that ends in exec has its discard run" {
+	mount_ram
+	fill
+	"$PYTHON" -c 'import os; os.write(os.open("ctl", os.O_WRONLY), b"unmap buffers/f discard"); os.execlp("true", "true")'
+	is_zero buffers/f
 }
 
 @test "a discard whose later pieces are wrong changes nothing" {

@@ -181,7 +181,7 @@ load setup
 	assert "$(stat -c '%a %h' linked)" = '640 1'
 	if [[ -n ${STORED-} ]]; then
 		ctl evict buffers/linked
-		cmp "$T/expected" "$STORE/linked"
+		cmp "$T/expected" "$T/store/linked"
 		ctl verify buffers/linked
 		assert -z "$(cat "$DEV/errors")"
 	fi
