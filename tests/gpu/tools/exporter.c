@@ -8,8 +8,10 @@
 #include "unmounted.h"
 
 #include <dm/backend.h>
+#include <dm/io.h>
 
 #include <err.h>
+#include <fcntl.h>
 #include <poll.h>
 
 #define MOST_FILES 64
@@ -25,7 +27,7 @@ struct file {
 struct hold {
 	struct file *file; /* NULL in a free slot */
 	int socket;
-	int writable_fd; /* or -1 */
+	bool writable;
 };
 
 static struct dm_memory *memory;
@@ -33,10 +35,12 @@ static struct file files[MOST_FILES];
 static struct hold holds[MOST_HOLDS];
 static char block[4 * DM_MIB];
 
-static int transfer(struct file *file, int fd, bool is_saving, struct dm_error *error)
+/* It opens the file anew, since the library may have set O_DIRECT on the client's descriptor. */
+static int transfer(struct file *file, bool is_saving, struct dm_error *error)
 {
+	DM_AUTO_CLOSE int fd = open(DM_FD_PATH(file->fd), is_saving ? O_WRONLY : O_RDONLY);
 	uint64_t size = file->status.st_size;
-	int result = 0;
+	int result = fd < 0 ? dm_fail_call(error, -errno, "cannot open the file") : 0;
 
 	for (uint64_t at = 0; at < size && !result; at += sizeof(block)) {
 		struct dm_range range = { at, dm_min(sizeof(block), size - at) };
@@ -90,7 +94,7 @@ static int load(int fd, struct file **found, struct dm_error *error)
 	*slot = (struct file){ .status = status, .fd = dup(fd) };
 	result = dm_space_create(memory, &slot->space, error)
 			 ?: dm_space_resize(slot->space, status.st_size, error)
-			 ?: transfer(slot, fd, false, error);
+			 ?: transfer(slot, false, error);
 	if (result)
 		forget(slot);
 	*found = slot;
@@ -104,9 +108,8 @@ static void end_finished_holds(void)
 
 		if (!hold->file || poll(&(struct pollfd){ hold->socket, POLLRDHUP, 0 }, 1, 0) < 1)
 			continue;
-		if (hold->writable_fd >= 0 && transfer(hold->file, hold->writable_fd, true, &error))
+		if (hold->writable && transfer(hold->file, true, &error))
 			errx(1, "%s", error.text);
-		dm_cleanup_close(&hold->writable_fd);
 		close(hold->socket);
 		dm_space_unexport(hold->file->space);
 		hold->file->holds--;
@@ -151,8 +154,7 @@ static int attach(bool writable, int fds[FD_COUNT], struct dm_wire_reply *reply,
 			 ?: dm_space_export(file->space, writable, &export, error);
 	if (result)
 		return result;
-	*hold = (struct hold){ file, dm_take_fd(&fds[FD_PIECES]),
-			       writable ? dm_take_fd(&fds[FD_FILE]) : -1 };
+	*hold = (struct hold){ file, dm_take_fd(&fds[FD_PIECES]), writable };
 	file->holds++;
 	reply->memory = memory->exports == DM_EXPORT_CUDA ? DM_WIRE_CUDA : DM_WIRE_FILE;
 	reply->size = file->status.st_size;
