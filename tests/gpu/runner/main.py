@@ -30,6 +30,8 @@ DEFAULT_MINUTES = 8
 MOST_JOBS = 8
 # Even the shortest run must find out whether there is a GPU.
 SHORTEST_SURVEY = 5
+# Each stage gets this many seconds before the weights count, so that a short run reaches them all.
+SHORTEST_STAGE = 5
 
 
 class Parser(argparse.ArgumentParser):
@@ -166,9 +168,11 @@ class Run:
         return stage.weight * max(1, sum(can_run)) / len(can_run)
 
     def time_for(self, stages: list[Stage]) -> float:
-        """The first one's share of the time left. It counts double, since most end early."""
+        """The first one's share of the time left. Its weight counts double: most end early."""
+        left = max(0, self.deadline - time.monotonic())
+        least = min(SHORTEST_STAGE, left / len(stages))
         own, *later = map(self.weight, stages)
-        return max(0, self.deadline - time.monotonic()) * 2 * own / (2 * own + sum(later))
+        return least + (left - least * len(stages)) * 2 * own / (2 * own + sum(later))
 
     def jobs(self) -> int:
         """Each has up to three contexts, and a framework."""
