@@ -52,6 +52,19 @@ assert_nothing_is_left() {
 	contains "$(cat report.md)" '| it breaks | failed | a\|b \<i> '
 }
 
+@test "a test on a mount that fails is named with its command, and its neighbours run" {
+	[[ -r /dev/fuse && -w /dev/fuse ]] || skip "needs access to /dev/fuse"
+	needs_root
+	file=tests/backends/mounts/device.bats
+	printf '@test "%s" {\n%s\n}\n' 'one (a.*)' true 'two' 'test 1 = 2' three 'skip why' >"$KIT/$file"
+	jq --arg file "$file" '.suites = {($file): ["one (a.*)", "two", "three"]}' \
+		"$KIT/manifest.json" >manifest && mv manifest "$KIT/manifest.json"
+	kit 1 --stand-in mounts
+	assert "$(checks failed)" = "mounts: backends: two: \`test 1 = 2' failed"
+	assert "$(checks 'not run')" = 'mounts: backends: three: why'
+	contains "$(checks passed)" 'backends: one (a.*): '
+}
+
 @test "a program that crashes, or says nothing, has failed" {
 	conformance_is 'echo "ok 1 - f.c:suite:first: Passed"' 'kill -SEGV $$'
 	kit 1 --stand-in conformance

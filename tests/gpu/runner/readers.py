@@ -114,11 +114,11 @@ class Tap(Reader):
         return [] if is_whole else [f"{self.names[0]}, after its first {len(self.checks)} tests"]
 
 
-class OneTest(Tap):
-    """bats, told to run one test."""
+class Bats(Tap):
+    """bats, told to run the tests in `names`, each of which is "SUITE: TEST"."""
 
     def split(self, text: str) -> tuple[str, str]:
-        return self.names[0], ""
+        return f"{self.names[0].partition(':')[0]}: {text}", ""
 
     unreported = Reader.unreported
 

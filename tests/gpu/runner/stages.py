@@ -12,6 +12,7 @@ from typing import Any
 import readers
 
 GIB = 1 << 30
+TESTS_A_STEP = 5
 PYTHON_PARTS = (
     *(f"tests/gpu/checks/{name}.py" for name in ("__main__", "records", "support", "survey")),
     "tests/bench/harness.py",
@@ -99,7 +100,7 @@ def sharing(setting: Setting) -> list[Step]:
 
 
 def suites(setting: Setting) -> Iterator[Step]:
-    """A step for each test, so that they run side by side, and a hang costs only one."""
+    """A few tests make a step, so that they run side by side and share the start of bats."""
     helpers = (
         "tests/mount/",
         "tests/client/helpers.bash",
@@ -110,12 +111,13 @@ def suites(setting: Setting) -> Iterator[Step]:
     for file, names in setting.manifest["suites"].items():
         _, suite, *_ = file.split("/")
         parts = *MOUNT_PARTS, *helpers, file, f"tests/{suite}/helpers", f"tests/{suite}/tools/"
-        for name in names:
-            pattern = re.sub("[^A-Za-z0-9]+", "[^A-Za-z0-9]+", name)
-            options = "--tap", "--print-output-on-failure", "--filter", f"^{pattern}$"
+        for first in range(0, len(names), TESTS_A_STEP):
+            some = names[first : first + TESTS_A_STEP]
+            pattern = "|".join(re.sub("[^A-Za-z0-9]+", "[^A-Za-z0-9]+", name) for name in some)
+            options = "--tap", "--print-output-on-failure", "--filter", f"^({pattern})$"
             command = ["{kit}/carried/bin/bats", *options, f"{{kit}}/{file}"]
             more = {"patience": 45, "mounts": True, "environment": environment}
-            yield Step([f"{suite}: {name}"], command, readers.OneTest, parts, **more)
+            yield Step([f"{suite}: {name}" for name in some], command, readers.Bats, parts, **more)
 
 
 def mounts(setting: Setting) -> Iterator[Step]:
