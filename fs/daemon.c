@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <syslog.h>
@@ -32,6 +33,8 @@ static void prepare_process(void)
 	signal(SIGIO, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
+	/* A loop device may write through us, so our allocations must not wait for write-back. */
+	prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
 	mallopt(M_ARENA_MAX, MALLOC_ARENAS);
 	if (!getrlimit(RLIMIT_NOFILE, &files)) {
 		files.rlim_cur = files.rlim_max;
