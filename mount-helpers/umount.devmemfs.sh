@@ -49,13 +49,19 @@ refuse() {
 	die $EX_FAILED "$target stays mounted, because the commit failed: $1"
 }
 
+# commit_device DEVICE [again]
 commit_device() {
 	local failure sentence
 	# shellcheck disable=SC2016 # The inner shell expands it.
 	failure=$(as_owner bash -c 'echo "commit ." >"$1/ctl"' - "$1" 2>&1) && return
 	sentence=$(as_owner tail -n 1 -- "$1/errors" 2>/dev/null)
 	[[ $sentence == *' commit .'* ]] || sentence=${failure##*: }
-	refuse "${1##*/}: $sentence"
+	if (($# > 1)) || ! as_owner grep -qx 'store none' -- "$1/info"; then
+		refuse "${1##*/}: $sentence"
+	fi
+	# A lost write is reported once, and with no store it leaves nothing to save.
+	commit_device "$1" again
+	say "${1##*/}: $sentence"
 }
 
 # A subtree has no ctl. Without setfattr, fsync does the same, one file at a time.

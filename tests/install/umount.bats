@@ -200,3 +200,13 @@ mount_with_failing_store() {
 	exits_with 32 'not a devmemfs mount' /sbin/umount.devmemfs "$MNT"
 	is_mounted "$T/bound"
 }
+
+@test "with no store, a write that a mapping lost is told of and does not stop umount" {
+	needs_access copy
+	mount8 -t devmemfs ram0 "$MNT" -o size=4M,access=copy
+	truncate -s 8M "$DEV/buffers/f"
+	fio --name=overfill --filename="$DEV/buffers/f" --ioengine=mmap --rw=write --bs=1M \
+		--fallocate=none --invalidate=0 >/dev/null 2>&1 || true
+	exits_with 0 ENOSPC umount "$MNT"
+	is_gone "$DAEMON"
+}
