@@ -2,6 +2,7 @@
 #include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/host_ram.h>
+#include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 #include <dm/store.h>
@@ -73,6 +74,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 
 void dm_engine_init(struct dm_engine *engine)
 {
+	dm_sweeper_init(&engine->sweeper);
 	dm_jobs_init(&engine->jobs);
 }
 
@@ -145,7 +147,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		warn_if_exclusive(device);
 	}
 	dm_host_ram_fit(engine);
-	return 0;
+	return dm_ticker_start(&engine->sweeper.ticker, "sweeper");
 }
 
 static void collect_file(struct dm_file *file)
@@ -178,6 +180,7 @@ void dm_engine_quiesce(struct dm_engine *engine)
 		if (engine->devices[i]->store)
 			dm_store_announce_leaving(engine->devices[i]->store);
 	dm_jobs_close(&engine->jobs);
+	dm_sweeper_stop(&engine->sweeper);
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		collect_tree(&engine->devices[i]->regions);
 		if (engine->devices[i]->store)
@@ -289,6 +292,7 @@ int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
 void dm_engine_close(struct dm_engine *engine)
 {
 	dm_jobs_close(&engine->jobs);
+	dm_sweeper_stop(&engine->sweeper);
 	for (unsigned i = 0; i < engine->device_count; i++)
 		stop_threads(engine->devices[i]);
 	dm_tasks_drain();

@@ -21,6 +21,11 @@ struct dm_fs {
 	uint64_t jobs_version;
 	LIST_HEAD(, dm_control_handle) controls, pollers; /* the open ones; those being polled */
 	LIST_HEAD(, dm_listing) listings;                 /* of the open directories */
+	LIST_HEAD(, dm_own_open) own_opens;
+	pthread_cond_t own_released;
+	pid_t mapper; /* see fuse/mapper.h */
+	pthread_mutex_t mapper_lock;
+	atomic_int top_locks, device_locks; /* see dm_own_count_lock() */
 };
 
 static inline struct dm_fs *dm_fs_of(fuse_req_t request)

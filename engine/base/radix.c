@@ -150,3 +150,17 @@ uint64_t dm_bits_count(const struct dm_radix *bits, struct dm_range range)
 		count += (unsigned)__builtin_popcountll(value & word_mask(word, range));
 	return count;
 }
+
+bool dm_bits_next(const struct dm_radix *bits, uint64_t *index)
+{
+	uint64_t word = *index / 64;
+
+	for (uint64_t value; (value = dm_radix_next(bits, &word)); word++) {
+		value &= word_mask(word, dm_span(*index, (word + 1) * 64));
+		if (value) {
+			*index = word * 64 + (unsigned)__builtin_ctzll(value);
+			return true;
+		}
+	}
+	return false;
+}

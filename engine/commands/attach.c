@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/attach.h>
+#include <dm/pagecache.h>
 #include <dm/rights.h>
 
 /* Between the load and the hold, someone may evict, punch or extend the file. */
@@ -210,6 +211,8 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, job, error);
 	if (result)
 		dm_attachment_cleanup(attachment);
+	else if (writable)
+		dm_file_note_volatile(file);
 	return result == -ENOSPC ? name_holders(dm_file_device(file), error) : result;
 }
 
@@ -225,11 +228,13 @@ void dm_attachment_cleanup(struct dm_attachment *attachment)
 		dm_hold_end(DM_TAKE(attachment->holder));
 }
 
-void dm_attachments_reap(struct dm_file *file)
+void dm_attachments_reap(struct dm_file *opened)
 {
 	uint64_t offset;
+	struct dm_file *file = behind_windows(opened, &offset);
 
-	file = behind_windows(file, &offset);
 	if (file)
 		dm_holds_reap_file(file);
+	if (dm_file_may_be_stale(opened))
+		dm_file_renew(opened, DM_WHOLE);
 }

@@ -1,5 +1,6 @@
 #include <dm/fingerprint.h>
 #include <dm/hash.h>
+#include <dm/pagecache.h>
 
 #define HASH_PIECE (256 * DM_KIB)
 #define CLOSE_GRACE_MS 200

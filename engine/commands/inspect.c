@@ -2,6 +2,7 @@
 #include "order.h"
 
 #include <dm/hash.h>
+#include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 

@@ -1,5 +1,6 @@
 #include "order.h"
 
+#include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 

@@ -1,6 +1,7 @@
 /* The commands that mean something else under regions/, and those that only mirrors have. */
 #include "order.h"
 
+#include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
@@ -126,10 +127,9 @@ static int remove_file(struct dm_work *work, struct dm_file *file, struct dm_err
 		return 0;
 	if (!may_remove(directory, file->node, work->order->caller))
 		return dm_fail(error, EACCES, "no permission to remove it");
-	dm_file_collect(file, DM_WHOLE);
 	result = dm_node_route(file->node, 0, &route)
-			 ?: dm_tree_remove((struct dm_name){ directory, strrchr(route, '/') + 1 },
-					   error);
+			 ?: dm_region_remove((struct dm_name){ directory, strrchr(route, '/') + 1 },
+					     error);
 	host->forget_attributes(host, directory);
 	return result;
 }

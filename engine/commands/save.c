@@ -1,6 +1,7 @@
 /* commit, evict, unmap and invalidate: getting data out of where it is cached. */
 #include "order.h"
 
+#include <dm/pagecache.h>
 #include <dm/pin.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
@@ -120,8 +121,9 @@ static int evict_file(struct dm_work *work, struct dm_file *file, struct dm_erro
 {
 	struct dm_range range = pages_or_all(work, file);
 
+	dm_file_collect(file, range);
 	/* The host's copy goes too, or it would be served in place of a load. */
-	dm_file_renew(file, range);
+	dm_file_trim(file, range);
 	return file->ops->evict(file, range, work->order->job, error);
 }
 
@@ -173,26 +175,32 @@ static int unpin_and_evict(struct dm_work *work, struct dm_file *file, struct dm
 	return result ?: evict_file(work, file, error);
 }
 
+static int punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	DM_AUTO_CHANGE struct dm_change change = { .file = file,
+						   .range = range,
+						   .route = DM_BEHIND_CACHE };
+
+	dm_change_begin(&change);
+	return dm_file_punch(file, range, error);
+}
+
 static int discard_range(struct dm_work *work, struct dm_file *file, struct dm_error *error)
 {
 	uint64_t page_size = work->device->config.page_size;
 	struct dm_range range = dm_work_range(work, file);
 	struct dm_range whole_pages = dm_narrow(
 		dm_end(range) < file->size ? range : dm_span(range.offset, DM_SIZE_MAX), page_size);
-	int result;
+	int result = range.length ? dm_node_note_writer(file->node, work->order->caller)
+					    ?: punch(file, range, error)
+				  : 0;
 
-	/* Before, so that a mapping's changes cannot land afterwards. */
-	dm_file_renew(file, range);
-	result = range.length ? dm_node_note_writer(file->node, work->order->caller)
-					?: dm_file_punch(file, range, error)
-			      : 0;
 	if (!result) {
 		DM_LOCK(&file->node->lock);
 		result = dm_pins_remove(file, whole_pages);
 	}
 	if (!result && file->ops->evict && whole_pages.length)
 		result = file->ops->evict(file, whole_pages, work->order->job, error);
-	dm_file_renew(file, range);
 	return result;
 }
 

@@ -1,5 +1,5 @@
 /* The life of a file's contents: uses and opens. */
-#include <dm/file.h>
+#include <dm/pagecache.h>
 #include <dm/pin.h>
 
 #include <fcntl.h>
@@ -21,6 +21,7 @@ void dm_file_destroy(struct dm_file *file)
 		next = LIST_NEXT(handle, link);
 		free(handle);
 	}
+	dm_pagecache_free(file->pagecache);
 	dm_ranges_remove(&file->pins, DM_WHOLE);
 	pthread_rwlock_destroy(&file->shape);
 	file->ops->destroy(file);
@@ -147,7 +148,7 @@ static bool should_be_direct(const struct dm_handle *handle)
 	struct dm_residency residency = { 0 };
 
 	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space ||
-	    file->never_direct)
+	    file->never_direct || file->pagecache)
 		return false;
 	if (!file->ops->load || file->holders)
 		return true;
@@ -185,6 +186,9 @@ static void count_close(struct dm_handle *handle)
 	if (!--file->opens && file->token) {
 		host->withdraw(host, file->token);
 		file->token = 0;
+		/* With a store, the scan that follows the last hold settles this. */
+		if (file->times_drift && !file->ops->load)
+			file->times_drift = dm_space_is_shared(file->ops->space(file));
 	}
 }
 
@@ -192,6 +196,7 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 		      struct dm_error *error)
 {
 	struct dm_file *file = handle->file;
+	struct dm_host *host = dm_file_device(file)->engine->host;
 	int result = 0;
 
 	DM_LOCK(&file->node->lock);
@@ -203,6 +208,9 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 	file->opens++;
 	file->writers += handle->writable;
 	handle->token = file->token;
+	if (file->token && handle->readable && handle->writable &&
+	    !atomic_exchange(&file->times_drift, true))
+		host->forget_attributes(host, file->node);
 	if (!file->token || !file->ops->load)
 		return 0;
 	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
@@ -211,11 +219,37 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 	return result;
 }
 
-int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
-		 struct dm_handle **opened, struct dm_error *error)
+/* With a store: one for its place, one for its memory, two to read it and one to write it. */
+static unsigned descriptors_for(const struct dm_device *device, bool loads, bool writable)
+{
+	return device->store ? 2U + 2 * loads + writable : device->access == DM_ACCESS_DIRECT;
+}
+
+int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle,
+		  const struct dm_caller *caller, struct dm_ticket *ticket, struct dm_error *error)
+{
+	unsigned cost =
+		descriptors_for(device, handle && handle->file->size, !handle || handle->writable);
+
+	if (!cost || !dm_descriptors_admit(caller->pid, cost, ticket))
+		return 0;
+	return dm_fail(
+		error, EMFILE,
+		"too many files are open for the daemon's limit on descriptors (ulimit -Hn)");
+}
+
+static bool is_open(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->opens;
+}
+
+static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
+		       struct dm_handle **opened, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
+	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
 	int result = 0;
 
 	if (!used || !handle)
@@ -224,7 +258,9 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
 	DM_LOCK_SHARED(&file->shape);
-	if (handle->writable)
+	if (!is_open(file))
+		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
+	if (!result && handle->writable)
 		result = dm_tree_check_writable(file->node->tree, error);
 	if (!result && handle->writable && file->read_only)
 		result = dm_fail(error, EACCES,
@@ -234,9 +270,32 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 	result = result ?: count_open(handle, caller, error);
 	if (result)
 		return result;
+	handle->ticket = ticket;
+	ticket = (struct dm_ticket){ 0 };
 	dm_node_get(DM_TAKE(used)->node);
 	*opened = DM_TAKE(handle);
 	return 0;
+}
+
+/* With a store we must see every write(2). And the kernel's own descriptor of the memory would keep
+ * O_APPEND, whatever fcntl(2) does later. */
+static bool passes_writes_through(const struct dm_handle *handle, int flags)
+{
+	return !handle->writable || !(handle->holder || flags & O_APPEND);
+}
+
+int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
+		 struct dm_handle **opened, struct dm_error *error)
+{
+	int result = open_handle(file, flags, caller, opened, error);
+
+	if (result)
+		return result;
+	if ((*opened)->token)
+		(*opened)->direct_io = !passes_writes_through(*opened, flags);
+	else if ((result = dm_pagecache_open(*opened)))
+		dm_file_close(DM_TAKE(*opened));
+	return result;
 }
 
 void dm_file_close(struct dm_handle *closed)
@@ -244,6 +303,7 @@ void dm_file_close(struct dm_handle *closed)
 	DM_AUTO_FREE struct dm_handle *handle = closed;
 	DM_AUTO_NODE struct dm_node *node = handle->file->node;
 	DM_AUTO_USE struct dm_file *file = handle->file;
+	struct dm_pagecache *cache = dm_pagecache_close(handle);
 
 	pthread_mutex_lock(&node->lock);
 	count_close(handle);
@@ -253,6 +313,8 @@ void dm_file_close(struct dm_handle *closed)
 	    file->ops->due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
 		dm_keeper_watch(file);
 	pthread_mutex_unlock(&node->lock);
+	dm_descriptors_dismiss(&handle->ticket);
+	dm_pagecache_drop(cache);
 	if (handle->holder)
 		dm_hold_linger(handle->holder);
 }

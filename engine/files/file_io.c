@@ -20,7 +20,7 @@ uint64_t dm_file_size(struct dm_file *file)
 void dm_file_stat(struct dm_file *file, struct stat *status)
 {
 	refresh(file);
-	status->st_size = (off_t)file->size;
+	status->st_size = (off_t)(file->size - dm_min(file->size, file->withheld));
 	status->st_blocks = (blkcnt_t)dm_div_up(file->ops->allocated(file), 512);
 }
 
@@ -108,46 +108,6 @@ unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until
 	return state;
 }
 
-bool dm_file_may_lag(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return file->writers && !file->token;
-}
-
-static void sync_host(struct dm_file *file, struct dm_range range, bool always)
-{
-	struct dm_host *host = dm_file_device(file)->engine->host;
-
-	if (always || dm_file_may_lag(file))
-		host->sync(host, file->node, range);
-}
-
-/* A window and its file each push their changes before the other is renewed for the last time. */
-static void sync_both(struct dm_file *file, struct dm_range range, bool always)
-{
-	struct dm_file *inner = NULL;
-	uint64_t start = 0;
-	DM_AUTO_USE struct dm_file *window = open_window(file, &inner, &start);
-
-	if (window) {
-		struct dm_range part = dm_clip(range, file->size);
-
-		sync_host(file, range, false);
-		sync_host(inner, (struct dm_range){ start + part.offset, part.length }, always);
-	}
-	sync_host(file, range, always);
-}
-
-void dm_file_renew(struct dm_file *file, struct dm_range range)
-{
-	sync_both(file, range, true);
-}
-
-void dm_file_collect(struct dm_file *file, struct dm_range range)
-{
-	sync_both(file, range, false);
-}
-
 int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
 		 struct dm_error *error)
 {
@@ -155,6 +115,16 @@ int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t
 	range = dm_clip(range, dm_file_size(file));
 	*count = range.length;
 	return range.length ? file->ops->read(file, range, data, error) : 0;
+}
+
+int dm_file_peek(struct dm_file *file, struct dm_range range, void *data)
+{
+	DM_LOCK_SHARED(&file->shape);
+	range = dm_clip(range, dm_file_size(file));
+	if (!range.length)
+		return 0;
+	return file->ops->peek ? file->ops->peek(file, range, data)
+			       : file->ops->read(file, range, data, NULL);
 }
 
 int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,

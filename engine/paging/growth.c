@@ -1,6 +1,7 @@
 /* Showing a file's readers what has been appended to it in the store. */
 #include "paging.h"
 
+#include <dm/pagecache.h>
 #include <dm/pin.h>
 
 /* Holds the node's lock. Holds and regions keep the size that they know, and what a writer adds
@@ -38,6 +39,7 @@ static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct
 		return result;
 	dm_stored_grow(&paged->stored, growth);
 	paged->file.size = growth->size;
+	paged->file.withheld += growth->size - growth->old_size;
 	dm_paged_account(paged);
 	return 0;
 }
@@ -51,19 +53,11 @@ void dm_paged_follow_growth(struct dm_file *file)
 	if (!used || dm_stored_examine_growth(dm_paged_stored(file), &growth) ||
 	    extend(dm_paged_from(file), &growth, &pinned))
 		return;
+	dm_file_show_growth(file, dm_span(growth.old_size, growth.size));
 	/* A failure is left for the reader to meet. */
 	if (pinned.length)
 		file->ops->load(file, pinned, false, NULL, NULL);
 	dm_pins_fit(file);
-}
-
-void dm_paged_look_past_end(struct dm_file *file)
-{
-	struct dm_stored *stored = dm_paged_stored(file);
-
-	/* A read of resident data never waits for a server. There, a `stat` is what looks. */
-	if (!dm_stored_store(stored)->remote && dm_stored_check(stored) == -ESTALE)
-		dm_paged_follow_growth(file);
 }
 
 bool dm_paged_grew_unread(struct dm_paged *paged)

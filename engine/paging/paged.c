@@ -2,6 +2,9 @@
 #include "paging.h"
 
 #define RETRY_MS 10000
+/* A file with a writable direct open is scanned this often, or as often as this rate allows. */
+#define QUICKEST_SCAN_MS 500
+#define SCANNED_PER_MS (256 * DM_KIB)
 
 struct dm_stored *dm_paged_stored(struct dm_file *file)
 {
@@ -39,13 +42,6 @@ static int paged_open(struct dm_file *file, bool writable, struct dm_error *erro
 	if (!result && writable)
 		result = dm_stored_fd(stored, DM_FD_WRITE);
 	return result < 0 ? dm_fail_call(error, result, "cannot open it in the store") : 0;
-}
-
-static void paged_advise(struct dm_handle *handle, struct dm_range range)
-{
-	if (dm_end(range) > handle->file->size)
-		dm_paged_look_past_end(handle->file);
-	dm_paged_advise(handle, range);
 }
 
 static uint64_t paged_allocated(struct dm_file *file)
@@ -123,6 +119,10 @@ static bool write_back_is_due(struct dm_paged *paged, uint64_t now_ms, bool hurr
 		return false;
 	if (paged->dirty_bytes && hurry)
 		return true;
+	/* We never hear of an msync(2) on its mapping. */
+	if (paged->file.times_drift)
+		interval_ms = dm_min(interval_ms,
+				     dm_max(QUICKEST_SCAN_MS, paged->file.size / SCANNED_PER_MS));
 	/* Looking for changes means reading all of it, which is not done unasked across a bus. */
 	return (paged->dirty_bytes || (paged->needs_scan && device->memory->is_host)) &&
 	       now_ms >= paged->dirty_since_ms + interval_ms;
@@ -164,6 +164,29 @@ static int unless_removed(struct dm_paged *paged, int result)
 	return result == -ESTALE && dm_stored_was_removed(&paged->stored) ? 0 : result;
 }
 
+static bool is_mapped_directly(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->writing_holders && !file->attachments;
+}
+
+/* Changes that no fsync(2) asked for may be ones that a program thinks its msync(2) has saved. */
+static int scan_on_timer(struct dm_paged *paged, struct dm_job *job, struct dm_error *error)
+{
+	struct dm_file *file = &paged->file;
+	uint64_t found = paged->found_by_scans;
+	int result = dm_paged_scan(paged, DM_WHOLE, job, error);
+	struct dm_error note;
+
+	if (paged->found_by_scans == found || !is_mapped_directly(file) || paged->warned_of_msync)
+		return result;
+	paged->warned_of_msync = true;
+	dm_explain(&note, "it is written through a direct mapping, which only the timer, fsync or "
+			  "commit saves; if its writer relies on msync, unpin it");
+	dm_report_node(file->node, geteuid(), "msync", -EOPNOTSUPP, &note);
+	return result;
+}
+
 static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error)
 {
 	struct dm_paged *paged = dm_paged_from(file);
@@ -185,7 +208,7 @@ static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, stru
 	/* What a hold has changed is yet to be found. */
 	paged->urgent &= !write_back || paged->needs_scan;
 	pthread_mutex_unlock(dm_paged_lock(paged));
-	result = scan ? dm_paged_scan(paged, DM_WHOLE, job, error) : 0;
+	result = scan ? scan_on_timer(paged, job, error) : 0;
 	if (!result && (write_back || seal))
 		result = dm_paged_write_back(paged, write_back ? DM_WHOLE : dm_span(0, 0), job,
 					     error);
@@ -366,7 +389,7 @@ static const struct dm_file_ops paged_ops = {
 	.abandon = paged_abandon,
 	.tend = paged_tend,
 	.set_times = paged_set_times,
-	.advise = paged_advise,
+	.advise = dm_paged_advise,
 	.load = dm_paged_load,
 	.unkeep = dm_paged_unkeep,
 	.commit = paged_commit,

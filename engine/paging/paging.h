@@ -54,6 +54,9 @@ struct dm_paged {
 	bool was_held;
 	/* A writable hold may have changed any block, and nobody has looked yet; is looking. */
 	bool needs_scan, scanning;
+	uint64_t found_by_scans; /* blocks that no write(2) explains; under the turn, as is the next
+				  */
+	bool warned_of_msync;
 	bool mtime_was_set; /* by a user, later than the changes that a scan will find */
 	bool scan_awaited;  /* only that keeps its pages from eviction */
 };
@@ -143,8 +146,6 @@ void dm_paged_advise(struct dm_handle *handle, struct dm_range range);
 
 /* growth.c */
 
-/* A read has reached the end of the file. Holds no lock. */
-void dm_paged_look_past_end(struct dm_file *file);
 /* Whether it has grown in the store before anything of it was read. */
 bool dm_paged_grew_unread(struct dm_paged *paged);
 

@@ -34,10 +34,12 @@ static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_e
 			continue;
 		DM_LOCK(dm_paged_lock(paged));
 		/* A block that write() has made dirty has its time already. */
-		if (!paged->mtime_was_set &&
-		    !flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
-			      block.offset))
-			dm_node_touch(paged->file.node);
+		if (!flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
+			      block.offset)) {
+			paged->found_by_scans++;
+			if (!paged->mtime_was_set)
+				dm_node_touch(paged->file.node);
+		}
 		set_dirty(paged, block, 0);
 	}
 	return 0;
@@ -62,6 +64,7 @@ static void end_scan(struct dm_paged *paged, struct dm_range range, int result)
 		dm_paged_set_needs_scan(paged, true);
 	paged->scanning = false;
 	paged->mtime_was_set &= result || range.length < paged->file.size;
+	paged->file.times_drift &= paged->needs_scan;
 	if (!paged->needs_scan)
 		DM_FOR_PAGES(page, paged, DM_WHOLE)
 			dm_page_reconsider(page);

@@ -2,6 +2,7 @@
  * array's shape lock exclusively. */
 #include "array.h"
 
+#include <dm/pagecache.h>
 #include <dm/rights.h>
 
 #include <inttypes.h>
@@ -191,11 +192,14 @@ int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 				     error);
 	/* What a mapping has changed belongs to the old tiles. */
 	dm_file_collect(file, DM_WHOLE);
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	pthread_rwlock_wrlock(&file->shape);
 	result = rebind(dm_array_from(file), binding, caller, made, error);
-	if (!result)
-		dm_node_get(DM_TAKE(file)->node);
-	return result;
+	pthread_rwlock_unlock(&file->shape);
+	if (result)
+		return result;
+	dm_file_note_volatile(binding->pool ? binding->pool->file : NULL);
+	dm_node_get(DM_TAKE(file)->node);
+	return 0;
 }
 
 void dm_rebinding_end(struct dm_rebinding *rebinding, bool take_back)

@@ -1,6 +1,7 @@
 /* A mirror as a file: one name for a replica. */
 #include "replica.h"
 
+#include <dm/pagecache.h>
 #include <dm/process.h>
 #include <dm/rights.h>
 
@@ -48,6 +49,19 @@ static int mirror_read(struct dm_file *file, struct dm_range range, void *data,
 	int result = enter(file, &replica, NULL, error);
 
 	return result ?: dm_space_read(replica->space, range, data, error);
+}
+
+static int mirror_peek(struct dm_file *file, struct dm_range range, void *data)
+{
+	struct dm_replica *replica = replica_of(file);
+
+	DM_LOCK_SHARED(&replica->lock);
+	if (replica->space)
+		return dm_space_read(replica->space, range, data, NULL);
+	if (dm_mirror_from(file)->policy & DM_POLICY_FILL)
+		return dm_source_read(&replica->source, range, data, NULL);
+	memset(data, 0, range.length);
+	return 0;
 }
 
 static bool mirror_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
@@ -269,6 +283,7 @@ static const struct dm_file_ops mirror_ops = {
 	.write = mirror_write,
 	.seek = dm_region_seek,
 	.lend = mirror_lend,
+	.peek = mirror_peek,
 	.allocate = dm_region_allocate,
 	.punch = mirror_punch,
 	.allocated = dm_region_allocated,
@@ -379,6 +394,7 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 	file->size = source.range.length;
 	file->node->bank = bank;
 	dm_mirror_from(file)->policy = from ? policy : DM_POLICY_NONE;
+	dm_file_note_volatile(source.file);
 	if (from)
 		dm_file_collect(source.file, source.range);
 	return dm_replica_join(dm_mirror_from(file), &source, bank, error)

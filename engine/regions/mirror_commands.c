@@ -2,6 +2,8 @@
  * them show the result. */
 #include "replica.h"
 
+#include <dm/pagecache.h>
+
 /* Calls dm_file_collect() or dm_file_renew() on every name of the replica. */
 static void sync_names(struct dm_replica *replica, struct dm_range range,
 		       void (*sync)(struct dm_file *file, struct dm_range range))
@@ -50,8 +52,14 @@ int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *j
 		   struct dm_error *error)
 {
 	struct dm_mirror *mirror = dm_mirror_from(file);
-	int result = collect(file, range, error) ?: fill(mirror, range, job, error);
+	struct dm_change change = { .file = file, .range = range, .route = DM_BEHIND_CACHE };
+	int result = collect(file, range, error);
 
+	if (result)
+		return result;
+	dm_change_begin(&change);
+	result = fill(mirror, range, job, error);
+	dm_change_end(&change);
 	sync_names(mirror->replica, range, dm_file_renew);
 	return dm_region_note_write(file, result);
 }
@@ -67,10 +75,18 @@ int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *
 		    struct dm_error *error)
 {
 	struct dm_replica *replica = dm_mirror_from(file)->replica;
-	int result = dm_source_check_writable(&replica->source, error)
-			     ?: collect(file, range, error) ?: flush(replica, range, job, error);
+	struct dm_source *source = &replica->source;
+	struct dm_change change = { .file = source->file,
+				    .range = dm_source_shift(source, range),
+				    .route = DM_BEHIND_CACHE };
+	int result = dm_source_check_writable(source, error) ?: collect(file, range, error);
 
-	sync_source(replica, range, dm_file_renew);
+	if (result || !replica->space)
+		return result;
+	DM_WAKE(source);
+	dm_change_begin(&change);
+	result = flush(replica, range, job, error);
+	dm_change_end(&change);
 	return result;
 }
 
@@ -154,5 +170,29 @@ int dm_mirror_invalidate(struct dm_file *file, struct dm_range range, bool disca
 	int result = invalidate(mirror, range, discard, job, error);
 
 	sync_names(mirror->replica, range, dm_file_renew);
+	return result;
+}
+
+int dm_region_remove(struct dm_name name, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	DM_AUTO_NODE struct dm_node *source = NULL;
+	struct dm_range range = { 0 };
+	int result;
+
+	if (!dm_tree_lookup(name, &node) && node->file) {
+		DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+
+		if (file && dm_is_mirror(file) && dm_mirror_has_source(file)) {
+			source = dm_node_get(dm_mirror_from(file)->replica->source.file->node);
+			range = dm_mirror_from(file)->replica->source.range;
+		}
+		dm_file_collect(node->file, DM_WHOLE);
+	}
+	if (source)
+		dm_file_collect(source->file, range);
+	result = dm_tree_remove(name, error);
+	if (source)
+		dm_file_renew(source->file, range);
 	return result;
 }

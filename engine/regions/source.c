@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include <dm/descriptors.h>
+#include <dm/pagecache.h>
 #include <dm/rights.h>
 
 #include <inttypes.h>
@@ -174,7 +175,9 @@ int dm_source_write(const struct dm_source *source, struct dm_range range, const
 	range = dm_source_shift(source, range);
 	DM_WAKE(source);
 	DM_LOCK_SHARED(&file->shape);
-	return check_present(file, range, error) ?: file->ops->write(file, range, data, error);
+	result = check_present(file, range, error) ?: file->ops->write(file, range, data, error);
+	dm_file_renew_soon(file, range);
+	return result;
 }
 
 void dm_source_print_path(const struct dm_source *source, const struct dm_device *device, FILE *out)

@@ -1,6 +1,8 @@
 /* A view: a window on another file. */
 #include "region.h"
 
+#include <dm/pagecache.h>
+
 struct view {
 	struct dm_file file;
 	struct dm_source source; /* never a view, so that windows nest at no cost */
@@ -21,6 +23,14 @@ static int view_read(struct dm_file *file, struct dm_range range, void *data,
 		     struct dm_error *error)
 {
 	return dm_source_read(source_of(file), range, data, error);
+}
+
+static int view_peek(struct dm_file *file, struct dm_range range, void *data)
+{
+	struct dm_source *source = source_of(file);
+
+	DM_WAKE(source);
+	return dm_file_peek(source->file, dm_source_shift(source, range), data);
 }
 
 static bool view_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
@@ -144,6 +154,7 @@ static const struct dm_file_ops view_ops = {
 	.write_mapped = view_write_mapped,
 	.seek = dm_region_seek,
 	.lend = view_lend,
+	.peek = view_peek,
 	.allocate = view_allocate,
 	.punch = view_punch,
 	.allocated = dm_region_allocated,
@@ -176,5 +187,6 @@ int dm_view_create(const struct dm_region_plan *plan, struct dm_node *source,
 		return result;
 	file->size = named->range.length;
 	file->read_only = !named->writable;
+	dm_file_note_volatile(source_of(file)->file);
 	return dm_region_publish(file, plan, dm_source_mode(named), error);
 }

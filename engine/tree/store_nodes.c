@@ -1,6 +1,7 @@
 #include "store_nodes.h"
 
 #include <dm/io.h>
+#include <dm/pagecache.h>
 #include <dm/pin.h>
 #include <dm/rights.h>
 

@@ -36,7 +36,7 @@ void dm_store_node_retire(struct dm_node *old, struct dm_node *heir);
 /* Notes a change that dm_store_node_sync() must make durable. */
 void dm_store_node_changed(struct dm_node *node);
 
-/* Commits the data of what is in memory at or under `top`. Calls dm_host.sync. */
+/* Commits the data of what is in memory at or under `top`. May wait for the kernel. */
 int dm_store_node_commit(struct dm_node *top, struct dm_error *error);
 
 /* dm_tree_ops, for one node. */

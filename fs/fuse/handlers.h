@@ -6,7 +6,9 @@
 
 void dm_handle_names(struct fuse_lowlevel_ops *ops);
 void dm_handle_directories(struct fuse_lowlevel_ops *ops);
+void dm_handle_opens(struct fuse_lowlevel_ops *ops);
 void dm_handle_data(struct fuse_lowlevel_ops *ops);
+void dm_handle_writes(struct fuse_lowlevel_ops *ops);
 void dm_handle_xattrs(struct fuse_lowlevel_ops *ops);
 void dm_handle_ioctls(struct fuse_lowlevel_ops *ops);
 
@@ -18,6 +20,25 @@ void dm_forget(struct dm_node *node, uint64_t count);
 /* Makes a node for the caller of `request`. */
 int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
 		  struct dm_node **node);
+
+/* Whether there is anywhere more lasting for the node's changes to go. */
+static inline bool dm_can_sync(const struct dm_node *node)
+{
+	return node->tree->store || (node->file && node->file->ops->commit);
+}
+
+/* For a READ or a WRITE: only direct I/O names the process's lock owner. */
+static inline bool dm_bypasses_cache(const struct fuse_file_info *info)
+{
+	return info->lock_owner;
+}
+
+/* dm_note_failure(), for the caller of `request`. */
+static inline int dm_note_for(fuse_req_t request, const struct dm_file *file, const char *action,
+			      int result, const struct dm_error *error)
+{
+	return dm_note_failure(file->node, fuse_req_ctx(request)->uid, action, result, error);
+}
 
 /* fsync(2), of a file or a directory. */
 void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info);

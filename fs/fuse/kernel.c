@@ -18,6 +18,10 @@
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
+/* Versions of the protocol: those of Linux 5.16 and 6.16. */
+#define MINOR_WITH_NOFLUSH 35
+#define MINOR_WITHOUT_TEMPORARY_PAGES 44
+
 struct backing_map {
 	int32_t fd;
 	uint32_t flags;
@@ -39,7 +43,7 @@ struct open_reply {
 };
 
 /* Written while INIT is served, before there are other threads. */
-static uint32_t agreed_flags, agreed_flags2;
+static uint32_t agreed_flags, agreed_flags2, kernel_minor;
 
 static _Thread_local struct {
 	uint32_t opcode;
@@ -78,6 +82,16 @@ void dm_kernel_observe(const struct fuse_buf *request)
 		current.drops_set_id = setattr_drops_set_id(body);
 }
 
+bool dm_kernel_skips_flush(void)
+{
+	return kernel_minor >= MINOR_WITH_NOFLUSH;
+}
+
+bool dm_kernel_writes_back_in_place(void)
+{
+	return kernel_minor >= MINOR_WITHOUT_TEMPORARY_PAGES;
+}
+
 bool dm_kernel_drops_set_id(void)
 {
 	return current.drops_set_id;
@@ -98,6 +112,7 @@ void dm_kernel_amend_open(int token, bool skip_flush)
 
 static void amend_init(struct init_reply *reply)
 {
+	kernel_minor = current.init.minor;
 	/* Without KILLPRIV_V2, every passthrough write would ask us for security.capability. */
 	agreed_flags = current.init.flags & (INIT_KILLPRIV_V2 | INIT_EXTENDED);
 	if (agreed_flags & INIT_EXTENDED)

@@ -13,6 +13,11 @@ void dm_kernel_observe(const struct fuse_buf *request);
 /* The best access that the kernel agreed to, once INIT has been served. */
 enum dm_access dm_kernel_best_access(struct fuse_session *session);
 
+/* Whether close(2) can be told to send no FLUSH. */
+bool dm_kernel_skips_flush(void);
+/* Whether a page counts as being written back until we have answered its WRITE. */
+bool dm_kernel_writes_back_in_place(void);
+
 /* Whether this thread's WRITE or SETATTR must clear the set-id bits. */
 bool dm_kernel_drops_set_id(void);
 

@@ -1,7 +1,9 @@
 /* Requests about names and attributes. */
 #include "handlers.h"
 #include "kernel.h"
+#include "own_open.h"
 
+#include <dm/pagecache.h>
 #include <dm/paged.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
@@ -9,11 +11,16 @@
 /* How long the kernel may trust what it was told. Mappings and the store change behind its back. */
 #define CACHE_SECONDS 1.0
 
+static double attribute_timeout(const struct dm_node *node)
+{
+	return !node || (node->file && node->file->times_drift) ? 0 : CACHE_SECONDS;
+}
+
 struct fuse_entry_param dm_entry_for(struct dm_node *node)
 {
 	struct fuse_entry_param entry = { .ino = dm_id_of(node),
 					  .generation = (uint32_t)node->id,
-					  .attr_timeout = CACHE_SECONDS,
+					  .attr_timeout = attribute_timeout(node),
 					  .entry_timeout = CACHE_SECONDS };
 
 	/* A lookup is where a change made in the store from outside is seen, or that a command has
@@ -50,11 +57,13 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct dm_fs *fs = dm_fs_of(request);
 	struct fuse_entry_param entry;
-	struct dm_node *node = NULL;
-	int result = dm_node_of(parent)
-			     ? dm_tree_lookup((struct dm_name){ dm_node_of(parent), name }, &node)
-			     : dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
+	struct dm_node *node = dm_node_of(parent) ? NULL : dm_own_lookup(request, name);
+	int result = 0;
 
+	if (dm_node_of(parent))
+		result = dm_tree_lookup((struct dm_name){ dm_node_of(parent), name }, &node);
+	else if (!node)
+		result = dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
 	if (result || node)
 		reply_entry(request, result, node);
 	else
@@ -105,7 +114,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 				 .run = run_follow_growth, .reply = reply_attributes, .id = id },
 			 NULL, 0);
 	else
-		fuse_reply_attr(request, &status, node ? CACHE_SECONDS : 0);
+		fuse_reply_attr(request, &status, attribute_timeout(node));
 }
 
 static struct dm_attributes attributes_from(const struct stat *status, int valid)
@@ -130,14 +139,19 @@ static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	DM_ERROR(error);
+	uint64_t old_size;
+	int result;
 
 	if (!file)
 		return -ESTALE;
 	/* This is how O_TRUNC arrives. */
 	if (file->fixed_size && !size && !by_descriptor)
 		return 0;
-	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate",
-			       dm_file_resize(file, size, &error), &error);
+	old_size = dm_file_size(file);
+	result = dm_file_resize(file, size, &error);
+	if (!result)
+		dm_file_announce_growth(file, old_size);
+	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate", result, &error);
 }
 
 /* Older kernels ask for this in the name of whoever writes. */
@@ -252,20 +266,16 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 static int remove_for(uid_t uid, struct dm_name name)
 {
 	DM_ERROR(error);
+	int result =
+		(dm_in_regions(name.directory) ? dm_region_remove : dm_tree_remove)(name, &error);
 
-	return dm_note_failure(name.directory, uid, "remove from", dm_tree_remove(name, &error),
-			       &error);
+	return dm_note_failure(name.directory, uid, "remove from", result, &error);
 }
 
-/* Removing a mirror flushes it, with what its mappings have changed. */
 static int run_remove_region(struct dm_deferred *deferred)
 {
-	struct dm_name name = { dm_node_of(deferred->id), deferred->data };
-	DM_AUTO_NODE struct dm_node *node = NULL;
-
-	if (!dm_tree_lookup(name, &node) && node->file)
-		dm_file_collect(node->file, DM_WHOLE);
-	return remove_for(deferred->caller.uid, name);
+	return remove_for(deferred->caller.uid,
+			  (struct dm_name){ dm_node_of(deferred->id), deferred->data });
 }
 
 static void on_remove(fuse_req_t request, fuse_ino_t parent, const char *text)

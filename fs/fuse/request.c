@@ -58,14 +58,23 @@ static bool admit(struct dm_fs *fs)
 	return !fs->closing;
 }
 
-static void finish(struct dm_deferred *deferred, int result)
+void dm_deferred_answer(struct dm_deferred *deferred, int result)
 {
-	struct dm_fs *fs = deferred->fs;
-
+	if (!deferred->request)
+		return;
+	fuse_req_interrupt_func(deferred->request, NULL, NULL);
 	if (result || !deferred->reply)
 		fuse_reply_err(deferred->request, -result);
 	else
 		deferred->reply(deferred);
+	deferred->request = NULL;
+}
+
+static void finish(struct dm_deferred *deferred, int result)
+{
+	struct dm_fs *fs = deferred->fs;
+
+	dm_deferred_answer(deferred, result);
 	free(deferred->caller.groups);
 	free(deferred->output);
 	free(deferred);
@@ -77,12 +86,9 @@ static void finish(struct dm_deferred *deferred, int result)
 static void serve(void *argument)
 {
 	struct dm_deferred *deferred = argument;
-	int result;
 
 	fuse_req_interrupt_func(deferred->request, note_signal, deferred);
-	result = deferred->run(deferred);
-	fuse_req_interrupt_func(deferred->request, NULL, NULL);
-	finish(deferred, result);
+	finish(deferred, deferred->run(deferred));
 }
 
 void dm_defer(fuse_req_t request, const struct dm_deferred *how, const void *data, size_t size)

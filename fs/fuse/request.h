@@ -37,6 +37,9 @@ struct dm_deferred {
 /* Runs `how->run` on a task, and replies. Takes `size` bytes of `data` along. */
 void dm_defer(fuse_req_t request, const struct dm_deferred *how, const void *data, size_t size);
 
+/* For a `run` that has more to do afterwards. Its own result is then ignored. */
+void dm_deferred_answer(struct dm_deferred *deferred, int result);
+
 /* Refuses further requests of this kind; and waits for those under way. */
 void dm_deferred_refuse(struct dm_fs *fs);
 void dm_deferred_wait(struct dm_fs *fs);

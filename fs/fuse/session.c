@@ -2,6 +2,7 @@
 
 #include "handlers.h"
 #include "kernel.h"
+#include "own_open.h"
 #include "workers.h"
 
 #include <syslog.h>
@@ -34,16 +35,17 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	connection->congestion_threshold = MOST_IN_BACKGROUND * 3 / 4;
 	/* Notably absent: with ATOMIC_O_TRUNC the kernel would not order a truncation against the
 	 * pages that it is writing, and with AUTO_INVAL_DATA our own writes would empty its cache.
-	 */
-	connection->want = connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO |
-						  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+	 * So would a change of size, but for EXPLICIT_INVAL_DATA. */
+	connection->want = connection->capable &
+			   (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
+			    FUSE_CAP_IOCTL_DIR | FUSE_CAP_EXPLICIT_INVAL_DATA);
 	/* Under an ACL, the mode alone would let in users whom the store keeps out. */
 	for (unsigned i = 0; i < engine->device_count; i++)
 		if (engine->devices[i]->store)
 			connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
 }
 
-static void sync_mappings(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void invalidate(struct dm_host *host, struct dm_node *node, struct dm_range range)
 {
 	bool to_the_end = dm_end(range) >= DM_SIZE_MAX;
 
@@ -51,6 +53,16 @@ static void sync_mappings(struct dm_host *host, struct dm_node *node, struct dm_
 		fuse_lowlevel_notify_inval_inode(dm_fs_of_host(host)->session, dm_id_of(node),
 						 (off_t)range.offset,
 						 to_the_end ? 0 : (off_t)range.length);
+}
+
+static int store(struct dm_host *host, struct dm_node *node, struct dm_range range,
+		 const void *data)
+{
+	struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(range.length);
+
+	buffer.buf[0].mem = (void *)data;
+	return fuse_lowlevel_notify_store(dm_fs_of_host(host)->session, dm_id_of(node),
+					  (off_t)range.offset, &buffer, FUSE_BUF_NO_SPLICE);
 }
 
 static void forget_attributes(struct dm_host *host, struct dm_node *node)
@@ -70,12 +82,20 @@ static void withdraw(struct dm_host *host, int token)
 
 void dm_fs_init(struct dm_fs *fs)
 {
-	fs->host = (struct dm_host){ sync_mappings, forget_attributes, expose, withdraw,
-				     dm_control_wake_pollers };
+	fs->host = (struct dm_host){ .write_back = dm_own_write_back,
+				     .open = dm_own_open,
+				     .invalidate = invalidate,
+				     .store = store,
+				     .forget_attributes = forget_attributes,
+				     .expose = expose,
+				     .withdraw = withdraw,
+				     .jobs_changed = dm_control_wake_pollers };
 	fs->engine.host = &fs->host;
 	fs->mounted_at = dm_now();
 	pthread_mutex_init(&fs->lock, NULL);
+	pthread_mutex_init(&fs->mapper_lock, NULL);
 	pthread_cond_init(&fs->calm, NULL);
+	pthread_cond_init(&fs->own_released, NULL);
 	dm_engine_init(&fs->engine);
 }
 
@@ -112,7 +132,9 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 		return result;
 	dm_handle_names(&ops);
 	dm_handle_directories(&ops);
+	dm_handle_opens(&ops);
 	dm_handle_data(&ops);
+	dm_handle_writes(&ops);
 	dm_handle_xattrs(&ops);
 	dm_handle_ioctls(&ops);
 	fuse_set_log_func(log_for_libfuse);
@@ -125,6 +147,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	/* Without memory, libfuse refuses the INIT by itself. */
 	if (result || !greeted)
 		return dm_fail_call(error, result ?: -ENOMEM, "cannot agree on the FUSE protocol");
+	dm_own_start(fs);
 	*best = dm_kernel_best_access(fs->session);
 	return 0;
 }

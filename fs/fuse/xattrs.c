@@ -2,6 +2,7 @@
  * the tree. */
 #include "../control/attributes.h"
 #include "handlers.h"
+#include "own_open.h"
 #include "workers.h"
 
 #include <linux/limits.h>
@@ -128,9 +129,14 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 static int run_set(struct dm_deferred *deferred)
 {
 	struct dm_door door;
+	int result;
 
-	return open_door(deferred, &door)
-		       ?: dm_attribute_set(deferred->handle, &door, deferred->data, deferred->size);
+	dm_own_count_lock(deferred->fs, deferred->id, 1);
+	result = open_door(deferred, &door)
+			 ?: dm_attribute_set(deferred->handle, &door, deferred->data,
+					     deferred->size);
+	dm_own_count_lock(deferred->fs, deferred->id, -1);
+	return result;
 }
 
 static int refusal(const char *name)

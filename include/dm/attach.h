@@ -12,7 +12,7 @@ struct dm_attachment {
 };
 
 /* Loads and holds the file that `handle` has open, or for a window, the file behind it. Evicts
- * what it may to make room, and calls dm_host.sync, so it runs on a task. */
+ * what it may to make room, and may wait for the kernel, so it runs on a task. */
 int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
 	      struct dm_job *job, struct dm_attachment *attachment, struct dm_error *error);
 

@@ -1,5 +1,5 @@
-/* What the commands do, once their text has been read. They may wait for the store and call
- * dm_host.sync, so they run on tasks. */
+/* What the commands do, once their text has been read. They may wait for the store and for
+ * the kernel, so they run on tasks. */
 #pragma once
 
 #include <dm/bank.h>

@@ -1,5 +1,5 @@
 /* Rations the descriptors that the daemon keeps while nobody has anything open, so that they leave
- * room for the files that are. */
+ * room for the files that are; and those, so that one process cannot take all. */
 #pragma once
 
 #include <dm/base.h>
@@ -24,3 +24,15 @@ void dm_descriptors_return(enum dm_descriptor_purpose purpose);
 
 /* Whether all the claims for `purpose` would have been granted as wishes. */
 bool dm_descriptors_abound(enum dm_descriptor_purpose purpose);
+
+/* The right to keep one file open. All zeros is none. */
+struct dm_ticket {
+	unsigned cost;     /* the descriptors that the file will come to take */
+	unsigned reserved; /* its place in the reserve, from 1 */
+};
+
+/* Admits one more open file for the process of `thread`. The last eighth of the limit is kept for
+ * commands and for a few opens of each process; past those, gives -EMFILE. */
+int dm_descriptors_admit(pid_t thread, unsigned cost, struct dm_ticket *ticket);
+void dm_descriptors_dismiss(struct dm_ticket *ticket);
+#define DM_AUTO_TICKET DM_CLEANUP(dm_descriptors_dismiss)

@@ -89,6 +89,13 @@ struct dm_device {
 	struct dm_failures failures;
 };
 
+/* Drops the cached pages of files that may change behind the kernel. */
+struct dm_sweeper {
+	struct dm_ticker ticker;
+	pthread_mutex_t lock;
+	struct dm_file *due; /* a list, with a reference to each node */
+};
+
 struct dm_engine {
 	struct dm_host *host;
 	const char *mountpoint;       /* with no links in it */
@@ -98,6 +105,7 @@ struct dm_engine {
 	struct dm_device *devices[DM_MOST_DEVICES];
 	unsigned device_count;
 	struct dm_jobs jobs;
+	struct dm_sweeper sweeper;
 	struct dm_cgroup cgroup;
 	int lost_at_end; /* -errno, if dm_engine_quiesce() could not take what a mapping changed */
 };

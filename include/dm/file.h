@@ -2,10 +2,12 @@
  * functions below, which do the locking, the clipping and the book-keeping that all share. */
 #pragma once
 
+#include <dm/descriptors.h>
 #include <dm/device.h>
 #include <dm/ranges.h>
 
 struct dm_file_ops;
+struct dm_pagecache;
 
 struct dm_file {
 	const struct dm_file_ops *ops;
@@ -35,12 +37,26 @@ struct dm_file {
 	atomic_bool fixed_size; /* like a block device */
 	unsigned removals;      /* under way: no region may come to refer to it */
 	bool never_direct;
+	atomic_bool times_drift; /* a direct mapping may be changing it, so its times cannot be
+				    cached */
 	bool read_only; /* whatever its mode: a region whose maker could not write the source */
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
 	bool watched;
 	bool outlives_name; /* has a use for the sake of opens that are on their way */
+
+	/* The kernel's pages: see pagecache.h. Under the lock of the node of the file's base. */
+	struct dm_pagecache *pagecache;
+	unsigned dropping_pages; /* invalidations under way, which a new cache must wait for */
+	bool stray_pages;        /* splice(2) has cached some while the file was direct */
+	uint64_t withheld;       /* bytes at the end that the kernel must not know of yet */
+	LIST_HEAD(, dm_pagecache) pagecaches; /* its own, and its views' */
+	LIST_HEAD(, dm_change) changes;
+
+	/* Under the sweeper's lock. */
+	bool being_swept;
+	struct dm_file *next_swept;
 
 	bool being_pinned;            /* under the pin budget's lock */
 	uint64_t size_being_pinned;   /* belongs to the command that set `being_pinned` */
@@ -51,8 +67,11 @@ struct dm_file {
 struct dm_handle {
 	struct dm_file *file;
 	bool readable, writable;
-	int token; /* positive if the kernel reaches the memory by itself */
+	int token;                      /* positive if the kernel reaches the memory by itself */
+	struct dm_pagecache *pagecache; /* otherwise */
+	bool direct_io;                 /* read(2) and write(2) come straight to us */
 	struct dm_holder *holder;
+	struct dm_ticket ticket; /* if it was the first open */
 	/* For read-ahead, under the node's lock. */
 	uint64_t next, streak, ahead;
 	LIST_ENTRY(dm_handle) link; /* under that lock too */
@@ -93,6 +112,8 @@ struct dm_file_ops {
 	/* Optional: hands the memory itself to `sink`, or returns false. That of a buffer with no
 	 * `load`, on a back end with `map`, may be written. */
 	bool (*lend)(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context);
+	/* Optional: `read`, where that would make the file resident and this does not. */
+	int (*peek)(struct dm_file *file, struct dm_range range, void *data);
 	/* Optional: the file is being opened. */
 	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);
 
@@ -197,6 +218,10 @@ void dm_file_review(struct dm_file *file);
 void dm_file_outlive_name(struct dm_file *file);
 void dm_file_forgotten(struct dm_file *file);
 
+/* Gives `caller` the right to open one more file of `device`, or -EMFILE. `handle` is NULL for a
+ * file that is yet to be made. */
+int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle,
+		  const struct dm_caller *caller, struct dm_ticket *ticket, struct dm_error *error);
 /* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
 		 struct dm_handle **opened, struct dm_error *error);
@@ -215,20 +240,16 @@ void dm_file_stat(struct dm_file *file, struct stat *status);
 void dm_file_residency(struct dm_file *file, struct dm_residency *sum);
 /* The flags at `offset`, and where they next change. */
 unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until);
-/* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
-bool dm_file_may_lag(struct dm_file *file);
-/* Collects those changes. dm_file_renew() also makes mappings show what the device holds. Both
- * call dm_host.sync, for a window also on the file behind it. */
-void dm_file_collect(struct dm_file *file, struct dm_range range);
-void dm_file_renew(struct dm_file *file, struct dm_range range);
 
 /* The rest needs the file in use. */
 
 /* Reads up to the end of the file, and sets `*count`. */
 int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
 		 struct dm_error *error);
-/* The same, but on success calls `sink` once: with the memory itself where that can be had, else
- * with a copy in `scratch`. */
+/* Reads what dm_file_read() would, and leaves a mirror that was evicted as it is. */
+int dm_file_peek(struct dm_file *file, struct dm_range range, void *data);
+/* dm_file_read(), but on success calls `sink` once: with the memory itself where that can be had,
+ * else with a copy in `scratch`. */
 int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
 		   void *context, struct dm_error *error);
 int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,

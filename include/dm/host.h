@@ -15,9 +15,19 @@ extern const char *const dm_access_names[DM_ACCESS_DIRECT + 1];
 
 /* What the engine asks of the kernel's side. */
 struct dm_host {
-	/* Has the kernel send what mappings changed in `range`, and then forget its copy. Waits for
-	 * requests to be served, so it runs on a task, with no lock held. */
-	void (*sync)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	/* The first four are for pagecache.h alone. They wait for requests to be served, so they
+	 * run on a task, with no lock held. */
+
+	/* Has the kernel send the dirty pages of `range`, and keep them. */
+	int (*write_back)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	/* Returns a read-only descriptor of the file on the mount itself, or -EOPNOTSUPP. */
+	int (*open)(struct dm_host *host, struct dm_node *node);
+	/* Has the kernel send the dirty pages of `range`, and drop every page, pinned or not. */
+	void (*invalidate)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	/* Overwrites `range` in the kernel's pages, and raises its idea of the size to match. */
+	int (*store)(struct dm_host *host, struct dm_node *node, struct dm_range range,
+		     const void *data);
+
 	/* Has the kernel forget the node's attributes. Never waits. */
 	void (*forget_attributes)(struct dm_host *host, struct dm_node *node);
 	/* Lets the kernel reach `fd` by itself. Returns a positive token, or -errno. */

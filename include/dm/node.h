@@ -10,7 +10,7 @@
  *   6. any one of the locks of the jobs, the holds, the cache, the keeper or the pin budget
  *   7. dm_tree.lock, or a back end's own
  *
- * dm_host.sync is called with none of them held. */
+ * A page cache's `hashes_lock` comes before them all. Whoever waits for the kernel holds none. */
 #pragma once
 
 #include <dm/error.h>

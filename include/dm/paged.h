@@ -11,5 +11,6 @@ struct dm_stored *dm_paged_stored(struct dm_file *file);
 
 /* Whether the file was last seen longer in the store, and its readers may be owed that. */
 bool dm_paged_has_grown(struct dm_file *file);
-/* Extends such a file if it was only appended to. Holds no lock, and may read all of it. */
+/* Extends such a file if it was only appended to. It may read all of it, and wait for the kernel.
+ */
 void dm_paged_follow_growth(struct dm_file *file);

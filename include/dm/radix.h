@@ -35,3 +35,5 @@ static inline void *dm_radix_pointer(uint64_t value)
 int dm_bits_set(struct dm_radix *bits, struct dm_range range);
 void dm_bits_clear(struct dm_radix *bits, struct dm_range range);
 uint64_t dm_bits_count(const struct dm_radix *bits, struct dm_range range);
+/* Moves `*index` up to the first bit that is set, or returns false. */
+bool dm_bits_next(const struct dm_radix *bits, uint64_t *index);

@@ -20,7 +20,7 @@ static inline bool dm_in_regions(const struct dm_node *node)
 }
 
 /* What every new region has. A range that is DM_SIZE_MAX long is as long as the tensor, or without
- * one, runs to the end. Making a region may call dm_host.sync. */
+ * one, runs to the end. Making a region may wait for the kernel. */
 struct dm_region_plan {
 	struct dm_name name;
 	const struct dm_caller *caller;
@@ -53,7 +53,11 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 
 bool dm_is_mirror(const struct dm_file *file);
 
-/* These take a mirror that is in use, and call dm_host.sync. */
+/* dm_tree_remove(), which flushes a mirror, with care for its mappings and its source's. It may
+ * wait for the kernel. */
+int dm_region_remove(struct dm_name name, struct dm_error *error);
+
+/* These take a mirror that is in use, and may wait for the kernel. */
 bool dm_mirror_has_source(struct dm_file *file);
 int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		   struct dm_error *error);
@@ -93,7 +97,7 @@ struct dm_binding {
 /* A binding that is in force, but can still be taken back. */
 struct dm_rebinding;
 
-/* Both call dm_host.sync. Rebindings are taken back newest first. */
+/* Both may wait for the kernel. Rebindings are taken back newest first. */
 int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 		  const struct dm_caller *caller, struct dm_rebinding **made,
 		  struct dm_error *error);

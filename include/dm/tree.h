@@ -69,7 +69,7 @@ int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_birth *bir
 int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error);
 /* Removes a name of any type. Like replacing it, that gives -EBUSY if a region refers to it. */
 int dm_tree_remove(struct dm_name name, struct dm_error *error);
-/* With a store, first commits what it moves, so it may call dm_host.sync. */
+/* With a store, first commits what it moves, so it may wait for the kernel. */
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error);
 
 /* Reads attributes from memory. dm_node_refresh() first renews them from the store. */

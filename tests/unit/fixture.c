@@ -27,7 +27,7 @@ void random_fill(uint64_t *seed, void *data, size_t size)
 		((uint8_t *)data)[i] = (uint8_t)(1 + random_below(seed, 255));
 }
 
-static void sync_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void drop_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
 {
 }
 
@@ -39,7 +39,7 @@ static void tell_nobody(struct dm_host *host)
 {
 }
 
-static struct dm_host no_kernel = { .sync = sync_nothing,
+static struct dm_host no_kernel = { .invalidate = drop_nothing,
 				    .forget_attributes = forget_nothing,
 				    .jobs_changed = tell_nobody };
 

@@ -50,6 +50,16 @@ extern const struct operation *current;
 
 /* model.c: what the file must hold, and range locks that make this exact. */
 
+/* FUSE drops pages that a direct read has pinned, and no daemon can prevent it, in the cases that
+ * the manual lists: most truncations, and some uses of an *early* open, which was made while nobody
+ * had a writable mapping. On a device, those take turns with such reads. */
+struct pinning {
+	pthread_rwlock_t lock;     /* shared by the reads; taken after the ranges */
+	atomic_uint mappings;      /* writable ones; lowered under the lock */
+	atomic_uint early_writers; /* write-only opens; raised under the lock */
+};
+
+struct pinning *pinning(void);
 void *shared_memory(size_t size);
 void model_init(void);
 uint64_t model_size(void);
@@ -93,6 +103,7 @@ enum open_kind {
 int descriptor(enum open_kind kind);
 int any_reader(void);
 int any_writer(void);
+char *map_whole(int fd, int protection, int flags);
 char *mapping(bool writable);
 void close_all(void);
 /* Room for the whole file, aligned to a page. */

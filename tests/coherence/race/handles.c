@@ -6,22 +6,34 @@
 static struct {
 	const char *name;
 	int flags, fd;
+	bool early; /* see `struct pinning` */
 } opens[OPEN_KINDS] = {
-	[READ_WRITE] = { "O_RDWR", O_RDWR, -1 },
-	[READ_ONLY] = { "O_RDONLY", O_RDONLY, -1 },
-	[WRITE_ONLY] = { "O_WRONLY", O_WRONLY, -1 },
-	[DIRECT] = { "O_DIRECT", O_RDWR | O_DIRECT, -1 },
-	[APPENDING] = { "O_APPEND", O_RDWR | O_APPEND, -1 },
-	[SYNCING] = { "O_DSYNC", O_RDWR | O_DSYNC, -1 },
+	[READ_WRITE] = { "O_RDWR", O_RDWR, -1, false },
+	[READ_ONLY] = { "O_RDONLY", O_RDONLY, -1, false },
+	[WRITE_ONLY] = { "O_WRONLY", O_WRONLY, -1, false },
+	[DIRECT] = { "O_DIRECT", O_RDWR | O_DIRECT, -1, false },
+	[APPENDING] = { "O_APPEND", O_RDWR | O_APPEND, -1, false },
+	[SYNCING] = { "O_DSYNC", O_RDWR | O_DSYNC, -1, false },
 };
 
 static char *mappings[2]; /* read-only, and writable */
 
+static void open_one(enum open_kind kind)
+{
+	DM_LOCK_SHARED(&pinning()->lock);
+	doing("  open %s", opens[kind].name);
+	opens[kind].early = has_device() && !pinning()->mappings;
+	opens[kind].fd = MUST(openat(setup.directory, "raced", opens[kind].flags));
+}
+
 int descriptor(enum open_kind kind)
 {
-	if (opens[kind].fd < 0) {
-		doing("  open %s", opens[kind].name);
-		opens[kind].fd = MUST(openat(setup.directory, "raced", opens[kind].flags));
+	if (opens[kind].fd >= 0)
+		return opens[kind].fd;
+	open_one(kind);
+	if (kind == WRITE_ONLY && opens[kind].early) {
+		DM_LOCK_EXCLUSIVE(&pinning()->lock);
+		pinning()->early_writers++;
 	}
 	return opens[kind].fd;
 }
@@ -36,6 +48,22 @@ int any_writer(void)
 	return descriptor(below(2) ? READ_WRITE : WRITE_ONLY);
 }
 
+char *map_whole(int fd, int protection, int flags)
+{
+	bool early = false;
+	char *map;
+
+	for (enum open_kind kind = 0; kind < OPEN_KINDS; kind++)
+		early |= opens[kind].fd == fd && opens[kind].early;
+	if (early)
+		pthread_rwlock_wrlock(&pinning()->lock);
+	map = mmap(NULL, MAX_SIZE, protection, flags, fd, 0);
+	if (early)
+		pthread_rwlock_unlock(&pinning()->lock);
+	must(map == MAP_FAILED ? -1 : 0, "mmap");
+	return map;
+}
+
 char *mapping(bool writable)
 {
 	if (!mappings[writable]) {
@@ -43,9 +71,11 @@ char *mapping(bool writable)
 		int fd = descriptor(below(4) ? kind : below(2) ? APPENDING : SYNCING);
 
 		doing("  mmap for %s", writable ? "writing" : "reading");
-		mappings[writable] = mmap(NULL, MAX_SIZE, PROT_READ | (writable ? PROT_WRITE : 0),
-					  MAP_SHARED, fd, 0);
-		must(mappings[writable] == MAP_FAILED ? -1 : 0, "mmap");
+		mappings[writable] =
+			map_whole(fd, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED);
+		/* The daemon learns of a mapping from its first fault. */
+		(void)*(volatile char *)mappings[writable];
+		pinning()->mappings += writable;
 	}
 	return mappings[writable];
 }
@@ -66,6 +96,7 @@ static void close_one(enum open_kind kind)
 	doing("close %s", opens[kind].name);
 	MUST(close(opens[kind].fd));
 	opens[kind].fd = -1;
+	pinning()->early_writers -= kind == WRITE_ONLY && opens[kind].early;
 }
 
 static void unmap_one(bool writable)
@@ -73,6 +104,10 @@ static void unmap_one(bool writable)
 	if (!mappings[writable])
 		return;
 	doing("munmap for %s", writable ? "writing" : "reading");
+	if (writable) {
+		DM_LOCK_EXCLUSIVE(&pinning()->lock);
+		pinning()->mappings--;
+	}
 	MUST(munmap(DM_TAKE(mappings[writable]), MAX_SIZE));
 }
 

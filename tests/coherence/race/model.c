@@ -20,6 +20,7 @@ struct origin {
 static struct model {
 	pthread_mutex_t mutex;
 	pthread_cond_t unlocked;
+	struct pinning pinning;
 	uint64_t tickets;
 	struct lock locks[CLIENTS];
 	_Atomic uint64_t size;
@@ -39,6 +40,7 @@ void model_init(void)
 {
 	pthread_mutexattr_t mutex;
 	pthread_condattr_t condition;
+	pthread_rwlockattr_t rwlock;
 
 	model = shared_memory(sizeof(*model));
 	model->data = shared_memory(MAX_SIZE);
@@ -49,6 +51,14 @@ void model_init(void)
 	pthread_condattr_init(&condition);
 	pthread_condattr_setpshared(&condition, PTHREAD_PROCESS_SHARED);
 	pthread_cond_init(&model->unlocked, &condition);
+	pthread_rwlockattr_init(&rwlock);
+	pthread_rwlockattr_setpshared(&rwlock, PTHREAD_PROCESS_SHARED);
+	pthread_rwlock_init(&model->pinning.lock, &rwlock);
+}
+
+struct pinning *pinning(void)
+{
+	return &model->pinning;
 }
 
 uint64_t model_size(void)

@@ -54,9 +54,8 @@ static void do_map_read(void)
 static void do_private_read(void)
 {
 	struct dm_range range = start_read(pick_readable(1));
-	char *map = mmap(NULL, MAX_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, any_reader(), 0);
+	char *map = map_whole(any_reader(), PROT_READ | PROT_WRITE, MAP_PRIVATE);
 
-	must(map == MAP_FAILED ? -1 : 0, "mmap");
 	memcpy(buffer(), map + range.offset, range.length);
 	compare("the mapping", range, buffer());
 	/* This must never reach the file. */
@@ -74,9 +73,11 @@ static void do_sendfile_out(void)
 {
 	struct dm_range range = start_read(pick_readable(1));
 	DM_AUTO_CLOSE int copy = MUST(memfd_create("copy", 0));
+	/* On a direct file, the manual lets a writable open's sendfile lag. */
+	int fd = has_device() ? descriptor(READ_ONLY) : any_reader();
 	off_t from = range.offset;
 
-	expect_length(sendfile(copy, any_reader(), &from, range.length), range.length);
+	expect_length(sendfile(copy, fd, &from, range.length), range.length);
 	check_copy(copy, range);
 }
 

@@ -42,12 +42,29 @@ static void do_map_write(void)
 	wrote(range, data);
 }
 
+/* If write-back overlaps a direct read, the kernel may mark the pages dirty only a moment after the
+ * read has returned, on any filesystem. A store does it at once, and cannot hide a lost page. */
+static long read_to(int fd, char *to, size_t length, off_t from)
+{
+	DM_LOCK_SHARED(&pinning()->lock);
+	bool shares_a_page = ((uintptr_t)to | length) % PAGE;
+	char *landing = shares_a_page && pinning()->early_writers ? buffer() : to;
+	long count = pread(fd, landing, length, from);
+
+	if (landing != to)
+		memcpy(to, landing, length);
+	DM_FOR_PIECES(page, ((struct dm_range){ (uintptr_t)to, length }), PAGE)
+		*(volatile char *)page.offset = *(volatile char *)page.offset;
+	return count;
+}
+
 static void read_into_mapping(int pool, uint64_t unit)
 {
 	struct dm_range range = dm_narrow(start_write(pick_writable(unit)), unit);
 	uint64_t from = pick_data(unit);
 
-	expect_length(pread(pool, mapping(true) + range.offset, range.length, from), range.length);
+	expect_length(read_to(pool, mapping(true) + range.offset, range.length, from),
+		      range.length);
 	wrote(range, setup.pool_data + from);
 }
 
@@ -129,7 +146,7 @@ static long by_read(off_t from, off_t to, size_t length)
 {
 	char *map = mapping(true);
 
-	return pread(any_reader(), map + to, length, from);
+	return read_to(any_reader(), map + to, length, from);
 }
 
 static long by_write(off_t from, off_t to, size_t length)
@@ -175,6 +192,16 @@ static bool lock_end(uint64_t offset)
 	return offset <= model_size();
 }
 
+static int truncate_to(uint64_t size)
+{
+	int fd = any_writer();
+
+	if (!has_device() || size > dm_round_up(model_size(), PAGE))
+		return ftruncate(fd, size);
+	DM_LOCK_EXCLUSIVE(&pinning()->lock);
+	return ftruncate(fd, size);
+}
+
 static void do_truncate(void)
 {
 	uint64_t size = pick_within(TAIL, 1, below(4) ? 1 : PAGE).offset;
@@ -182,7 +209,7 @@ static void do_truncate(void)
 	if (!lock_end(size))
 		return;
 	doing("truncate from %" PRIu64 " to %" PRIu64, model_size(), size);
-	if (ftruncate(any_writer(), size) == 0)
+	if (truncate_to(size) == 0)
 		resized(size);
 	else if (errno == EBUSY && has_device() && size < model_size())
 		race->refusals++; /* attached, or the source of a region */

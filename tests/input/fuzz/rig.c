@@ -16,7 +16,7 @@
 	"array regions/deep dtype=float32 extent=64x64x32\n"                                       \
 	"bind regions/flat origin=256,0 extent=256x512 from=buffers/pool\n"
 
-static void sync_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void drop_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
 {
 }
 
@@ -54,7 +54,7 @@ static pid_t start_caller(int socket)
 
 struct rig *rig(void)
 {
-	static struct dm_host no_kernel = { .sync = sync_nothing,
+	static struct dm_host no_kernel = { .invalidate = drop_nothing,
 					    .forget_attributes = forget_nothing,
 					    .jobs_changed = tell_nobody };
 	static char options[] = "ram0.profile=pva,ram0.size=4M,card.profile=v80,card.size=4M";

@@ -1,0 +1,258 @@
+/* The life of a file's page cache, and which opens use it. */
+#include "pagecache.h"
+
+#include <dm/regions.h>
+
+struct dm_file *dm_file_base(struct dm_file *file, uint64_t *start)
+{
+	*start = 0;
+	return file->ops->window ? file->ops->window(file, start) : file;
+}
+
+bool dm_file_is_volatile(const struct dm_file *file)
+{
+	const struct dm_device *device = dm_file_device(file);
+	bool on_a_board = !device->store && device->memory->backend->read_at;
+
+	return on_a_board || dm_in_regions(file->node) || file->sourced || file->writing_holders;
+}
+
+bool dm_pagecache_is_filled(const struct dm_pagecache *cache)
+{
+	return cache->chunks.root || cache->all_chunks;
+}
+
+bool dm_pagecache_may_lag(const struct dm_pagecache *cache)
+{
+	return cache->mappers && dm_pagecache_is_filled(cache);
+}
+
+static bool can_write_mappings(const struct dm_handle *handle)
+{
+	return handle->readable && handle->writable;
+}
+
+/* Holds the lock of the base's node. */
+static bool should_bypass(const struct dm_pagecache *cache, const struct dm_handle *handle)
+{
+	if (dm_file_device(cache->file)->access == DM_ACCESS_CACHED)
+		return false;
+	if (dm_file_is_volatile(cache->file))
+		return !dm_pagecache_may_lag(cache);
+	return !handle->readable && !cache->mappers && !dm_pagecache_is_filled(cache);
+}
+
+/* Takes `*spare` if the file has no cache yet. Fails while older pages are being dropped. */
+static bool join(struct dm_handle *handle, struct dm_pagecache **spare)
+{
+	struct dm_file *file = handle->file;
+	struct dm_file *base = (*spare)->base;
+	struct dm_pagecache *cache;
+
+	DM_LOCK(&base->node->lock);
+	if (file->dropping_pages)
+		return false;
+	if (!file->pagecache) {
+		cache = file->pagecache = DM_TAKE(*spare);
+		cache->hashed = cache->caught_up = dm_file_is_volatile(file);
+		LIST_INSERT_HEAD(&base->pagecaches, cache, link);
+	}
+	cache = handle->pagecache = file->pagecache;
+	handle->direct_io = should_bypass(cache, handle);
+	cache->users++;
+	cache->mappers += can_write_mappings(handle);
+	return true;
+}
+
+static void invalidate_all(struct dm_file *file, struct dm_file *base)
+{
+	struct dm_host *host = dm_file_device(file)->engine->host;
+
+	host->invalidate(host, file->node, DM_WHOLE);
+	DM_LOCK(&base->node->lock);
+	file->dropping_pages--;
+}
+
+static bool take_strays(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	if (!file->stray_pages)
+		return false;
+	file->stray_pages = file->token;
+	file->dropping_pages++;
+	return true;
+}
+
+void dm_file_drop_strays(struct dm_file *file)
+{
+	if (take_strays(file))
+		invalidate_all(file, file);
+}
+
+int dm_pagecache_open(struct dm_handle *handle)
+{
+	DM_AUTO_FREE struct dm_pagecache *spare = malloc(sizeof(*spare));
+	struct dm_file *file = handle->file;
+
+	if (!spare)
+		return -ENOMEM;
+	*spare = (struct dm_pagecache){ .file = file,
+					.catching_up = PTHREAD_MUTEX_INITIALIZER,
+					.hashes_lock = PTHREAD_MUTEX_INITIALIZER };
+	spare->base = dm_file_base(file, &spare->start);
+	dm_file_drop_strays(file);
+	while (!join(handle, &spare))
+		dm_sleep_ms(1);
+	if (!spare)
+		dm_node_get(dm_file_use(file)->node);
+	return 0;
+}
+
+/* Returns the cache if that was its last user. */
+static struct dm_pagecache *leave(struct dm_pagecache *cache, bool is_mapper)
+{
+	DM_LOCK(dm_pagecache_lock(cache));
+	cache->mappers -= is_mapper;
+	if (--cache->users)
+		return NULL;
+	LIST_REMOVE(cache, link);
+	cache->file->pagecache = NULL;
+	cache->file->dropping_pages += dm_pagecache_is_filled(cache);
+	return cache;
+}
+
+struct dm_pagecache *dm_pagecache_close(struct dm_handle *handle)
+{
+	return handle->pagecache ? leave(handle->pagecache, can_write_mappings(handle)) : NULL;
+}
+
+void dm_pagecache_free(struct dm_pagecache *cache)
+{
+	if (!cache)
+		return;
+	dm_radix_clear(&cache->chunks);
+	dm_radix_clear(&cache->hashes);
+	free(cache);
+}
+
+/* With no open left, no page is dirty, pinned or being read. */
+void dm_pagecache_drop(struct dm_pagecache *cache)
+{
+	DM_AUTO_NODE struct dm_node *node = cache ? cache->file->node : NULL;
+	DM_AUTO_USE struct dm_file *file = cache ? cache->file : NULL;
+
+	if (cache && dm_pagecache_is_filled(cache))
+		invalidate_all(file, cache->base);
+	dm_pagecache_free(cache);
+}
+
+struct dm_pagecache *dm_pagecache_get(struct dm_file *file)
+{
+	/* A view has its base only while it is in use. */
+	DM_AUTO_USE struct dm_file *window = file->ops->window ? dm_file_use(file) : NULL;
+	uint64_t start;
+
+	if (file->ops->window && !window)
+		return NULL;
+	DM_LOCK(&dm_file_base(file, &start)->node->lock);
+	if (file->pagecache)
+		file->pagecache->users++;
+	return file->pagecache;
+}
+
+void dm_pagecache_put(struct dm_pagecache **cache)
+{
+	if (*cache)
+		dm_pagecache_drop(leave(DM_TAKE(*cache), false));
+}
+
+bool dm_pagecache_step(struct dm_file *base, struct dm_pagecache **cache)
+{
+	DM_AUTO_PAGECACHE struct dm_pagecache *last = *cache;
+
+	DM_LOCK(&base->node->lock);
+	*cache = last ? LIST_NEXT(last, link) : LIST_FIRST(&base->pagecaches);
+	if (*cache)
+		(*cache)->users++;
+	return *cache;
+}
+
+struct dm_range dm_pagecache_part(const struct dm_pagecache *cache, struct dm_range range)
+{
+	if (cache->file == cache->base)
+		return range;
+	range = dm_overlap(range, (struct dm_range){ cache->start, cache->file->size });
+	return (struct dm_range){ range.length ? range.offset - cache->start : 0, range.length };
+}
+
+static struct dm_range chunks_of(struct dm_range range)
+{
+	range = dm_widen(range, DM_CHUNK);
+	return (struct dm_range){ range.offset / DM_CHUNK, range.length / DM_CHUNK };
+}
+
+void dm_pagecache_mark(struct dm_pagecache *cache, struct dm_range range)
+{
+	cache->all_chunks |= dm_bits_set(&cache->chunks, chunks_of(range)) != 0;
+}
+
+bool dm_pagecache_may_hold(const struct dm_pagecache *cache, struct dm_range range)
+{
+	return range.length &&
+	       (cache->all_chunks || dm_bits_count(&cache->chunks, chunks_of(range)));
+}
+
+struct dm_range dm_pagecache_next(struct dm_pagecache *cache, struct dm_range range)
+{
+	uint64_t chunk = range.offset / DM_CHUNK;
+
+	DM_LOCK(dm_pagecache_lock(cache));
+	if (!cache->all_chunks && !dm_bits_next(&cache->chunks, &chunk))
+		return dm_span(0, 0);
+	return dm_overlap(range, (struct dm_range){ chunk * DM_CHUNK, DM_CHUNK });
+}
+
+struct fill {
+	struct dm_pagecache *cache;
+	uint64_t offset;
+	dm_sink *sink;
+	void *context;
+};
+
+static void hash_and_pass_on(void *context, const void *data, size_t size)
+{
+	const struct fill *fill = context;
+
+	dm_hashes_record(fill->cache, (struct dm_range){ fill->offset, size }, data);
+	fill->sink(fill->context, data, size);
+}
+
+/* Returns the cache in use, since the handle may be closed as soon as the reader has its answer. */
+static struct dm_pagecache *begin_fill(struct dm_handle *handle, struct dm_range range)
+{
+	struct dm_pagecache *cache = handle->pagecache;
+
+	DM_LOCK(cache ? dm_pagecache_lock(cache) : &handle->file->node->lock);
+	if (cache) {
+		cache->users++;
+		dm_pagecache_mark(cache, range);
+	} else {
+		handle->file->stray_pages = true;
+	}
+	dm_sweep_soon(handle, range);
+	return cache;
+}
+
+int dm_pagecache_fill(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
+		      void *context, struct dm_error *error)
+{
+	DM_AUTO_PAGECACHE struct dm_pagecache *cache = begin_fill(handle, range);
+	struct fill fill = { cache, range.offset, sink, context };
+
+	if (cache)
+		dm_changes_await(cache, range);
+	if (!cache || !cache->hashed)
+		return dm_handle_read(handle, range, scratch, sink, context, error);
+	DM_LOCK(&cache->hashes_lock);
+	return dm_handle_read(handle, range, scratch, hash_and_pass_on, &fill, error);
+}

@@ -1,0 +1,135 @@
+/* Opening and closing files. */
+#include "handlers.h"
+#include "kernel.h"
+#include "own_open.h"
+
+#include <dm/pagecache.h>
+
+#include <fcntl.h>
+
+static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
+{
+	struct dm_caller caller = dm_caller_of(request);
+	struct dm_handle *handle;
+	DM_ERROR(error);
+	int result = dm_file_open(node->file, info->flags, &caller, &handle, &error);
+
+	/* After -ESTALE the kernel looks the name up again, and the caller never knows. */
+	if (result)
+		return result == -ESTALE ? result
+					 : dm_note_for(request, node->file, "open", result, &error);
+	info->fh = (uintptr_t)handle;
+	info->direct_io = handle->direct_io;
+	info->keep_cache = !handle->token;
+	/* At a flush, the kernel pushes what mappings changed. */
+	dm_kernel_amend_open(handle->token,
+			     handle->token || !handle->writable || !handle->readable);
+	return 0;
+}
+
+static void open_and_reply(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
+{
+	int result = open_file(request, node, info);
+
+	if (result)
+		fuse_reply_err(request, -result);
+	else if (fuse_reply_open(request, info))
+		dm_file_close(dm_handle_of(info));
+}
+
+static int run_renew(struct dm_deferred *deferred)
+{
+	dm_file_renew(dm_node_of(deferred->id)->file, DM_WHOLE);
+	return 0;
+}
+
+static void reply_renewed(struct dm_deferred *deferred)
+{
+	open_and_reply(deferred->request, dm_node_of(deferred->id),
+		       &(struct fuse_file_info){ .flags = (int)deferred->flags });
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct dm_node *node = dm_node_of(id);
+
+	if (!node)
+		dm_control_open(request, dm_top_of(dm_fs_of(request), id), info);
+	else if (dm_own_serve_open(request, info))
+		return;
+	else if (dm_file_may_be_stale(node->file))
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_renew,
+						.reply = reply_renewed,
+						.id = id,
+						.flags = (unsigned)info->flags },
+			 NULL, 0);
+	else
+		open_and_reply(request, node, info);
+}
+
+/* Asked first, so that a refusal leaves no empty file. */
+static int check_room_to_open(fuse_req_t request, struct dm_node *directory)
+{
+	struct dm_caller caller = dm_caller_of(request);
+	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
+	DM_ERROR(error);
+
+	if (!directory)
+		return 0;
+	return dm_note_failure(
+		directory, caller.uid, "create in",
+		dm_file_admit(directory->tree->device, NULL, &caller, &ticket, &error), &error);
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+		      struct fuse_file_info *info)
+{
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	struct fuse_entry_param entry;
+	int result = check_room_to_open(request, dm_node_of(parent))
+			     ?: dm_create_for(request, parent, name,
+					      (struct dm_birth){ .mode = mode }, &node);
+
+	/* Someone has just made it in the store: the kernel is to look again, and open that. */
+	if (result == -EEXIST && !(info->flags & O_EXCL))
+		result = -ESTALE;
+	result = result ?: node->file ? open_file(request, node, info) : -ESTALE;
+	if (result) {
+		fuse_reply_err(request, -result);
+		return;
+	}
+	entry = dm_entry_for(node);
+	if (fuse_reply_create(request, &entry, info)) {
+		dm_file_close(dm_handle_of(info));
+		dm_forget(node, 1);
+	}
+	node = NULL;
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	if (dm_node_of(id))
+		fuse_reply_err(request, 0);
+	else
+		dm_control_flush(request, info, true);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	if (dm_own_serve_release(request, info))
+		return;
+	if (dm_node_of(id))
+		dm_file_close(dm_handle_of(info));
+	else
+		dm_control_release(dm_fs_of(request), info);
+	fuse_reply_err(request, 0);
+}
+
+void dm_handle_opens(struct fuse_lowlevel_ops *ops)
+{
+	ops->open = on_open;
+	ops->create = on_create;
+	ops->flush = on_flush;
+	ops->release = on_release;
+}

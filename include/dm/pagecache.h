@@ -1,0 +1,109 @@
+/* Keeping the kernel's page cache of a file coherent with device memory.
+ *
+ * The kernel can lose data in two ways. It drops a page that is pinned for a read into a mapping,
+ * and the bytes land in an orphan. Or it writes a mapped page back whole, over bytes that were
+ * changed on the device meanwhile. Hence three rules:
+ *
+ *   1. An open that can be mapped goes through the page cache, since mapping a direct_io open drops
+ *      all of the file's pages. Only a volatile file is excepted, while nobody writes its mappings.
+ *   2. A page is dropped only if its bytes changed behind the kernel, or nobody has the file open.
+ *   3. A write that bypasses a cached page patches it, and masks its bytes from write-back until
+ *      then.
+ *
+ * A file is *volatile* if its bytes may change where we cannot patch: a region, a region's source,
+ * a file with a writable attachment, or a board's memory. We keep a hash of each of its cached
+ * pages, by which dm_file_renew() finds the stale ones.
+ *
+ * A view has a page cache of its own, over the bytes of its *base* file. Any other file is its own
+ * base. Functions that "may wait" need other requests to be served, so they run on a task with no
+ * lock held. */
+#pragma once
+
+#include <dm/file.h>
+
+static inline uint64_t dm_host_page_size(void)
+{
+	return (uint64_t)getpagesize();
+}
+
+/* For an open that is not passthrough: joins the file's page cache, and sets `direct_io`. */
+int dm_pagecache_open(struct dm_handle *handle);
+/* Leaves it. Returns the cache if this was its last user, for dm_pagecache_drop(). */
+struct dm_pagecache *dm_pagecache_close(struct dm_handle *handle);
+/* Drops the kernel's pages, and frees the cache. Accepts NULL, and waits for no request. */
+void dm_pagecache_drop(struct dm_pagecache *cache);
+/* Frees it alone, at unmount. */
+void dm_pagecache_free(struct dm_pagecache *cache);
+
+/* dm_handle_read(), for a READ that fills the page cache. */
+int dm_pagecache_fill(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
+		      void *context, struct dm_error *error);
+/* Takes the pages that a mapping has changed, but for the bytes that a change masks. */
+int dm_pagecache_write_back(struct dm_file *file, struct dm_range range, const void *data,
+			    struct dm_error *error);
+
+/* How a change meets the page cache of the file that it is made to. */
+enum dm_change_route {
+	DM_THROUGH_CACHE, /* the kernel has put the bytes there already */
+	DM_AROUND_CACHE,  /* direct I/O: the kernel drops the pages that it touches */
+	DM_BEHIND_CACHE,  /* the kernel knows nothing of it */
+	DM_FROM_CACHE,    /* write-back, for dm_pagecache_write_back() alone */
+};
+
+/* A write, a punched hole or a copy, while it is under way. The file stays in use meanwhile. */
+struct dm_change {
+	struct dm_file *file;
+	struct dm_range range;
+	enum dm_change_route route;
+	struct dm_handle *handle; /* that it came by, with DM_THROUGH_CACHE */
+
+	/* Private, under the lock of the base's node. */
+	struct dm_file *base;
+	struct dm_range base_range;
+	bool masks, contended;
+	LIST_ENTRY(dm_change) link;
+};
+
+/* Begins a change that has no page to patch, and so never waits; or returns false. */
+bool dm_change_try_begin(struct dm_change *change);
+/* Begins any change. It may wait, and so may its end. */
+void dm_change_begin(struct dm_change *change);
+/* Whether the writer must have its answer before the end: it may hold a page lock that the end of
+ * another change is waiting for. */
+bool dm_change_is_contended(const struct dm_change *change);
+/* Ends it, also after a failure. */
+void dm_change_end(struct dm_change *change);
+#define DM_AUTO_CHANGE DM_CLEANUP(dm_change_end)
+
+/* `range` has been written by someone who holds locks, and so could not make it a change. The
+ * sweeper will renew it. */
+void dm_file_renew_soon(struct dm_file *base, struct dm_range range);
+
+/* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
+bool dm_file_may_lag(struct dm_file *file);
+/* Whether the kernel may hold pages that are older than the device's. */
+bool dm_file_may_be_stale(struct dm_file *file);
+
+/* These may wait. On a view, the first two act on its base as well. */
+
+/* Collects what mappings have changed. */
+void dm_file_collect(struct dm_file *file, struct dm_range range);
+/* That, and then makes mappings show what the device holds. */
+void dm_file_renew(struct dm_file *file, struct dm_range range);
+/* Drops the pages that are clean and that nobody maps. */
+void dm_file_trim(struct dm_file *file, struct dm_range range);
+/* Drops the pages that splice(2) cached while the file was direct. */
+void dm_file_drop_strays(struct dm_file *file);
+/* The file has become volatile, and its bytes have not changed yet. Accepts NULL. */
+void dm_file_note_volatile(struct dm_file *file);
+/* The file has gained `range` behind the kernel, and counts it as `withheld`. Drops the page that
+ * has zeros in its place, and then lets the new size be seen. */
+void dm_file_show_growth(struct dm_file *file, struct dm_range range);
+
+/* A truncation has made the file longer than `old_size`, and the kernel is yet to be answered. It
+ * drops every page of a file whose size it learns from that answer, so this tells it first. */
+void dm_file_announce_growth(struct dm_file *file, uint64_t old_size);
+
+void dm_sweeper_init(struct dm_sweeper *sweeper);
+/* While requests are still being served. */
+void dm_sweeper_stop(struct dm_sweeper *sweeper);

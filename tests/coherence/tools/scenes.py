@@ -1,0 +1,275 @@
+"""Things done to buffers/f beside a live mapping of it: scenes.py SCENE"""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+K = 1024
+PAGE = mmap.PAGESIZE
+SIZE = 64 * PAGE
+FILE = Path("buffers/f")
+STORED = bool(os.environ.get("STORED"))
+PATIENCE = int(os.environ.get("PATIENCE", "30"))
+libc = ctypes.CDLL(None, use_errno=True)
+chance = random.Random(os.environ.get("SEED", "1"))
+
+
+def ctl(command):
+    Path("ctl").write_text(command + "\n")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {PATIENCE} s"
+        time.sleep(0.005)
+
+
+def address_of(mapping):
+    return ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
+
+
+def cached_pages(mapping):
+    flags = (ctypes.c_ubyte * (len(mapping) // PAGE))()
+    assert libc.mincore(address_of(mapping), ctypes.c_size_t(len(mapping)), flags) == 0
+    return sum(flag & 1 for flag in flags)
+
+
+def punch(fd, offset, length):
+    keep_size_and_punch = 3
+    assert not libc.fallocate(fd, keep_size_and_punch, ctypes.c_long(offset), ctypes.c_long(length))
+
+
+def map_once(fd):
+    mmap.mmap(fd, 0, prot=mmap.PROT_READ).close()
+
+
+def by_attribute(path, command):
+    return lambda: os.setxattr(path, "user.devmem.ctl", command.encode())
+
+
+def and_remove(*commands):
+    def run():
+        for command in commands:
+            ctl(command)
+        Path("regions/r").read_bytes()
+        os.unlink("regions/r")
+
+    return run
+
+
+def rename_and_back():
+    FILE.rename("buffers/g")
+    os.rename("buffers/g", FILE)
+
+
+def pages_stay():
+    """A page that is dropped while a direct read has it pinned loses that read."""
+    FILE.write_bytes(bytes(SIZE))
+    early = os.open(FILE, os.O_RDONLY)
+    fd = os.open(FILE, os.O_RDWR)
+    mapping = mmap.mmap(fd, SIZE)
+    disturbances = {
+        "an open": lambda: FILE.open("rb").close(),
+        "an open to write": lambda: FILE.open("r+b").close(),
+        "a read": FILE.read_bytes,
+        "a write": lambda: os.pwrite(fd, mapping[100:200], 100),
+        "mapping a new open": lambda: map_once(os.open(FILE, os.O_RDONLY)),
+        "mapping an older open": lambda: map_once(early),
+        "fsync": lambda: os.fsync(early),
+        "SEEK_HOLE": lambda: os.lseek(early, 0, os.SEEK_HOLE),
+        "a hash": lambda: os.getxattr(FILE, "user.devmem.xxh128"),
+        "a rename": rename_and_back,
+        "chmod": lambda: FILE.chmod(0o600),
+        "growth by truncate": lambda: os.ftruncate(fd, os.fstat(fd).st_size + 2 * PAGE),
+        "growth by fallocate": lambda: os.posix_fallocate(fd, os.fstat(fd).st_size, 100),
+        "growth by write": lambda: os.pwrite(fd, b"x", os.fstat(fd).st_size) and FILE.stat(),
+        "commit by the file's attribute": by_attribute(FILE, "commit"),
+        "commit by the device's attribute": by_attribute(".", "commit"),
+        "commit by the mount's attribute": by_attribute("..", "commit"),
+        **{
+            verb: lambda verb=verb: ctl(f"{verb} {FILE}")
+            for verb in ["commit", "invalidate", "prefetch", "pin", "unpin"]
+            + ["verify", "evict", "unmap"] * STORED
+        },
+        "a view": and_remove(f"view regions/r from={FILE}", "invalidate regions/r"),
+        "a mirror": and_remove(f"map regions/r from={FILE}", "fill regions/r", "evict regions/r"),
+        "an open of a file that was a source": lambda: FILE.open("rb").close(),
+    }
+    for name, disturb in disturbances.items():
+        data = chance.randbytes(SIZE)
+        mapping[:] = data
+        disturb()
+        assert cached_pages(mapping) == SIZE // PAGE, f"{name} dropped pages"
+        assert mapping[:] == data, f"{name} changed the mapping"
+        if STORED and name.startswith("commit"):
+            assert Path(os.environ["STORE"], "f").read_bytes()[:SIZE] == data, f"{name} missed some"
+
+
+@contextlib.contextmanager
+def stores_to_first_byte():
+    """Another process keeps the first page dirty, and keeps having it written back."""
+    ready, tell = os.pipe()
+    child = os.fork()
+    if not child:
+        try:
+            mapping = mmap.mmap(os.open(FILE, os.O_RDWR), PAGE)
+            mapping[0] ^= 1
+            os.write(tell, b"!")
+            while True:
+                mapping[0] ^= 1
+                libc.madvise(address_of(mapping), ctypes.c_size_t(PAGE), mmap.MADV_DONTNEED)
+                time.sleep(0.00005)
+        finally:
+            os._exit(1)
+    os.close(tell)
+    assert os.read(ready, 1) == b"!"
+    try:
+        yield
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+
+
+def writes_stay():
+    """Each way of writing part of a page, while a mapping writes another part of it."""
+    at, length, rounds = 2 * K, 512, 60
+    FILE.write_bytes(bytes(SIZE))
+    early = os.open(FILE, os.O_WRONLY)
+    source = os.open("buffers/source", os.O_RDWR | os.O_CREAT)
+    aligned = mmap.mmap(-1, length)
+
+    def direct(data):
+        aligned[:] = data
+        os.pwrite(direct_fd, aligned, at)
+
+    def copy(data):
+        os.pwrite(source, data, 0)
+        assert os.copy_file_range(source, fd, length, 0, at) == length
+
+    def hole(data):
+        os.pwrite(fd, data, at)
+        punch(fd, at, length)
+        return bytes(length)
+
+    def view(data):
+        with open("regions/view", "r+b") as file:
+            file.write(data)
+
+    def mirror(data):
+        with open("regions/mirror", "r+b") as file:
+            file.write(data)
+        ctl("flush regions/mirror")
+
+    def check(name, write):
+        for _ in range(rounds):
+            data = chance.randbytes(length)
+            expected = write(data)
+            expected = expected if isinstance(expected, bytes) else data
+            assert os.pread(fd, length, at) == expected, f"{name} is not seen"
+            libc.sync_file_range(fd, ctypes.c_long(0), ctypes.c_long(0), 7)
+            assert os.preadv(direct_fd, [aligned], at) == length
+            assert aligned[:] == expected, f"{name} was undone"
+
+    with stores_to_first_byte():
+        fd, direct_fd = os.open(FILE, os.O_RDWR), os.open(FILE, os.O_RDWR | os.O_DIRECT)
+        check("pwrite", lambda data: os.pwrite(fd, data, at))
+        check("pwrite by an older open", lambda data: os.pwrite(early, data, at))
+        for write in (direct, copy, hole):
+            check(write.__name__, write)
+        ctl(f"view regions/view from={FILE} offset={at} length={length}")
+        ctl(f"map regions/mirror from={FILE} offset={at} length={length}")
+        for write in (view, mirror):
+            check(write.__name__, write)
+
+
+def array_write_reaches_pool():
+    """The daemon cannot patch the pool's pages during such a write, so it follows soon."""
+    FILE.write_bytes(bytes(SIZE))
+    reader = os.open(FILE, os.O_RDONLY)
+    mapping = mmap.mmap(reader, PAGE, prot=mmap.PROT_READ)
+    assert not mapping[0]
+    ctl("array regions/a dtype=uint8 extent=256x256")
+    ctl(f"bind regions/a origin=0,0 extent=256x256 from={FILE}")
+    array = os.open("regions/a", os.O_WRONLY)
+    for value in (b"one", b"two"):
+        os.pwrite(array, value, 0)
+        os.pwrite(array, value, 8 * PAGE)
+        assert FILE.read_bytes()[:3] == value
+        eventually(lambda value=value: mapping[:3] == os.pread(reader, 3, 8 * PAGE) == value)
+
+
+def mapped_write_moves_mtime():
+    FILE.write_bytes(bytes(SIZE))
+    for verb in ("pin", "unpin"):
+        ctl(f"{verb} {FILE}")
+        with FILE.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+            os.fsync(file.fileno())
+            os.utime(FILE, (1e9, 1e9))
+            os.fsync(file.fileno())
+            assert FILE.stat().st_mtime == 1e9
+            mapping[:8] = chance.randbytes(8)
+            mapping.flush()
+            os.fsync(file.fileno())
+            assert FILE.stat().st_mtime > 1e9, f"after {verb}"
+        eventually(lambda: not Path("clients").read_text())
+
+
+def append_flag_follows_fcntl():
+    for flags in (os.O_RDWR, os.O_WRONLY):
+        FILE.write_bytes(b"12345")
+        ctl(f"pin {FILE}")
+        fd = os.open(FILE, flags | os.O_APPEND)
+        fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+        os.write(fd, b"X")
+        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+        os.write(fd, b"Y")
+        os.close(fd)
+        assert FILE.read_bytes() == b"X2345Y"
+
+
+def commit_on_a_detached_mount():
+    """The daemon can no longer open the file itself."""
+    FILE.write_bytes(bytes(SIZE))
+    mapping = mmap.mmap(os.open(FILE, os.O_RDWR), 0)
+    mapping[:3] = b"new"
+    assert not libc.umount2(os.environ["MNT"].encode(), 2)
+    ctl(f"commit {FILE}")
+    assert Path(os.environ["STORE"], "f").read_bytes()[:3] == b"new"
+
+
+def msync_alone():
+    """As LMDB with `writemap`. Keeps the mapping until it is killed."""
+    mapping = mmap.mmap(os.open(FILE, os.O_RDWR), 0)
+    for value in (b"first", b"again"):
+        mapping[:5] = value
+        mapping.flush()
+        eventually(lambda value=value: Path(os.environ["STORE"], "f").read_bytes()[:5] == value)
+
+
+def hoard():
+    """Opens files until it is refused, says how many, and keeps them."""
+    held = []
+    for path in (Path(f"buffers/{sys.argv[2]}{i}") for i in range(1000)):
+        try:
+            held.append(os.open(path, os.O_RDWR | os.O_CREAT))
+        except OSError as error:
+            assert error.errno == errno.EMFILE
+            assert sys.argv[2] == "old" or not path.exists()
+            break
+    for fd in held:
+        os.pread(fd, 1, 0)
+        os.pwrite(fd, b"x", 0)
+    print(len(held), flush=True)
+    signal.pause()
+
+
+globals()[sys.argv[1]]()
