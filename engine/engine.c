@@ -160,7 +160,7 @@ static void collect_file(struct dm_file *file)
 	pthread_mutex_lock(&file->node->lock);
 	result = file->ops->save ? file->lost_write : 0;
 	pthread_mutex_unlock(&file->node->lock);
-	if (!dm_node_blame_for(file->node, DM_ROOT, result, &error))
+	if (!dm_node_error_for(file->node, DM_ROOT, result, &error))
 		return;
 	dm_log(LOG_CRIT, "%s: DATA LOST from a mapping: %s", device->config.name,
 	       dm_error_text(&error, result));
@@ -200,7 +200,7 @@ static int save_node(struct dm_node *node, bool last_try, struct dm_error *error
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	int result = file && file->ops->save ? file->ops->save(file, error) : 0;
 
-	if (dm_node_blame_for(node, DM_ROOT, result, error) && last_try)
+	if (dm_node_error_for(node, DM_ROOT, result, error) && last_try)
 		dm_log(LOG_CRIT, "%s: DATA LOST: %s", node->tree->device->config.name,
 		       dm_error_text(error, result));
 	return result;
@@ -248,7 +248,7 @@ static int check_lost_writes(struct dm_tree *tree, struct dm_error *error)
 				   ? dm_file_check_lost_write(node->file, &problem)
 				   : 0;
 
-		if (!dm_node_blame_for(node, DM_ROOT, lost, &problem))
+		if (!dm_node_error_for(node, DM_ROOT, lost, &problem))
 			continue;
 		dm_log(LOG_CRIT, "%s: DATA LOST: %s", tree->device->config.name, problem.text);
 		result = result ?: dm_fail(error, -lost, "%s", problem.text);

@@ -1,6 +1,6 @@
 #include <dm/device.h>
+#include <dm/redacted.h>
 #include <dm/rights.h>
-#include <dm/rows.h>
 
 #include <inttypes.h>
 
@@ -404,31 +404,31 @@ bool dm_jobs_progress(struct dm_jobs *jobs, uid_t uid, uint64_t tag, struct dm_p
 	return found;
 }
 
-static void list_job(const struct dm_job *job, struct dm_rows *rows)
+static void list_job(const struct dm_job *job, struct dm_redacted_list *list)
 {
-	const struct dm_job_filter all = { .device = rows->device };
+	const struct dm_job_filter all = { .device = list->device };
 	uint64_t done = job->done;
 
 	if (!job->target || !is_meant(&all, job->device, job->target, NULL))
 		return;
-	fprintf(rows->out, "%s id=%" PRIu64 " done=%" PRIu64 " total=%" PRIu64, job->verb,
+	fprintf(list->out, "%s id=%" PRIu64 " done=%" PRIu64 " total=%" PRIu64, job->verb,
 		job->serial, done, dm_max(done, job->total));
-	dm_rows_end(rows, job->target, job->uid);
+	dm_redacted_end_line(list, job->target, job->uid);
 }
 
-static void list_jobs(struct dm_rows *rows)
+static void list_jobs(struct dm_redacted_list *list)
 {
-	struct dm_jobs *jobs = jobs_of(rows->device);
+	struct dm_jobs *jobs = jobs_of(list->device);
 	const struct dm_job *job;
 
 	DM_LOCK(&jobs->lock);
 	TAILQ_FOREACH(job, &jobs->started, link)
-		list_job(job, rows);
+		list_job(job, list);
 	TAILQ_FOREACH(job, &jobs->queued, link)
-		list_job(job, rows);
+		list_job(job, list);
 }
 
 void dm_jobs_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_rows_print(device, reader, list_jobs, out);
+	dm_redacted_print(device, reader, list_jobs, out);
 }

@@ -75,11 +75,11 @@ static int add_devices(struct dm_engine *engine, const struct dm_config *config,
 /* A pin that fails is in `errors`, and leaves the mount as useful as it was. */
 static void start_pins(struct dm_engine *engine, const struct dm_plan *plan)
 {
-	struct dm_door door = { .engine = engine,
-				.device = dm_engine_find(engine, plan->device.name),
-				.caller = { .uid = 0, .pid = getpid() } };
+	struct dm_command_context context = { .engine = engine,
+					      .device = dm_engine_find(engine, plan->device.name),
+					      .caller = { .uid = 0, .pid = getpid() } };
 
-	for (size_t i = 0; i < plan->pins.count && door.device; i++) {
+	for (size_t i = 0; i < plan->pins.count && context.device; i++) {
 		DM_AUTO_FREE char *line = NULL;
 		size_t length;
 		FILE *out = open_memstream(&line, &length);
@@ -91,7 +91,7 @@ static void start_pins(struct dm_engine *engine, const struct dm_plan *plan)
 			fprintf(out, strchr(" \t\r\n\v\f\"'\\#", *at) ? "\\%c" : "%c", *at);
 		fputs(" async", out);
 		if (!dm_close_text(out, &line))
-			dm_command_execute(&door, line, length);
+			dm_command_execute(&context, line, length);
 	}
 }
 

@@ -70,19 +70,19 @@ static int print_path(struct batch *batch, const char *path, bool follows, struc
 	return 0;
 }
 
-static int add_command(struct batch *batch, struct order *order, const char *path,
+static int add_command(struct batch *batch, struct verb_args *args, const char *path,
 		       struct dm_error *error)
 {
 	FILE *out = batch->lines.out;
 	int result;
 
-	fprintf(out, "%s ", order->verb->name);
-	result = print_path(batch, path, order->verb->flags & DM_TAKES_TILES, error);
-	if (!result && order->source) {
+	fprintf(out, "%s ", args->verb->name);
+	result = print_path(batch, path, args->verb->flags & DM_TAKES_TILES, error);
+	if (!result && args->source) {
 		fputs(" from=", out);
-		result = print_path(batch, order->source, true, error);
+		result = print_path(batch, args->source, true, error);
 	}
-	fprintf(out, "%s\n", page_text(&order->arguments));
+	fprintf(out, "%s\n", page_text(&args->arguments));
 	batch->count++;
 	if (!result && (uint64_t)ftell(out) > LARGEST_BATCH)
 		return dm_fail(error, E2BIG, "a batch may have at most %s",
@@ -106,7 +106,7 @@ static int add_verb(struct batch *batch, const char *name, const struct words *w
 		    struct dm_error *error)
 {
 	const struct verb *verb = find_verb(name);
-	AUTO_ORDER struct order order = { 0 };
+	AUTO_ARGS struct verb_args args = { 0 };
 	int result;
 
 	if (!verb)
@@ -117,9 +117,9 @@ static int add_verb(struct batch *batch, const char *name, const struct words *w
 		return add_bound(batch, verb, words, error);
 	if (!verb->makes)
 		return dm_fail(error, EINVAL, "%s cannot be part of a batch", verb->name);
-	result = order_parse(&order, verb, words, error);
-	for (size_t i = 0; i < order.paths.count && !result; i++)
-		result = add_command(batch, &order, order.paths.items[i], error);
+	result = args_parse(&args, verb, words, error);
+	for (size_t i = 0; i < args.paths.count && !result; i++)
+		result = add_command(batch, &args, args.paths.items[i], error);
 	return result;
 }
 

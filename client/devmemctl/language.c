@@ -142,31 +142,31 @@ static int check_descriptor(const char *value, struct dm_error *error)
 		       value, value);
 }
 
-static int add_argument(struct order *order, const char *word, struct dm_error *error)
+static int add_argument(struct verb_args *args, const char *word, struct dm_error *error)
 {
-	bool has_source = order->verb->flags & (DM_TAKES_SOURCE | DM_TAKES_POOL);
+	bool has_source = args->verb->flags & (DM_TAKES_SOURCE | DM_TAKES_POOL);
 
 	if (has_source && !strncasecmp(word, "from=", strlen("from="))) {
-		if (order->source)
+		if (args->source)
 			return dm_fail(error, EINVAL, "from is given twice");
-		order->source = must(strdup(word + strlen("from=")));
-		return *order->source ? 0 : dm_fail(error, EINVAL, "from= needs a path");
+		args->source = must(strdup(word + strlen("from=")));
+		return *args->source ? 0 : dm_fail(error, EINVAL, "from= needs a path");
 	}
-	order->discards |= !strcasecmp(word, "discard");
-	fputc(' ', order->arguments.out);
-	print_quoted(order->arguments.out, word);
-	if (order->verb->flags & DM_TAKES_FD && !strncasecmp(word, "fd=", strlen("fd=")))
+	args->discards |= !strcasecmp(word, "discard");
+	fputc(' ', args->arguments.out);
+	print_quoted(args->arguments.out, word);
+	if (args->verb->flags & DM_TAKES_FD && !strncasecmp(word, "fd=", strlen("fd=")))
 		return check_descriptor(word + strlen("fd="), error);
 	return 0;
 }
 
-static int refuse_argument(const struct order *order, const char *word,
+static int refuse_argument(const struct verb_args *args, const char *word,
 			   const struct vocabulary *vocabulary, struct dm_error *error)
 {
 	const char *start = word + strspn(word, "-");
 	DM_AUTO_FREE char *key = must(strndup(start, strcspn(start, "=") + 1));
 	const char *meant = nearest(key, &vocabulary->own);
-	const struct verb *verb = order->verb;
+	const struct verb *verb = args->verb;
 
 	if (meant)
 		return dm_fail(error, EINVAL, "%s takes no '%.64s'; did you mean %s?", verb->name,
@@ -177,7 +177,7 @@ static int refuse_argument(const struct order *order, const char *word,
 
 /* A word is never guessed at: `unmap *` must not discard because a file has that name, and a
  * mistyped offset= must not make it discard the whole file. */
-static int add_word(struct order *order, const char *word, const struct vocabulary *vocabulary,
+static int add_word(struct verb_args *args, const char *word, const struct vocabulary *vocabulary,
 		    struct dm_error *error)
 {
 	const char *bare = after(word, "--") ?: word;
@@ -193,30 +193,30 @@ static int add_word(struct order *order, const char *word, const struct vocabula
 			       "'%.64s' is both a file and an argument; write ./%.64s or %s%.64s",
 			       word, word, dashed ? "" : "--", bare);
 	if (is_own)
-		return add_argument(order, bare, error);
+		return add_argument(args, bare, error);
 	if (dashed || (doubtful && !exists(word))) {
 		/* The daemon takes some keys that a syntax leaves out, and is the judge of them. */
 		if (has_key && is_among(bare, &vocabulary->all))
-			return add_argument(order, bare, error);
-		return refuse_argument(order, word, vocabulary, error);
+			return add_argument(args, bare, error);
+		return refuse_argument(args, word, vocabulary, error);
 	}
-	strings_add(&order->paths, word);
+	strings_add(&args->paths, word);
 	return 0;
 }
 
-static int check_paths(const struct order *order, struct dm_error *error)
+static int check_paths(const struct verb_args *args, struct dm_error *error)
 {
-	const struct verb *verb = order->verb;
+	const struct verb *verb = args->verb;
 
-	if (!order->paths.count &&
+	if (!args->paths.count &&
 	    (verb->flags & (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL)) == DM_TAKES_PATH)
 		return dm_fail(error, EINVAL, "%s needs a path; the syntax is: %s %s", verb->name,
 			       verb->name, verb->syntax);
-	for (size_t i = 0; i < order->paths.count; i++) {
-		const char *path = order->paths.items[i];
+	for (size_t i = 0; i < args->paths.count; i++) {
+		const char *path = args->paths.items[i];
 
 		/* A word that names no file may be a range that has lost its key. */
-		if (order->discards && !exists(path))
+		if (args->discards && !exists(path))
 			return dm_fail(error, ENOENT,
 				       "there is no file '%.300s', so nothing is discarded", path);
 		if (verb->makes && *path && path[strlen(path) - 1] == '/')
@@ -226,27 +226,27 @@ static int check_paths(const struct order *order, struct dm_error *error)
 	return 0;
 }
 
-int order_parse(struct order *order, const struct verb *verb, const struct words *words,
-		struct dm_error *error)
+int args_parse(struct verb_args *args, const struct verb *verb, const struct words *words,
+	       struct dm_error *error)
 {
 	DM_CLEANUP(vocabulary_free) struct vocabulary vocabulary = { 0 };
 	int result = 0;
 
-	*order = (struct order){ .verb = verb };
-	page_open(&order->arguments);
+	*args = (struct verb_args){ .verb = verb };
+	page_open(&args->arguments);
 	verb_arguments(verb, &vocabulary.own);
 	for (const struct verb *other = verbs; other->name; other++)
 		verb_arguments(other, &vocabulary.all);
 	for (size_t i = 0; i < words->open && !result; i++)
-		result = add_word(order, words->list.items[i], &vocabulary, error);
+		result = add_word(args, words->list.items[i], &vocabulary, error);
 	for (size_t i = words->open; i < words->list.count; i++)
-		strings_add(&order->paths, words->list.items[i]);
-	return result ?: check_paths(order, error);
+		strings_add(&args->paths, words->list.items[i]);
+	return result ?: check_paths(args, error);
 }
 
-void order_free(struct order *order)
+void args_free(struct verb_args *args)
 {
-	strings_free(&order->paths);
-	free(order->source);
-	page_free(&order->arguments);
+	strings_free(&args->paths);
+	free(args->source);
+	page_free(&args->arguments);
 }

@@ -35,7 +35,7 @@ void verb_arguments(const struct verb *verb, struct strings *arguments);
 void verb_choices(const struct verb *verb, struct strings *choices);
 
 /* A verb's words, sorted out. */
-struct order {
+struct verb_args {
 	const struct verb *verb;
 	struct strings paths;
 	char *source;          /* the path of from=, or NULL */
@@ -43,11 +43,11 @@ struct order {
 	bool discards;
 };
 
-/* Returns 0 or -errno. The order is to be freed in either case. */
-int order_parse(struct order *order, const struct verb *verb, const struct words *words,
-		struct dm_error *error);
-void order_free(struct order *order);
-#define AUTO_ORDER DM_CLEANUP(order_free)
+/* Returns 0 or -errno. `args` is to be freed in either case. */
+int args_parse(struct verb_args *args, const struct verb *verb, const struct words *words,
+	       struct dm_error *error);
+void args_free(struct verb_args *args);
+#define AUTO_ARGS DM_CLEANUP(args_free)
 
 /* Writes `text` as one word of a command. */
 void print_quoted(FILE *out, const char *text);

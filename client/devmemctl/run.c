@@ -12,7 +12,7 @@
 #include <libgen.h>
 
 struct task {
-	struct order *order;
+	struct verb_args *args;
 	const char *path; /* as typed */
 	int source;       /* or -1 */
 	struct devmemfs_error error;
@@ -27,8 +27,8 @@ static int fail_errno(struct task *task, int result)
 /* Runs the verb on `name` in the directory `fd`, or without a name on `fd` itself. */
 static int call(struct task *task, int fd, const char *name)
 {
-	const char *verb = task->order->verb->name;
-	const char *arguments = page_text(&task->order->arguments);
+	const char *verb = task->args->verb->name;
+	const char *arguments = page_text(&task->args->arguments);
 	DM_AUTO_FREE char *command = formatted("%s%s", verb, arguments);
 	int result;
 
@@ -79,7 +79,7 @@ static int run_on_file(struct task *task, const char *real)
 	enum place place;
 	int result;
 
-	if (task->order->verb->flags & DM_TAKES_PATH && can_be_named(real))
+	if (task->args->verb->flags & DM_TAKES_PATH && can_be_named(real))
 		return call_by_name(task, real);
 	result = place_of(real, &place);
 	return result ? fail_errno(task, result) : call_on(task, real, NULL);
@@ -88,8 +88,8 @@ static int run_on_file(struct task *task, const char *real)
 static int run_on_directory(struct task *task, const char *real)
 {
 	enum place place;
-	bool needs_name = task->order->verb->flags & DM_REMOVES_REGIONS &&
-			  !place_of(real, &place) && place == PLACE_DIRECTORY;
+	bool needs_name = task->args->verb->flags & DM_REMOVES_REGIONS && !place_of(real, &place) &&
+			  place == PLACE_DIRECTORY;
 
 	return call_on(task, real, needs_name ? "." : NULL);
 }
@@ -100,7 +100,7 @@ static int run_on_real(struct task *task, const char *real)
 
 	if (stat(real, &status))
 		return fail_errno(task, -errno);
-	if (task->order->verb->makes)
+	if (task->args->verb->makes)
 		return call_by_name(task, real);
 	return (S_ISDIR(status.st_mode) ? run_on_directory : run_on_file)(task, real);
 }
@@ -141,13 +141,13 @@ static bool is_link(const char *path)
 
 static int run_on_path(struct task *task)
 {
-	const struct verb *verb = task->order->verb;
+	const struct verb *verb = task->args->verb;
 	DM_AUTO_FREE char *real = NULL;
 	int result;
 
 	if (verb->makes && !(verb->flags & DM_TAKES_TILES))
 		return *task->path ? call_by_name(task, task->path) : fail_errno(task, -ENOENT);
-	if (task->order->discards && is_link(task->path)) {
+	if (task->args->discards && is_link(task->path)) {
 		strcpy(task->error.text,
 		       "discard takes one regular file, and no directory or link");
 		return -EINVAL;
@@ -206,7 +206,7 @@ static void notes_begin(struct notes *notes, const char *path)
 
 static void report(const struct task *task, int result, const char *note, uint64_t ms)
 {
-	const char *verb = task->order->verb->name;
+	const char *verb = task->args->verb->name;
 
 	progress_next(result || note);
 	if (options.json) {
@@ -231,7 +231,7 @@ static int run_task(struct task *task)
 	uint64_t began = dm_clock_ms();
 	int result;
 
-	if (!strcmp(task->order->verb->name, "verify"))
+	if (!strcmp(task->args->verb->name, "verify"))
 		notes_begin(&notes, task->path);
 	result = run_on_path(task);
 	note = notes_take(&notes);
@@ -240,11 +240,11 @@ static int run_task(struct task *task)
 }
 
 /* Without a path: the device that we are in, or the only one. Only `wait` takes them all. */
-static int choose_devices(struct order *order)
+static int choose_devices(struct verb_args *args)
 {
 	DM_AUTO_FREE char *here = realpath(".", NULL);
 	DM_AUTO_FREE char *device = here ? widest_directory(here) : NULL;
-	struct strings *paths = &order->paths;
+	struct strings *paths = &args->paths;
 	enum place place;
 
 	if (device && !place_of(device, &place) && place == PLACE_TOP)
@@ -255,10 +255,10 @@ static int choose_devices(struct order *order)
 		find_devices(paths);
 	if (!paths->count)
 		return complain(EXIT_FAILURE, -ENODEV, NOTHING_MOUNTED);
-	if (paths->count > 1 && strcmp(order->verb->name, "wait") != 0)
+	if (paths->count > 1 && strcmp(args->verb->name, "wait") != 0)
 		return complain(EXIT_USAGE, -EINVAL,
 				"%zu devices are mounted; name one, as in: devmemctl %s %s",
-				paths->count, order->verb->name, paths->items[0]);
+				paths->count, args->verb->name, paths->items[0]);
 	return 0;
 }
 
@@ -277,7 +277,7 @@ static int open_source(const char *path, int *fd)
 
 int run_verb(const struct verb *verb, const struct words *words)
 {
-	AUTO_ORDER struct order order = { 0 };
+	AUTO_ARGS struct verb_args args = { 0 };
 	DM_AUTO_CLOSE int source = -1;
 	struct dm_error error;
 	int status;
@@ -286,16 +286,16 @@ int run_verb(const struct verb *verb, const struct words *words)
 		return complain(
 			EXIT_USAGE, -EINVAL,
 			"a batch cannot outlast one run; give its lines to devmemctl batch");
-	status = order_parse(&order, verb, words, &error);
+	status = args_parse(&args, verb, words, &error);
 	if (status)
 		return complain(EXIT_USAGE, status, "%s", error.text);
-	status = order.paths.count ? 0 : choose_devices(&order);
-	if (status || (order.source && (status = open_source(order.source, &source))))
+	status = args.paths.count ? 0 : choose_devices(&args);
+	if (status || (args.source && (status = open_source(args.source, &source))))
 		return status;
 	interrupt_catch();
-	progress_start(order.paths.count);
-	for (size_t i = 0; i < order.paths.count && !interrupted(); i++)
-		if (run_task(&(struct task){ &order, order.paths.items[i], source, { "" } }))
+	progress_start(args.paths.count);
+	for (size_t i = 0; i < args.paths.count && !interrupted(); i++)
+		if (run_task(&(struct task){ &args, args.paths.items[i], source, { "" } }))
 			status = EXIT_FAILURE;
 	progress_stop();
 	return status;

@@ -1,5 +1,5 @@
 /* attach. */
-#include "order.h"
+#include "selection.h"
 
 #include <dm/attach.h>
 #include <dm/pagecache.h>
@@ -110,17 +110,18 @@ static int hold(const struct attempt *attempt, struct dm_space **space)
 static int load_and_hold(const struct attempt *attempt, struct dm_job *job, struct dm_space **space,
 			 struct dm_error *error)
 {
-	const struct dm_order order = { .target = attempt->file->node,
-					.range = DM_WHOLE,
-					.caller = attempt->caller,
-					.job = job };
-	DM_AUTO_WORK struct dm_work work = { .order = &order,
-					     .device = dm_file_device(attempt->file) };
-	int result = dm_nodes_add(&work.nodes, order.target) ?: -EAGAIN;
+	const struct dm_command_args args = { .target = attempt->file->node,
+					      .range = DM_WHOLE,
+					      .caller = attempt->caller,
+					      .job = job };
+	DM_AUTO_SELECTION struct dm_selection selection = { .args = &args,
+							    .device =
+								    dm_file_device(attempt->file) };
+	int result = dm_nodes_add(&selection.nodes, args.target) ?: -EAGAIN;
 
 	for (unsigned try = 0; result == -EAGAIN && try < MOST_TRIES; try++) {
-		result = dm_work_load(&work, error) ?: hold(attempt, space);
-		dm_work_unkeep(&work);
+		result = dm_selection_load(&selection, error) ?: hold(attempt, space);
+		dm_selection_unkeep(&selection);
 	}
 	if (result == -EAGAIN)
 		return dm_fail(error, EBUSY, "it is being evicted or resized as fast as it loads");

@@ -1,5 +1,5 @@
 /* Commands and attributes that only look: verify, wait, cancel, the sums and the hash. */
-#include "order.h"
+#include "selection.h"
 
 #include <dm/hash.h>
 #include <dm/pagecache.h>
@@ -15,17 +15,17 @@ struct tally {
 	struct dm_node *_Atomic an_unchecked;
 };
 
-static int expect_size(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int expect_size(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	dm_job_expect(work->order->job, file->size);
+	dm_job_expect(selection->args->job, file->size);
 	return 0;
 }
 
-static int verify_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int verify_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct tally *tally = work->context;
+	struct tally *tally = selection->context;
 	bool unchecked = false;
-	int result = file->ops->verify(file, &unchecked, work->order->job, error);
+	int result = file->ops->verify(file, &unchecked, selection->args->job, error);
 
 	tally->files++;
 	if (unchecked && !result && !tally->unchecked++)
@@ -33,11 +33,11 @@ static int verify_file(struct dm_work *work, struct dm_file *file, struct dm_err
 	return result;
 }
 
-static void report_unchecked(const struct dm_order *order, const struct tally *tally)
+static void report_unchecked(const struct dm_command_args *args, const struct tally *tally)
 {
-	struct dm_device *device = order->target->tree->device;
+	struct dm_device *device = args->target->tree->device;
 	const char *outcome = device->config.readonly ? "" : "; they are recorded now";
-	DM_AUTO_FREE char *path = dm_node_path_for(tally->an_unchecked, order->caller);
+	DM_AUTO_FREE char *path = dm_node_path_for(tally->an_unchecked, args->caller);
 	struct dm_error note;
 
 	if (tally->files == 1)
@@ -48,47 +48,47 @@ static void report_unchecked(const struct dm_order *order, const struct tally *t
 			   "no checksums%s",
 			   tally->unchecked, tally->files, path ?: "one whose name is withheld",
 			   outcome);
-	dm_report_node(order->target, order->caller->uid, "verify", -ENODATA, &note);
+	dm_report_node(args->target, args->caller->uid, "verify", -ENODATA, &note);
 }
 
-int dm_verify(const struct dm_order *order, struct dm_error *error)
+int dm_verify(const struct dm_command_args *args, struct dm_error *error)
 {
 	struct tally tally = { 0 };
-	DM_AUTO_WORK struct dm_work work = { .context = &tally };
+	DM_AUTO_SELECTION struct dm_selection selection = { .context = &tally };
 	int result;
 
-	if (dm_in_regions(order->target))
+	if (dm_in_regions(args->target))
 		return dm_fail(error, EOPNOTSUPP, "a region has no checksums; verify its source");
-	if (!order->target->tree->store)
+	if (!args->target->tree->store)
 		return dm_fail(error, EOPNOTSUPP, "there is no store to verify");
-	result = dm_work_begin(&work, order, R_OK, error)
-			 ?: dm_work_run(&work, DM_IN_TURN, expect_size, error)
-			 ?: dm_work_run(&work, DM_AT_ONCE_REGARDLESS, verify_file, error);
+	result = dm_selection_begin(&selection, args, R_OK, error)
+			 ?: dm_selection_run(&selection, DM_IN_TURN, expect_size, error)
+			 ?: dm_selection_run(&selection, DM_AT_ONCE_REGARDLESS, verify_file, error);
 	if (tally.unchecked)
-		report_unchecked(order, &tally);
-	if (work.failed > 1 && result != -EINTR && result != -ECANCELED)
+		report_unchecked(args, &tally);
+	if (selection.failed > 1 && result != -EINTR && result != -ECANCELED)
 		return dm_error_prefix(error, result, "%" PRIu64 " files failed; the first",
-				       work.failed);
+				       selection.failed);
 	return result;
 }
 
-static struct dm_job_filter filter_for(const struct dm_order *order)
+static struct dm_job_filter filter_for(const struct dm_command_args *args)
 {
-	struct dm_device *device = order->target->tree->device;
+	struct dm_device *device = args->target->tree->device;
 
 	return (struct dm_job_filter){ .device = device,
-				       .top = order->whole_device ? NULL : order->target,
-				       .uid = order->caller->uid };
+				       .top = args->whole_device ? NULL : args->target,
+				       .uid = args->caller->uid };
 }
 
-int dm_wait(const struct dm_order *order, struct dm_error *error)
+int dm_wait(const struct dm_command_args *args, struct dm_error *error)
 {
-	return dm_jobs_wait(filter_for(order), order->job, error);
+	return dm_jobs_wait(filter_for(args), args->job, error);
 }
 
-int dm_cancel(const struct dm_order *order, struct dm_error *error)
+int dm_cancel(const struct dm_command_args *args, struct dm_error *error)
 {
-	return dm_jobs_cancel(filter_for(order), order->job, error);
+	return dm_jobs_cancel(filter_for(args), args->job, error);
 }
 
 int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_residency *sum,

@@ -1,5 +1,5 @@
 /* prefetch, pin and unpin. */
-#include "order.h"
+#include "selection.h"
 
 #include <dm/pin.h>
 #include <dm/regions.h>
@@ -15,10 +15,10 @@ struct demand {
 	uint64_t held;   /* and not pinned */
 };
 
-static int add_demand(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int add_demand(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct demand *demand = work->context;
-	struct dm_range range = dm_work_pages(work, file);
+	struct demand *demand = selection->context;
+	struct dm_range range = dm_selection_pages(selection, file);
 	uint64_t pinned;
 
 	DM_LOCK(&file->node->lock);
@@ -30,14 +30,14 @@ static int add_demand(struct dm_work *work, struct dm_file *file, struct dm_erro
 	return 0;
 }
 
-static struct demand measure(struct dm_work *work)
+static struct demand measure(struct dm_selection *selection)
 {
 	struct demand demand = { 0 };
-	void *context = work->context;
+	void *context = selection->context;
 
-	work->context = &demand;
-	dm_work_run(work, DM_IN_TURN, add_demand, NULL);
-	work->context = context;
+	selection->context = &demand;
+	dm_selection_run(selection, DM_IN_TURN, add_demand, NULL);
+	selection->context = context;
 	return demand;
 }
 
@@ -67,44 +67,46 @@ static int check_room(struct dm_device *device, const struct demand *demand, str
 		       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room));
 }
 
-static int load_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int load_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	if (!file->ops->load)
 		return 0;
-	return file->ops->load(file, dm_work_pages(work, file), true, work->order->job, error);
+	return file->ops->load(file, dm_selection_pages(selection, file), true,
+			       selection->args->job, error);
 }
 
-int dm_work_load(struct dm_work *work, struct dm_error *error)
+int dm_selection_load(struct dm_selection *selection, struct dm_error *error)
 {
-	struct demand demand = measure(work);
-	int result =
-		work->order->target->tree->store ? check_room(work->device, &demand, error) : 0;
+	struct demand demand = measure(selection);
+	int result = selection->args->target->tree->store
+			     ? check_room(selection->device, &demand, error)
+			     : 0;
 
-	dm_job_expect(work->order->job, demand.bytes);
-	return result ?: dm_work_run(work, DM_AT_ONCE, load_file, error);
+	dm_job_expect(selection->args->job, demand.bytes);
+	return result ?: dm_selection_run(selection, DM_AT_ONCE, load_file, error);
 }
 
-static int unkeep_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int unkeep_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	if (file->ops->unkeep)
-		file->ops->unkeep(file, dm_clip(work->order->range, DM_SIZE_MAX));
+		file->ops->unkeep(file, dm_clip(selection->args->range, DM_SIZE_MAX));
 	return 0;
 }
 
-void dm_work_unkeep(struct dm_work *work)
+void dm_selection_unkeep(struct dm_selection *selection)
 {
-	dm_work_run(work, DM_IN_TURN, unkeep_file, NULL);
+	dm_selection_run(selection, DM_IN_TURN, unkeep_file, NULL);
 }
 
-int dm_prefetch(const struct dm_order *order, struct dm_error *error)
+int dm_prefetch(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	int result = dm_work_begin(&work, order, R_OK, error);
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	int result = dm_selection_begin(&selection, args, R_OK, error);
 
 	if (result)
 		return result;
-	result = dm_work_load(&work, error);
-	dm_work_unkeep(&work);
+	result = dm_selection_load(&selection, error);
+	dm_selection_unkeep(&selection);
 	return result;
 }
 
@@ -125,44 +127,45 @@ static void set_being_pinned(const struct dm_nodes *nodes, bool value)
 
 /* Two pins of one file take turns, so that the second finds the pages pinned and needs no budget.
  */
-static int claim_files(struct dm_work *work, struct dm_error *error)
+static int claim_files(struct dm_selection *selection, struct dm_error *error)
 {
-	struct dm_pin_budget *budget = &work->device->pins;
+	struct dm_pin_budget *budget = &selection->device->pins;
 	int result = 0;
 
 	DM_LOCK(&budget->lock);
-	while (!result && any_being_pinned(&work->nodes)) {
+	while (!result && any_being_pinned(&selection->nodes)) {
 		dm_wait_ms(&budget->released, &budget->lock, CHECK_EVERY_MS);
-		result = dm_job_check(work->order->job, error);
+		result = dm_job_check(selection->args->job, error);
 	}
 	if (!result)
-		set_being_pinned(&work->nodes, true);
+		set_being_pinned(&selection->nodes, true);
 	return result;
 }
 
-static void release_files(struct dm_work *work)
+static void release_files(struct dm_selection *selection)
 {
-	DM_LOCK(&work->device->pins.lock);
-	set_being_pinned(&work->nodes, false);
-	pthread_cond_broadcast(&work->device->pins.released);
+	DM_LOCK(&selection->device->pins.lock);
+	set_being_pinned(&selection->nodes, false);
+	pthread_cond_broadcast(&selection->device->pins.released);
 }
 
-static int note_size(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int note_size(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	file->size_being_pinned = dm_file_size(file);
 	return 0;
 }
 
-static int add_pins(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int add_pins(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct dm_range asked = work->order->range;
+	struct dm_range asked = selection->args->range;
 	/* Growth since then was neither reserved nor loaded: it is followed like any other. */
-	struct dm_range pages = dm_clip(dm_work_pages(work, file), file->size_being_pinned);
+	struct dm_range pages =
+		dm_clip(dm_selection_pages(selection, file), file->size_being_pinned);
 	int result;
 
 	pthread_mutex_lock(&file->node->lock);
 	file->pins_follow |= !asked.offset && asked.length >= file->size_being_pinned;
-	result = dm_pins_add(file, pages, work->context);
+	result = dm_pins_add(file, pages, selection->context);
 	pthread_mutex_unlock(&file->node->lock);
 	dm_pins_fit(file);
 	/* A page may have gone since it was loaded: punched, or unkept by another command. */
@@ -171,23 +174,24 @@ static int add_pins(struct dm_work *work, struct dm_file *file, struct dm_error 
 	return result;
 }
 
-static int pin_claimed(struct dm_work *work, struct dm_error *error)
+static int pin_claimed(struct dm_selection *selection, struct dm_error *error)
 {
 	struct demand demand;
 	uint64_t reserved;
 	int result;
 
-	dm_work_run(work, DM_IN_TURN, note_size, NULL);
-	demand = measure(work);
+	dm_selection_run(selection, DM_IN_TURN, note_size, NULL);
+	demand = measure(selection);
 	reserved = demand.bytes - demand.pinned;
-	result = dm_pins_reserve(work->device, reserved, error);
+	result = dm_pins_reserve(selection->device, reserved, error);
 	if (result)
 		return result;
-	work->context = &reserved;
-	result = dm_work_load(work, error) ?: dm_work_run(work, DM_IN_TURN, add_pins, error);
-	work->context = NULL;
-	dm_work_unkeep(work);
-	dm_pins_unreserve(work->device, reserved);
+	selection->context = &reserved;
+	result = dm_selection_load(selection, error)
+			 ?: dm_selection_run(selection, DM_IN_TURN, add_pins, error);
+	selection->context = NULL;
+	dm_selection_unkeep(selection);
+	dm_pins_unreserve(selection->device, reserved);
 	return result;
 }
 
@@ -199,53 +203,55 @@ static bool has_file(const struct dm_nodes *nodes)
 	return false;
 }
 
-static void report_no_file(const struct dm_order *order)
+static void report_no_file(const struct dm_command_args *args)
 {
 	struct dm_error note;
 
 	dm_explain(&note, "found no file, so nothing is pinned; %s",
-		   dm_in_regions(order->target)
+		   dm_in_regions(args->target)
 			   ? "only a mirror has memory of its own"
 			   : "links that dangle or lead out of the device are skipped");
-	dm_report_node(order->target, order->caller->uid, "pin", -ENODATA, &note);
+	dm_report_node(args->target, args->caller->uid, "pin", -ENODATA, &note);
 }
 
-int dm_pin(const struct dm_order *order, struct dm_error *error)
+int dm_pin(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	int result = dm_work_begin(&work, order, R_OK, error) ?: claim_files(&work, error);
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	int result =
+		dm_selection_begin(&selection, args, R_OK, error) ?: claim_files(&selection, error);
 
 	if (result)
 		return result;
-	result = pin_claimed(&work, error);
-	if (result == -EDQUOT && dm_path_revisit_pinned(order->target->tree))
-		result = pin_claimed(&work, error);
-	release_files(&work);
-	if (!result && !order->target->file && !has_file(&work.nodes))
-		report_no_file(order);
+	result = pin_claimed(&selection, error);
+	if (result == -EDQUOT && dm_path_revisit_pinned(args->target->tree))
+		result = pin_claimed(&selection, error);
+	release_files(&selection);
+	if (!result && !args->target->file && !has_file(&selection.nodes))
+		report_no_file(args);
 	return result;
 }
 
-static int unpin_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int unpin_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct dm_range range = work->order->has_range ? dm_work_pages(work, file) : DM_WHOLE;
+	struct dm_range range =
+		selection->args->has_range ? dm_selection_pages(selection, file) : DM_WHOLE;
 
 	DM_LOCK(&file->node->lock);
 	return dm_pins_remove(file, range);
 }
 
-int dm_unpin(const struct dm_order *order, struct dm_error *error)
+int dm_unpin(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 
-	return dm_work_begin(&work, order, DM_SELECT_CACHED, error)
-		       ?: dm_work_run(&work, DM_IN_TURN, unpin_file, error);
+	return dm_selection_begin(&selection, args, DM_SELECT_CACHED, error)
+		       ?: dm_selection_run(&selection, DM_IN_TURN, unpin_file, error);
 }
 
-int dm_unpin_all(const struct dm_order *order, struct dm_error *error)
+int dm_unpin_all(const struct dm_command_args *args, struct dm_error *error)
 {
 	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	struct dm_device *device = order->target->tree->device;
+	struct dm_device *device = args->target->tree->device;
 	/* Also files that have lost their names, which no path can reach. */
 	int result = dm_nodes_add_tree(&nodes, &device->buffers)
 			     ?: dm_nodes_add_tree(&nodes, &device->regions);

@@ -57,9 +57,9 @@ static int leave_mount(struct walker *walker)
 		       walker->engine->mountpoint);
 }
 
-static int blame(struct walker *walker, struct dm_node *node, int result)
+static int fail_at(struct walker *walker, struct dm_node *node, int result)
 {
-	return dm_node_blame_for(node, walker->caller, result, walker->error);
+	return dm_node_error_for(node, walker->caller, result, walker->error);
 }
 
 static int step_up(struct walker *walker)
@@ -106,7 +106,7 @@ static int follow(struct walker *walker, struct dm_node *link)
 	if (++walker->links > MOST_LINKS)
 		return dm_fail(walker->error, ELOOP, "too many symbolic links");
 	result = dm_node_read_link(link, &target);
-	return result ? blame(walker, link, result) : walk(walker, target);
+	return result ? fail_at(walker, link, result) : walk(walker, target);
 }
 
 static int step(struct walker *walker, const char *name, bool last)
@@ -116,9 +116,9 @@ static int step(struct walker *walker, const char *name, bool last)
 	int result;
 
 	if (place->node && !S_ISDIR(place->node->type))
-		return blame(walker, place->node, -ENOTDIR);
+		return fail_at(walker, place->node, -ENOTDIR);
 	if (place->node && !dm_node_allows(place->node, walker->caller, X_OK))
-		return blame(walker, place->node, -EACCES);
+		return fail_at(walker, place->node, -EACCES);
 	if (!strcmp(name, ".."))
 		return step_up(walker);
 	if (!place->node)

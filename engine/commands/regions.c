@@ -1,105 +1,111 @@
 /* The commands that mean something else under regions/, and those that only mirrors have. */
-#include "order.h"
+#include "selection.h"
 
 #include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
-static int check_is_mirror(const struct dm_order *order, int code, struct dm_error *error)
+static int check_is_mirror(const struct dm_command_args *args, int code, struct dm_error *error)
 {
-	struct dm_file *file = order->target->file;
+	struct dm_file *file = args->target->file;
 
-	if (dm_in_regions(order->target) && (!file || dm_is_mirror(file)))
+	if (dm_in_regions(args->target) && (!file || dm_is_mirror(file)))
 		return 0;
 	return dm_fail(error, code, "this is for a mirror, or a directory of them");
 }
 
-static int fill_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int fill_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	return dm_mirror_has_source(file)
-		       ? dm_mirror_fill(file, dm_work_range(work, file), work->order->job, error)
+		       ? dm_mirror_fill(file, dm_selection_range(selection, file),
+					selection->args->job, error)
 		       : 0;
 }
 
-static int flush_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int flush_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	return dm_mirror_has_source(file)
-		       ? dm_mirror_flush(file, dm_work_range(work, file), work->order->job, error)
+		       ? dm_mirror_flush(file, dm_selection_range(selection, file),
+					 selection->args->job, error)
 		       : 0;
 }
 
-static int transfer(const struct dm_order *order, dm_work_step *step, struct dm_error *error)
+static int transfer(const struct dm_command_args *args, dm_selection_step *step,
+		    struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	int result = check_is_mirror(order, EINVAL, error);
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	int result = check_is_mirror(args, EINVAL, error);
 
-	if (!result && order->target->file && !dm_mirror_has_source(order->target->file))
+	if (!result && args->target->file && !dm_mirror_has_source(args->target->file))
 		return dm_fail(error, EINVAL, "scratch memory has no source");
-	return result ?: dm_work_begin(&work, order, W_OK, error)
-			 ?: dm_work_run(&work, DM_IN_TURN, step, error);
+	return result ?: dm_selection_begin(&selection, args, W_OK, error)
+			 ?: dm_selection_run(&selection, DM_IN_TURN, step, error);
 }
 
-int dm_fill(const struct dm_order *order, struct dm_error *error)
+int dm_fill(const struct dm_command_args *args, struct dm_error *error)
 {
-	return transfer(order, fill_file, error);
+	return transfer(args, fill_file, error);
 }
 
-int dm_flush(const struct dm_order *order, struct dm_error *error)
+int dm_flush(const struct dm_command_args *args, struct dm_error *error)
 {
-	return transfer(order, flush_file, error);
+	return transfer(args, flush_file, error);
 }
 
-static int check_evictable(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int check_evictable(struct dm_selection *selection, struct dm_file *file,
+			   struct dm_error *error)
 {
 	return dm_mirror_check_evictable(file, error);
 }
 
-static int evict_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int evict_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	return dm_mirror_evict(file, work->order->job, error);
+	return dm_mirror_evict(file, selection->args->job, error);
 }
 
-int dm_evict_regions(const struct dm_order *order, struct dm_error *error)
+int dm_evict_regions(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 
-	return check_is_mirror(order, EOPNOTSUPP, error)
-		       ?: dm_work_begin(&work, order, 0, error)
-		       ?: dm_work_run(&work, DM_IN_TURN, check_evictable, error)
-		       ?: dm_work_run(&work, DM_IN_TURN, evict_file, error);
+	return check_is_mirror(args, EOPNOTSUPP, error)
+		       ?: dm_selection_begin(&selection, args, 0, error)
+		       ?: dm_selection_run(&selection, DM_IN_TURN, check_evictable, error)
+		       ?: dm_selection_run(&selection, DM_IN_TURN, evict_file, error);
 }
 
-static int check_invalidate(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int check_invalidate(struct dm_selection *selection, struct dm_file *file,
+			    struct dm_error *error)
 {
 	if (!dm_is_mirror(file))
 		return 0;
-	if (!dm_node_allows(file->node, work->order->caller, W_OK))
+	if (!dm_node_allows(file->node, selection->args->caller, W_OK))
 		return dm_fail(error, EACCES, "no permission to write it");
-	return dm_mirror_check_invalidate(file, dm_work_range(work, file), work->order->discard,
-					  error);
+	return dm_mirror_check_invalidate(file, dm_selection_range(selection, file),
+					  selection->args->discard, error);
 }
 
-static int invalidate_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int invalidate_file(struct dm_selection *selection, struct dm_file *file,
+			   struct dm_error *error)
 {
-	struct dm_range range = dm_work_range(work, file);
+	struct dm_range range = dm_selection_range(selection, file);
 
 	if (dm_is_mirror(file))
-		return dm_mirror_invalidate(file, range, work->order->discard, work->order->job,
-					    error);
+		return dm_mirror_invalidate(file, range, selection->args->discard,
+					    selection->args->job, error);
 	dm_file_renew(file, range);
 	return dm_file_check_lost_write(file, error);
 }
 
-int dm_invalidate_regions(const struct dm_order *order, struct dm_error *error)
+int dm_invalidate_regions(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	int result = order->discard ? check_is_mirror(order, EINVAL, error) : 0;
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	int result = args->discard ? check_is_mirror(args, EINVAL, error) : 0;
 
-	result = result ?: dm_work_begin(&work, order, R_OK | DM_SELECT_ANY_REGION, error)
-			 ?: dm_work_run(&work, DM_IN_TURN, check_invalidate, error);
-	if (result || order->dry_run)
+	result = result ?: dm_selection_begin(&selection, args, R_OK | DM_SELECT_ANY_REGION, error)
+			 ?: dm_selection_run(&selection, DM_IN_TURN, check_invalidate, error);
+	if (result || args->dry_run)
 		return result;
-	return dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
+	return dm_selection_run(&selection, DM_IN_TURN, invalidate_file, error);
 }
 
 static bool may_remove(struct dm_node *directory, struct dm_node *node,
@@ -115,17 +121,17 @@ static bool may_remove(struct dm_node *directory, struct dm_node *node,
 		caller->uid == status.st_uid);
 }
 
-static int remove_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int remove_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *directory = dm_node_parent(file->node);
-	struct dm_host *host = work->device->engine->host;
+	struct dm_host *host = selection->device->engine->host;
 	DM_AUTO_FREE char *route = NULL;
 	int result;
 
 	/* Like rm -r, this follows no link out of the tree. */
-	if (!dm_node_is_under(file->node, work->order->target))
+	if (!dm_node_is_under(file->node, selection->args->target))
 		return 0;
-	if (!may_remove(directory, file->node, work->order->caller))
+	if (!may_remove(directory, file->node, selection->args->caller))
 		return dm_fail(error, EACCES, "no permission to remove it");
 	result = dm_node_route(file->node, 0, &route)
 			 ?: dm_region_remove((struct dm_name){ directory, strrchr(route, '/') + 1 },
@@ -142,17 +148,17 @@ static int newest_first(const void *a, const void *b)
 	return (first < second) - (first > second);
 }
 
-int dm_unmap_regions(const struct dm_order *order, struct dm_error *error)
+int dm_unmap_regions(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 	int result;
 
-	if (order->has_range || order->discard)
+	if (args->has_range || args->discard)
 		return dm_fail(error, EINVAL, "unmap removes a whole region: no range, no discard");
-	result = dm_work_begin(&work, order, DM_SELECT_ANY_REGION, error);
+	result = dm_selection_begin(&selection, args, DM_SELECT_ANY_REGION, error);
 	if (result)
 		return result;
 	/* A view goes before the region that it shows. */
-	qsort(work.nodes.items, work.nodes.count, sizeof(struct dm_node *), newest_first);
-	return dm_work_run(&work, DM_IN_TURN, remove_file, error);
+	qsort(selection.nodes.items, selection.nodes.count, sizeof(struct dm_node *), newest_first);
+	return dm_selection_run(&selection, DM_IN_TURN, remove_file, error);
 }

@@ -1,5 +1,5 @@
 /* commit, evict, unmap and invalidate: getting data out of where it is cached. */
-#include "order.h"
+#include "selection.h"
 
 #include <dm/pagecache.h>
 #include <dm/pin.h>
@@ -10,47 +10,49 @@
 
 #define CLOSE_GRACE_MS 200
 
-static int expect_dirty(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int expect_dirty(struct dm_selection *selection, struct dm_file *file,
+			struct dm_error *error)
 {
 	struct dm_residency residency = { 0 };
 
 	dm_file_residency(file, &residency);
-	dm_job_expect(work->order->job, dm_min(residency.dirty, dm_work_pages(work, file).length));
+	dm_job_expect(selection->args->job,
+		      dm_min(residency.dirty, dm_selection_pages(selection, file).length));
 	return 0;
 }
 
 /* Without a range, also what is appended while the command runs. */
-static struct dm_range pages_or_all(const struct dm_work *work, struct dm_file *file)
+static struct dm_range pages_or_all(const struct dm_selection *selection, struct dm_file *file)
 {
-	return work->order->has_range ? dm_work_pages(work, file) : DM_WHOLE;
+	return selection->args->has_range ? dm_selection_pages(selection, file) : DM_WHOLE;
 }
 
-static int commit_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int commit_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct dm_range range = pages_or_all(work, file);
+	struct dm_range range = pages_or_all(selection, file);
 
 	dm_file_collect(file, range);
-	return dm_file_sync(file, range, work->order->job, error);
+	return dm_file_sync(file, range, selection->args->job, error);
 }
 
-static int sync_directories(struct dm_work *work, struct dm_error *error)
+static int sync_directories(struct dm_selection *selection, struct dm_error *error)
 {
-	struct dm_node *target = work->order->target;
+	struct dm_node *target = selection->args->target;
 	int result = 0;
 
 	if (target == target->tree->root)
 		return dm_tree_sync_all(target->tree, error);
-	for (size_t i = 0; i < work->nodes.count && !result; i++)
-		if (!work->nodes.items[i]->file)
-			result = dm_node_sync(work->nodes.items[i], error);
+	for (size_t i = 0; i < selection->nodes.count && !result; i++)
+		if (!selection->nodes.items[i]->file)
+			result = dm_node_sync(selection->nodes.items[i], error);
 	return result;
 }
 
-static int commit_work(struct dm_work *work, struct dm_error *error)
+static int commit_work(struct dm_selection *selection, struct dm_error *error)
 {
-	dm_work_run(work, DM_IN_TURN, expect_dirty, NULL);
-	return dm_work_run(work, DM_AT_ONCE_REGARDLESS, commit_file, error)
-		       ?: sync_directories(work, error);
+	dm_selection_run(selection, DM_IN_TURN, expect_dirty, NULL);
+	return dm_selection_run(selection, DM_AT_ONCE_REGARDLESS, commit_file, error)
+		       ?: sync_directories(selection, error);
 }
 
 /* What the end of the mount would flush, so that a failure comes while it can still be mended. */
@@ -66,25 +68,25 @@ static int flush_what_is_owed(struct dm_device *device, const struct dm_caller *
 			continue;
 		dm_file_collect(file, DM_WHOLE);
 		if (file->ops->save)
-			result = dm_node_blame_for(node, caller, file->ops->save(file, error),
+			result = dm_node_error_for(node, caller, file->ops->save(file, error),
 						   error);
 	}
 	return result;
 }
 
-int dm_commit(const struct dm_order *order, struct dm_error *error)
+int dm_commit(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	struct dm_device *device = order->target->tree->device;
-	bool by_owner = dm_may_control(device, order->caller->uid);
-	int flushed = order->whole_device && by_owner
-			      ? flush_what_is_owed(device, order->caller, error)
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	struct dm_device *device = args->target->tree->device;
+	bool by_owner = dm_may_control(device, args->caller->uid);
+	int flushed = args->whole_device && by_owner
+			      ? flush_what_is_owed(device, args->caller, error)
 			      : 0;
 	struct dm_error *first = flushed ? NULL : error;
-	int result = dm_work_begin(&work, order,
-				   DM_SELECT_CACHED | DM_SELECT_ANY_REGION | (by_owner ? 0 : W_OK),
-				   first)
-			     ?: commit_work(&work, first);
+	int result = dm_selection_begin(
+			     &selection, args,
+			     DM_SELECT_CACHED | DM_SELECT_ANY_REGION | (by_owner ? 0 : W_OK), first)
+			     ?: commit_work(&selection, first);
 
 	return flushed ?: result;
 }
@@ -96,17 +98,19 @@ static bool is_held(struct dm_file *file)
 	return file->holders;
 }
 
-static int check_not_held(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int check_not_held(struct dm_selection *selection, struct dm_file *file,
+			  struct dm_error *error)
 {
 	if (!dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
 		return 0;
 	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(file->size),
-		       dm_holds_describe(work->device, file).text);
+		       dm_holds_describe(selection->device, file).text);
 }
 
-static int check_evictable(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int check_evictable(struct dm_selection *selection, struct dm_file *file,
+			   struct dm_error *error)
 {
-	struct dm_range range = dm_work_pages(work, file);
+	struct dm_range range = dm_selection_pages(selection, file);
 	uint64_t pinned;
 
 	pthread_mutex_lock(&file->node->lock);
@@ -114,65 +118,66 @@ static int check_evictable(struct dm_work *work, struct dm_file *file, struct dm
 	pthread_mutex_unlock(&file->node->lock);
 	if (pinned)
 		return dm_fail(error, EBUSY, "%s is pinned; unpin it first", DM_HUMAN(pinned));
-	return check_not_held(work, file, error);
+	return check_not_held(selection, file, error);
 }
 
-static int evict_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int evict_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	struct dm_range range = pages_or_all(work, file);
+	struct dm_range range = pages_or_all(selection, file);
 
 	dm_file_collect(file, range);
 	/* The host's copy goes too, or it would be served in place of a load. */
 	dm_file_trim(file, range);
-	return file->ops->evict(file, range, work->order->job, error);
+	return file->ops->evict(file, range, selection->args->job, error);
 }
 
-static int check_has_store(const struct dm_order *order, struct dm_error *error)
+static int check_has_store(const struct dm_command_args *args, struct dm_error *error)
 {
-	if (order->target->tree->store)
+	if (args->target->tree->store)
 		return 0;
 	return dm_fail(error, EOPNOTSUPP,
 		       "there is no store, so device memory has the only copy; rm frees it");
 }
 
-int dm_evict(const struct dm_order *order, struct dm_error *error)
+int dm_evict(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 
-	if (dm_in_regions(order->target))
-		return dm_evict_regions(order, error);
-	if (order->target == order->target->tree->root)
-		dm_path_revisit_pinned(order->target->tree);
-	return check_has_store(order, error)
-		       ?: dm_work_begin(&work, order, DM_SELECT_CACHED, error)
-		       ?: dm_work_run(&work, DM_IN_TURN, check_evictable, error)
-		       ?: commit_work(&work, error)
-		       ?: dm_work_run(&work, DM_AT_ONCE, evict_file, error);
+	if (dm_in_regions(args->target))
+		return dm_evict_regions(args, error);
+	if (args->target == args->target->tree->root)
+		dm_path_revisit_pinned(args->target->tree);
+	return check_has_store(args, error)
+		       ?: dm_selection_begin(&selection, args, DM_SELECT_CACHED, error)
+		       ?: dm_selection_run(&selection, DM_IN_TURN, check_evictable, error)
+		       ?: commit_work(&selection, error)
+		       ?: dm_selection_run(&selection, DM_AT_ONCE, evict_file, error);
 }
 
-static int check_alignment(const struct dm_order *order, struct dm_error *error)
+static int check_alignment(const struct dm_command_args *args, struct dm_error *error)
 {
-	uint64_t align = order->target->tree->device->config.unmap_align;
-	struct dm_range range = order->range;
+	uint64_t align = args->target->tree->device->config.unmap_align;
+	struct dm_range range = args->range;
 
-	if (!order->has_range ||
+	if (!args->has_range ||
 	    (range.offset % align == 0 &&
-	     (range.length % align == 0 || dm_end(range) >= dm_file_size(order->target->file))))
+	     (range.length % align == 0 || dm_end(range) >= dm_file_size(args->target->file))))
 		return 0;
 	return dm_fail(error, EINVAL,
 		       "offset and length must be multiples of unmap_align (%s, %" PRIu64 " bytes)",
 		       DM_HUMAN(align), align);
 }
 
-static int unpin_and_evict(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int unpin_and_evict(struct dm_selection *selection, struct dm_file *file,
+			   struct dm_error *error)
 {
-	struct dm_range range = pages_or_all(work, file);
+	struct dm_range range = pages_or_all(selection, file);
 	int result;
 
 	pthread_mutex_lock(&file->node->lock);
 	result = dm_pins_remove(file, range);
 	pthread_mutex_unlock(&file->node->lock);
-	return result ?: evict_file(work, file, error);
+	return result ?: evict_file(selection, file, error);
 }
 
 static int punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
@@ -185,13 +190,14 @@ static int punch(struct dm_file *file, struct dm_range range, struct dm_error *e
 	return dm_file_punch(file, range, error);
 }
 
-static int discard_range(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int discard_range(struct dm_selection *selection, struct dm_file *file,
+			 struct dm_error *error)
 {
-	uint64_t page_size = work->device->config.page_size;
-	struct dm_range range = dm_work_range(work, file);
+	uint64_t page_size = selection->device->config.page_size;
+	struct dm_range range = dm_selection_range(selection, file);
 	struct dm_range whole_pages = dm_narrow(
 		dm_end(range) < file->size ? range : dm_span(range.offset, DM_SIZE_MAX), page_size);
-	int result = range.length ? dm_node_note_writer(file->node, work->order->caller)
+	int result = range.length ? dm_node_note_writer(file->node, selection->args->caller)
 					    ?: punch(file, range, error)
 				  : 0;
 
@@ -200,63 +206,65 @@ static int discard_range(struct dm_work *work, struct dm_file *file, struct dm_e
 		result = dm_pins_remove(file, whole_pages);
 	}
 	if (!result && file->ops->evict && whole_pages.length)
-		result = file->ops->evict(file, whole_pages, work->order->job, error);
+		result = file->ops->evict(file, whole_pages, selection->args->job, error);
 	return result;
 }
 
-static int check_unmap(const struct dm_order *order, struct dm_error *error)
+static int check_unmap(const struct dm_command_args *args, struct dm_error *error)
 {
-	if (!order->discard)
-		return check_has_store(order, error);
-	if (!order->target->file || (order->job && order->job->via))
+	if (!args->discard)
+		return check_has_store(args, error);
+	if (!args->target->file || (args->job && args->job->via))
 		return dm_fail(error, EINVAL,
 			       "discard takes one regular file, and no directory or link");
-	return dm_tree_check_writable(order->target->tree, error);
+	return dm_tree_check_writable(args->target->tree, error);
 }
 
-static int unmap_buffers(const struct dm_order *order, struct dm_error *error)
+static int unmap_buffers(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
-	struct dm_job_filter loads = { .device = order->target->tree->device,
-				       .top = order->target,
-				       .uid = order->caller->uid,
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	struct dm_job_filter loads = { .device = args->target->tree->device,
+				       .top = args->target,
+				       .uid = args->caller->uid,
 				       .loads_only = true,
-				       .range = order->range };
-	int result = check_unmap(order, error)
-			     ?: dm_work_begin(&work, order, order->discard ? W_OK : DM_SELECT_CACHED, error)
-			     ?: check_alignment(order, error)
-			     ?: dm_work_run(&work, DM_IN_TURN, check_not_held, error);
+				       .range = args->range };
+	int result = check_unmap(args, error)
+			     ?: dm_selection_begin(&selection, args, args->discard ? W_OK : DM_SELECT_CACHED, error)
+			     ?: check_alignment(args, error)
+			     ?: dm_selection_run(&selection, DM_IN_TURN, check_not_held, error);
 
-	if (result || order->dry_run)
+	if (result || args->dry_run)
 		return result;
-	result = dm_jobs_cancel(loads, order->job, error);
+	result = dm_jobs_cancel(loads, args->job, error);
 	if (result)
 		return result;
-	if (order->discard)
-		return dm_work_run(&work, DM_IN_TURN, discard_range, error);
+	if (args->discard)
+		return dm_selection_run(&selection, DM_IN_TURN, discard_range, error);
 	/* The pins go only once the data is safe. */
-	return commit_work(&work, error) ?: dm_work_run(&work, DM_AT_ONCE, unpin_and_evict, error);
+	return commit_work(&selection, error)
+		       ?: dm_selection_run(&selection, DM_AT_ONCE, unpin_and_evict, error);
 }
 
-int dm_unmap(const struct dm_order *order, struct dm_error *error)
+int dm_unmap(const struct dm_command_args *args, struct dm_error *error)
 {
-	return (dm_in_regions(order->target) ? dm_unmap_regions : unmap_buffers)(order, error);
+	return (dm_in_regions(args->target) ? dm_unmap_regions : unmap_buffers)(args, error);
 }
 
-static int invalidate_file(struct dm_work *work, struct dm_file *file, struct dm_error *error)
+static int invalidate_file(struct dm_selection *selection, struct dm_file *file,
+			   struct dm_error *error)
 {
-	dm_file_renew(file, dm_work_range(work, file));
+	dm_file_renew(file, dm_selection_range(selection, file));
 	return dm_file_check_lost_write(file, error);
 }
 
-int dm_invalidate(const struct dm_order *order, struct dm_error *error)
+int dm_invalidate(const struct dm_command_args *args, struct dm_error *error)
 {
-	DM_AUTO_WORK struct dm_work work = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 
-	if (dm_in_regions(order->target))
-		return dm_invalidate_regions(order, error);
-	if (order->discard)
+	if (dm_in_regions(args->target))
+		return dm_invalidate_regions(args, error);
+	if (args->discard)
 		return dm_fail(error, EINVAL, "invalidate takes discard only on a mirror");
-	return dm_work_begin(&work, order, DM_SELECT_CACHED | R_OK, error)
-		       ?: dm_work_run(&work, DM_IN_TURN, invalidate_file, error);
+	return dm_selection_begin(&selection, args, DM_SELECT_CACHED | R_OK, error)
+		       ?: dm_selection_run(&selection, DM_IN_TURN, invalidate_file, error);
 }

@@ -47,7 +47,7 @@ static int add_child(struct selector *selector, struct dm_node *directory, const
 		return 0;
 	/* The sentence may quote the name, so the directory's path says whom it is for. */
 	if (result)
-		return dm_node_blame_for(directory, selector->caller,
+		return dm_node_error_for(directory, selector->caller,
 					 dm_fail(error, -result, "%s", problem.text), error);
 	return place.node && place.node->tree == directory->tree ? add_once(selector, place.node)
 								 : 0;
@@ -63,7 +63,7 @@ static int add_children(struct selector *selector, struct dm_node *directory, st
 			     : -EACCES;
 
 	if (result)
-		return dm_node_blame_for(directory, selector->caller, result, error);
+		return dm_node_error_for(directory, selector->caller, result, error);
 	for (size_t at = 0; at < size && !result; at += strlen(names + at) + 1)
 		result = dm_job_check(job, error)
 				 ?: add_child(selector, directory, names + at, error);

@@ -1,6 +1,6 @@
 #include <dm/file.h>
 #include <dm/process.h>
-#include <dm/rows.h>
+#include <dm/redacted.h>
 
 #include <poll.h>
 #include <signal.h>
@@ -317,29 +317,29 @@ static bool is_implied(const struct dm_held *held, const struct dm_holder *holde
 	return false;
 }
 
-static void list_holder(const struct dm_holder *holder, struct dm_rows *rows)
+static void list_holder(const struct dm_holder *holder, struct dm_redacted_list *list)
 {
-	fprintf(rows->out, "%d name=", holder->pid);
-	dm_print_word(rows->out, holder->name);
-	fprintf(rows->out, " mode=%s", holder->writable ? "rw" : "r");
-	dm_rows_end(rows, holder->file->node, holder->uid);
+	fprintf(list->out, "%d name=", holder->pid);
+	dm_print_word(list->out, holder->name);
+	fprintf(list->out, " mode=%s", holder->writable ? "rw" : "r");
+	dm_redacted_end_line(list, holder->file->node, holder->uid);
 }
 
-static void list_holders(struct dm_rows *rows)
+static void list_holders(struct dm_redacted_list *list)
 {
-	struct dm_holds *holds = &rows->device->holds;
+	struct dm_holds *holds = &list->device->holds;
 	const struct dm_holder *holder;
 
 	DM_LOCK(&holds->lock);
 	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next)
 		TAILQ_FOREACH(holder, &held->holders, link)
 			if (!is_implied(held, holder))
-				list_holder(holder, rows);
+				list_holder(holder, list);
 }
 
 void dm_holds_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_rows_print(device, reader, list_holders, out);
+	dm_redacted_print(device, reader, list_holders, out);
 }
 
 struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file)

@@ -140,7 +140,7 @@ static int load_pins(struct dm_job *job, struct dm_error *error)
 		DM_LOCK(&file->node->lock);
 		dm_pins_remove(file, DM_WHOLE);
 	}
-	return dm_node_blame(job->target, result, error);
+	return dm_node_error(job->target, result, error);
 }
 
 static void free_job(struct dm_job *job)

@@ -202,7 +202,7 @@ static enum verdict write_and_evict(struct hunt *hunt, struct dm_paged *paged, u
 	result = dm_paged_write_back(paged, span, NULL, &hunt->failure);
 	if (result) {
 		hunt->failed_writes++;
-		dm_node_blame(paged->file.node, result, &hunt->failure);
+		dm_node_error(paged->file.node, result, &hunt->failure);
 	}
 	verdict = evict_if_clean(hunt, paged, index);
 	hunt->device->stats.dirty_evictions += verdict == EVICTED;

@@ -186,9 +186,9 @@ int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 	int result;
 
 	if (!file || file->ops != &dm_array_ops)
-		return dm_node_blame(node, dm_fail(error, EINVAL, "not a sparse array"), error);
+		return dm_node_error(node, dm_fail(error, EINVAL, "not a sparse array"), error);
 	if (!dm_node_allows(node, caller, W_OK))
-		return dm_node_blame(node, dm_fail(error, EACCES, "no permission to write it"),
+		return dm_node_error(node, dm_fail(error, EACCES, "no permission to write it"),
 				     error);
 	/* What a mapping has changed belongs to the old tiles. */
 	dm_file_collect(file, DM_WHOLE);

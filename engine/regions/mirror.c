@@ -333,7 +333,7 @@ static int reserve(const struct dm_source *source, struct dm_error *error)
 	pthread_mutex_unlock(&file->node->lock);
 	result = dm_space_populate(space, source->range, error);
 	dm_file_set_times(file, times);
-	return dm_node_blame(file->node, result, error);
+	return dm_node_error(file->node, result, error);
 }
 
 static int open_source(struct dm_source *source, const struct dm_region_plan *plan,

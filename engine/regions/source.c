@@ -73,7 +73,7 @@ static int take(struct dm_source *source, struct dm_file *file, bool writable,
 	result = refer(source, error);
 	pthread_rwlock_unlock(&file->shape);
 	source->range = dm_span(0, dm_file_size(file));
-	if (dm_node_blame(file->node, result, error))
+	if (dm_node_error(file->node, result, error))
 		dm_source_close(source);
 	return result;
 }
@@ -82,7 +82,7 @@ int dm_source_open(struct dm_source *source, struct dm_node *node, const struct 
 		   struct dm_error *error)
 {
 	if (!dm_node_allows(node, caller, R_OK))
-		return dm_node_blame(node, dm_fail(error, EACCES, "no permission to read it"),
+		return dm_node_error(node, dm_fail(error, EACCES, "no permission to read it"),
 				     error);
 	return take(source, node->file, dm_source_may_write(node->file, caller), error);
 }
@@ -124,7 +124,7 @@ int dm_source_check_writable(const struct dm_source *source, struct dm_error *er
 	if (source->writable)
 		return 0;
 	return dm_tree_check_writable(node->tree, error)
-		       ?: dm_node_blame(node, dm_fail(error, EACCES, "no permission to write it"),
+		       ?: dm_node_error(node, dm_fail(error, EACCES, "no permission to write it"),
 					error);
 }
 

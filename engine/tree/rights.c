@@ -145,7 +145,7 @@ char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller)
 	return again && !strcmp(path, again) ? DM_TAKE(path) : NULL;
 }
 
-int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int result,
+int dm_node_error_for(struct dm_node *node, const struct dm_caller *caller, int result,
 		      struct dm_error *error)
 {
 	DM_AUTO_FREE char *path = result && error ? dm_node_path_for(node, caller) : NULL;
@@ -155,9 +155,9 @@ int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int 
 	return result ? dm_error_prefix(error, result, "%s", path ?: unnamed) : 0;
 }
 
-int dm_node_blame(struct dm_node *node, int result, struct dm_error *error)
+int dm_node_error(struct dm_node *node, int result, struct dm_error *error)
 {
-	return dm_node_blame_for(node, NULL, result, error);
+	return dm_node_error_for(node, NULL, result, error);
 }
 
 static bool has_path_in(const struct dm_tree *tree, const char *sentence)

@@ -298,7 +298,7 @@ static int commit_item(uint64_t index, void *context, struct dm_error *error)
 	dm_file_collect(file, DM_WHOLE);
 	result = file->ops->commit(file, DM_WHOLE, NULL, error);
 	/* The first is the one that the caller named. */
-	return index ? dm_node_blame(node, result, error) : result;
+	return index ? dm_node_error(node, result, error) : result;
 }
 
 int dm_store_node_commit(struct dm_node *top, struct dm_error *error)

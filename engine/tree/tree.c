@@ -133,7 +133,7 @@ static int begin_removal(struct dm_node *node, struct dm_file **doomed, struct d
 
 		result = used ? file->ops->unlinking(file, error) : 0;
 	}
-	return dm_node_blame(node, result, error);
+	return dm_node_error(node, result, error);
 }
 
 static int announce_move(struct dm_node *node, struct dm_node *directory, struct dm_error *error)

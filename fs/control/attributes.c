@@ -10,29 +10,30 @@
 #define ON_NODES (DM_ON_FILES | DM_ON_DIRECTORIES)
 #define ON_ANY (ON_NODES | DM_ON_DEVICES | DM_ON_TOP)
 
-static int measure(struct dm_door *door, struct dm_residency *sum)
+static int measure(struct dm_command_context *context, struct dm_residency *sum)
 {
-	struct dm_job job = { .interrupt = door->interrupt };
+	struct dm_job job = { .interrupt = context->interrupt };
 	int result = 0;
 
-	if (door->node)
-		return dm_measure(door->node, &door->caller, sum, &job, &door->error);
-	for (unsigned i = 0; i < door->engine->device_count && !result; i++) {
-		struct dm_device *device = door->engine->devices[i];
+	if (context->node)
+		return dm_measure(context->node, &context->caller, sum, &job, &context->error);
+	for (unsigned i = 0; i < context->engine->device_count && !result; i++) {
+		struct dm_device *device = context->engine->devices[i];
 
-		if (!door->device || door->device == device)
-			result = dm_measure(device->buffers.root, &door->caller, sum, &job,
-					    &door->error)
-					 ?: dm_measure(device->regions.root, &door->caller, sum,
-						       &job, &door->error);
+		if (!context->device || context->device == device)
+			result = dm_measure(device->buffers.root, &context->caller, sum, &job,
+					    &context->error)
+					 ?: dm_measure(device->regions.root, &context->caller, sum,
+						       &job, &context->error);
 	}
 	return result;
 }
 
-static int get_bytes(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_bytes(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     FILE *out)
 {
 	struct dm_residency sum = { 0 };
-	int result = measure(door, &sum);
+	int result = measure(context, &sum);
 
 	fprintf(out, "%" PRIu64,
 		!strcmp(attribute->name, "resident") ? sum.resident
@@ -48,9 +49,10 @@ static const char *state_name(unsigned state)
 	return state & DM_DIRTY ? "dirty" : state ? "resident" : "absent";
 }
 
-static int get_pages(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_pages(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     FILE *out)
 {
-	struct dm_file *file = door->node->file;
+	struct dm_file *file = context->node->file;
 	uint64_t size = dm_file_size(file);
 
 	for (uint64_t offset = 0, until; offset < size; offset = until) {
@@ -61,55 +63,61 @@ static int get_pages(const struct dm_attribute *attribute, struct dm_door *door,
 		fprintf(out, "%" PRIu64 " %" PRIu64 " %s\n", offset, until - offset,
 			state_name(state));
 		if (ftell(out) > XATTR_SIZE_MAX)
-			return dm_fail(&door->error, E2BIG,
+			return dm_fail(&context->error, E2BIG,
 				       "there are more runs than fit in an attribute");
 	}
 	return 0;
 }
 
-static int get_id(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_id(const struct dm_attribute *attribute, struct dm_command_context *context,
+		  FILE *out)
 {
-	fprintf(out, "%" PRIu64, door->node->id);
+	fprintf(out, "%" PRIu64, context->node->id);
 	return 0;
 }
 
-static int get_kind(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_kind(const struct dm_attribute *attribute, struct dm_command_context *context,
+		    FILE *out)
 {
-	fputs(door->node->file->ops->kind, out);
+	fputs(context->node->file->ops->kind, out);
 	return 0;
 }
 
-static int get_hash(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_hash(const struct dm_attribute *attribute, struct dm_command_context *context,
+		    FILE *out)
 {
-	DM_AUTO_USE struct dm_file *file = dm_file_use(door->node->file);
-	struct dm_job job = { .interrupt = door->interrupt };
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
+	struct dm_job job = { .interrupt = context->interrupt };
 	char text[33] = "";
-	int result = file ? dm_hash_contents(file, text, &job, &door->error) : -ESTALE;
+	int result = file ? dm_hash_contents(file, text, &job, &context->error) : -ESTALE;
 
 	fputs(text, out);
 	return result;
 }
 
-static int set_tensor(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+static int set_tensor(const struct dm_attribute *attribute, struct dm_command_context *context,
+		      const char *value)
 {
-	return dm_tensor_set(door->node, attribute->name, value, &door->error);
+	return dm_tensor_set(context->node, attribute->name, value, &context->error);
 }
 
-static int get_control(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+static int get_control(const struct dm_attribute *attribute, struct dm_command_context *context,
+		       FILE *out)
 {
-	dm_control_find(attribute->name)->print(door->device, &door->caller, out);
+	dm_control_find(attribute->name)->print(context->device, &context->caller, out);
 	return 0;
 }
 
-static int set_ctl(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+static int set_ctl(const struct dm_attribute *attribute, struct dm_command_context *context,
+		   const char *value)
 {
 	int result;
 
 	if (strchr(value, '\n'))
-		return dm_fail(&door->error, EINVAL, "the attribute takes one command");
+		return dm_fail(&context->error, EINVAL, "the attribute takes one command");
 	/* A command reports its own failure. */
-	result = dm_command_execute(door, value, strlen(value));
-	door->error.text[0] = '\0';
+	result = dm_command_execute(context, value, strlen(value));
+	context->error.text[0] = '\0';
 	return result;
 }
 
@@ -144,34 +152,35 @@ const struct dm_attribute *dm_attribute_find(const char *name)
 	return NULL;
 }
 
-static int report(const struct dm_attribute *attribute, struct dm_door *door, const char *action,
-		  int result)
+static int report(const struct dm_attribute *attribute, struct dm_command_context *context,
+		  const char *action, int result)
 {
 	char command[64];
 
 	snprintf(command, sizeof(command), "%s %s", action, attribute->name);
-	return result && door->error.text[0] ? dm_door_report(door, command, result) : result;
+	return result && context->error.text[0] ? dm_command_report(context, command, result)
+						: result;
 }
 
-int dm_attribute_get(const struct dm_attribute *attribute, struct dm_door *door, char **text,
-		     size_t *size)
+int dm_attribute_get(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     char **text, size_t *size)
 {
 	FILE *out = open_memstream(text, size);
-	int result = out ? attribute->get(attribute, door, out) : -ENOMEM;
+	int result = out ? attribute->get(attribute, context, out) : -ENOMEM;
 
-	return report(attribute, door, "getxattr",
+	return report(attribute, context, "getxattr",
 		      out ? dm_close_text(out, text) ?: result : result);
 }
 
-int dm_attribute_set(const struct dm_attribute *attribute, struct dm_door *door, char *value,
-		     size_t size)
+int dm_attribute_set(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     char *value, size_t size)
 {
 	int result;
 
 	/* Programs in C often count the NUL. */
 	if (strlen(value) + 1 < size)
-		result = dm_fail(&door->error, EINVAL, "the value has a NUL byte in it");
+		result = dm_fail(&context->error, EINVAL, "the value has a NUL byte in it");
 	else
-		result = attribute->set(attribute, door, dm_trim(value));
-	return report(attribute, door, "setxattr", result);
+		result = attribute->set(attribute, context, dm_trim(value));
+	return report(attribute, context, "setxattr", result);
 }

@@ -13,9 +13,11 @@ enum {
 struct dm_attribute {
 	const char *name;
 	unsigned on;
-	int (*get)(const struct dm_attribute *attribute, struct dm_door *door, FILE *out);
-	/* Sets the door's sentence. */
-	int (*set)(const struct dm_attribute *attribute, struct dm_door *door, const char *value);
+	int (*get)(const struct dm_attribute *attribute, struct dm_command_context *context,
+		   FILE *out);
+	/* Sets the context's sentence. */
+	int (*set)(const struct dm_attribute *attribute, struct dm_command_context *context,
+		   const char *value);
 	bool kept;     /* by the tree, beside the user's own: it is read and listed as they are */
 	size_t length; /* of the value, where that is fixed and the value is costly */
 };
@@ -26,7 +28,7 @@ const struct dm_attribute *dm_attribute_find(const char *name);
 
 /* These may be slow, and record their failures in `errors`. The caller frees `*text`; `value` has a
  * NUL after it. */
-int dm_attribute_get(const struct dm_attribute *attribute, struct dm_door *door, char **text,
-		     size_t *size);
-int dm_attribute_set(const struct dm_attribute *attribute, struct dm_door *door, char *value,
-		     size_t size);
+int dm_attribute_get(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     char **text, size_t *size);
+int dm_attribute_set(const struct dm_attribute *attribute, struct dm_command_context *context,
+		     char *value, size_t size);

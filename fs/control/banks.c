@@ -18,43 +18,43 @@ void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FI
 
 int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 {
-	struct dm_door *door = &writer->door;
+	struct dm_command_context *context = &writer->context;
 	int result;
 
-	door->error.text[0] = '\0';
+	context->error.text[0] = '\0';
 	if (writer->skipping)
 		return writer->skipping;
-	if (!dm_banks_are_several(door->device))
-		result = dm_fail(&door->error, EOPNOTSUPP, "%s has one bank, and no ports",
-				 door->device->config.name);
+	if (!dm_banks_are_several(context->device))
+		result = dm_fail(&context->error, EOPNOTSUPP, "%s has one bank, and no ports",
+				 context->device->config.name);
 	else if (writer->gathered.size + size > LARGEST_PORTS_FILE)
-		result = dm_fail(&door->error, E2BIG, "the file is larger than %s",
+		result = dm_fail(&context->error, E2BIG, "the file is larger than %s",
 				 DM_HUMAN(LARGEST_PORTS_FILE));
 	else
 		result = dm_bytes_add(&writer->gathered, data, size);
 	/* What came before a refused write is only part of a file. */
 	writer->skipping = writer->gathered.size ? result : 0;
-	return result ? dm_door_report(door, "ports", result) : 0;
+	return result ? dm_command_report(context, "ports", result) : 0;
 }
 
 /* A line of `errors` for a call that succeeds. */
-static void report_note(const struct dm_door *door, const struct dm_error *note)
+static void report_note(const struct dm_command_context *context, const struct dm_error *note)
 {
-	dm_report(door->device, door->caller.uid, "ports", -ENODATA, note);
+	dm_report(context->device, context->caller.uid, "ports", -ENODATA, note);
 }
 
-static int load_ports(struct dm_door *door, const struct dm_bytes *file)
+static int load_ports(struct dm_command_context *context, const struct dm_bytes *file)
 {
-	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(door->device);
+	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(context->device);
 	struct dm_error note = { "" };
 	int result;
 
-	door->error.text[0] = '\0';
-	result = ports ? dm_linker_read(ports, file->data, file->size, &door->error) : -ENOMEM;
+	context->error.text[0] = '\0';
+	result = ports ? dm_linker_read(ports, file->data, file->size, &context->error) : -ENOMEM;
 	if (result)
-		return dm_door_report(door, "ports", result);
+		return dm_command_report(context, "ports", result);
 	if (dm_ports_note(ports, &note))
-		report_note(door, &note);
+		report_note(context, &note);
 	dm_ports_install(DM_TAKE(ports));
 	return 0;
 }
@@ -64,40 +64,42 @@ int dm_ports_finish(struct dm_writer *writer)
 	int result = writer->skipping;
 
 	if (!result && writer->gathered.size)
-		result = load_ports(&writer->door, &writer->gathered);
+		result = load_ports(&writer->context, &writer->gathered);
 	writer->skipping = 0;
 	dm_bytes_free(&writer->gathered);
 	return result;
 }
 
-void dm_ports_unwritten(const struct dm_door *door)
+void dm_ports_unwritten(const struct dm_command_context *context)
 {
-	report_note(door,
+	report_note(context,
 		    &(struct dm_error){ "nothing was written, so the ports stay as they were" });
 }
 
-int dm_get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+int dm_get_bank(const struct dm_attribute *attribute, struct dm_command_context *context, FILE *out)
 {
-	DM_AUTO_USE struct dm_file *file = dm_file_use(door->node->file);
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 	uint64_t offset;
 	struct dm_file *under = file && file->ops->window ? file->ops->window(file, &offset) : NULL;
 
-	fputs(dm_bank_name(dm_bank_of(under ? under->node : door->node)), out);
+	fputs(dm_bank_name(dm_bank_of(under ? under->node : context->node)), out);
 	return 0;
 }
 
-int dm_set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value)
+int dm_set_bank(const struct dm_attribute *attribute, struct dm_command_context *context,
+		const char *value)
 {
 	struct dm_bank *bank;
 
-	return dm_bank_choose(door->node, &(struct dm_placement){ .bank = value }, &bank,
-			      &door->error)
-		       ?: dm_bank_set(door->node, bank, &door->error);
+	return dm_bank_choose(context->node, &(struct dm_placement){ .bank = value }, &bank,
+			      &context->error)
+		       ?: dm_bank_set(context->node, bank, &context->error);
 }
 
-int dm_get_address(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+int dm_get_address(const struct dm_attribute *attribute, struct dm_command_context *context,
+		   FILE *out)
 {
-	struct dm_file *file = door->node->file;
+	struct dm_file *file = context->node->file;
 	uint64_t address;
 
 	if (!file->ops->address || !file->ops->address(file, &address))

@@ -8,8 +8,11 @@ void dm_banks_print(struct dm_device *device, const struct dm_caller *reader, FI
 void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 int dm_ports_take(struct dm_writer *writer, const char *data, size_t size);
 int dm_ports_finish(struct dm_writer *writer);
-void dm_ports_unwritten(const struct dm_door *door);
+void dm_ports_unwritten(const struct dm_command_context *context);
 
-int dm_get_bank(const struct dm_attribute *attribute, struct dm_door *door, FILE *out);
-int dm_set_bank(const struct dm_attribute *attribute, struct dm_door *door, const char *value);
-int dm_get_address(const struct dm_attribute *attribute, struct dm_door *door, FILE *out);
+int dm_get_bank(const struct dm_attribute *attribute, struct dm_command_context *context,
+		FILE *out);
+int dm_set_bank(const struct dm_attribute *attribute, struct dm_command_context *context,
+		const char *value);
+int dm_get_address(const struct dm_attribute *attribute, struct dm_command_context *context,
+		   FILE *out);

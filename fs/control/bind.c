@@ -13,7 +13,7 @@
 
 /* A device's nodes, sorted by id. */
 struct directory {
-	struct dm_door *door;
+	struct dm_command_context *context;
 	struct dm_nodes nodes;
 	bool has_whole_store;
 };
@@ -48,22 +48,22 @@ static struct dm_node *search(const struct dm_nodes *nodes, uint64_t id)
 
 static int find(struct directory *directory, uint64_t id, const char *role, struct dm_node **node)
 {
-	struct dm_door *door = directory->door;
+	struct dm_command_context *context = directory->context;
 
 	*node = search(&directory->nodes, id);
-	if (!*node && door->device->store && !directory->has_whole_store) {
+	if (!*node && context->device->store && !directory->has_whole_store) {
 		/* What cannot be listed is simply not found. */
-		dm_path_select(door->device->buffers.root, &door->caller, &directory->nodes,
-			       &(struct dm_job){ .interrupt = door->interrupt }, NULL);
+		dm_path_select(context->device->buffers.root, &context->caller, &directory->nodes,
+			       &(struct dm_job){ .interrupt = context->interrupt }, NULL);
 		sort(&directory->nodes);
 		directory->has_whole_store = true;
 		*node = search(&directory->nodes, id);
 	}
 	/* An id must not lead where a path could not. */
-	if (*node && dm_node_is_reachable(*node, &door->caller))
+	if (*node && dm_node_is_reachable(*node, &context->caller))
 		return 0;
-	return dm_fail(&door->error, ENOENT, "the %s: no file of %s has the id %" PRIu64, role,
-		       door->device->config.name, id);
+	return dm_fail(&context->error, ENOENT, "the %s: no file of %s has the id %" PRIu64, role,
+		       context->device->config.name, id);
 }
 
 /* What is wrong with the record by itself, or NULL. */
@@ -112,35 +112,38 @@ static int apply_record(struct directory *directory, const struct dm_bind_record
 			struct dm_rebinding **made)
 {
 	struct dm_binding binding = binding_of(record);
-	struct dm_door *door = directory->door;
+	struct dm_command_context *context = directory->context;
 	const char *fault = fault_of(record);
 	struct dm_node *array = NULL;
 	int result;
 
 	if (fault)
-		return dm_fail(&door->error, EINVAL, "%s", fault);
-	result = dm_job_check(&(struct dm_job){ .interrupt = door->interrupt }, &door->error)
+		return dm_fail(&context->error, EINVAL, "%s", fault);
+	result = dm_job_check(&(struct dm_job){ .interrupt = context->interrupt }, &context->error)
 			 ?: find(directory, record->array, "array", &array);
 	if (!result && record->pool)
 		result = find(directory, record->pool, "pool", &binding.pool);
-	return result ?: dm_array_bind(array, &binding, &door->caller, made, &door->error);
+	return result ?: dm_array_bind(array, &binding, &context->caller, made, &context->error);
 }
 
-static int apply_records(struct dm_door *door, const struct dm_bind_record *records, size_t count)
+static int apply_records(struct dm_command_context *context, const struct dm_bind_record *records,
+			 size_t count)
 {
 	DM_AUTO_FREE struct dm_rebinding **made = calloc(count, sizeof(struct dm_rebinding *));
-	struct directory directory = { .door = door };
+	struct directory directory = { .context = context };
 	size_t done = 0;
-	int result = made ? dm_nodes_add_tree(&directory.nodes, &door->device->regions)
-				     ?: dm_nodes_add_tree(&directory.nodes, &door->device->buffers)
-			  : -ENOMEM;
+	int result =
+		made ? dm_nodes_add_tree(&directory.nodes, &context->device->regions)
+				?: dm_nodes_add_tree(&directory.nodes, &context->device->buffers)
+		     : -ENOMEM;
 
 	if (!result)
 		sort(&directory.nodes);
 	while (!result && done < count) {
 		result = apply_record(&directory, &records[done], &made[done]);
 		if (result)
-			dm_error_prefix(&door->error, result, "record %zu of %zu", done + 1, count);
+			dm_error_prefix(&context->error, result, "record %zu of %zu", done + 1,
+					count);
 		else
 			done++;
 	}
@@ -152,34 +155,36 @@ static int apply_records(struct dm_door *door, const struct dm_bind_record *reco
 
 int dm_bind_take(struct dm_writer *writer, const char *data, size_t size)
 {
-	struct dm_door *door = &writer->door;
+	struct dm_command_context *context = &writer->context;
 
 	if (writer->batch_failure)
 		return writer->batch_failure;
-	door->error.text[0] = '\0';
+	context->error.text[0] = '\0';
 	if (writer->gathered.size + size > MOST_RECORDS * RECORD)
-		writer->batch_failure = dm_fail(
-			&door->error, E2BIG, "a batch may have at most %d records", MOST_RECORDS);
+		writer->batch_failure =
+			dm_fail(&context->error, E2BIG, "a batch may have at most %d records",
+				MOST_RECORDS);
 	else
 		writer->batch_failure = dm_bytes_add(&writer->gathered, data, size);
-	return writer->batch_failure ? dm_door_report(door, "bind", writer->batch_failure) : 0;
+	return writer->batch_failure ? dm_command_report(context, "bind", writer->batch_failure)
+				     : 0;
 }
 
 int dm_bind_finish(struct dm_writer *writer)
 {
 	DM_CLEANUP(dm_bytes_free) struct dm_bytes bytes = writer->gathered;
-	struct dm_door *door = &writer->door;
+	struct dm_command_context *context = &writer->context;
 	int result = writer->batch_failure;
 
 	writer->gathered = (struct dm_bytes){ 0 };
 	writer->batch_failure = 0;
 	if (result || !bytes.size)
 		return result;
-	door->error.text[0] = '\0';
+	context->error.text[0] = '\0';
 	if (bytes.size % RECORD)
-		result = dm_fail(&door->error, EINVAL, "record %zu has %zu of its %zu bytes",
+		result = dm_fail(&context->error, EINVAL, "record %zu has %zu of its %zu bytes",
 				 bytes.size / RECORD + 1, bytes.size % RECORD, RECORD);
 	else
-		result = apply_records(door, (const void *)bytes.data, bytes.size / RECORD);
-	return result ? dm_door_report(door, "bind", result) : 0;
+		result = apply_records(context, (const void *)bytes.data, bytes.size / RECORD);
+	return result ? dm_command_report(context, "bind", result) : 0;
 }

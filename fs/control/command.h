@@ -1,11 +1,11 @@
-/* The command language: one table of verbs, behind every door. */
+/* The command language: one table of verbs, for `ctl`, the attributes and the library. */
 #pragma once
 
 #include <dm/commands.h>
 #include <dm/verbs.h>
 
-/* The way by which a command came, and who sent it. */
-struct dm_door {
+/* Who sent a command, and through which file. */
+struct dm_command_context {
 	struct dm_engine *engine;
 	struct dm_device *device; /* NULL for the top of the mount */
 	struct dm_node *node;     /* NULL for that, or for the device's directory */
@@ -34,8 +34,8 @@ struct dm_verb {
 	/* One of these two, except for `begin` and `end`. */
 	dm_action *run;
 	/* Makes a name, and may be part of a batch. Sets `*undo` on success. */
-	int (*make)(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		    struct dm_error *error);
+	int (*make)(struct dm_command *command, struct dm_command_context *context,
+		    struct dm_undo **undo, struct dm_error *error);
 };
 
 /* Ends with an entry that has no name. */
@@ -55,7 +55,7 @@ struct dm_command {
 	char *text;                 /* as typed; the words follow it in the same allocation */
 	char *path;
 	bool has_range, async, discard;
-	bool dry_run; /* as in dm_order; no word sets it */
+	bool dry_run; /* as in dm_command_args; no word sets it */
 	struct dm_range range;
 	uint64_t size;
 	struct dm_placement placement;
@@ -70,15 +70,16 @@ void dm_command_free(struct dm_command *command);
 int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,
 		    struct dm_error *error);
 
-/* Each of these records a failure in `errors`, and in the door. */
+/* Each of these records a failure in `errors`, and in the context. */
 
-int dm_command_parse(struct dm_command *command, struct dm_door *door, const char *line,
-		     size_t length);
+int dm_command_parse(struct dm_command *command, struct dm_command_context *context,
+		     const char *line, size_t length);
 /* `undo` is NULL outside a batch. */
-int dm_command_run(struct dm_command *command, struct dm_door *door, struct dm_undo **undo);
+int dm_command_run(struct dm_command *command, struct dm_command_context *context,
+		   struct dm_undo **undo);
 /* Parses and runs one line that is no part of a batch. */
-int dm_command_execute(struct dm_door *door, const char *line, size_t length);
-/* Records the door's sentence as the failure of `command`, and returns `result`. */
-int dm_door_report(struct dm_door *door, const char *command, int result);
+int dm_command_execute(struct dm_command_context *context, const char *line, size_t length);
+/* Records the context's sentence as the failure of `command`, and returns `result`. */
+int dm_command_report(struct dm_command_context *context, const char *command, int result);
 
 void dm_verbs_print(FILE *out);

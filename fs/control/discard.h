@@ -16,12 +16,12 @@ struct dm_waiting_discard {
 
 /* Begins to wait if `line` is such a command. If the line `may_be_whole`, whatever would refuse it
  * does so now, since few programs look at what close(2) returns. A failure is recorded. */
-int dm_discard_consider(struct dm_waiting_discard *discard, struct dm_door *door, const char *line,
-			size_t length, bool may_be_whole);
+int dm_discard_consider(struct dm_waiting_discard *discard, struct dm_command_context *context,
+			const char *line, size_t length, bool may_be_whole);
 
 /* Whether `line`, which is what the command has grown to, may run with no newline. A refusal is
  * recorded. */
-int dm_discard_check(const struct dm_waiting_discard *discard, struct dm_door *door,
+int dm_discard_check(const struct dm_waiting_discard *discard, struct dm_command_context *context,
 		     const char *line, size_t length);
 
 void dm_discard_end(struct dm_waiting_discard *discard);

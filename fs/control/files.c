@@ -162,24 +162,24 @@ int dm_control_render(const struct dm_control *control, struct dm_device *device
 int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,
 		    size_t size)
 {
-	struct dm_door *door = &writer->door;
+	struct dm_command_context *context = &writer->context;
 	char command[96];
 	char *value;
 	int result;
 
 	if (control->take)
 		return control->take(writer, data, size);
-	door->error.text[0] = '\0';
+	context->error.text[0] = '\0';
 	/* Programs in C often count the NUL. */
 	result = strlen(data) + 1 < size
-			 ? dm_fail(&door->error, EINVAL,
+			 ? dm_fail(&context->error, EINVAL,
 				   "the value has a NUL byte in it; write UTF-8 text")
 			 : 0;
 	data[strcspn(data, "#")] = '\0';
 	value = dm_trim(data);
-	result = result ?: control->set(door->device, value, &door->error);
+	result = result ?: control->set(context->device, value, &context->error);
 	snprintf(command, sizeof(command), "%s %s", control->name, value);
-	return result ? dm_door_report(door, command, result) : 0;
+	return result ? dm_command_report(context, command, result) : 0;
 }
 
 int dm_control_finish(const struct dm_control *control, struct dm_writer *writer)

@@ -13,7 +13,7 @@ struct dm_control {
 	/* With `take`: deals with what it has gathered, at a close or an fsync. */
 	int (*finish)(struct dm_writer *writer);
 	/* Optional: an open for replacing the contents has ended with no write. */
-	void (*unwritten)(const struct dm_door *door);
+	void (*unwritten)(const struct dm_command_context *context);
 	bool follows_jobs;  /* can be polled for changes */
 	bool tells_failure; /* reading it ends with the last failure on that open */
 };

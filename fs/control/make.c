@@ -9,17 +9,17 @@ struct made_name {
 	char name[];
 };
 
-static struct dm_place start_of(const struct dm_door *door)
+static struct dm_place start_of(const struct dm_command_context *context)
 {
-	return (struct dm_place){ .device = door->device ?: door->engine->devices[0],
-				  .node = dm_node_get(door->node) };
+	return (struct dm_place){ .device = context->device ?: context->engine->devices[0],
+				  .node = dm_node_get(context->node) };
 }
 
-int dm_door_find_file(const struct dm_door *door, const char *path, struct dm_node **node,
-		      struct dm_error *error)
+int dm_command_find_file(const struct dm_command_context *context, const char *path,
+			 struct dm_node **node, struct dm_error *error)
 {
-	DM_AUTO_PLACE struct dm_place place = start_of(door);
-	int result = dm_path_resolve_from(&place, path, &door->caller, error);
+	DM_AUTO_PLACE struct dm_place place = start_of(context);
+	int result = dm_path_resolve_from(&place, path, &context->caller, error);
 
 	if (result)
 		return result;
@@ -31,10 +31,10 @@ int dm_door_find_file(const struct dm_door *door, const char *path, struct dm_no
 
 /* Finds a directory that the caller may write, and cuts `path` so that `name->text` points into
  * it. `name->directory` is a reference. */
-static int find_new_name(const struct dm_door *door, char *path, struct dm_name *name,
+static int find_new_name(const struct dm_command_context *context, char *path, struct dm_name *name,
 			 struct dm_error *error)
 {
-	DM_AUTO_PLACE struct dm_place place = start_of(door);
+	DM_AUTO_PLACE struct dm_place place = start_of(context);
 	char *slash = strrchr(path, '/');
 	const char *last = slash ? slash + 1 : path;
 	int result = 0;
@@ -43,7 +43,7 @@ static int find_new_name(const struct dm_door *door, char *path, struct dm_name 
 		return dm_fail(error, EINVAL, "the path must end in a new name");
 	if (slash) {
 		*slash = '\0';
-		result = dm_path_resolve_from(&place, slash == path ? "/" : path, &door->caller,
+		result = dm_path_resolve_from(&place, slash == path ? "/" : path, &context->caller,
 					      error);
 	}
 	if (result)
@@ -51,9 +51,9 @@ static int find_new_name(const struct dm_door *door, char *path, struct dm_name 
 	if (!place.node)
 		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
 	if (!S_ISDIR(place.node->type))
-		return dm_node_blame_for(place.node, &door->caller, -ENOTDIR, error);
-	if (!dm_node_allows(place.node, &door->caller, W_OK | X_OK))
-		return dm_node_blame_for(place.node, &door->caller, -EACCES, error);
+		return dm_node_error_for(place.node, &context->caller, -ENOTDIR, error);
+	if (!dm_node_allows(place.node, &context->caller, W_OK | X_OK))
+		return dm_node_error_for(place.node, &context->caller, -EACCES, error);
 	*name = (struct dm_name){ DM_TAKE(place.node), last };
 	return 0;
 }
@@ -70,19 +70,19 @@ static void end_made_name(struct dm_undo *undo, bool take_back)
 	host->forget_attributes(host, directory);
 }
 
-int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_door *door,
+int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_context *context,
 		 struct dm_undo **undo, struct dm_error *error)
 {
 	DM_AUTO_FREE struct made_name *made = malloc(sizeof(*made) + strlen(command->path) + 1);
 	DM_AUTO_NODE struct dm_node *directory = NULL;
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct dm_name name = { 0 };
-	int result = made ? find_new_name(door, command->path, &name, error) : -ENOMEM;
+	int result = made ? find_new_name(context, command->path, &name, error) : -ENOMEM;
 
 	if (result)
 		return result;
 	directory = name.directory;
-	result = make(name, command, door, error);
+	result = make(name, command, context, error);
 	if (result == -EEXIST && !error->text[0])
 		return dm_fail(error, EEXIST, "the name is taken");
 	if (result)

@@ -137,12 +137,13 @@ static int parse_words(struct dm_command *command, char *cursor, bool has_path,
 	return result;
 }
 
-static int refuse_line(struct dm_door *door, const char *line, size_t length, int result)
+static int refuse_line(struct dm_command_context *context, const char *line, size_t length,
+		       int result)
 {
 	char start[LINE_SHOWN + sizeof("...")];
 
 	snprintf(start, sizeof(start), "%.*s...", (int)dm_min(length, LINE_SHOWN), line);
-	return dm_door_report(door, start, result);
+	return dm_command_report(context, start, result);
 }
 
 int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,
@@ -168,17 +169,17 @@ int dm_command_read(struct dm_command *command, const char *line, size_t length,
 	return parse_words(command, words, has_path, error);
 }
 
-int dm_command_parse(struct dm_command *command, struct dm_door *door, const char *line,
-		     size_t length)
+int dm_command_parse(struct dm_command *command, struct dm_command_context *context,
+		     const char *line, size_t length)
 {
 	int result;
 
-	door->error.text[0] = '\0';
-	result = dm_command_read(command, line, length, !door->names_target, &door->error);
+	context->error.text[0] = '\0';
+	result = dm_command_read(command, line, length, !context->names_target, &context->error);
 	if (!result)
 		return 0;
-	return command->text ? dm_door_report(door, command->text, result)
-			     : refuse_line(door, line, length, result);
+	return command->text ? dm_command_report(context, command->text, result)
+			     : refuse_line(context, line, length, result);
 }
 
 void dm_command_free(struct dm_command *command)

@@ -7,9 +7,9 @@
 #include <limits.h>
 
 static struct dm_region_plan plan_of(struct dm_name name, const struct dm_command *command,
-				     const struct dm_door *door)
+				     const struct dm_command_context *context)
 {
-	return (struct dm_region_plan){ name, &door->caller, command->range, &command->tensor };
+	return (struct dm_region_plan){ name, &context->caller, command->range, &command->tensor };
 }
 
 static int fail_missing(const struct dm_command *command, const char *keys, struct dm_error *error)
@@ -26,36 +26,36 @@ static int read_number(const char *key, const char *text, uint64_t *number, stru
 	return result ? dm_error_prefix(error, result, "%s", key) : 0;
 }
 
-static int make_view(struct dm_name name, struct dm_command *command, struct dm_door *door,
-		     struct dm_error *error)
+static int make_view(struct dm_name name, struct dm_command *command,
+		     struct dm_command_context *context, struct dm_error *error)
 {
-	const struct dm_region_plan plan = plan_of(name, command, door);
+	const struct dm_region_plan plan = plan_of(name, command, context);
 	DM_AUTO_NODE struct dm_node *source = NULL;
 
 	if (!command->region.from)
 		return fail_missing(command, "from=", error);
-	return dm_door_find_file(door, command->region.from, &source, error)
+	return dm_command_find_file(context, command->region.from, &source, error)
 		       ?: dm_view_create(&plan, source, error);
 }
 
-static int make_mirror(struct dm_name name, struct dm_command *command, struct dm_door *door,
-		       struct dm_error *error)
+static int make_mirror(struct dm_name name, struct dm_command *command,
+		       struct dm_command_context *context, struct dm_error *error)
 {
-	const struct dm_region_plan plan = plan_of(name, command, door);
+	const struct dm_region_plan plan = plan_of(name, command, context);
 	const struct dm_region_words *words = &command->region;
 	enum dm_policy policy = DM_POLICY_FILL_AND_FLUSH;
 	DM_AUTO_NODE struct dm_node *source = NULL;
 	int result = words->policy ? dm_policy_parse(words->policy, &policy, error) : 0;
 
 	if (!result && words->from)
-		result = dm_door_find_file(door, words->from, &source, error);
+		result = dm_command_find_file(context, words->from, &source, error);
 	return result ?: dm_mirror_create(&plan, source, &command->placement, policy, error);
 }
 
-static int make_foreign(struct dm_name name, struct dm_command *command, struct dm_door *door,
-			struct dm_error *error)
+static int make_foreign(struct dm_name name, struct dm_command *command,
+			struct dm_command_context *context, struct dm_error *error)
 {
-	const struct dm_region_plan plan = plan_of(name, command, door);
+	const struct dm_region_plan plan = plan_of(name, command, context);
 	const char *text = command->region.fd;
 	uint64_t fd = 0;
 	int result;
@@ -95,10 +95,10 @@ static int read_origin(const char *text, uint64_t origin[3], struct dm_error *er
 	return 0;
 }
 
-static int make_array(struct dm_name name, struct dm_command *command, struct dm_door *door,
-		      struct dm_error *error)
+static int make_array(struct dm_name name, struct dm_command *command,
+		      struct dm_command_context *context, struct dm_error *error)
 {
-	const struct dm_region_plan plan = plan_of(name, command, door);
+	const struct dm_region_plan plan = plan_of(name, command, context);
 	const struct dm_region_words *words = &command->region;
 	struct dm_array_format format = { .dtype = command->tensor.dtype,
 					  .channels = 1,
@@ -115,28 +115,28 @@ static int make_array(struct dm_name name, struct dm_command *command, struct dm
 		       ?: dm_array_create(&plan, &format, error);
 }
 
-int dm_run_view(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		struct dm_error *error)
+int dm_run_view(struct dm_command *command, struct dm_command_context *context,
+		struct dm_undo **undo, struct dm_error *error)
 {
-	return dm_make_name(make_view, command, door, undo, error);
+	return dm_make_name(make_view, command, context, undo, error);
 }
 
-int dm_run_map(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-	       struct dm_error *error)
+int dm_run_map(struct dm_command *command, struct dm_command_context *context,
+	       struct dm_undo **undo, struct dm_error *error)
 {
-	return dm_make_name(make_mirror, command, door, undo, error);
+	return dm_make_name(make_mirror, command, context, undo, error);
 }
 
-int dm_run_register(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		    struct dm_error *error)
+int dm_run_register(struct dm_command *command, struct dm_command_context *context,
+		    struct dm_undo **undo, struct dm_error *error)
 {
-	return dm_make_name(make_foreign, command, door, undo, error);
+	return dm_make_name(make_foreign, command, context, undo, error);
 }
 
-int dm_run_array(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		 struct dm_error *error)
+int dm_run_array(struct dm_command *command, struct dm_command_context *context,
+		 struct dm_undo **undo, struct dm_error *error)
 {
-	return dm_make_name(make_array, command, door, undo, error);
+	return dm_make_name(make_array, command, context, undo, error);
 }
 
 static int read_binding(const struct dm_command *command, struct dm_binding *binding,
@@ -178,8 +178,8 @@ static void end_made_binding(struct dm_undo *undo, bool take_back)
 }
 
 /* Binds if the command has a pool, and otherwise unbinds. */
-static int rebind(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		  struct dm_error *error)
+static int rebind(struct dm_command *command, struct dm_command_context *context,
+		  struct dm_undo **undo, struct dm_error *error)
 {
 	DM_AUTO_FREE struct made_binding *made = malloc(sizeof(*made));
 	DM_AUTO_NODE struct dm_node *array = NULL;
@@ -190,11 +190,12 @@ static int rebind(struct dm_command *command, struct dm_door *door, struct dm_un
 	if (!made)
 		return -ENOMEM;
 	result = read_binding(command, &binding, error)
-			 ?: dm_door_find_file(door, command->path, &array, error);
+			 ?: dm_command_find_file(context, command->path, &array, error);
 	if (!result && command->region.from)
-		result = dm_door_find_file(door, command->region.from, &pool, error);
+		result = dm_command_find_file(context, command->region.from, &pool, error);
 	binding.pool = pool;
-	result = result ?: dm_array_bind(array, &binding, &door->caller, &made->rebinding, error);
+	result =
+		result ?: dm_array_bind(array, &binding, &context->caller, &made->rebinding, error);
 	if (result)
 		return result;
 	made->undo.end = end_made_binding;
@@ -202,24 +203,25 @@ static int rebind(struct dm_command *command, struct dm_door *door, struct dm_un
 	return 0;
 }
 
-int dm_run_bind(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		struct dm_error *error)
+int dm_run_bind(struct dm_command *command, struct dm_command_context *context,
+		struct dm_undo **undo, struct dm_error *error)
 {
-	return command->region.from ? rebind(command, door, undo, error)
+	return command->region.from ? rebind(command, context, undo, error)
 				    : fail_missing(command, "from=", error);
 }
 
-int dm_run_unbind(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		  struct dm_error *error)
+int dm_run_unbind(struct dm_command *command, struct dm_command_context *context,
+		  struct dm_undo **undo, struct dm_error *error)
 {
-	return rebind(command, door, undo, error);
+	return rebind(command, context, undo, error);
 }
 
-int dm_get_region_attribute(const struct dm_attribute *attribute, struct dm_door *door, FILE *out)
+int dm_get_region_attribute(const struct dm_attribute *attribute,
+			    struct dm_command_context *context, FILE *out)
 {
-	DM_AUTO_USE struct dm_file *file = dm_file_use(door->node->file);
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 
 	if (!file || !file->ops->describe)
 		return -ENODATA;
-	return file->ops->describe(file, attribute->name, out, &door->error);
+	return file->ops->describe(file, attribute->name, out, &context->error);
 }

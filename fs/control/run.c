@@ -5,57 +5,59 @@
 #include <dm/regions.h>
 #include <dm/rights.h>
 
-struct async_order {
+struct async_command {
 	struct dm_job job;
-	struct dm_order order;
+	struct dm_command_args args;
 	struct dm_caller caller;
 	const struct dm_verb *verb;
 	char *text;
 };
 
-/* What the user typed, with the path that the door stands for. The caller frees it. */
-static char *describe(const struct dm_door *door, const char *text)
+/* What the user typed, with the path that the context stands for. The caller frees it. */
+static char *describe(const struct dm_command_context *context, const char *text)
 {
-	DM_AUTO_FREE char *path = door->node ? dm_node_path_for(door->node, &door->caller) : NULL;
+	DM_AUTO_FREE char *path =
+		context->node ? dm_node_path_for(context->node, &context->caller) : NULL;
 	int verb_length = (int)strcspn(text, " \t");
 	const char *rest = text + verb_length;
 	char *whole;
 
 	if (!path)
 		return strdup(text);
-	if (!door->names_target)
+	if (!context->names_target)
 		rest += strspn(rest, " \t");
-	if (asprintf(&whole, "%.*s %s%s%s", verb_length, text, path, door->names_target ? "" : "/",
-		     rest) < 0)
+	if (asprintf(&whole, "%.*s %s%s%s", verb_length, text, path,
+		     context->names_target ? "" : "/", rest) < 0)
 		return NULL;
 	return whole;
 }
 
-int dm_door_report(struct dm_door *door, const char *command, int result)
+int dm_command_report(struct dm_command_context *context, const char *command, int result)
 {
-	DM_AUTO_FREE char *whole = describe(door, command);
+	DM_AUTO_FREE char *whole = describe(context, command);
 
-	snprintf(door->failed, sizeof(door->failed), "%s", command);
-	return dm_report(door->device ?: door->engine->devices[0], door->caller.uid,
-			 whole ?: command, result, &door->error);
+	snprintf(context->failed, sizeof(context->failed), "%s", command);
+	return dm_report(context->device ?: context->engine->devices[0], context->caller.uid,
+			 whole ?: command, result, &context->error);
 }
 
-static int perform(const struct dm_verb *verb, const struct dm_order *order, struct dm_error *error)
+static int perform(const struct dm_verb *verb, const struct dm_command_args *args,
+		   struct dm_error *error)
 {
-	return verb->flags & DM_SEES_THROUGH ? dm_order_through_window(order, verb->run, error)
-					     : verb->run(order, error);
+	return verb->flags & DM_SEES_THROUGH ? dm_run_through_window(args, verb->run, error)
+					     : verb->run(args, error);
 }
 
 static int run_async(struct dm_job *job, struct dm_error *error)
 {
-	struct async_order *async = DM_CONTAINER(job, struct async_order, job);
+	struct async_command *async = DM_CONTAINER(job, struct async_command, job);
 
-	return perform(async->verb, &async->order, error);
+	return perform(async->verb, &async->args, error);
 }
 
 static void free_async(struct dm_job *job)
 {
-	struct async_order *async = DM_CONTAINER(job, struct async_order, job);
+	struct async_command *async = DM_CONTAINER(job, struct async_command, job);
 
 	dm_node_put(job->target);
 	dm_node_put(job->via);
@@ -64,19 +66,19 @@ static void free_async(struct dm_job *job)
 	free(async);
 }
 
-/* Queues a copy of the order and of its job. */
-static int submit(const struct dm_command *command, struct dm_door *door,
-		  const struct dm_order *order)
+/* Queues a copy of the arguments and of its job. */
+static int submit(const struct dm_command *command, struct dm_command_context *context,
+		  const struct dm_command_args *args)
 {
-	size_t groups_size = door->caller.group_count * sizeof(gid_t);
-	struct async_order *async = malloc(sizeof(*async));
+	size_t groups_size = context->caller.group_count * sizeof(gid_t);
+	struct async_command *async = malloc(sizeof(*async));
 
 	if (!async)
 		return -ENOMEM;
-	*async = (struct async_order){ *order->job, *order, door->caller, command->verb,
-				       describe(door, command->text) };
-	async->order.job = &async->job;
-	async->order.caller = &async->caller;
+	*async = (struct async_command){ *args->job, *args, context->caller, command->verb,
+					 describe(context, command->text) };
+	async->args.job = &async->job;
+	async->args.caller = &async->caller;
 	async->job.command = async->text;
 	async->job.interrupt = NULL;
 	async->job.run = run_async;
@@ -89,11 +91,12 @@ static int submit(const struct dm_command *command, struct dm_door *door,
 		return -ENOMEM;
 	}
 	if (groups_size)
-		memcpy(async->caller.groups, door->caller.groups, groups_size);
-	return dm_job_submit(&async->job, &door->error);
+		memcpy(async->caller.groups, context->caller.groups, groups_size);
+	return dm_job_submit(&async->job, &context->error);
 }
 
-static int check_allowed(const struct dm_verb *verb, struct dm_door *door, struct dm_node *target)
+static int check_allowed(const struct dm_verb *verb, struct dm_command_context *context,
+			 struct dm_node *target)
 {
 	struct dm_file *file = target->file;
 	DM_AUTO_USE struct dm_file *window =
@@ -103,69 +106,72 @@ static int check_allowed(const struct dm_verb *verb, struct dm_door *door, struc
 	struct dm_device *device =
 		window ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
 
-	if (verb->flags & DM_FOR_OWNER && !dm_may_control(device, door->caller.uid))
-		return dm_fail(&door->error, EACCES, "%s is for those who may write %s/ctl",
+	if (verb->flags & DM_FOR_OWNER && !dm_may_control(device, context->caller.uid))
+		return dm_fail(&context->error, EACCES, "%s is for those who may write %s/ctl",
 			       verb->name, device->config.name);
-	if (verb->flags & DM_REMOVES_REGIONS && door->names_target && dm_in_regions(target))
-		return dm_fail(&door->error, EINVAL,
+	if (verb->flags & DM_REMOVES_REGIONS && context->names_target && dm_in_regions(target))
+		return dm_fail(&context->error, EINVAL,
 			       "%s of a region works only through the ctl file", verb->name);
 	return 0;
 }
 
-static int run_at(const struct dm_command *command, struct dm_door *door, struct dm_place place)
+static int run_at(const struct dm_command *command, struct dm_command_context *context,
+		  struct dm_place place)
 {
 	const struct dm_verb *verb = command->verb;
 	struct dm_node *target = place.node ?: place.device->buffers.root;
-	struct dm_job job = { .device = door->device ?: place.device,
+	struct dm_job job = { .device = context->device ?: place.device,
 			      .verb = verb->name,
 			      .command = command->text,
 			      .target = verb->flags & DM_UNLISTED ? NULL : target,
 			      .via = place.via,
 			      .range = command->range,
-			      .uid = door->caller.uid,
-			      .tag = door->tag,
-			      .interrupt = door->interrupt };
-	const struct dm_order order = { .target = target,
-					.whole_device = !place.node,
-					.has_range = command->has_range,
-					.range = command->range,
-					.discard = command->discard,
-					.dry_run = command->dry_run,
-					.caller = &door->caller,
-					.job = &job };
-	int result = check_allowed(verb, door, target);
+			      .uid = context->caller.uid,
+			      .tag = context->tag,
+			      .interrupt = context->interrupt };
+	const struct dm_command_args args = { .target = target,
+					      .whole_device = !place.node,
+					      .has_range = command->has_range,
+					      .range = command->range,
+					      .discard = command->discard,
+					      .dry_run = command->dry_run,
+					      .caller = &context->caller,
+					      .job = &job };
+	int result = check_allowed(verb, context, target);
 
 	if (result)
 		return result;
 	if (command->async)
-		return dm_order_check(&order, &door->error) ?: submit(command, door, &order);
-	result = dm_job_begin(&job, &door->error);
+		return dm_check_target(&args, &context->error) ?: submit(command, context, &args);
+	result = dm_job_begin(&job, &context->error);
 	if (result)
 		return result;
-	result = perform(verb, &order, &door->error);
+	result = perform(verb, &args, &context->error);
 	dm_job_end(&job, result);
 	return result;
 }
 
-static int run_on_target(const struct dm_command *command, struct dm_door *door)
+static int run_on_target(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_PLACE struct dm_place place = { door->device, dm_node_get(door->node), NULL };
+	DM_AUTO_PLACE struct dm_place place = { context->device, dm_node_get(context->node), NULL };
 	int result = 0;
 
 	if (command->path)
-		result = dm_path_resolve_from(&place, command->path, &door->caller, &door->error);
+		result = dm_path_resolve_from(&place, command->path, &context->caller,
+					      &context->error);
 	if (result || place.device)
-		return result ?: run_at(command, door, place);
-	for (unsigned i = 0; i < door->engine->device_count && !result; i++)
-		result = run_at(command, door,
-				(struct dm_place){ .device = door->engine->devices[i] });
+		return result ?: run_at(command, context, place);
+	for (unsigned i = 0; i < context->engine->device_count && !result; i++)
+		result = run_at(command, context,
+				(struct dm_place){ .device = context->engine->devices[i] });
 	return result;
 }
 
-static int make(struct dm_command *command, struct dm_door *door, struct dm_undo **batch)
+static int make(struct dm_command *command, struct dm_command_context *context,
+		struct dm_undo **batch)
 {
 	struct dm_undo *undo = NULL;
-	int result = command->verb->make(command, door, &undo, &door->error);
+	int result = command->verb->make(command, context, &undo, &context->error);
 
 	if (result)
 		return result;
@@ -178,26 +184,27 @@ static int make(struct dm_command *command, struct dm_door *door, struct dm_undo
 	return 0;
 }
 
-int dm_command_run(struct dm_command *command, struct dm_door *door, struct dm_undo **undo)
+int dm_command_run(struct dm_command *command, struct dm_command_context *context,
+		   struct dm_undo **undo)
 {
 	int result;
 
 	if (!command->verb)
 		return 0;
 	if (command->verb->run)
-		result = run_on_target(command, door);
-	else if (command->verb->make && !door->names_target)
-		result = make(command, door, undo);
+		result = run_on_target(command, context);
+	else if (command->verb->make && !context->names_target)
+		result = make(command, context, undo);
 	else
-		result = dm_fail(&door->error, EINVAL, "%s works only through the ctl file",
+		result = dm_fail(&context->error, EINVAL, "%s works only through the ctl file",
 				 command->verb->name);
-	return result ? dm_door_report(door, command->text, result) : 0;
+	return result ? dm_command_report(context, command->text, result) : 0;
 }
 
-int dm_command_execute(struct dm_door *door, const char *line, size_t length)
+int dm_command_execute(struct dm_command_context *context, const char *line, size_t length)
 {
 	DM_AUTO_COMMAND struct dm_command command = { 0 };
 
-	return dm_command_parse(&command, door, line, length)
-		       ?: dm_command_run(&command, door, NULL);
+	return dm_command_parse(&command, context, line, length)
+		       ?: dm_command_run(&command, context, NULL);
 }

@@ -2,17 +2,17 @@
 #include "make.h"
 #include "regions.h"
 
-static int make_buffer(struct dm_name name, struct dm_command *command, struct dm_door *door,
-		       struct dm_error *error)
+static int make_buffer(struct dm_name name, struct dm_command *command,
+		       struct dm_command_context *context, struct dm_error *error)
 {
-	return dm_alloc(name, command->size, &command->placement, &command->tensor, &door->caller,
-			error);
+	return dm_alloc(name, command->size, &command->placement, &command->tensor,
+			&context->caller, error);
 }
 
-static int run_alloc(struct dm_command *command, struct dm_door *door, struct dm_undo **undo,
-		     struct dm_error *error)
+static int run_alloc(struct dm_command *command, struct dm_command_context *context,
+		     struct dm_undo **undo, struct dm_error *error)
 {
-	return dm_make_name(make_buffer, command, door, undo, error);
+	return dm_make_name(make_buffer, command, context, undo, error);
 }
 
 #define RUN(name, syntax, summary, flags, run) { name, syntax, summary, flags, run, NULL },

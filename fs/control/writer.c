@@ -37,7 +37,7 @@ void dm_writer_free(struct dm_writer *writer)
 	dm_bytes_free(&writer->gathered);
 	dm_bytes_free(&writer->batch);
 	dm_discard_end(&writer->discard);
-	free(writer->door.caller.groups);
+	free(writer->context.caller.groups);
 }
 
 static void leave_batch(struct dm_writer *writer)
@@ -50,7 +50,7 @@ static void leave_batch(struct dm_writer *writer)
 
 static int run_batch(struct dm_writer *writer)
 {
-	struct dm_job job = { .interrupt = writer->door.interrupt };
+	struct dm_job job = { .interrupt = writer->context.interrupt };
 	const struct dm_bytes *lines = &writer->batch;
 	struct dm_undo *undo = NULL;
 	int result = 0;
@@ -59,11 +59,11 @@ static int run_batch(struct dm_writer *writer)
 		DM_AUTO_COMMAND struct dm_command command = { 0 };
 
 		length = strlen(lines->data + at);
-		result = dm_job_check(&job, &writer->door.error);
+		result = dm_job_check(&job, &writer->context.error);
 		if (result)
-			dm_door_report(&writer->door, "end", result);
-		result = result ?: dm_command_parse(&command, &writer->door, lines->data + at, length)
-				?: dm_command_run(&command, &writer->door, &undo);
+			dm_command_report(&writer->context, "end", result);
+		result = result ?: dm_command_parse(&command, &writer->context, lines->data + at, length)
+				?: dm_command_run(&command, &writer->context, &undo);
 	}
 	for (struct dm_undo *next; undo; undo = next) {
 		next = undo->next;
@@ -74,18 +74,18 @@ static int run_batch(struct dm_writer *writer)
 
 static int end_batch(struct dm_writer *writer)
 {
-	struct dm_door *door = &writer->door;
+	struct dm_command_context *context = &writer->context;
 	int result;
 
 	if (!writer->in_batch)
-		result = dm_fail(&door->error, EINVAL,
+		result = dm_fail(&context->error, EINVAL,
 				 "there is no begin before it on this open of ctl");
 	else if (writer->batch_failure)
-		result = dm_fail(&door->error, -writer->batch_failure,
+		result = dm_fail(&context->error, -writer->batch_failure,
 				 "a line of the batch failed, so none of it took effect");
 	else
 		result = 0;
-	result = result ? dm_door_report(door, "end", result) : run_batch(writer);
+	result = result ? dm_command_report(context, "end", result) : run_batch(writer);
 	leave_batch(writer);
 	return result;
 }
@@ -93,7 +93,7 @@ static int end_batch(struct dm_writer *writer)
 static int add_to_batch(struct dm_writer *writer, const struct dm_command *command,
 			const char *line, size_t length)
 {
-	struct dm_error *error = &writer->door.error;
+	struct dm_error *error = &writer->context.error;
 	int result;
 
 	/* Without a word in `errors`, where the line that did fail must stay to be seen. */
@@ -109,13 +109,13 @@ static int add_to_batch(struct dm_writer *writer, const struct dm_command *comma
 	else
 		result = dm_bytes_add(&writer->batch, line, length)
 				 ?: dm_bytes_add(&writer->batch, "", 1);
-	return result ? dm_door_report(&writer->door, command->text, result) : 0;
+	return result ? dm_command_report(&writer->context, command->text, result) : 0;
 }
 
 static int run_line(struct dm_writer *writer, const char *line, size_t length)
 {
 	DM_AUTO_COMMAND struct dm_command command = { 0 };
-	int result = dm_command_parse(&command, &writer->door, line, length);
+	int result = dm_command_parse(&command, &writer->context, line, length);
 
 	if (result || !command.verb)
 		return result;
@@ -124,7 +124,7 @@ static int run_line(struct dm_writer *writer, const char *line, size_t length)
 	if (writer->in_batch)
 		return add_to_batch(writer, &command, line, length);
 	writer->in_batch = command.verb->flags & DM_BEGINS_BATCH;
-	return writer->in_batch ? 0 : dm_command_run(&command, &writer->door, NULL);
+	return writer->in_batch ? 0 : dm_command_run(&command, &writer->context, NULL);
 }
 
 /* Changes `line`. */
@@ -171,8 +171,8 @@ int dm_script_finish(struct dm_writer *writer)
 	int refusal = 0;
 
 	if (writer->discard.waits && !writer->skipping)
-		writer->skipping = refusal =
-			dm_discard_check(&writer->discard, &writer->door, line->data, line->size);
+		writer->skipping = refusal = dm_discard_check(&writer->discard, &writer->context,
+							      line->data, line->size);
 	return end_line(writer) ?: refusal;
 }
 
@@ -184,7 +184,7 @@ static int pause_line(struct dm_writer *writer, bool may_be_whole)
 
 	if (!writer->discard.waits && !writer->skipping && !writer->in_batch && line->size)
 		writer->skipping = result = dm_discard_consider(
-			&writer->discard, &writer->door, line->data, line->size, may_be_whole);
+			&writer->discard, &writer->context, line->data, line->size, may_be_whole);
 	if (!may_be_whole || writer->discard.waits)
 		return result;
 	return end_line(writer) ?: result;

@@ -16,9 +16,9 @@ int dm_bytes_add(struct dm_bytes *bytes, const void *data, size_t size);
 void dm_bytes_free(struct dm_bytes *bytes);
 
 struct dm_writer {
-	struct dm_door door;      /* owns its caller's groups */
-	struct dm_bytes gathered; /* waits for the next write, or for the close */
-	int skipping;             /* a failure, for which the rest of a line or a file is skipped */
+	struct dm_command_context context; /* owns its caller's groups */
+	struct dm_bytes gathered;          /* waits for the next write, or for the close */
+	int skipping; /* a failure, for which the rest of a line or a file is skipped */
 
 	/* For `ctl`. */
 	struct dm_line_scan scan;

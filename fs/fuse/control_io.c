@@ -83,10 +83,10 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	pthread_mutex_init(&handle->write_lock, NULL);
 	enlist(fs, handle);
 	/* The rights are the opener's, whoever is later made to write to the descriptor. */
-	handle->writer.door = (struct dm_door){ .engine = top.device->engine,
-						.device = top.device,
-						.caller = dm_caller_of(request) };
-	result = dm_caller_add_groups(&handle->writer.door.caller, request);
+	handle->writer.context = (struct dm_command_context){ .engine = top.device->engine,
+							      .device = top.device,
+							      .caller = dm_caller_of(request) };
+	result = dm_caller_add_groups(&handle->writer.context.caller, request);
 	info->fh = (uintptr_t)handle;
 	info->direct_io = true;
 	if (result)
@@ -101,7 +101,7 @@ static int take_snapshot(struct dm_fs *fs, struct dm_control_handle *handle)
 	free(DM_TAKE(handle->snapshot));
 	note_seen(fs, handle);
 	return dm_control_render(handle->top.control, handle->top.device,
-				 &handle->writer.door.caller, handle->failure, &handle->snapshot,
+				 &handle->writer.context.caller, handle->failure, &handle->snapshot,
 				 &handle->snapshot_size);
 }
 
@@ -131,14 +131,14 @@ void dm_control_read(fuse_req_t request, struct dm_range range, struct fuse_file
 
 static void keep_failure(struct dm_control_handle *handle, int result)
 {
-	struct dm_door *door = &handle->writer.door;
+	struct dm_command_context *context = &handle->writer.context;
 
 	DM_LOCK(&handle->lock);
 	free(handle->failure);
-	if (asprintf(&handle->failure, "%s: %s", door->failed,
-		     dm_error_text(&door->error, result)) < 0)
+	if (asprintf(&handle->failure, "%s: %s", context->failed,
+		     dm_error_text(&context->error, result)) < 0)
 		handle->failure = NULL;
-	door->failed[0] = '\0';
+	context->failed[0] = '\0';
 }
 
 static int run_write(struct dm_deferred *deferred)
@@ -149,12 +149,12 @@ static int run_write(struct dm_deferred *deferred)
 	int result;
 
 	DM_LOCK(&handle->write_lock);
-	writer->door.interrupt = &deferred->interrupt;
-	writer->door.caller.pid = deferred->caller.pid;
+	writer->context.interrupt = &deferred->interrupt;
+	writer->context.caller.pid = deferred->caller.pid;
 	result = deferred->size ? dm_control_take(control, writer, deferred->data, deferred->size)
 				: dm_control_finish(control, writer);
-	writer->door.interrupt = NULL;
-	if (writer->door.failed[0])
+	writer->context.interrupt = NULL;
+	if (writer->context.failed[0])
 		keep_failure(handle, result);
 	handle->pending = writer->gathered.size;
 	handle->discard_waits = writer->discard.waits;
@@ -214,8 +214,8 @@ void dm_control_flush(fuse_req_t request, struct fuse_file_info *info, bool clos
 
 static void report_unended(struct dm_writer *writer)
 {
-	dm_explain(&writer->door.error, "its line never ended, so nothing is discarded");
-	dm_door_report(&writer->door, writer->gathered.data, -EINVAL);
+	dm_explain(&writer->context.error, "its line never ended, so nothing is discarded");
+	dm_command_report(&writer->context, writer->gathered.data, -EINVAL);
 }
 
 void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
@@ -224,7 +224,7 @@ void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info)
 
 	/* No FLUSH can tell: a shell closes its first descriptor before anything is written. */
 	if (handle->unwritten && handle->top.control->unwritten)
-		handle->top.control->unwritten(&handle->writer.door);
+		handle->top.control->unwritten(&handle->writer.context);
 	if (handle->discard_waits)
 		report_unended(&handle->writer);
 	free_handle(fs, handle);

@@ -11,12 +11,12 @@ static int run_call(struct dm_deferred *deferred)
 	deferred->output = (char *)reply;
 	if (!request || !reply || dm_caller_add_groups(&deferred->caller, deferred->request))
 		return -ENOMEM;
-	call = (struct dm_call){ .door = { .engine = &deferred->fs->engine,
-					   .device = dm_device_of(deferred->fs, deferred->id),
-					   .node = dm_node_of(deferred->id),
-					   .names_target = true,
-					   .caller = deferred->caller,
-					   .interrupt = &deferred->interrupt },
+	call = (struct dm_call){ .context = { .engine = &deferred->fs->engine,
+					      .device = dm_device_of(deferred->fs, deferred->id),
+					      .node = dm_node_of(deferred->id),
+					      .names_target = true,
+					      .caller = deferred->caller,
+					      .interrupt = &deferred->interrupt },
 				 .handle = deferred->handle,
 				 .request = memcpy(request, deferred->data, sizeof(*request)),
 				 .reply = reply };

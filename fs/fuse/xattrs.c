@@ -28,13 +28,13 @@ static bool is_kept(const char *name)
 	return attribute_of(name) && attribute_of(name)->kept;
 }
 
-static struct dm_door door_of(struct dm_fs *fs, fuse_ino_t id, struct dm_caller caller)
+static struct dm_command_context door_of(struct dm_fs *fs, fuse_ino_t id, struct dm_caller caller)
 {
-	return (struct dm_door){ .engine = &fs->engine,
-				 .device = dm_device_of(fs, id),
-				 .node = dm_node_of(id),
-				 .names_target = true,
-				 .caller = caller };
+	return (struct dm_command_context){ .engine = &fs->engine,
+					    .device = dm_device_of(fs, id),
+					    .node = dm_node_of(id),
+					    .names_target = true,
+					    .caller = caller };
 }
 
 static bool applies(const struct dm_attribute *attribute, struct dm_fs *fs, fuse_ino_t id)
@@ -63,21 +63,21 @@ static void reply_value(fuse_req_t request, int length, const void *value, size_
 		fuse_reply_buf(request, value, (size_t)length);
 }
 
-static int open_door(struct dm_deferred *deferred, struct dm_door *door)
+static int open_context(struct dm_deferred *deferred, struct dm_command_context *context)
 {
 	int result = dm_caller_add_groups(&deferred->caller, deferred->request);
 
-	*door = door_of(deferred->fs, deferred->id, deferred->caller);
-	door->interrupt = &deferred->interrupt;
+	*context = door_of(deferred->fs, deferred->id, deferred->caller);
+	context->interrupt = &deferred->interrupt;
 	return result;
 }
 
 static int run_get(struct dm_deferred *deferred)
 {
-	struct dm_door door;
+	struct dm_command_context context;
 
-	return open_door(deferred, &door)
-		       ?: dm_attribute_get(deferred->handle, &door, &deferred->output,
+	return open_context(deferred, &context)
+		       ?: dm_attribute_get(deferred->handle, &context, &deferred->output,
 					   &deferred->output_size);
 }
 
@@ -128,12 +128,12 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 
 static int run_set(struct dm_deferred *deferred)
 {
-	struct dm_door door;
+	struct dm_command_context context;
 	int result;
 
 	dm_own_count_lock(deferred->fs, deferred->id, 1);
-	result = open_door(deferred, &door)
-			 ?: dm_attribute_set(deferred->handle, &door, deferred->data,
+	result = open_context(deferred, &context)
+			 ?: dm_attribute_set(deferred->handle, &context, deferred->data,
 					     deferred->size);
 	dm_own_count_lock(deferred->fs, deferred->id, -1);
 	return result;

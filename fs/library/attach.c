@@ -37,20 +37,20 @@ static bool leads_to(int fd, uid_t uid)
 static int reach_client(struct dm_call *call)
 {
 	const struct dm_wire_request *request = call->request;
-	struct dm_door *door = &call->door;
+	struct dm_command_context *context = &call->context;
 	bool calls_back = request->flags & DM_WIRE_CALL_BACK;
 	DM_AUTO_CLOSE int fd = calls_back ? call_back(request->address)
-					  : dm_process_take_fd(door->caller.pid, request->other);
+					  : dm_process_take_fd(context->caller.pid, request->other);
 
 	call->reply->socket_refused = fd < 0 && !calls_back;
 	if (fd == -ECONNREFUSED)
-		return dm_fail(&door->error, EPERM,
+		return dm_fail(&context->error, EPERM,
 			       "the daemon may not trace this process, and is in another network "
 			       "namespace; mount as root, or share that namespace");
 	if (fd < 0)
-		return dm_fail_call(&door->error, fd, "cannot get a socket to the client");
-	if (!leads_to(fd, door->caller.uid))
-		return dm_fail(&door->error, EBADF, "the socket is not one of the caller's own");
+		return dm_fail_call(&context->error, fd, "cannot get a socket to the client");
+	if (!leads_to(fd, context->caller.uid))
+		return dm_fail(&context->error, EBADF, "the socket is not one of the caller's own");
 	return dm_take_fd(&fd);
 }
 
@@ -105,15 +105,15 @@ static int attach(struct dm_call *call, struct dm_job *job)
 {
 	DM_AUTO_ATTACHMENT struct dm_attachment attachment = { 0 };
 	DM_AUTO_CLOSE int socket = reach_client(call);
-	struct dm_door *door = &call->door;
+	struct dm_command_context *context = &call->context;
 	int result;
 
 	if (socket < 0)
 		return socket;
-	result = dm_attach(call->handle, call->request->flags & DM_WIRE_WRITABLE, &door->caller,
-			   job, &attachment, &door->error)
+	result = dm_attach(call->handle, call->request->flags & DM_WIRE_WRITABLE, &context->caller,
+			   job, &attachment, &context->error)
 			 ?: send_all(socket, call->request->secret, &attachment.export,
-				     &door->error);
+				     &context->error);
 	if (result)
 		return result;
 	describe(&attachment, call->reply);
@@ -123,21 +123,21 @@ static int attach(struct dm_call *call, struct dm_job *job)
 
 int dm_call_attach(struct dm_call *call)
 {
-	struct dm_door *door = &call->door;
-	struct dm_job job = { .device = door->device,
+	struct dm_command_context *context = &call->context;
+	struct dm_job job = { .device = context->device,
 			      .verb = "attach",
 			      .command = "attach",
-			      .target = door->node,
+			      .target = context->node,
 			      .range = DM_WHOLE,
-			      .uid = door->caller.uid,
-			      .interrupt = door->interrupt };
+			      .uid = context->caller.uid,
+			      .interrupt = context->interrupt };
 	int result;
 
 	if (!call->handle)
-		result = dm_fail(&door->error, door->node ? EISDIR : EINVAL,
+		result = dm_fail(&context->error, context->node ? EISDIR : EINVAL,
 				 "only a buffer or a region can be attached");
-	else if (!(result = dm_job_begin(&job, &door->error)))
+	else if (!(result = dm_job_begin(&job, &context->error)))
 		dm_job_end(&job, result = attach(call, &job));
-	return result && !call->reply->socket_refused ? dm_door_report(door, "attach", result)
+	return result && !call->reply->socket_refused ? dm_command_report(context, "attach", result)
 						      : result;
 }

@@ -8,12 +8,12 @@ static int dispatch(struct dm_call *call)
 	const struct dm_wire_request *request = call->request;
 
 	if (request->version != DM_WIRE_VERSION)
-		return dm_fail(&call->door.error, EPROTO,
+		return dm_fail(&call->context.error, EPROTO,
 			       "libdevmemfs speaks protocol %u, but the daemon (" DM_VERSION
 			       ") speaks %d",
 			       request->version, DM_WIRE_VERSION);
 	if (request->length > sizeof(request->text))
-		return dm_fail(&call->door.error, E2BIG, "a request may have %s of text",
+		return dm_fail(&call->context.error, E2BIG, "a request may have %s of text",
 			       DM_HUMAN(sizeof(request->text)));
 	switch (request->operation) {
 	case DM_WIRE_COMMAND:
@@ -41,5 +41,5 @@ void dm_call_answer(struct dm_call *call)
 	reply->result = dispatch(call);
 	if (reply->result)
 		snprintf(reply->text, sizeof(reply->text), "%s",
-			 dm_error_text(&call->door.error, reply->result));
+			 dm_error_text(&call->context.error, reply->result));
 }

@@ -1,5 +1,5 @@
 /* The daemon's side of libdevmemfs. Each call runs on a task, and leaves the sentence of a failure
- * in the door and in `errors`. */
+ * in the context and in `errors`. */
 #pragma once
 
 #include "../control/command.h"
@@ -7,7 +7,7 @@
 #include <dm/wire.h>
 
 struct dm_call {
-	struct dm_door door;
+	struct dm_command_context context;
 	struct dm_handle *handle; /* NULL unless a buffer or a region is open */
 	const struct dm_wire_request *request;
 	struct dm_wire_reply *reply;

@@ -7,7 +7,7 @@
 #include <dm/tensor.h>
 
 /* A command on a file or a tree. */
-struct dm_order {
+struct dm_command_args {
 	struct dm_node *target;
 	bool whole_device; /* no path was given, or the device's own: the target is its buffers/ */
 	bool has_range;
@@ -18,18 +18,18 @@ struct dm_order {
 	struct dm_job *job; /* or NULL */
 };
 
-typedef int dm_action(const struct dm_order *order, struct dm_error *error);
+typedef int dm_action(const struct dm_command_args *args, struct dm_error *error);
 
 /* What can be refused without any work: a range that does not suit the target. */
-dm_action dm_order_check;
+dm_action dm_check_target;
 
 dm_action dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
 dm_action dm_unpin_all, dm_wait, dm_cancel;
 dm_action dm_fill, dm_flush;
 
 /* Runs `action` on the same bytes of the file behind a view, or on any other target as it is. */
-int dm_order_through_window(const struct dm_order *order, dm_action *action,
-			    struct dm_error *error);
+int dm_run_through_window(const struct dm_command_args *args, dm_action *action,
+			  struct dm_error *error);
 
 /* The figures of a file, or the sums of a tree. */
 int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_residency *sum,

@@ -29,11 +29,11 @@ char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller);
 
 /* If `result` is a failure, puts the node's path before the sentence, or else words that stand for
  * a path that `caller` may not be told. Returns `result`. */
-int dm_node_blame_for(struct dm_node *node, const struct dm_caller *caller, int result,
+int dm_node_error_for(struct dm_node *node, const struct dm_caller *caller, int result,
 		      struct dm_error *error);
 
 /* The same for a sentence that anyone may come to read. */
-int dm_node_blame(struct dm_node *node, int result, struct dm_error *error);
+int dm_node_error(struct dm_node *node, int result, struct dm_error *error);
 
 /* Whether the sentence has the path of a node in it, and so is only for whom it was written. */
 bool dm_names_a_node(const struct dm_device *device, const char *sentence);

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What each verb does. Those that can go through the attribute are tried through both doors.
+# What each verb does. Those that can go through the attribute are tried both ways.
 
 load helpers
 
@@ -66,12 +66,12 @@ by() {
 
 @test "prefetch loads whole pages, once, and later reads do not miss" {
 	stored f $((7 * M))
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		mount_store
-		by $door prefetch buffers/f offset=$((2 * M - 1)) length=2
+		by $way prefetch buffers/f offset=$((2 * M - 1)) length=2
 		assert_attr resident buffers/f -eq $((4 * M))
-		by $door prefetch buffers/f
-		by $door prefetch buffers/f
+		by $way prefetch buffers/f
+		by $way prefetch buffers/f
 		misses=$(stat_of misses)
 		cmp "$T/f" buffers/f
 		assert_stat misses -eq "$misses"
@@ -113,12 +113,12 @@ by() {
 @test "pinned pages stay through any pressure, and unpinned ones do not" {
 	stored f $((4 * M))
 	stored other $((16 * M))
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		mount_store size=8M
-		by $door pin buffers/f
+		by $way pin buffers/f
 		cat buffers/other buffers/other >/dev/null
 		assert_attr resident buffers/f -eq $((4 * M))
-		by $door unpin buffers/f offset=3M length=1
+		by $way unpin buffers/f offset=3M length=1
 		assert_attr pinned buffers/f -eq $((2 * M))
 		assert_attr resident buffers/f -eq $((4 * M))
 		ctl prefetch buffers/other length=6M
@@ -144,8 +144,8 @@ by() {
 	stored d/b $((4 * M))
 	mount_store size=16M
 	ctl pin buffers/first
-	for door in ctl xattr; do
-		fails_with EDQUOT by $door pin buffers/d
+	for way in ctl xattr; do
+		fails_with EDQUOT by $way pin buffers/d
 		matches "$(last_error)" 'EDQUOT pin buffers/d: .*8\.0 MiB.*6\.0 MiB.*pin_limit.*8\.0 MiB'
 		assert_stat pinned -eq $((2 * M))
 	done
@@ -187,9 +187,9 @@ by() {
 	ln -s ../../blobs/i "$STORE/snapshots/x/g"
 	ln -s ../../blobs/h "$STORE/snapshots/y/f"
 	ln -s ../../blobs/gone "$STORE/snapshots/y/g"
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		mount_store pin_limit=4M
-		by $door pin buffers/snapshots
+		by $way pin buffers/snapshots
 		assert_attr pinned buffers/blobs -eq $((4 * M))
 		assert_attr resident buffers/blobs/unused -eq 0
 		assert_stat store_read_bytes -eq $((4 * M))
@@ -208,21 +208,21 @@ by() {
 }
 
 @test "commit saves its range, loads and evicts nothing, and sends clean data nowhere" {
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		stored f $((8 * M))
 		mount_store
 		poke 0 first buffers/f
 		poke $((6 * M)) second buffers/f
 		before="$(attr resident buffers/f) $(stat_of store_read_bytes)"
-		by $door commit buffers/f offset=$((7 * M)) length=1
+		by $way commit buffers/f offset=$((7 * M)) length=1
 		assert "$(peek $((6 * M)) 6 "$STORE/f")" = second
 		cmp -n "$M" "$T/f" "$STORE/f"
-		by $door commit buffers
+		by $way commit buffers
 		assert "$(peek 0 5 "$STORE/f")" = first
 		assert_stat dirty -eq 0
 		written=$(stat_of store_write_bytes)
 		assert "$written" -le $((128 * K))
-		by $door commit buffers/f
+		by $way commit buffers/f
 		assert_stat store_write_bytes -eq "$written"
 		assert "$(attr resident buffers/f) $(stat_of store_read_bytes)" = "$before"
 		unmount_fs
@@ -243,12 +243,12 @@ by() {
 @test "evict commits, then gives the memory back" {
 	mount_store
 	mkdir buffers/d
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		random_file "$T/f" $((6 * M))
 		cp "$T/f" buffers/d/f
-		by $door evict buffers/d/f offset=3M length=1
+		by $way evict buffers/d/f offset=3M length=1
 		assert_attr resident buffers/d/f -eq $((4 * M))
-		by $door evict buffers/d
+		by $way evict buffers/d
 		assert_stat used -eq 0
 		cmp "$T/f" "$STORE/d/f"
 		cmp "$T/f" buffers/d/f
@@ -271,12 +271,12 @@ by() {
 @test "unmap drops pins and residency, and keeps the data" {
 	stored f $((6 * M))
 	mount_store
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		ctl pin buffers/f
-		poke $((2 * M)) $door buffers/f "$T/f"
-		by $door unmap buffers/f offset=2M length=2M
+		poke $((2 * M)) $way buffers/f "$T/f"
+		by $way unmap buffers/f offset=2M length=2M
 		assert "$(attr pinned buffers/f) $(attr resident buffers/f)" = "$((4 * M)) $((4 * M))"
-		by $door unmap buffers
+		by $way unmap buffers
 		assert "$(stat_of pinned) $(stat_of used)" = '0 0'
 		cmp "$T/f" buffers/f
 	done
@@ -316,14 +316,14 @@ by() {
 @test "without a store everything is resident, and nothing can be evicted" {
 	mount_ram size=8M
 	random_file buffers/f $((6 * M))
-	for door in ctl xattr; do
+	for way in ctl xattr; do
 		for verb in prefetch commit invalidate unpin pin; do
-			by $door $verb buffers/f
+			by $way $verb buffers/f
 		done
 		assert "$(attr resident buffers/f) $(attr pinned buffers/f)" = "$((6 * M)) $((6 * M))"
 		ctl unpin-all
-		fails_with EOPNOTSUPP by $door evict buffers/f
-		fails_with EOPNOTSUPP by $door unmap buffers/f
+		fails_with EOPNOTSUPP by $way evict buffers/f
+		fails_with EOPNOTSUPP by $way unmap buffers/f
 	done
 	contains "$(last_error)" store
 	ctl unmap buffers/f discard

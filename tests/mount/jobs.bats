@@ -125,7 +125,7 @@ has_job() {
 	assert_attr resident buffers/big -eq 0
 }
 
-@test "a signal interrupts a command through either door, and leaves no pins" {
+@test "a signal interrupts a command sent either way, and leaves no pins" {
 	mount_with_big_file
 	py <<-'EOF'
 		libc = ctypes.CDLL(None, use_errno=True)

@@ -161,10 +161,10 @@ struct dm_residency residency_of(struct dm_file *file)
 
 int run_on(dm_action *action, struct dm_node *node, struct dm_range range)
 {
-	const struct dm_order order = { .target = node,
-					.has_range = range.length != DM_SIZE_MAX,
-					.range = range,
-					.caller = &root };
+	const struct dm_command_args order = { .target = node,
+					       .has_range = range.length != DM_SIZE_MAX,
+					       .range = range,
+					       .caller = &root };
 
 	error.text[0] = '\0';
 	return action(&order, &error);

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Modes hold at every door: ctl, the attributes and the library.
+# Modes hold everywhere: ctl, the attributes and the library.
 
 load helpers
 

@@ -47,7 +47,7 @@ static void print_commands(FILE *out, const void *subject)
 /* In two writes that part in mid-record. */
 static int write_records(const char *data, size_t size)
 {
-	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .door = rig_door() };
+	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .context = rig_context() };
 	DM_AUTO_FREE struct dm_bind_record *records = memcpy(malloc(size + 1), data, size);
 	int result;
 
@@ -59,7 +59,7 @@ static int write_records(const char *data, size_t size)
 	REQUIRE(!dm_control_find("bind")->take(&writer, (char *)records + size / 7,
 					       size - size / 7));
 	result = dm_control_find("bind")->finish(&writer);
-	REQUIRE(!result || !strncmp(writer.door.error.text, "record ", strlen("record ")));
+	REQUIRE(!result || !strncmp(writer.context.error.text, "record ", strlen("record ")));
 	return result;
 }
 

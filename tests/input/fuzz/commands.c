@@ -35,14 +35,14 @@ static void print_command(FILE *out, const void *subject)
 static char *meaning(const char *line, size_t length)
 {
 	DM_AUTO_COMMAND struct dm_command command = { 0 };
-	struct dm_door door = rig_door();
-	uint64_t failures = door.device->failures.count;
-	int result = dm_command_parse(&command, &door, line, length);
+	struct dm_command_context context = rig_context();
+	uint64_t failures = context.device->failures.count;
+	int result = dm_command_parse(&command, &context, line, length);
 
-	REQUIRE(door.device->failures.count == failures + !!result);
+	REQUIRE(context.device->failures.count == failures + !!result);
 	if (result) {
 		REQUIRE(result == -EINVAL || (result == -E2BIG && length > DM_LONGEST_LINE));
-		REQUIRE(door.error.text[0]);
+		REQUIRE(context.error.text[0]);
 		return NULL;
 	}
 	REQUIRE(command.range.length && command.range.length <= DM_SIZE_MAX);
@@ -69,13 +69,13 @@ static void check_as_name(const char *name)
 	DM_AUTO_COMMAND struct dm_command command = { 0 };
 	DM_AUTO_FREE char *line = printed(print_quoted, name);
 	DM_AUTO_FREE char *shown = printed(print_safely, name);
-	struct dm_door door = rig_door();
+	struct dm_command_context context = rig_context();
 
 	for (const char *at = shown; *at; at++)
 		REQUIRE(!iscntrl((unsigned char)*at));
 	if (strlen(line) > DM_LONGEST_LINE)
 		return;
-	REQUIRE(!dm_command_parse(&command, &door, line, strlen(line)) && command.async);
+	REQUIRE(!dm_command_parse(&command, &context, line, strlen(line)) && command.async);
 	REQUIRE_SAME(name, command.path);
 	REQUIRE(dm_scan_line(&(struct dm_line_scan){ 0 }, line, strlen(line)) ==
 		strcspn(line, "\n"));
@@ -136,7 +136,7 @@ struct script {
 /* Runs it in two long writes, the first with `cut` of its bytes. Returns the state that it left. */
 static char *run_cut(const struct script *script, size_t cut, int *result)
 {
-	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .door = rig_door() };
+	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .context = rig_context() };
 	DM_CLEANUP(dm_bytes_free) struct dm_bytes text = { 0 };
 	char padding[BLOCK];
 	char *state;

@@ -75,16 +75,16 @@ static int send_request(enum place place, struct dm_wire_request *request)
 {
 	DM_AUTO_NODE struct dm_node *node = node_at(place);
 	DM_AUTO_FREE struct dm_wire_reply *reply = calloc(1, sizeof(*reply));
-	struct dm_call call = { .door = rig_door(), .request = request, .reply = reply };
+	struct dm_call call = { .context = rig_context(), .request = request, .reply = reply };
 	int listener = listen_for_call(&request->address);
 	int result;
 
-	call.door.node = node;
-	call.door.device = place == TOP ? NULL : call.door.device;
-	call.door.names_target = true;
+	call.context.node = node;
+	call.context.device = place == TOP ? NULL : call.context.device;
+	call.context.names_target = true;
 	if (node && node->file)
 		REQUIRE(!dm_file_open(node->file, place == WRITTEN_FILE ? O_RDWR : O_RDONLY,
-				      &call.door.caller, &call.handle, NULL));
+				      &call.context.caller, &call.handle, NULL));
 	dm_call_answer(&call);
 	result = reply->result;
 	REQUIRE(memchr(reply->text, '\0', sizeof(reply->text)));

@@ -80,16 +80,16 @@ struct rig *rig(void)
 	return &the;
 }
 
-struct dm_door rig_door(void)
+struct dm_command_context rig_context(void)
 {
-	return (struct dm_door){ .engine = &rig()->engine,
-				 .device = rig()->ram,
-				 .caller = { .uid = getuid(), .pid = rig()->caller } };
+	return (struct dm_command_context){ .engine = &rig()->engine,
+					    .device = rig()->ram,
+					    .caller = { .uid = getuid(), .pid = rig()->caller } };
 }
 
 int rig_write(const char *control, const char *data, size_t size)
 {
-	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .door = rig_door() };
+	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .context = rig_context() };
 	int result = dm_control_find(control)->take(&writer, data, size);
 
 	return dm_control_find(control)->finish(&writer) ?: result;
@@ -102,10 +102,10 @@ void rig_furnish(void)
 
 struct dm_node *rig_find(const char *path)
 {
-	struct dm_door door = rig_door();
+	struct dm_command_context context = rig_context();
 	struct dm_node *node = NULL;
 
-	REQUIRE(!dm_door_find_file(&door, path, &node, NULL));
+	REQUIRE(!dm_command_find_file(&context, path, &node, NULL));
 	return node;
 }
 

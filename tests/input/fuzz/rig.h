@@ -19,7 +19,7 @@ struct rig {
 };
 
 struct rig *rig(void);
-struct dm_door rig_door(void);
+struct dm_command_context rig_context(void);
 
 /* Makes buffers/{a,pool} and regions/{view,mirror,flat,deep} on `ram0`. */
 void rig_furnish(void);

@@ -4,7 +4,7 @@
 
 #include <dm/node.h>
 
-struct dm_rows {
+struct dm_redacted_list {
 	struct dm_device *device;
 	FILE *out; /* for the start of each line */
 
@@ -14,8 +14,8 @@ struct dm_rows {
 
 /* Ends a line about what `uid` does to `node`. Its path goes to that user and to those who control
  * the device, if they may list it. */
-void dm_rows_end(struct dm_rows *rows, struct dm_node *node, uid_t uid);
+void dm_redacted_end_line(struct dm_redacted_list *list, struct dm_node *node, uid_t uid);
 
-/* Prints the lines that `list` gives. It may be called twice. Holds no lock. */
-void dm_rows_print(struct dm_device *device, const struct dm_caller *reader,
-		   void (*list)(struct dm_rows *rows), FILE *out);
+/* Prints the lines that `fill` gives. It may be called twice. Holds no lock. */
+void dm_redacted_print(struct dm_device *device, const struct dm_caller *reader,
+		       void (*fill)(struct dm_redacted_list *list), FILE *out);

@@ -1,0 +1,52 @@
+/* What the commands on files and trees share. */
+#pragma once
+
+#include <dm/commands.h>
+#include <dm/path.h>
+
+/* The files and directories that a command acts on. */
+struct dm_selection {
+	const struct dm_command_args *args;
+	struct dm_device *device;
+	struct dm_nodes nodes;
+	bool listed; /* from the store, whose files may go meanwhile: those are skipped */
+	void *context;
+	_Atomic uint64_t failed; /* steps */
+};
+
+void dm_selection_free(struct dm_selection *selection);
+#define DM_AUTO_SELECTION DM_CLEANUP(dm_selection_free)
+
+enum {
+	DM_SELECT_CACHED = 8, /* beside R_OK and W_OK: files that are not in memory do not matter */
+	DM_SELECT_ANY_REGION = 16, /* not only mirrors, the one kind with memory of its own */
+};
+
+/* Checks the range, and selects. The caller needs the R_OK or W_OK in `flags` on every file. */
+int dm_selection_begin(struct dm_selection *selection, const struct dm_command_args *args,
+		       int flags, struct dm_error *error);
+
+/* The command's range in `file`: exact, or widened to pages. Both stop at the end of the file. */
+struct dm_range dm_selection_range(const struct dm_selection *selection, struct dm_file *file);
+struct dm_range dm_selection_pages(const struct dm_selection *selection, struct dm_file *file);
+
+typedef int dm_selection_step(struct dm_selection *selection, struct dm_file *file,
+			      struct dm_error *error);
+
+/* Runs `step` on each file, in use: one after another up to the first failure; several at once;
+ * or several at once whatever fails. In a tree, the sentence gains the file's name. */
+enum dm_pace {
+	DM_IN_TURN,
+	DM_AT_ONCE,
+	DM_AT_ONCE_REGARDLESS
+};
+int dm_selection_run(struct dm_selection *selection, enum dm_pace pace, dm_selection_step *step,
+		     struct dm_error *error);
+
+/* What dm_evict(), dm_unmap() and dm_invalidate() do under regions/. */
+dm_action dm_evict_regions, dm_unmap_regions, dm_invalidate_regions;
+
+/* Makes the selected pages resident together, and keeps them so until dm_selection_unkeep(), which
+ * follows even a failure. */
+int dm_selection_load(struct dm_selection *selection, struct dm_error *error);
+void dm_selection_unkeep(struct dm_selection *selection);
