@@ -1,25 +1,10 @@
-/* INI files, through inih. It takes short lines only, reads an indented one as a continuation and
- * keeps quiet about an empty section, so it is fed one tidied line at a time. */
+/* INI files. The dialect is wider than inih's: lines of any length, indentation, quoted values, keys
+ * with no value, and empty sections. */
 #include "ini_file.h"
 
 #include "encoding.h"
 
-#include <ini.h>
-
 #define LARGEST_FILE DM_MIB
-/* inih cuts a longer one short. */
-#define LONGEST_SECTION 49
-
-struct reader {
-	char *rest; /* of the file */
-	char *line; /* the whole of the one that inih has the start of */
-	int number;
-	bool after_section;
-	dm_ini_visitor *visit;
-	void *context;
-	int result;
-	struct dm_error *error;
-};
 
 static bool follows_space(const char *line, const char *at)
 {
@@ -55,54 +40,32 @@ static char *without_quotes(char *value)
 	return value + 1;
 }
 
-static char *next_line(char *buffer, int size, void *stream)
+/* Cuts the first line off `*rest`. It may end in LF, CRLF or CR. */
+static char *next_line(char **rest)
 {
-	struct reader *reader = stream;
-	size_t length;
+	char *line = *rest;
+	char *end = line + strcspn(line, "\r\n");
 
-	if (reader->after_section) {
-		reader->after_section = false;
-		reader->line = NULL;
-		return strcpy(buffer, "section=");
-	}
-	if (!*reader->rest || reader->result)
-		return NULL;
-	reader->line = reader->rest;
-	length = strcspn(reader->rest, "\r\n");
-	reader->rest += length;
-	reader->rest += !strncmp(reader->rest, "\r\n", 2) ? 2 : *reader->rest != '\0';
-	reader->line[length] = '\0';
-	reader->line = without_comment(dm_trim(reader->line));
-	reader->number++;
-	reader->after_section = *reader->line == '[';
-	if (reader->after_section && strcmp(strchrnul(reader->line, ']'), "]") != 0) {
-		reader->result = dm_fail(reader->error, EINVAL, "a section's name must end in ]");
-		return NULL;
-	}
-	if (reader->after_section && strlen(reader->line) > LONGEST_SECTION + 2) {
-		reader->result = dm_fail(reader->error, EINVAL, "the section's name is too long");
-		return NULL;
-	}
-	/* A switch may stand alone. */
-	snprintf(buffer, (size_t)size, "%.*s%s", size / 2, reader->line,
-		 *reader->line && !reader->after_section ? "=" : "");
-	return buffer;
+	*rest = end + (!strncmp(end, "\r\n", 2) ? 2 : *end != '\0');
+	*end = '\0';
+	return line;
 }
 
-static int take_key(void *user, const char *section, const char *key, const char *short_value)
+static int visit_line(char *line, const char **section, dm_ini_visitor *visit, void *context,
+		      struct dm_error *error)
 {
-	struct reader *reader = user;
-	DM_AUTO_FREE char *name = strdup(section);
-	DM_AUTO_FREE char *word = strdup(key);
-	char *value = reader->line ? strpbrk(reader->line, "=:") : NULL;
+	char *rest = line;
 
-	if (!name || !word)
-		reader->result = -ENOMEM;
-	else
-		reader->result = reader->visit(
-			reader->context, dm_trim(name), reader->line ? dm_trim(word) : NULL,
-			value ? without_quotes(dm_trim(value + 1)) : NULL, reader->error);
-	return !reader->result;
+	if (*line != '[') {
+		strsep(&rest, "=:");
+		return visit(context, *section, dm_trim(line),
+			     rest ? without_quotes(dm_trim(rest)) : NULL, error);
+	}
+	strsep(&rest, "]");
+	if (!rest || *rest)
+		return dm_fail(error, EINVAL, "a section's name must end in ]");
+	*section = dm_trim(line + 1);
+	return visit(context, *section, NULL, NULL, error);
 }
 
 int dm_ini_load(const char *path, char **text, struct dm_error *error)
@@ -129,14 +92,18 @@ int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void
 		 struct dm_error *error)
 {
 	DM_AUTO_FREE char *copy = strdup(text);
-	struct reader reader = { .rest = copy, .visit = visit, .context = context, .error = error };
+	const char *section = "";
+	char *rest = copy;
 
 	if (!copy)
 		return -ENOMEM;
-	if (ini_parse_stream(next_line, &reader, take_key, &reader) && !reader.result)
-		reader.result = dm_fail(error, EINVAL, "neither [section] nor key = value");
-	if (!reader.result)
-		return 0;
-	return dm_error_prefix(error, reader.result, "%s%sline %d", name ?: "", name ? ", " : "",
-			       reader.number);
+	for (int number = 1; *rest; number++) {
+		char *line = without_comment(dm_trim(next_line(&rest)));
+		int result = *line ? visit_line(line, &section, visit, context, error) : 0;
+
+		if (result)
+			return dm_error_prefix(error, result, "%s%sline %d", name ?: "",
+					       name ? ", " : "", number);
+	}
+	return 0;
 }
