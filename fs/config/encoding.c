@@ -59,11 +59,3 @@ int dm_decode_text(const char *bytes, size_t size, char **decoded, struct dm_err
 	*decoded = DM_TAKE(text);
 	return 0;
 }
-
-bool dm_is_utf8(const char *text)
-{
-	size_t size = strlen(text);
-	DM_AUTO_FREE char *scratch = calloc(2, size + 1);
-
-	return scratch && convert("UTF-8", text, &size, scratch);
-}

@@ -1,6 +1,5 @@
 /* system_map.xml, through expat. It is read twice, since a kernel's name may follow its ports. */
 #include "config.h"
-#include "encoding.h"
 #include "linker.h"
 
 #include <expat.h>
@@ -183,10 +182,20 @@ static void on_doctype(void *context, const char *name, const char *system_id,
 				 dm_fail(reader->error, EINVAL, "a DOCTYPE may declare nothing"));
 }
 
+static bool is_utf8(const char *text)
+{
+	uint32_t code;
+
+	for (size_t length; *text; text += length)
+		if (!(length = dm_utf8_decode(text, &code)))
+			return false;
+	return true;
+}
+
 static int read_once(struct reader *reader, const char *text)
 {
 	/* The file's own declaration is often left as it was when an editor converts it. */
-	XML_Parser parser = XML_ParserCreate(dm_is_utf8(text) ? "UTF-8" : "ISO-8859-1");
+	XML_Parser parser = XML_ParserCreate(is_utf8(text) ? "UTF-8" : "ISO-8859-1");
 
 	if (!parser)
 		return -ENOMEM;
