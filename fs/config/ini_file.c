@@ -1,5 +1,5 @@
-/* INI files. The dialect is wider than inih's: lines of any length, indentation, quoted values, keys
- * with no value, and empty sections. */
+/* INI files. The dialect is wider than inih's: lines of any length, indentation, quoted values,
+ * keys with no value, and empty sections. */
 #include "ini_file.h"
 
 #include "encoding.h"
