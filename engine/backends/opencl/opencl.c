@@ -47,18 +47,9 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot
 			   struct dm_error *error)
 {
 	struct opencl *opencl = opencl_from(pool);
-	const struct dm_libopencl *cl = opencl->cl;
-	int32_t result;
-	cl_mem buffer =
-		cl->clCreateBuffer(opencl->context, CL_MEM_READ_WRITE, length, NULL, &result);
+	cl_mem buffer;
+	int32_t result = dm_cl_queue_allocate(&opencl->queue, opencl->context, length, &buffer);
 
-	if (!result) {
-		/* Drivers take the memory at first use, and only then find that there is none. */
-		result = cl->clEnqueueWriteBuffer(opencl->queue.handle, buffer, CL_TRUE, 0, 1, "",
-						  0, NULL, NULL);
-		if (result)
-			cl->clReleaseMemObject(buffer);
-	}
 	*place = (struct dm_spot){ buffer, 0 };
 	return is_out_of_memory(opencl, result) ? -ENOSPC
 						: failure(opencl, result, "allocate memory", error);
@@ -66,8 +57,7 @@ static int opencl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot
 
 static void opencl_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
 {
-	dm_cl_queue_forget(&opencl_from(pool)->queue);
-	opencl_from(pool)->cl->clReleaseMemObject(place.allocation);
+	dm_cl_queue_free(&opencl_from(pool)->queue, place.allocation);
 }
 
 static int opencl_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,

@@ -186,10 +186,29 @@ int32_t dm_cl_queue_finish(struct dm_cl_queue *queue)
 	return queue->broken;
 }
 
-void dm_cl_queue_forget(struct dm_cl_queue *queue)
+int32_t dm_cl_queue_allocate(struct dm_cl_queue *queue, cl_context context, uint64_t length,
+			     cl_mem *buffer)
+{
+	const struct dm_libopencl *cl = queue->cl;
+	int32_t result;
+
+	DM_LOCK(&queue->lock);
+	*buffer = cl->clCreateBuffer(context, CL_MEM_READ_WRITE, length, NULL, &result);
+	if (result)
+		return result;
+	/* Drivers take the memory at first use, and only then find that there is none. */
+	result = cl->clEnqueueWriteBuffer(queue->handle, *buffer, CL_TRUE, 0, 1, "", 0, NULL, NULL);
+	if (result)
+		cl->clReleaseMemObject(*buffer);
+	return result;
+}
+
+void dm_cl_queue_free(struct dm_cl_queue *queue, cl_mem buffer)
 {
 	DM_LOCK(&queue->lock);
+	/* The next buffer may get the same handle. */
 	queue->expected.allocation = NULL;
+	queue->cl->clReleaseMemObject(buffer);
 }
 
 void dm_cl_queue_close(struct dm_cl_queue *queue)

@@ -1,5 +1,6 @@
 /* Transfers to and from an OpenCL device. One in-order queue carries everything, since OpenCL does
- * not define what two queues do to one buffer.
+ * not define what two queues do to one buffer. One lock covers every call, since not every driver
+ * is as thread-safe as it should be.
  *
  * The device works while the kernel moves the neighbouring request: a write is staged and
  * completes late, and a sequential reader's next piece is fetched ahead. Once a late write or
@@ -34,6 +35,8 @@ struct dm_cl_queue {
 /* Each returns OpenCL's status. */
 int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
 			 cl_context context, cl_device_id device);
+int32_t dm_cl_queue_allocate(struct dm_cl_queue *queue, cl_context context, uint64_t length,
+			     cl_mem *buffer);
 int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 			 void *data);
 int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t length,
@@ -46,6 +49,5 @@ int32_t dm_cl_queue_finish(struct dm_cl_queue *queue);
 bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
 		      dm_sink *sink, void *context);
 
-/* Drops what was fetched ahead, before a buffer is freed. */
-void dm_cl_queue_forget(struct dm_cl_queue *queue);
+void dm_cl_queue_free(struct dm_cl_queue *queue, cl_mem buffer);
 void dm_cl_queue_close(struct dm_cl_queue *queue);
