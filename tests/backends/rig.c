@@ -78,6 +78,11 @@ static bool has_opencl_device(void)
 
 static const char *prepare_opencl(void)
 {
+#ifdef __SANITIZE_ADDRESS__
+	/* Mesa's drivers leak as soon as they are loaded. */
+	if (!access("/etc/OpenCL/vendors/pocl.icd", F_OK))
+		setenv("OCL_ICD_VENDORS", "pocl.icd", false);
+#endif
 	return has_opencl_device() ? NULL : "needs an OpenCL driver";
 }
 

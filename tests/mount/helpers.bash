@@ -49,6 +49,10 @@ common_setup() {
 	for sanitizer in ASAN_OPTIONS UBSAN_OPTIONS TSAN_OPTIONS; do
 		export "$sanitizer=${!sanitizer:+${!sanitizer}:}log_path=$T/reports/sanitizer"
 	done
+	# Mesa's OpenCL drivers leak as soon as they are loaded.
+	if [[ -e /etc/OpenCL/vendors/pocl.icd ]] && is_sanitized; then
+		export OCL_ICD_VENDORS=${OCL_ICD_VENDORS:-pocl.icd}
+	fi
 	setsid "$TOOLS/sweep" "$T" $$ "$TEST_TIMEOUT" </dev/null &>/dev/null 3>&- 4>&- &
 	WATCHDOG=$!
 	disown
