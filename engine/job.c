@@ -22,6 +22,7 @@ struct dm_outcome {
 	uid_t uid;
 	int result;
 	UT_hash_handle hh;
+	struct dm_outcome *next_retired;
 	char text[];
 };
 
@@ -44,7 +45,36 @@ void dm_jobs_init(struct dm_jobs *jobs)
 	TAILQ_INIT(&jobs->queued);
 }
 
-/* Static functions hold the lock of the jobs, unless they take it. */
+static void free_retired(struct dm_jobs **locked)
+{
+	struct dm_jobs *jobs = *locked;
+	struct dm_outcome *outcome;
+	struct dm_job *job;
+
+	{
+		DM_LOCK(&jobs->lock);
+		job = DM_TAKE(jobs->retired_jobs);
+		outcome = DM_TAKE(jobs->retired_outcomes);
+	}
+	for (struct dm_job *next; job; job = next) {
+		next = job->next_retired;
+		job->free(job);
+	}
+	for (struct dm_outcome *next; outcome; outcome = next) {
+		next = outcome->next_retired;
+		dm_node_put(outcome->key.target);
+		dm_node_put(outcome->via);
+		free(outcome);
+	}
+}
+
+/* DM_LOCK for a scope that retires jobs or outcomes. They are freed after the unlock, since
+ * dropping the last reference to a node destroys its file. */
+#define LOCK_TO_RETIRE(jobs)                                                                       \
+	DM_CLEANUP(free_retired) struct dm_jobs *retiring = (jobs);                                \
+	DM_LOCK(&retiring->lock)
+
+/* The static functions below hold the lock of the jobs, unless they take it. */
 
 static struct outcome_key key_of(const struct dm_job *job)
 {
@@ -54,12 +84,11 @@ static struct outcome_key key_of(const struct dm_job *job)
 	return key;
 }
 
-static void drop_outcome(struct dm_jobs *jobs, struct dm_outcome *outcome)
+static void retire_outcome(struct dm_jobs *jobs, struct dm_outcome *outcome)
 {
 	HASH_DEL(jobs->failed, outcome);
-	dm_node_put(outcome->key.target);
-	dm_node_put(outcome->via);
-	free(outcome);
+	outcome->next_retired = jobs->retired_outcomes;
+	jobs->retired_outcomes = outcome;
 }
 
 static void clear_outcome(struct dm_jobs *jobs, const struct dm_job *job)
@@ -69,7 +98,7 @@ static void clear_outcome(struct dm_jobs *jobs, const struct dm_job *job)
 
 	HASH_FIND(hh, jobs->failed, &key, sizeof(key), outcome);
 	if (outcome)
-		drop_outcome(jobs, outcome);
+		retire_outcome(jobs, outcome);
 }
 
 static void record_failure(struct dm_jobs *jobs, const struct dm_job *job, int result,
@@ -149,11 +178,16 @@ static void finish(struct dm_jobs *jobs, struct dm_job *job, int result)
 	TAILQ_REMOVE(&jobs->started, job, link);
 	pthread_cond_broadcast(&jobs->changed);
 	announce(job->device);
+	if (job->run) {
+		jobs->async_count--;
+		job->next_retired = jobs->retired_jobs;
+		jobs->retired_jobs = job;
+	}
 }
 
 void dm_job_end(struct dm_job *job, int result)
 {
-	DM_LOCK(&jobs_of(job->device)->lock);
+	LOCK_TO_RETIRE(jobs_of(job->device));
 	finish(jobs_of(job->device), job, result);
 }
 
@@ -187,12 +221,10 @@ static void run_queued_jobs(void *argument)
 
 		if (failed)
 			dm_report_job(job, result, &error);
-		DM_LOCK(&jobs->lock);
+		LOCK_TO_RETIRE(jobs);
 		if (failed)
 			record_failure(jobs, job, result, &error);
 		finish(jobs, job, result);
-		jobs->async_count--;
-		job->free(job);
 	}
 }
 
@@ -311,7 +343,7 @@ int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_e
 	struct dm_outcome *next;
 	int result;
 
-	DM_LOCK(&jobs->lock);
+	LOCK_TO_RETIRE(jobs);
 	if (waiter)
 		waiter->awaits = &filter;
 	result = await(jobs, &filter, false, waiter, error);
@@ -319,7 +351,7 @@ int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_e
 		waiter->awaits = NULL;
 	HASH_ITER(hh, jobs->failed, outcome, next) {
 		if (!dm_node_is_named(outcome->key.target))
-			drop_outcome(jobs, outcome);
+			retire_outcome(jobs, outcome);
 		else if (is_meant(&filter, outcome->device, outcome->key.target, outcome->via))
 			latest = outcome;
 	}
@@ -334,8 +366,6 @@ static void discard(struct dm_jobs *jobs, struct dm_job *job)
 {
 	start(jobs, job);
 	finish(jobs, job, -ECANCELED);
-	jobs->async_count--;
-	job->free(job);
 }
 
 static bool may_cancel(const struct dm_job_filter *filter, const struct dm_job *job)
@@ -349,7 +379,7 @@ int dm_jobs_cancel(struct dm_job_filter filter, struct dm_job *waiter, struct dm
 	struct dm_jobs *jobs = jobs_of(filter.device);
 	struct dm_job *job;
 
-	DM_LOCK(&jobs->lock);
+	LOCK_TO_RETIRE(jobs);
 	for (struct dm_job *next = TAILQ_FIRST(&jobs->queued); (job = next);) {
 		next = TAILQ_NEXT(job, link);
 		if (may_cancel(&filter, job))
@@ -365,7 +395,7 @@ void dm_jobs_close(struct dm_jobs *jobs)
 {
 	struct dm_job *job;
 
-	DM_LOCK(&jobs->lock);
+	LOCK_TO_RETIRE(jobs);
 	jobs->closed = true;
 	while ((job = TAILQ_FIRST(&jobs->queued)))
 		discard(jobs, job);
@@ -374,7 +404,7 @@ void dm_jobs_close(struct dm_jobs *jobs)
 	while (!TAILQ_EMPTY(&jobs->started))
 		pthread_cond_wait(&jobs->changed, &jobs->lock);
 	while (jobs->failed)
-		drop_outcome(jobs, jobs->failed);
+		retire_outcome(jobs, jobs->failed);
 }
 
 static void add_progress(struct dm_progress *sum, const struct dm_job *job)

@@ -23,7 +23,7 @@ struct dm_job {
 	uid_t uid;
 	uint64_t tag;                   /* for dm_jobs_progress(); or 0 */
 	struct dm_interrupt *interrupt; /* or NULL */
-	/* An async job has these two. `free` is the last call. */
+	/* An async job has these two. `free` is the last call, and holds no lock of the jobs. */
 	int (*run)(struct dm_job *job, struct dm_error *error);
 	void (*free)(struct dm_job *job);
 
@@ -32,6 +32,7 @@ struct dm_job {
 	uint64_t serial;
 	const struct dm_job_filter *awaits; /* under the lock of the jobs */
 	TAILQ_ENTRY(dm_job) link;
+	struct dm_job *next_retired;
 };
 
 struct dm_jobs {
@@ -39,6 +40,9 @@ struct dm_jobs {
 	pthread_cond_t changed;
 	TAILQ_HEAD(, dm_job) started, queued;
 	struct dm_outcome *failed; /* by target and verb */
+	/* Finished with, and to be freed outside the lock. */
+	struct dm_job *retired_jobs;
+	struct dm_outcome *retired_outcomes;
 	uint64_t last_serial;
 	size_t async_count, runners;
 	bool closed;

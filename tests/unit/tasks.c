@@ -90,6 +90,40 @@ START_TEST(a_ticker_keeps_its_period_when_the_wall_clock_steps)
 	dm_ticker_stop(&ticker);
 }
 
+static _Atomic unsigned jobs_freed;
+
+static int run_until_cancelled(struct dm_job *job, struct dm_error *problem)
+{
+	while (!dm_job_check(job, problem))
+		dm_sleep_ms(1);
+	return -ECANCELED;
+}
+
+/* Takes the lock of the jobs, and so never returns if the caller holds that. */
+static void free_job(struct dm_job *job)
+{
+	dm_jobs_progress(&device->engine->jobs, 0, 0, &(struct dm_progress){ 0 });
+	jobs_freed++;
+}
+
+START_TEST(running_and_queued_jobs_are_freed_outside_the_lock)
+{
+	struct dm_job jobs[20];
+
+	make_scratch();
+	start_device(PAGE, false);
+	for (size_t i = 0; i < DM_COUNT(jobs); i++) {
+		jobs[i] = (struct dm_job){ .device = device,
+					   .verb = "test",
+					   .run = run_until_cancelled,
+					   .free = free_job };
+		OK(dm_job_submit(&jobs[i], &error));
+	}
+	OK(dm_jobs_cancel((struct dm_job_filter){ .device = device }, NULL, &error));
+	remove_scratch();
+	ck_assert_uint_eq(jobs_freed, DM_COUNT(jobs));
+}
+
 TCase *task_tests(void)
 {
 	TCase *tests = tcase_create("tasks");
@@ -98,5 +132,6 @@ TCase *task_tests(void)
 	tcase_add_test(tests, a_failure_stops_a_loop_unless_it_is_to_keep_going);
 	tcase_add_test(tests, staging_can_be_had_when_all_its_borrowers_are_stuck);
 	tcase_add_loop_test(tests, a_ticker_keeps_its_period_when_the_wall_clock_steps, 0, 2);
+	tcase_add_test(tests, running_and_queued_jobs_are_freed_outside_the_lock);
 	return tests;
 }
