@@ -232,7 +232,7 @@ static int save_in_turn(struct dm_tree *tree, bool last_try, struct dm_error *er
 		int failure = save_node(node, last_try, &problem);
 
 		if (failure && !result)
-			result = dm_fail(error, -failure, "%s", dm_error_text(&problem, failure));
+			result = dm_error_from(error, failure, "", &problem);
 	}
 	return result;
 }
@@ -251,7 +251,7 @@ static int check_lost_writes(struct dm_tree *tree, struct dm_error *error)
 		if (!dm_node_error_for(node, DM_ROOT, lost, &problem))
 			continue;
 		dm_log(LOG_CRIT, "%s: DATA LOST: %s", tree->device->config.name, problem.text);
-		result = result ?: dm_fail(error, -lost, "%s", problem.text);
+		result = result ?: dm_error_from(error, lost, "", &problem);
 	}
 	return result;
 }

@@ -12,6 +12,7 @@ struct dm_failure {
 	_Atomic unsigned references;
 	uid_t uid;
 	const char *sentence;
+	bool names_node;   /* the sentence has a path in it, and so is only for `uid` */
 	const char *typed; /* the command as it was given, or "" */
 	/* With no `action`, it is about no one node. */
 	const char *action, *path;
@@ -43,7 +44,7 @@ static const char *keep(char **next, const char *text)
 }
 
 static struct dm_failure *new_failure(const struct report *report, const char *path,
-				      const char *sentence)
+				      const char *sentence, bool names_node)
 {
 	const char *typed = report->typed ?: "";
 	const char *action = report->action ?: "";
@@ -56,6 +57,7 @@ static struct dm_failure *new_failure(const struct report *report, const char *p
 	next = failure->bytes;
 	failure->references = 1;
 	failure->uid = report->uid;
+	failure->names_node = names_node;
 	failure->sentence = keep(&next, sentence);
 	failure->typed = keep(&next, typed);
 	failure->action = keep(&next, action);
@@ -86,7 +88,8 @@ static int record(struct dm_device *device, const struct report *report, int res
 	DM_AUTO_FREE char *spelt = report->node ? dm_node_path(report->node) : NULL;
 	const char *path = spelt ?: "";
 	const char *sentence = dm_error_text(error, result);
-	struct dm_failure_slot slot = { result, new_failure(report, path, sentence) };
+	bool names_node = error && error->text[0] && error->node;
+	struct dm_failure_slot slot = { result, new_failure(report, path, sentence, names_node) };
 	struct dm_failure *oldest;
 	uint64_t serial;
 
@@ -155,8 +158,7 @@ static void print_details(const struct dm_failure *failure, const struct dm_devi
 		print_text(command_of(*failure->typed ? failure->typed : failure->action,
 				      has_path ? failure->path : ""),
 			   failure->sentence, out);
-	} else if (dm_may_control(device, reader->uid) && *failure->path &&
-		   !dm_names_a_node(device, failure->sentence) &&
+	} else if (dm_may_control(device, reader->uid) && *failure->path && !failure->names_node &&
 		   may_be_told_path(failure, reader)) {
 		print_text(command_of(failure->action, failure->path), failure->sentence, out);
 	}

@@ -15,36 +15,60 @@ void dm_explain(struct dm_error *error, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(error->text, sizeof(error->text), format, arguments);
 	va_end(arguments);
+	error->node = 0;
+	error->cause = DM_CAUSE_OTHER;
 }
 
-static void append(struct dm_error *error, const char *text)
-{
-	size_t length = strlen(error->text);
-	size_t room = sizeof(error->text) - length;
-
-	if (room > sizeof(": "))
-		snprintf(error->text + length, room, ": %.*s", (int)(room - sizeof(": ")), text);
-}
-
-void dm_explain_cause(struct dm_error *error, int result)
+int dm_error_cause(struct dm_error *error, int result, enum dm_cause cause)
 {
 	if (error)
-		append(error, dm_error_text(NULL, result));
+		error->cause = cause;
+	return result;
+}
+
+int dm_error_from(struct dm_error *error, int result, const char *lead, const struct dm_error *from)
+{
+	dm_explain(error, "%s%s", lead, from->text);
+	if (error && from->text[0]) {
+		error->node = from->node;
+		error->cause = from->cause;
+	}
+	return result;
 }
 
 int dm_error_prefix(struct dm_error *error, int result, const char *format, ...)
 {
+	/* A long name must not push the cause out. */
+	char context[sizeof(error->text) / 2];
 	struct dm_error whole;
 	va_list arguments;
 
 	if (!error)
 		return result;
-	/* A long name must not push the cause out. */
 	va_start(arguments, format);
-	vsnprintf(whole.text, sizeof(whole.text) / 2, format, arguments);
+	vsnprintf(context, sizeof(context), format, arguments);
 	va_end(arguments);
-	append(&whole, dm_error_text(error, result));
-	*error = whole;
+	dm_explain(&whole, "%s: %s", context, dm_error_text(error, result));
+	if (error->text[0])
+		strcpy(error->text, whole.text);
+	else
+		*error = whole;
+	return result;
+}
+
+int dm_error_append(struct dm_error *error, int result, const char *format, ...)
+{
+	va_list arguments;
+	size_t length;
+
+	if (!error)
+		return result;
+	if (!error->text[0])
+		dm_explain(error, "%s", dm_error_text(NULL, result));
+	length = strlen(error->text);
+	va_start(arguments, format);
+	vsnprintf(error->text + length, sizeof(error->text) - length, format, arguments);
+	va_end(arguments);
 	return result;
 }
 

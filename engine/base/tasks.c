@@ -156,7 +156,7 @@ static void work(struct team *team)
 			continue;
 		DM_LOCK(&team->lock);
 		if (!team->result)
-			team->result = dm_fail(team->error, -result, "%s", error.text);
+			team->result = dm_error_from(team->error, result, "", &error);
 		if (!team->loop.keep_going || result == -EINTR || result == -ECANCELED)
 			team->next = team->loop.count;
 	}

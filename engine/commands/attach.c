@@ -184,13 +184,11 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 
 static int name_holders(struct dm_device *device, struct dm_error *error)
 {
-	const struct dm_holder_names names = dm_holds_describe(device, NULL);
-	const struct dm_error cause = *error;
-
-	if (!dm_holds_bytes(device) || strstr(cause.text, " held by "))
+	if (!error || !dm_holds_bytes(device) ||
+	    (error->text[0] && error->cause == DM_CAUSE_HOLDERS))
 		return -ENOSPC;
-	return dm_fail(error, ENOSPC, "%s; the holders are %s", dm_error_text(&cause, -ENOSPC),
-		       names.text);
+	return dm_error_append(error, -ENOSPC, "; the holders are %s",
+			       dm_holds_describe(device, NULL).text);
 }
 
 int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,

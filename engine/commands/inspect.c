@@ -48,6 +48,7 @@ static void report_unchecked(const struct dm_command_args *args, const struct ta
 			   "no checksums%s",
 			   tally->unchecked, tally->files, path ?: "one whose name is withheld",
 			   outcome);
+	note.node = path ? tally->an_unchecked->id : 0;
 	dm_report_node(args->target, args->caller->uid, "verify", -ENODATA, &note);
 }
 

@@ -57,11 +57,12 @@ static int check_room(struct dm_device *device, const struct demand *demand, str
 	if (demand->memory <= room)
 		return 0;
 	held = dm_holds_bytes(device);
-	if (held)
-		return dm_fail(error, ENOSPC,
-			       "needs %s, but the device (%s) has room for %s: %s is held by %s",
-			       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room),
-			       DM_HUMAN(held), dm_holds_describe(device, NULL).text);
+	if (held) {
+		dm_explain(error, "needs %s, but the device (%s) has room for %s: %s is held by %s",
+			   DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room),
+			   DM_HUMAN(held), dm_holds_describe(device, NULL).text);
+		return dm_error_cause(error, -ENOSPC, DM_CAUSE_HOLDERS);
+	}
 	return dm_fail(error, ENOSPC,
 		       "needs %s, but the device (%s) has room for %s beside its pins",
 		       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room));

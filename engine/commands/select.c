@@ -48,7 +48,7 @@ static int add_child(struct selector *selector, struct dm_node *directory, const
 	/* The sentence may quote the name, so the directory's path says whom it is for. */
 	if (result)
 		return dm_node_error_for(directory, selector->caller,
-					 dm_fail(error, -result, "%s", problem.text), error);
+					 dm_error_from(error, result, "", &problem), error);
 	return place.node && place.node->tree == directory->tree ? add_once(selector, place.node)
 								 : 0;
 }

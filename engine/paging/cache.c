@@ -282,8 +282,9 @@ int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *erro
 				pauses++ < (hunt.saw_use ? PAUSES_FOR_USERS : PATIENT_PAUSES)))
 			continue;
 		if (hunt.failure.text[0])
-			return dm_fail(error, ENOSPC, "the device is full, and cannot evict %s",
-				       hunt.failure.text);
+			return dm_error_from(error, -ENOSPC,
+					     "the device is full, and cannot evict ",
+					     &hunt.failure);
 		if (dm_memory_blame_driver(device->memory, error))
 			return dm_error_prefix(
 				error, -ENOSPC,

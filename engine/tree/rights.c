@@ -152,25 +152,16 @@ int dm_node_error_for(struct dm_node *node, const struct dm_caller *caller, int 
 	const char *unnamed =
 		S_ISDIR(node->type) ? "a directory (name withheld)" : "a file (name withheld)";
 
-	return result ? dm_error_prefix(error, result, "%s", path ?: unnamed) : 0;
+	if (result)
+		dm_error_prefix(error, result, "%s", path ?: unnamed);
+	if (path)
+		error->node = node->id;
+	return result;
 }
 
 int dm_node_error(struct dm_node *node, int result, struct dm_error *error)
 {
 	return dm_node_error_for(node, NULL, result, error);
-}
-
-static bool has_path_in(const struct dm_tree *tree, const char *sentence)
-{
-	for (const char *at = sentence; (at = strstr(at, tree->name)); at++)
-		if (at[strlen(tree->name)] == '/' || at[strlen(tree->name)] == ':')
-			return true;
-	return false;
-}
-
-bool dm_names_a_node(const struct dm_device *device, const char *sentence)
-{
-	return has_path_in(&device->buffers, sentence) || has_path_in(&device->regions, sentence);
 }
 
 bool dm_may_act_as_owner(struct dm_node *node, const struct dm_caller *caller)

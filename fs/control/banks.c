@@ -46,7 +46,7 @@ static void report_note(const struct dm_command_context *context, const struct d
 static int load_ports(struct dm_command_context *context, const struct dm_bytes *file)
 {
 	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(context->device);
-	struct dm_error note = { "" };
+	struct dm_error note = { 0 };
 	int result;
 
 	context->error.text[0] = '\0';
@@ -73,7 +73,8 @@ int dm_ports_finish(struct dm_writer *writer)
 void dm_ports_unwritten(const struct dm_command_context *context)
 {
 	report_note(context,
-		    &(struct dm_error){ "nothing was written, so the ports stay as they were" });
+		    &(struct dm_error){
+			    .text = "nothing was written, so the ports stay as they were" });
 }
 
 int dm_get_bank(const struct dm_attribute *attribute, struct dm_command_context *context, FILE *out)

@@ -27,16 +27,13 @@ bool dm_may_list(struct dm_node *directory, const struct dm_caller *caller);
 /* dm_node_path(), or NULL unless `caller` may be told it. */
 char *dm_node_path_for(struct dm_node *node, const struct dm_caller *caller);
 
-/* If `result` is a failure, puts the node's path before the sentence, or else words that stand for
- * a path that `caller` may not be told. Returns `result`. */
+/* If `result` is a failure, puts the node's path before the sentence and its id in `error->node`;
+ * or only words that stand for a path that `caller` may not be told. Returns `result`. */
 int dm_node_error_for(struct dm_node *node, const struct dm_caller *caller, int result,
 		      struct dm_error *error);
 
 /* The same for a sentence that anyone may come to read. */
 int dm_node_error(struct dm_node *node, int result, struct dm_error *error);
-
-/* Whether the sentence has the path of a node in it, and so is only for whom it was written. */
-bool dm_names_a_node(const struct dm_device *device, const char *sentence);
 
 /* Whether the caller, who is not root, could change the node's mode or owner as it is now. */
 bool dm_may_act_as_owner(struct dm_node *node, const struct dm_caller *caller);

@@ -101,6 +101,23 @@ START_TEST(a_long_context_does_not_push_out_the_cause)
 	ck_assert_ptr_nonnull(strstr(error.text, ": the cause"));
 }
 
+START_TEST(an_error_keeps_its_node_and_cause_until_a_new_one_replaces_it)
+{
+	const struct dm_error inner = { "it is held", 7, DM_CAUSE_HOLDERS };
+
+	FAILS(EIO, dm_error_from(&error, -EIO, "since ", &inner));
+	FAILS(EIO, dm_error_prefix(&error, -EIO, "first"));
+	FAILS(EIO, dm_error_append(&error, -EIO, "; last"));
+	ck_assert_str_eq(error.text, "first: since it is held; last");
+	ck_assert(error.node == 7 && error.cause == DM_CAUSE_HOLDERS);
+	error.text[0] = '\0';
+	if (_i == 0)
+		dm_explain(&error, "buffers/f is held by nobody");
+	else
+		(_i == 1 ? dm_error_prefix : dm_error_append)(&error, -EIO, "more");
+	ck_assert(error.text[0] && !error.node && error.cause == DM_CAUSE_OTHER);
+}
+
 TCase *text_tests(void)
 {
 	TCase *tests = tcase_create("text");
@@ -112,5 +129,7 @@ TCase *text_tests(void)
 	tcase_add_test(tests, good_utf8_is_printed_and_the_rest_is_escaped);
 	tcase_add_test(tests, any_bytes_print_as_one_line_that_prints_as_itself);
 	tcase_add_test(tests, a_long_context_does_not_push_out_the_cause);
+	tcase_add_loop_test(tests, an_error_keeps_its_node_and_cause_until_a_new_one_replaces_it, 0,
+			    3);
 	return tests;
 }

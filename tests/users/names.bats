@@ -84,6 +84,15 @@ is_discreet() {
 	lacks "$(as_user "$OWNER" cat errors)" secret
 }
 
+@test "the owner is shown a sentence that only looks as if it named another file" {
+	furnish
+	mount_stored "uid=$OWNER"
+	poke 0 ours buffers/open/regions:1
+	echo theirs >"$STORE/open/regions:1"
+	cat buffers/open/regions:1 >/dev/null
+	contains "$(as_user "$OWNER" cat errors)" buffers/open/regions:1 "$(<errors)"
+}
+
 @test "what one user typed is not shown to the owner, nor a name from inside a job's tree" {
 	furnish
 	faulty_store

@@ -188,7 +188,7 @@ load ../helpers
 	HOLDER=$HOLDER client <<-'EOF'
 		error = failure(devmemfs.attach, "buffers/large")
 		equal(error.errno, errno.ENOSPC)
-		assert f"(pid {os.environ['HOLDER']})" in error.strerror, error
+		equal(error.strerror.count(f"(pid {os.environ['HOLDER']})"), 1)
 		equal(stat_of("evictions"), 0)
 		equal(devmemfs.attach("buffers/fits").tobytes(), slurp(f"{T}/fits"))
 		assert stat_of("evictions")
