@@ -134,7 +134,9 @@ void dm_cache_place(struct dm_device *device, struct dm_page *page, bool evictab
 
 /* One pass reads a page in many pieces, and not always in order. So the page counts as used again
  * only when a piece crosses the start of a slice that an earlier one crossed, or does not continue
- * the last and either crosses none or comes much later. That begins a new pass. */
+ * the last and either comes much later or crosses none. That begins a new pass. A small piece
+ * that lies near the last, and does not repeat it, has only been overtaken: a lent read is noted
+ * after its reply. */
 void dm_cache_note_use(struct dm_page *page, struct dm_range range)
 {
 	struct dm_range whole = dm_page_range(page);
@@ -145,8 +147,11 @@ void dm_cache_note_use(struct dm_page *page, struct dm_range range)
 	uint64_t slices = count ? UINT64_MAX >> (SLICES - count) << first : 0;
 	uint32_t now = (uint32_t)dm_paged_device(page->paged)->stats.hits;
 	bool jumps = page->last_end && start != page->last_end;
+	bool is_near = start + range.length != page->last_end &&
+		       dm_max(start, page->last_end) - dm_min(start, page->last_end) <= slice;
 
-	if (slices & page->slices_seen || (jumps && (!slices || now - page->last_use > PASS_GAP))) {
+	if (slices & page->slices_seen ||
+	    (jumps && ((!slices && !is_near) || now - page->last_use > PASS_GAP))) {
 		page->credit += page->credit < MOST_CREDIT;
 		page->slices_seen = 0;
 	}
