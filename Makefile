@@ -6,7 +6,7 @@ BUILD ?= build
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
 
-PACKAGES := fuse3 libxxhash expat
+PACKAGES := fuse3 libxxhash expat mount
 
 # Prints the flag $(3) if a program that includes $(1) and runs $(2) links.
 probe = $(shell echo 'int main(void) { $(2); return 0; }' | \

@@ -32,7 +32,7 @@ $(BUILD)/libdevmemfs.so: $(BUILD)/$(SONAME)
 
 # Links devmemctl as $(1), to look for the library in $(2) if that is given.
 link_cli = $(CC) $(DM_CFLAGS) $(LDFLAGS) $(CLI_OBJECTS) $(BUILD)/$(SONAME) -ldl \
-	$(if $(2),-Xlinker -rpath -Xlinker '$(2)') -o '$(1)'
+	$$($(PKG_CONFIG) --libs mount) $(if $(2),-Xlinker -rpath -Xlinker '$(2)') -o '$(1)'
 
 $(BUILD)/devmemctl: $(CLI_OBJECTS) $(BUILD)/$(SONAME)
 	$(call link_cli,$@,$$ORIGIN)

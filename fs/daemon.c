@@ -153,14 +153,16 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 	pid_t guard;
 	int result = signals < 0 ? signals : unmounted < 0 ? unmounted : 0;
 
-	result = result ?: dm_session_open(fs, source, &config->kernel_options, &best, error)
-			?: dm_engine_start(&fs->engine, best, error);
+	result = result ?: dm_session_open(fs, source, &config->kernel_options, &best, error);
+	if (!result)
+		dm_mountpoint_register(fs->engine.mountpoint, source);
+	result = result ?: dm_engine_start(&fs->engine, best, error);
 	guard = result ? 0 : dm_guard_start(fs->engine.mountpoint);
 	for (unsigned i = 0; i < config->count && !result; i++)
 		start_pins(&fs->engine, &config->plans[i]);
 	result = result ?: dm_workers_start(fs->session, unmounted, &workers);
 	if (!result) {
-		dm_mountpoint_finish(fs->engine.mountpoint, source);
+		dm_mountpoint_raise_read_ahead(fs->engine.mountpoint);
 		ready();
 		notify_ready(&fs->engine);
 		await_end(signals, unmounted, workers);

@@ -1,19 +1,21 @@
 #include "mountpoint.h"
 
 #include <dm/io.h>
+#include <dm/mount_table.h>
+#include <dm/text.h>
 
 #include <fcntl.h>
 #include <limits.h>
-#include <mntent.h>
 #include <spawn.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
+#include <syslog.h>
 
-#define TYPE "fuse.devmemfs"
-#define UMOUNT_HELPER "/sbin/umount." TYPE
+#define UMOUNT_HELPER "/sbin/umount." DM_FSTYPE
+#define UTAB_OPTION "x-devmemfs"
 /* One request's worth, for faults in `copy` mappings. */
 #define READ_AHEAD_KIB "1024"
 
@@ -35,15 +37,10 @@ static bool run(const char *const *arguments)
 /* Whether the topmost mount on `real` is one of ours. */
 static bool is_ours(const char *real)
 {
-	FILE *table = setmntent("/proc/self/mounts", "re");
-	bool ours = false;
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = mnt_new_table_from_file(DM_MOUNTINFO);
+	struct libmnt_fs *mount = mnt_table_find_target(table, real, MNT_ITER_BACKWARD);
 
-	for (const struct mntent *mount; table && (mount = getmntent(table));)
-		if (!strcmp(mount->mnt_dir, real))
-			ours = !strcmp(mount->mnt_type, TYPE);
-	if (table)
-		endmntent(table);
-	return ours;
+	return mount && mnt_fs_match_fstype(mount, DM_FSTYPE);
 }
 
 /* Unlike realpath(), this asks nothing of a filesystem that is mounted there, and may be dead. */
@@ -88,32 +85,48 @@ int dm_mountpoint_prepare(const char *path, char **real, struct dm_error *error)
 	return result ? dm_fail_call(error, result, "cannot mount on %s", path) : 0;
 }
 
-static void raise_read_ahead(const char *real)
+/* A daemon that ended by a signal has left a line that will do. */
+static bool is_in_utab(const char *real)
+{
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = mnt_new_table();
+	struct libmnt_fs *mount = table && !mnt_table_parse_mtab(table, NULL)
+					  ? mnt_table_find_target(table, real, MNT_ITER_BACKWARD)
+					  : NULL;
+
+	return mount && mnt_fs_match_options(mount, UTAB_OPTION);
+}
+
+/* umount(8) learns only "fuse" from the kernel, and so finds our helper only for a mount that is
+ * also in utab, libmount's own table. */
+void dm_mountpoint_register(const char *real, const char *source)
+{
+	struct libmnt_update *update;
+	struct libmnt_fs *mount;
+
+	if (geteuid() != 0 || access(UMOUNT_HELPER, X_OK) || is_in_utab(real))
+		return;
+	update = mnt_new_update();
+	mount = mnt_new_fs();
+	if (!update || !mount || mnt_fs_set_source(mount, source) ||
+	    mnt_fs_set_target(mount, real) || mnt_fs_set_fstype(mount, DM_FSTYPE) ||
+	    mnt_fs_set_options(mount, UTAB_OPTION) || mnt_update_set_fs(update, 0, NULL, mount) ||
+	    mnt_update_table(update, NULL))
+		dm_log(LOG_WARNING, "cannot add %s to utab, so umount may not commit it", real);
+	mnt_unref_fs(mount);
+	mnt_free_update(update);
+}
+
+void dm_mountpoint_raise_read_ahead(const char *real)
 {
 	DM_AUTO_CLOSE int fd = -1;
 	struct stat status;
 	char path[64];
 
-	if (stat(real, &status))
+	if (geteuid() != 0 || stat(real, &status))
 		return;
 	snprintf(path, sizeof(path), "/sys/class/bdi/%u:%u/read_ahead_kb", major(status.st_dev),
 		 minor(status.st_dev));
 	fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd >= 0)
 		dm_write_at(fd, dm_span(0, strlen(READ_AHEAD_KIB)), READ_AHEAD_KIB);
-}
-
-void dm_mountpoint_finish(const char *real, const char *source)
-{
-	if (geteuid() != 0)
-		return;
-	raise_read_ahead(real);
-	/* umount(8) learns only "fuse" from the kernel, and so finds our helper only for a mount
-	 * that is also in libmount's own table. A fake mount enters it there, unless a daemon
-	 * that ended by a signal left a line that will do. */
-	if (!access(UMOUNT_HELPER, X_OK) &&
-	    !run((const char *[]){ "/bin/findmnt", "--mtab", "--options", "x-devmemfs",
-				   "--mountpoint", real, NULL }))
-		run((const char *[]){ "/bin/mount", "-i", "-f", "-c", "-t", TYPE, "-o",
-				      "x-devmemfs", "--source", source, "--target", real, NULL });
 }

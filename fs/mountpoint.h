@@ -7,6 +7,9 @@
  * links, which the caller frees. */
 int dm_mountpoint_prepare(const char *path, char **real, struct dm_error *error);
 
-/* Tunes the new mount and makes it known to umount(8), as far as our rights go. The filesystem is
- * being served. */
-void dm_mountpoint_finish(const char *real, const char *source);
+/* Makes root's new mount known to umount(8). It asks nothing of the mount. Call it before any
+ * thread creates files: libmount changes the umask for a moment. */
+void dm_mountpoint_register(const char *real, const char *source);
+
+/* For root's mounts. The filesystem must be served already. */
+void dm_mountpoint_raise_read_ahead(const char *real);

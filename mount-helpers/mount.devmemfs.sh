@@ -14,19 +14,10 @@ die() {
 	exit "$1"
 }
 
-# Given an absolute path, umount(8) asks statfs(2) for the type, hears only "fuse" and runs no
-# helper, unless libmount's own table has a line for the mount. A fake mount adds that line.
-announce() {
-	((EUID == 0)) || return 0
-	findmnt --mtab --options x-devmemfs --mountpoint "$target" >/dev/null ||
-		mount --internal-only --fake --no-canonicalize --types fuse.devmemfs \
-			--options x-devmemfs --source "$source" --target "$(realpath -- "$target")"
-}
-
 parsed=$(getopt -n mount.devmemfs -o sfnvhN:o:t: -l help -- "$@") || die $EX_USAGE "$USAGE"
 eval "set -- $parsed"
 
-flags=() again=() fake='' no_table='' verbose='' namespace=''
+flags=() again=() fake='' verbose='' namespace=''
 while [[ $1 != -- ]]; do
 	case $1 in
 	-N) namespace=$2 && shift 2 && continue ;;
@@ -39,7 +30,6 @@ write to a device's size or pin_limit, or change mount flags with -o remount,bin
 		;;
 	-s) flags+=(-s) ;;
 	-f) flags+=(--check) fake=1 ;;
-	-n) no_table=1 ;;
 	-v) verbose=1 ;;
 	-h | --help) echo "$USAGE" && exit ;;
 	esac
@@ -58,6 +48,5 @@ source=$2 target=$3
 
 "$daemon" "${flags[@]}" -- "$source" "$target" || exit $EX_FAILED
 [[ -z $fake ]] || exit 0
-[[ -n $no_table ]] || announce
 [[ -z $verbose ]] || printf 'mount.devmemfs: %s mounted on %s\n' "$source" "$target"
 exit 0

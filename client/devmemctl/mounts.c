@@ -1,12 +1,12 @@
 #include "mounts.h"
 
 #include <devmemfs.h>
+#include <dm/mount_table.h>
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
@@ -16,73 +16,35 @@
 
 struct mount {
 	dev_t filesystem;
-	char *root; /* the part of the filesystem that it shows */
-	char *point;
+	const char *root; /* the part of the filesystem that it shows */
+	const char *point;
 };
 
+static struct libmnt_table *table; /* owns the strings of `mounts` */
 static struct mount *mounts;
 static size_t mount_count;
-static bool known;
-
-/* The kernel writes spaces and the like as \ooo. */
-static char *unescaped(const char *text)
-{
-	char *copy = must(strdup(text));
-	char *out = copy;
-
-	while (*text) {
-		if (*text == '\\' && strspn(text + 1, "01234567") >= 3) {
-			*out++ = (char)((text[1] - '0') << 6 | (text[2] - '0') << 3 |
-					(text[3] - '0'));
-			text += 4;
-		} else {
-			*out++ = *text++;
-		}
-	}
-	*out = '\0';
-	return copy;
-}
-
-/* "ID PARENT MAJOR:MINOR ROOT POINT ... - TYPE ..." */
-static void add_mount(char *line)
-{
-	const char *type = strstr(line, " - ");
-	char *fields[5];
-	char *minor;
-	unsigned long major;
-
-	if (!type || !after(type, " - fuse.devmemfs "))
-		return;
-	for (size_t i = 0; i < DM_COUNT(fields); i++)
-		if (!(fields[i] = strsep(&line, " ")))
-			return;
-	major = strtoul(fields[2], &minor, 10);
-	*APPEND(mounts, mount_count) =
-		(struct mount){ makedev(major, strtoul(minor + (*minor == ':'), NULL, 10)),
-				unescaped(fields[3]), unescaped(fields[4]) };
-}
 
 static void learn_mounts(void)
 {
-	AUTO_STRINGS struct strings lines = { 0 };
+	DM_AUTO_MOUNT_ITER struct libmnt_iter *iter = NULL;
+	struct libmnt_fs *entry;
 
-	if (known)
+	if (table)
 		return;
-	known = true;
-	strings_read(&lines, "/proc/self/mountinfo");
-	for (size_t i = 0; i < lines.count; i++)
-		add_mount(lines.items[i]);
+	table = mnt_new_table_from_file(DM_MOUNTINFO);
+	iter = must(mnt_new_iter(MNT_ITER_FORWARD));
+	while (!mnt_table_next_fs(table, iter, &entry))
+		if (mnt_fs_match_fstype(entry, DM_FSTYPE))
+			*APPEND(mounts, mount_count) =
+				(struct mount){ mnt_fs_get_devno(entry), mnt_fs_get_root(entry),
+						mnt_fs_get_target(entry) };
 }
 
 void forget_mounts(void)
 {
-	for (size_t i = 0; i < mount_count; i++) {
-		free(mounts[i].root);
-		free(mounts[i].point);
-	}
+	mnt_unref_table(DM_TAKE(table));
 	free(DM_TAKE(mounts));
 	mount_count = 0;
-	known = false;
 }
 
 static bool has_attribute(const char *path, const char *name)

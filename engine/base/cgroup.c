@@ -1,4 +1,5 @@
 #include <dm/cgroup.h>
+#include <dm/mount_table.h>
 
 #include <ctype.h>
 #include <limits.h>
@@ -55,42 +56,20 @@ static char *read_membership(const char *process, bool *is_version_1)
 	return found;
 }
 
-/* Takes back mountinfo's \ooo, in place. */
-static char *unescape(char *text)
+/* In a container, the mount's root is often the container's own cgroup. */
+static void try_mount(struct dm_cgroup *cgroup, struct libmnt_fs *mount, const char *path)
 {
-	char *out = text;
-
-	for (const char *in = text; *in; out++) {
-		bool is_escape = *in == '\\' && strspn(in + 1, "01234567") >= 3;
-
-		*out = (char)(is_escape ? (in[1] & 3) << 6 | (in[2] & 7) << 3 | (in[3] & 7) : *in);
-		in += is_escape ? 4 : 1;
-	}
-	*out = '\0';
-	return text;
-}
-
-/* A line of mountinfo is "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS". In a container,
- * ROOT is often the container's own cgroup. */
-static void try_mount(struct dm_cgroup *cgroup, char *line, const char *path)
-{
-	char *tail = strstr(line, " - ");
-	char *fields[5], *last[4];
+	const char *root = mnt_fs_get_root(mount), *point = mnt_fs_get_target(mount);
 	size_t length;
 
-	for (size_t i = 0; i < DM_COUNT(last); i++)
-		last[i] = strsep(&tail, " \n") ?: (char *)"";
-	for (size_t i = 0; i < DM_COUNT(fields); i++)
-		fields[i] = strsep(&line, " ");
-	if (!tail || !fields[4] ||
-	    strcmp(last[2], cgroup->is_version_1 ? "cgroup" : "cgroup2") != 0 ||
-	    (cgroup->is_version_1 && !lists_memory(strsep(&tail, "\n"))))
+	if (!root || !mnt_fs_match_fstype(mount, cgroup->is_version_1 ? "cgroup" : "cgroup2") ||
+	    (cgroup->is_version_1 && !mnt_fs_match_options(mount, "memory")))
 		return;
-	length = strcmp(unescape(fields[3]), "/") != 0 ? strlen(fields[3]) : 0;
-	if (strncmp(path, fields[3], length) != 0 || (path[length] && path[length] != '/'))
+	length = strcmp(root, "/") != 0 ? strlen(root) : 0;
+	if (strncmp(path, root, length) != 0 || (path[length] && path[length] != '/'))
 		return;
-	cgroup->top = strlen(unescape(fields[4]));
-	if (asprintf(&cgroup->directory, "%s%s", fields[4], path + length) < 0)
+	cgroup->top = strlen(point);
+	if (asprintf(&cgroup->directory, "%s%s", point, path + length) < 0)
 		cgroup->directory = NULL;
 }
 
@@ -98,12 +77,15 @@ struct dm_cgroup dm_cgroup_find(const char *process)
 {
 	struct dm_cgroup cgroup = { 0 };
 	DM_AUTO_FREE char *path = read_membership(process, &cgroup.is_version_1);
-	DM_AUTO_FCLOSE FILE *mounts = path ? open_in(process, strlen(process), "mountinfo") : NULL;
-	DM_AUTO_FREE char *line = NULL;
-	size_t room;
+	DM_AUTO_MOUNT_ITER struct libmnt_iter *iter = mnt_new_iter(MNT_ITER_FORWARD);
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = NULL;
+	char mountinfo[PATH_MAX];
+	struct libmnt_fs *mount;
 
-	while (mounts && !cgroup.directory && getline(&line, &room, mounts) > 0)
-		try_mount(&cgroup, line, path);
+	snprintf(mountinfo, sizeof(mountinfo), "%s/mountinfo", process);
+	table = mnt_new_table_from_file(mountinfo);
+	while (path && !cgroup.directory && !mnt_table_next_fs(table, iter, &mount))
+		try_mount(&cgroup, mount, path);
 	return cgroup;
 }
 

@@ -39,7 +39,6 @@ SOURCES = (
     "tests/gpu/runner/*",
 )
 BUILT = (
-    "devmemctl",
     "libdevmemfs.so.0",
     "umount.devmemfs",
     "tests/stand-in/libcuda.so.1",

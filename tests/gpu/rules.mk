@@ -23,12 +23,17 @@ $(KIT_PROGRAMS): $(BUILD)/libengine.a
 		$(KIT_LDLIBS) -Wl,--disable-new-dtags \
 		-Wl,-rpath,'$$ORIGIN/$(if $(filter devmemfs,$(@F)),..,../../..)/carried/lib' -o $@
 
+$(KIT_BUILD)/devmemctl: $(CLI_OBJECTS) $(BUILD)/$(SONAME)
+	@mkdir -p $(@D)
+	$(call link_cli,$@,$$ORIGIN:$$ORIGIN/../carried/lib) -Wl,--disable-new-dtags
+
 $(KIT_LIBRARY): $(LIBRARY_OBJECTS) $(BUILD)/pic/tests/gpu/tools/unmounted.o
 	@mkdir -p $(@D)
 	$(CC) $(filter-out $(SANITIZER),$(DM_CFLAGS)) $(LDFLAGS) -shared -Wl,-z,defs,-z,nodelete \
 		-Wl,--version-script=client/library/libdevmemfs.map $^ -ldl -o $@
 
-gpu-kit: $(KIT_PROGRAMS) $(KIT_LIBRARY) client-tools region-tools $(BENCH_TOOLS)
+gpu-kit: $(KIT_PROGRAMS) $(KIT_BUILD)/devmemctl $(KIT_LIBRARY) client-tools region-tools \
+		$(BENCH_TOOLS)
 	BUILD='$(BUILD)' VERSION='$(VERSION)' FUSE_VERSION=$$($(PKG_CONFIG) --modversion fuse3) \
 		$(PYTHON) -B tests/gpu/pack.py '$(GPU_KIT)'
 

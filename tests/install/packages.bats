@@ -65,7 +65,7 @@ main_job() {
 	main_job
 	away "$PYTHON" -c 'import devmemfs; devmemfs._library.library()'
 	assert -z "$(dpkg --verify devmemfs)"
-	contains "$(dpkg-query -Wf '${Depends}' devmemfs)" libc6 libfuse3 libxxhash libexpat \
+	contains "$(dpkg-query -Wf '${Depends}' devmemfs)" libc6 libfuse3 libxxhash libexpat libmount \
 		'fuse3 (>= 3.'
 }
 
