@@ -86,20 +86,17 @@ commit() {
 	done
 }
 
-# A subtree has no info either, but since Linux 6.16 a descriptor names its connection.
+# A subtree has no info, so it needs getfattr.
 daemon_pid() {
-	local path
 	if ((${#devices[@]})); then
 		as_owner sed -n 's/^pid \([0-9]*\)$/\1/p' -- "${devices[0]}/info"
-		return
+	else
+		as_owner getfattr --only-values -n user.devmem.pid -- "$target" 2>/dev/null
 	fi
-	grep -slx devmemfs /proc/[0-9]*/comm | while read -r path; do
-		grep -sqx "fuse_connection:.${number#*:}" "${path%/*}"/fdinfo/* &&
-			echo "${path//[^0-9]/}" && break
-	done
 }
 
-# Every mount of this filesystem, in every namespace that we can see.
+# Every mount of this filesystem, in every namespace that we can see. The daemon knows of none but
+# its first.
 all_mounts() {
 	grep -shE "^[0-9]+ [0-9]+ $number .* - fuse\.devmemfs " /proc/[0-9]*/mountinfo |
 		cut -d ' ' -f 1-5 | sort -u

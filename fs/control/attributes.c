@@ -76,6 +76,13 @@ static int get_id(const struct dm_attribute *attribute, struct dm_command_contex
 	return 0;
 }
 
+static int get_pid(const struct dm_attribute *attribute, struct dm_command_context *context,
+		    FILE *out)
+{
+	fprintf(out, "%d", getpid());
+	return 0;
+}
+
 static int get_kind(const struct dm_attribute *attribute, struct dm_command_context *context,
 		    FILE *out)
 {
@@ -126,6 +133,7 @@ const struct dm_attribute dm_attributes[] = {
 	{ "resident", ON_ANY, .get = get_bytes },
 	{ "dirty", ON_ANY, .get = get_bytes },
 	{ "pinned", ON_ANY, .get = get_bytes },
+	{ "pid", ON_ANY | DM_ON_CONTROLS, .get = get_pid },
 	{ "pages", DM_ON_FILES, .get = get_pages },
 	{ "id", DM_ON_FILES, .get = get_id },
 	{ "kind", DM_ON_FILES, .get = get_kind },

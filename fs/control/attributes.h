@@ -7,7 +7,8 @@ enum {
 	DM_ON_FILES = 1,
 	DM_ON_DIRECTORIES = 2,
 	DM_ON_DEVICES = 4,
-	DM_ON_TOP = 8
+	DM_ON_TOP = 8,
+	DM_ON_CONTROLS = 16
 };
 
 struct dm_attribute {

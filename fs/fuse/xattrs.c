@@ -44,7 +44,7 @@ static bool applies(const struct dm_attribute *attribute, struct dm_fs *fs, fuse
 	if (node)
 		return attribute->on & (node->file ? DM_ON_FILES : DM_ON_DIRECTORIES);
 	if (dm_top_of(fs, id).control)
-		return false;
+		return attribute->on & DM_ON_CONTROLS;
 	return attribute->on & (dm_top_of(fs, id).device ? DM_ON_DEVICES : DM_ON_TOP);
 }
 

@@ -173,14 +173,19 @@ mount_with_failing_store() {
 }
 
 @test "the last mount waits for the daemon even if it is a subtree" {
-	kernel_at_least 6 16 || skip "needs Linux 6.16 to find the daemon"
-	mount8_store
-	mount --bind "$DEV/buffers" bound
-	umount "$MNT"
-	dirty_file bound/f
-	umount bound
-	is_gone "$DAEMON"
-	cmp data "$STORE/f"
+	touch file
+	for pair in buffers:bound buffers/f:file stats:file; do
+		mount8_store
+		dirty_file "$DEV/buffers/f"
+		mount --bind "$DEV/${pair%:*}" "${pair#*:}"
+		assert_attr pid "${pair#*:}" = "$DAEMON"
+		umount "$MNT"
+		bash -x /sbin/umount.devmemfs "${pair#*:}" 2>trace
+		grep -qx '+ wait_for_daemon' trace
+		is_gone "$DAEMON"
+		cmp data "$STORE/f"
+		rm "$STORE/f"
+	done
 }
 
 @test "root unmounts an ordinary user's mount, which it may not enter" {
