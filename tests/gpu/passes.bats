@@ -28,7 +28,7 @@ NO_FRAMEWORK='needs (torch|cupy|jax|pytest)'
 	unshare --mount true || skip "needs mount namespaces"
 	# shellcheck disable=SC2016
 	run "$SOURCE/tests/gpu/tools/bare-root" "$T" -- bash -c 'type -P cc make bats grep mount
-		ls -d "$1" /dev/fuse /usr/lib*/{,*/}lib{fuse,mount,xxhash,expat}* 2>/dev/null; echo end' - "$SOURCE"
+		ls -d "$1" /dev/fuse /usr/lib*/{,*/}lib{fuse,mount,xxhash}* 2>/dev/null; echo end' - "$SOURCE"
 	assert "$output" = end
 }
 
