@@ -1,5 +1,7 @@
 #include "kernel.h"
 
+#include "inflight.h"
+
 #include <linux/fuse.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -145,7 +147,7 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata
 
 static ssize_t receive_request(int fd, void *buffer, size_t size, void *userdata)
 {
-	return read(fd, buffer, size);
+	return (dm_kernel_writes_back_in_place() ? read : dm_inflight_read)(fd, buffer, size);
 }
 
 int dm_kernel_intercept(struct fuse_session *session)

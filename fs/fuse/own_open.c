@@ -1,5 +1,6 @@
 #include "own_open.h"
 
+#include "inflight.h"
 #include "kernel.h"
 #include "mapper.h"
 #include "top.h"
@@ -125,9 +126,14 @@ static int write_copies(struct dm_fs *fs, struct dm_node *node)
 
 int dm_own_write_back(struct dm_host *host, struct dm_node *node, struct dm_range range)
 {
+	int result;
+
 	if (dm_kernel_writes_back_in_place())
 		return write_in_place(host, node, range);
-	return write_copies(dm_fs_of_host(host), node);
+	result = write_copies(dm_fs_of_host(host), node);
+	/* Copies that others had it take were queued before that RELEASE, but may be unanswered. */
+	dm_inflight_await(dm_id_of(node));
+	return result;
 }
 
 void dm_own_start(struct dm_fs *fs)

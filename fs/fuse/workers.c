@@ -6,6 +6,7 @@
  * thread polls for the next before it sleeps. */
 #include "workers.h"
 
+#include "inflight.h"
 #include "kernel.h"
 
 #include <linux/fuse.h>
@@ -60,6 +61,7 @@ static void serve(struct fuse_session *session, const struct fuse_buf *request)
 {
 	dm_kernel_observe(request);
 	fuse_session_process_buf(session, request);
+	dm_inflight_done();
 }
 
 int dm_workers_greet(struct fuse_session *session)
