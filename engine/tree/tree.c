@@ -211,6 +211,8 @@ void dm_node_stat(struct dm_node *node, struct stat *status)
 		/* Tools size their transfers by this, and each transfer may be a request. */
 		if ((uint64_t)status->st_size >= BLOCK_SIZE_HINT)
 			status->st_blksize = BLOCK_SIZE_HINT;
+		else if (node->tree->store) /* the unit of write-back, and so of its holes */
+			status->st_blksize = DM_BLOCK;
 	}
 	status->st_ino = node->id;
 	status->st_mode = node->type | node->mode;

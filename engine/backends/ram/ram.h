@@ -91,7 +91,7 @@ struct dm_ram_number {
 };
 struct dm_ram_number dm_ram_number(uint64_t number);
 
-/* space.c and windows.c: the calls of struct dm_backend. */
+/* space.c, seek.c and windows.c: the calls of struct dm_backend. */
 
 int dm_ram_create(struct dm_memory *memory, struct dm_space **created, struct dm_error *error);
 void dm_ram_destroy(struct dm_space *base);

@@ -191,26 +191,6 @@ uint64_t dm_ram_allocated(struct dm_space *base)
 						: (uint64_t)status.st_blocks * 512;
 }
 
-uint64_t dm_ram_seek(struct dm_space *base, uint64_t offset, bool hole)
-{
-	struct dm_ram_space *space = dm_ram_space_from(base);
-	off_t found;
-	int fd;
-
-	{
-		DM_LOCK(&space->lock);
-		if (!space->serial)
-			return dm_ram_loose_seek(space, offset, hole);
-		fd = dm_ram_open_file(space);
-	}
-	if (fd < 0)
-		return hole ? DM_SIZE_MAX : offset;
-	found = lseek(fd, (off_t)offset, hole ? SEEK_HOLE : SEEK_DATA);
-	if (found < 0)
-		return hole ? offset : DM_SIZE_MAX;
-	return (uint64_t)found;
-}
-
 int dm_ram_descriptor(struct dm_space *base, struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);

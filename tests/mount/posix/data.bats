@@ -51,6 +51,28 @@ load setup
 	EOF
 }
 
+@test "a hole of one st_blksize is found, also in space that fallocate has reserved" {
+	py <<-'EOF'
+		for reserve in os.ftruncate, lambda fd, size: os.posix_fallocate(fd, 0, size):
+		    fd = os.open("f", os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+		    unit = os.fstat(fd).st_blksize
+		    reserve(fd, 6 * M)
+		    starts = [0, 2 * unit, 2 * M, 4 * M + 3 * unit]
+		    for start in starts:
+		        os.pwrite(fd, b"a" * unit, start)
+		    at = 0
+		    for start in starts:
+		        equal(os.lseek(fd, at, os.SEEK_DATA), start)
+		        equal(os.lseek(fd, start + 1, os.SEEK_DATA), start + 1)
+		        at = os.lseek(fd, start + 1, os.SEEK_HOLE)
+		        equal(at, start + unit)
+		    with fails_with("ENXIO"):
+		        os.lseek(fd, at, os.SEEK_DATA)
+		spit("zeros", bytes(4 * M))
+		equal(os.lseek(os.open("zeros", os.O_RDONLY), 0, os.SEEK_HOLE), 4 * M)
+	EOF
+}
+
 @test "fallocate reserves and keeps data, and punching zeroes exactly its range" {
 	random_file "$T/f" $((7 * M))
 	cp "$T/f" f

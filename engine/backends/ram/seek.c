@@ -1,0 +1,78 @@
+/* SEEK_DATA and SEEK_HOLE. tmpfs counts all of a huge page as data once a byte of it is written,
+ * and writes to a direct file never reach us. So the holes in such a page are told by its bytes:
+ * they are its small pages of zeros, unless it has nothing else. */
+#include "ram.h"
+
+#include <dm/io.h>
+
+static bool has_only_zeros(int fd, struct dm_range page)
+{
+	static const char zeros[DM_RAM_PAGE];
+	char data[DM_RAM_PAGE];
+
+	return !dm_read_at(fd, page, data) && !memcmp(data, zeros, sizeof(data));
+}
+
+/* The first offset from `offset` on that is in a small page of zeros, or is not; else the end of
+ * its huge page. */
+static uint64_t scan(int fd, uint64_t offset, bool zeros)
+{
+	uint64_t end = dm_round_up(offset + 1, DM_RAM_HUGE_PAGE);
+
+	DM_FOR_PIECES(page, dm_widen(dm_span(offset, end), DM_RAM_PAGE), DM_RAM_PAGE)
+		if (has_only_zeros(fd, page) == zeros)
+			return dm_max(offset, page.offset);
+	return end;
+}
+
+/* Whether the huge page at `offset` lies within the file, and has a byte that is not zero. */
+static bool may_hide_holes(int fd, uint64_t offset)
+{
+	uint64_t start = dm_round_down(offset, DM_RAM_HUGE_PAGE);
+	uint64_t end = start + DM_RAM_HUGE_PAGE;
+	struct stat status;
+
+	return !fstat(fd, &status) && end <= (uint64_t)status.st_size &&
+	       scan(fd, start, false) < end;
+}
+
+static uint64_t seek_hole(int fd, uint64_t offset, bool huge)
+{
+	off_t found = lseek(fd, (off_t)offset, SEEK_HOLE);
+	uint64_t zeros;
+
+	if (found < 0)
+		return offset;
+	if (!huge || !may_hide_holes(fd, offset))
+		return (uint64_t)found;
+	zeros = scan(fd, offset, true);
+	return zeros < dm_round_up(offset + 1, DM_RAM_HUGE_PAGE) ? zeros : (uint64_t)found;
+}
+
+static uint64_t seek_data(int fd, uint64_t offset, bool huge)
+{
+	for (off_t found; (found = lseek(fd, (off_t)offset, SEEK_DATA)) >= 0;) {
+		if (!huge || !may_hide_holes(fd, (uint64_t)found))
+			return (uint64_t)found;
+		offset = scan(fd, (uint64_t)found, false);
+		if (offset < dm_round_up((uint64_t)found + 1, DM_RAM_HUGE_PAGE))
+			return offset;
+	}
+	return DM_SIZE_MAX;
+}
+
+uint64_t dm_ram_seek(struct dm_space *base, uint64_t offset, bool hole)
+{
+	struct dm_ram_space *space = dm_ram_space_from(base);
+	int fd;
+
+	{
+		DM_LOCK(&space->lock);
+		if (!space->serial)
+			return dm_ram_loose_seek(space, offset, hole);
+		fd = dm_ram_open_file(space);
+	}
+	if (fd < 0)
+		return hole ? DM_SIZE_MAX : offset;
+	return (hole ? seek_hole : seek_data)(fd, offset, dm_ram_of(space)->huge);
+}
