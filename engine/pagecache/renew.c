@@ -186,6 +186,13 @@ void dm_file_trim(struct dm_file *file, struct dm_range range)
 	act_on(file, range, dm_pagecache_trim);
 }
 
+void dm_file_drop_refused(struct dm_file *file, struct dm_range range)
+{
+	struct dm_host *host = dm_file_device(file)->engine->host;
+
+	host->invalidate(host, file->node, range);
+}
+
 static void hash_all(struct dm_pagecache *cache, struct dm_range pages)
 {
 	dm_hashes_take(cache, pages, true);

@@ -5,6 +5,7 @@
 #include "workers.h"
 
 #include <dm/pagecache.h>
+#include <dm/tasks.h>
 
 #include <fcntl.h>
 
@@ -12,6 +13,8 @@
 #define MOST_COPIED (64 * DM_MIB)
 /* From this size, copying a write takes longer than waking its writer. */
 #define WORTH_OVERLAPPING (256 * DM_KIB)
+/* Dropping the pages of a refused write takes far less, unless it waits for the writer. */
+#define MOST_MS_TO_DROP 20
 
 enum write_flags {
 	BYPASSES_CACHE = 1,
@@ -44,6 +47,53 @@ static int run_sync(struct dm_deferred *deferred)
 	return dm_note_failure(node, deferred->caller.uid, "fsync", result, &deferred->error);
 }
 
+struct refusal {
+	struct dm_deferred *write;
+	int cause;
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	bool dropped;
+};
+
+static void *answer_refusal(void *argument)
+{
+	struct refusal *refusal = argument;
+
+	DM_LOCK(&refusal->lock);
+	if (!refusal->dropped)
+		dm_wait_ms(&refusal->changed, &refusal->lock, MOST_MS_TO_DROP);
+	dm_deferred_answer(refusal->write, refusal->cause);
+	return NULL;
+}
+
+/* The kernel may keep the bytes of a refused write in its pages, so those go before the writer has
+ * its answer. But it keeps its last page locked until then, if that has not been read and so shows
+ * nothing. We cannot ask which it is, so another thread answers if dropping does not end. */
+static int refuse(struct dm_deferred *write, int cause)
+{
+	DM_AUTO_NODE struct dm_node *node = dm_node_get(dm_node_of(write->id));
+	struct refusal refusal = { write, cause, PTHREAD_MUTEX_INITIALIZER,
+				   PTHREAD_COND_INITIALIZER, false };
+	pthread_t thread;
+	int failed = dm_thread_start(&thread, "refusal", answer_refusal, &refusal);
+
+	if (failed)
+		dm_deferred_answer(write, cause);
+	dm_file_drop_refused(node->file, write->range);
+	pthread_mutex_lock(&refusal.lock);
+	refusal.dropped = true;
+	pthread_cond_signal(&refusal.changed);
+	pthread_mutex_unlock(&refusal.lock);
+	if (!failed)
+		pthread_join(thread, NULL);
+	return cause;
+}
+
+static int run_refusal(struct dm_deferred *deferred)
+{
+	return refuse(deferred, -(int)deferred->number);
+}
+
 static int run_write(struct dm_deferred *deferred)
 {
 	struct dm_change change = change_for(deferred->handle, deferred->range, deferred->flags);
@@ -58,6 +108,8 @@ static int run_write(struct dm_deferred *deferred)
 	if (dm_change_is_contended(&change))
 		dm_deferred_answer(deferred, result);
 	dm_change_end(&change);
+	if (result && change.route == DM_THROUGH_CACHE)
+		return refuse(deferred, result);
 	return result || !(deferred->flags & SYNCS) ? result : run_sync(deferred);
 }
 
@@ -87,11 +139,13 @@ static bool write_at_once(fuse_req_t request, struct dm_deferred *write, const c
 	answered = file && dm_file_write_behind(file, write->range, data, reply_accepted, request);
 	result = answered ? 0 : write_file(&change, data, write->flags, &write->error);
 	dm_change_end(&change);
-	write->run = run_sync;
 	if (result)
-		fuse_reply_err(request,
-			       -dm_note_for(request, change.file, "write", result, &write->error));
-	else if (write->flags & SYNCS)
+		dm_note_for(request, change.file, "write", result, &write->error);
+	write->run = result ? run_refusal : run_sync;
+	write->number = (uint64_t)-result;
+	if (result && change.route != DM_THROUGH_CACHE)
+		fuse_reply_err(request, -result);
+	else if (result || write->flags & SYNCS)
 		dm_defer(request, write, NULL, 0);
 	else if (!answered)
 		fuse_reply_write(request, write->range.length);

@@ -92,6 +92,8 @@ void dm_file_collect(struct dm_file *file, struct dm_range range);
 void dm_file_renew(struct dm_file *file, struct dm_range range);
 /* Drops the pages that are clean and that nobody maps. */
 void dm_file_trim(struct dm_file *file, struct dm_range range);
+/* Drops the pages of a write that came through the cache and was refused. */
+void dm_file_drop_refused(struct dm_file *file, struct dm_range range);
 /* Drops the pages that splice(2) cached while the file was direct. */
 void dm_file_drop_strays(struct dm_file *file);
 /* The file has become volatile, and its bytes have not changed yet. Accepts NULL. */

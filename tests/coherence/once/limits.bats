@@ -12,6 +12,11 @@ load ../helpers
 	await_daemon
 }
 
+@test "the bytes of a refused write are not left in the page cache" {
+	mount_ram size=1M,page_size=64K,access=cached
+	scene refused_write_leaves_nothing
+}
+
 @test "a direct mapping that is only ever msynced is saved soon, with one note" {
 	needs_access direct
 	stored f "$M"

@@ -223,6 +223,30 @@ def mapped_write_moves_mtime():
         eventually(lambda: not Path("clients").read_text())
 
 
+def refused_write_leaves_nothing():
+    """On a full device, a write shows its bytes only if it says so."""
+    fd = os.open(FILE, os.O_RDWR | os.O_CREAT)
+    os.ftruncate(fd, SIZE)
+    with contextlib.suppress(OSError), open("buffers/filler", "wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(PAGE))
+    mapping = mmap.mmap(fd, SIZE, prot=mmap.PROT_READ)
+    ranges = [(100, 200), (PAGE, 2 * PAGE), (100, 5 * PAGE), (SIZE - 100, 3 * PAGE)]
+    for is_cached in (False, True):
+        for offset, length in ranges:
+            if not is_cached:
+                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+            try:
+                os.pwrite(fd, b"x" * length, offset)
+                raise AssertionError("the device is not full")
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
+            assert os.pread(fd, 2 * SIZE, 0) == bytes(SIZE), (is_cached, offset, length)
+            assert not is_cached or mapping[:] == bytes(SIZE)
+    os.ftruncate(fd, 2 * SIZE)
+    assert os.pread(fd, 2 * SIZE, 0) == bytes(2 * SIZE)
+
+
 def append_flag_follows_fcntl():
     for flags in (os.O_RDWR, os.O_WRONLY):
         FILE.write_bytes(b"12345")
