@@ -12,7 +12,8 @@ LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/pic/%.o, \
 	$(wildcard client/library/*.c) engine/backends/cuda/libcuda.c)
 
 CLI_OBJECTS := $(call objects,$(sort $(wildcard client/devmemctl/*.c)) engine/base/error.c \
-	engine/base/text.c engine/backends/cuda/libcuda.c engine/backends/opencl/libopencl.c)
+	engine/base/text.c engine/base/verbs.c engine/backends/cuda/libcuda.c \
+	engine/backends/opencl/libopencl.c)
 
 all: $(BUILD)/libdevmemfs.so $(BUILD)/devmemctl
 

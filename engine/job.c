@@ -297,9 +297,7 @@ static bool matches(const struct dm_job_filter *filter, const struct dm_job *job
 {
 	if (!job->run || !is_meant(filter, job->device, job->target, job->via))
 		return false;
-	return !filter->loads_only ||
-	       ((!strcmp(job->verb, "prefetch") || !strcmp(job->verb, "pin")) &&
-		dm_overlap(job->range, filter->range).length);
+	return !filter->loads_only || (job->loads && dm_overlap(job->range, filter->range).length);
 }
 
 /* A job on a whole directory is work on each file in it. */

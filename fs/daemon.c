@@ -87,8 +87,7 @@ static void start_pins(struct dm_engine *engine, const struct dm_plan *plan)
 		if (!out)
 			continue;
 		fputs("pin ", out);
-		for (const char *at = plan->pins.items[i]; *at; at++)
-			fprintf(out, strchr(" \t\r\n\v\f\"'\\#", *at) ? "\\%c" : "%c", *at);
+		dm_print_quoted(out, plan->pins.items[i]);
 		fputs(" async", out);
 		if (!dm_close_text(out, &line))
 			dm_command_execute(&context, line, length);

@@ -66,7 +66,7 @@ static int print_path(struct batch *batch, const char *path, bool follows, struc
 				    : check_mount(batch, real, error);
 	if (result)
 		return dm_error_prefix(error, result, "%s", path);
-	print_quoted(batch->lines.out, text);
+	dm_print_quoted(batch->lines.out, text);
 	return 0;
 }
 
@@ -77,7 +77,7 @@ static int add_command(struct batch *batch, struct verb_args *args, const char *
 	int result;
 
 	fprintf(out, "%s ", args->verb->name);
-	result = print_path(batch, path, args->verb->flags & DM_TAKES_TILES, error);
+	result = print_path(batch, path, args->verb->kind == DM_VERB_EDIT, error);
 	if (!result && args->source) {
 		fputs(" from=", out);
 		result = print_path(batch, args->source, true, error);
@@ -91,7 +91,7 @@ static int add_command(struct batch *batch, struct verb_args *args, const char *
 }
 
 /* A script for `ctl` has a `begin` and an `end` already. */
-static int add_bound(struct batch *batch, const struct verb *verb, const struct words *words,
+static int add_bound(struct batch *batch, const struct dm_verb *verb, const struct words *words,
 		     struct dm_error *error)
 {
 	if (words->list.count)
@@ -105,7 +105,7 @@ static int add_bound(struct batch *batch, const struct verb *verb, const struct 
 static int add_verb(struct batch *batch, const char *name, const struct words *words,
 		    struct dm_error *error)
 {
-	const struct verb *verb = find_verb(name);
+	const struct dm_verb *verb = dm_verb_find(name);
 	AUTO_ARGS struct verb_args args = { 0 };
 	int result;
 
@@ -115,7 +115,7 @@ static int add_verb(struct batch *batch, const char *name, const struct words *w
 		return dm_fail(error, EINVAL, "nothing may follow end");
 	if (verb->flags & (batch->count ? DM_ENDS_BATCH : DM_BEGINS_BATCH | DM_ENDS_BATCH))
 		return add_bound(batch, verb, words, error);
-	if (!verb->makes)
+	if (!dm_verb_is_batchable(verb))
 		return dm_fail(error, EINVAL, "%s cannot be part of a batch", verb->name);
 	result = args_parse(&args, verb, words, error);
 	for (size_t i = 0; i < args.paths.count && !result; i++)

@@ -25,8 +25,8 @@ int run_metrics(const struct words *words);
 int run_status(const struct words *words);
 int run_top(const struct words *words);
 
-struct verb;
-int run_verb(const struct verb *verb, const struct words *words);
+struct dm_verb;
+int run_verb(const struct dm_verb *verb, const struct words *words);
 
 /* One word a line: the commands, or the arguments of the one that `words` names. */
 int print_completions(const struct words *words);

@@ -8,7 +8,7 @@
 
 static void add_names(struct strings *names)
 {
-	for (const struct verb *verb = verbs; verb->name; verb++)
+	for (const struct dm_verb *verb = dm_verbs; verb->name; verb++)
 		if (verb_is_offered(verb))
 			strings_add(names, verb->name);
 	for (const struct command *command = commands; command->name; command++)
@@ -30,11 +30,13 @@ int refuse_command(const char *name)
 }
 
 /* The daemon's syntax, but for any number of paths. The caller frees it. */
-static char *syntax_of(const struct verb *verb)
+static char *syntax_of(const struct dm_verb *verb)
 {
-	const char *rest = after(verb->syntax, "PATH");
+	struct dm_syntax syntax = dm_verb_syntax(verb);
 
-	return rest ? formatted("PATH...%s", rest) : formatted("[PATH...]");
+	if (verb->flags & (DM_TAKES_NO_PATH | DM_ON_JOBS))
+		return formatted("[PATH...]");
+	return formatted("PATH...%s", strchrnul(syntax.text, ' '));
 }
 
 static void print_heading(const char *text)
@@ -71,7 +73,7 @@ static void print_overview(void)
 	putchar('\n');
 	print_wrapped(stdout, "Controls and shows what is in the memory of a devmemfs mount.", 0);
 	print_heading("Verbs");
-	for (const struct verb *verb = verbs; verb->name; verb++)
+	for (const struct dm_verb *verb = dm_verbs; verb->name; verb++)
 		if (verb_is_offered(verb))
 			print_item(verb->name, NAME_WIDTH, verb->summary);
 	print_heading("Other commands");
@@ -87,7 +89,7 @@ static void print_overview(void)
 	print_item("", 0, "devmemctl status .");
 }
 
-static void print_verb(const struct verb *verb)
+static void print_verb(const struct dm_verb *verb)
 {
 	DM_AUTO_FREE char *syntax = syntax_of(verb);
 	bool first = true;
@@ -95,11 +97,14 @@ static void print_verb(const struct verb *verb)
 	print_usage(verb->name, syntax);
 	putchar('\n');
 	print_item("", 0, verb->summary);
-	for (const struct term *term = terms; term->name; term++) {
-		if (!verb_uses(verb, term))
+	for (unsigned id = DM_KEYS_END + 1; id < DM_TERMS_END; id++) {
+		const struct dm_term *term = &dm_terms[id];
+
+		if (!verb_uses(verb, id))
 			continue;
 		fputs(first ? "\n" : "", stdout);
-		print_item(term->name, NAME_WIDTH - 4, term->text);
+		for (size_t i = 0; i < DM_COUNT(term->help) && term->help[i]; i++)
+			print_item(i ? "" : term->name, NAME_WIDTH - 4, term->help[i]);
 		first = false;
 	}
 }
@@ -123,7 +128,7 @@ static void print_json(const char *name)
 {
 	json_open(NULL, '{');
 	json_open("commands", '[');
-	for (const struct verb *verb = verbs; verb->name; verb++) {
+	for (const struct dm_verb *verb = dm_verbs; verb->name; verb++) {
 		AUTO_STRINGS struct strings arguments = { 0 };
 		DM_AUTO_FREE char *syntax = syntax_of(verb);
 
@@ -142,7 +147,7 @@ static void print_json(const char *name)
 int run_help(const struct words *words)
 {
 	const char *name = words->list.count ? words->list.items[0] : NULL;
-	const struct verb *verb = name ? find_verb(name) : NULL;
+	const struct dm_verb *verb = name ? dm_verb_find(name) : NULL;
 	const struct command *command = commands;
 
 	if (verb && !verb_is_offered(verb)) {
@@ -169,7 +174,7 @@ int run_help(const struct words *words)
 
 int print_completions(const struct words *words)
 {
-	const struct verb *verb = words->list.count ? find_verb(words->list.items[0]) : NULL;
+	const struct dm_verb *verb = words->list.count ? dm_verb_find(words->list.items[0]) : NULL;
 	AUTO_STRINGS struct strings candidates = { 0 };
 
 	if (!words->list.count)

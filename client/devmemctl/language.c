@@ -4,103 +4,53 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#define LOWER "abcdefghijklmnopqrstuvwxyz"
-#define KEY_LETTERS LOWER "ABCDEFGHIJKLMNOPQRSTUVWXYZ_-"
+#define KEY_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-"
 
-#define RUN(name, syntax, summary, flags, function) { name, syntax, summary, flags, false },
-#define MAKE(name, syntax, summary, flags, function) { name, syntax, summary, flags, true },
-#define TERM(name, text) { name, text },
-
-const struct verb verbs[] = { DM_VERBS(RUN, MAKE, RUN){ 0 } };
-const struct term terms[] = { DM_TERMS(TERM){ 0 } };
-
-const struct verb *find_verb(const char *name)
+bool verb_is_offered(const struct dm_verb *verb)
 {
-	for (const struct verb *verb = verbs; verb->name; verb++)
-		if (!strcasecmp(name, verb->name))
-			return verb;
-	return NULL;
+	return verb->kind != DM_VERB_MARK;
 }
 
-bool verb_is_offered(const struct verb *verb)
+bool verb_uses(const struct dm_verb *verb, unsigned term)
 {
-	return !(verb->flags & (DM_BEGINS_BATCH | DM_ENDS_BATCH));
-}
+	for (const unsigned *argument = verb->arguments; *argument; argument++) {
+		unsigned id = DM_ARGUMENT_ID(*argument);
 
-bool verb_uses(const struct verb *verb, const struct term *term)
-{
-	while (!*term->name)
-		term--;
-	return strstr(verb->syntax, term->name);
-}
-
-/* Adds the words in small letters, up to any remark on units, each with `prefix` before it. */
-static void add_words(const char *prefix, const char *syntax, struct strings *words)
-{
-	const char *remark = strstr(syntax, ", in ");
-	DM_AUTO_FREE char *copy = must(strndup(syntax, remark ? remark - syntax : INT_MAX));
-
-	for (char *rest = copy; rest;) {
-		char *word = strsep(&rest, " ");
-		DM_AUTO_FREE char *whole = NULL;
-		size_t length;
-
-		word += *word == '[';
-		length = strspn(word, LOWER "_-");
-		word[length + (word[length] == '=')] = '\0';
-		whole = formatted("%s%s", prefix, word);
-		if (length && strcmp(word, "or") != 0 && !strings_have(words, whole))
-			strings_add(words, whole);
+		if (id < DM_KEYS_END && dm_keys[id].choices[0])
+			id = dm_keys[id].term;
+		if (id == term && !(*argument & DM_NOT_IN_HELP))
+			return true;
 	}
+	return false;
 }
 
-/* The key whose value the term describes, or NULL if it stands for arguments. The caller frees. */
-static char *key_of(const struct verb *verb, const struct term *term)
+static void add_key(const struct dm_key *key, struct strings *arguments)
 {
-	const char *use = *term->name ? strstr(verb->syntax, term->name) : NULL;
-	const char *key = use;
+	DM_AUTO_FREE char *word = formatted("%s%s", key->name, key->type == DM_NO_VALUE ? "" : "=");
 
-	if (!use || use == verb->syntax || use[-1] != '=')
-		return NULL;
-	while (key > verb->syntax && !strchr(" [", key[-1]))
-		key--;
-	return must(strndup(key, use - key));
+	if (!strings_have(arguments, word))
+		strings_add(arguments, word);
 }
 
-void verb_arguments(const struct verb *verb, struct strings *arguments)
+void verb_arguments(const struct dm_verb *verb, struct strings *arguments)
 {
-	add_words("", verb->syntax, arguments);
-	for (const struct term *term = terms; term->name; term++) {
-		DM_AUTO_FREE char *key = key_of(verb, term);
-
-		if (!key && verb_uses(verb, term))
-			add_words("", term->text, arguments);
-	}
+	for (const unsigned *argument = verb->arguments; *argument; argument++)
+		if (DM_ARGUMENT_ID(*argument) < DM_KEYS_END && !(*argument & DM_NOT_IN_HELP))
+			add_key(&dm_keys[DM_ARGUMENT_ID(*argument)], arguments);
+	for (const struct dm_key *key = dm_keys; key < dm_keys + DM_KEYS_END; key++)
+		if (verb_uses(verb, key->term))
+			add_key(key, arguments);
 }
 
-void verb_choices(const struct verb *verb, struct strings *choices)
+void verb_choices(const struct dm_verb *verb, struct strings *choices)
 {
-	for (const struct term *term = terms; term->name; term++) {
-		DM_AUTO_FREE char *key = key_of(verb, term);
+	for (const struct dm_key *key = dm_keys; key < dm_keys + DM_KEYS_END; key++) {
+		for (size_t i = 0; key->choices[i] && verb_uses(verb, key->term); i++) {
+			DM_AUTO_FREE char *word = formatted("%s=%s", key->name, key->choices[i]);
 
-		if (key)
-			add_words(key, term->text, choices);
+			strings_add(choices, word);
+		}
 	}
-}
-
-void print_quoted(FILE *out, const char *text)
-{
-	if (*text && !text[strspn(text, KEY_LETTERS "0123456789=.,/%")]) {
-		fputs(text, out);
-		return;
-	}
-	fputc('\'', out);
-	for (; *text; text++) {
-		if (*text == '\'')
-			fputs("'\\'", out);
-		fputc(*text, out);
-	}
-	fputc('\'', out);
 }
 
 /* The arguments of this verb, and of all verbs. */
@@ -144,20 +94,19 @@ static int check_descriptor(const char *value, struct dm_error *error)
 
 static int add_argument(struct verb_args *args, const char *word, struct dm_error *error)
 {
-	bool has_source = args->verb->flags & (DM_TAKES_SOURCE | DM_TAKES_POOL);
+	unsigned key = dm_verb_find_key(args->verb, word);
+	const char *value = strchr(word, '=');
 
-	if (has_source && !strncasecmp(word, "from=", strlen("from="))) {
+	if (key == DM_KEY_FROM && value) {
 		if (args->source)
 			return dm_fail(error, EINVAL, "from is given twice");
-		args->source = must(strdup(word + strlen("from=")));
+		args->source = must(strdup(value + 1));
 		return *args->source ? 0 : dm_fail(error, EINVAL, "from= needs a path");
 	}
-	args->discards |= !strcasecmp(word, "discard");
+	args->discards |= key == DM_KEY_DISCARD && !value;
 	fputc(' ', args->arguments.out);
-	print_quoted(args->arguments.out, word);
-	if (args->verb->flags & DM_TAKES_FD && !strncasecmp(word, "fd=", strlen("fd=")))
-		return check_descriptor(word + strlen("fd="), error);
-	return 0;
+	dm_print_quoted(args->arguments.out, word);
+	return key == DM_KEY_FD && value ? check_descriptor(value + 1, error) : 0;
 }
 
 static int refuse_argument(const struct verb_args *args, const char *word,
@@ -166,13 +115,14 @@ static int refuse_argument(const struct verb_args *args, const char *word,
 	const char *start = word + strspn(word, "-");
 	DM_AUTO_FREE char *key = must(strndup(start, strcspn(start, "=") + 1));
 	const char *meant = nearest(key, &vocabulary->own);
-	const struct verb *verb = args->verb;
+	const struct dm_verb *verb = args->verb;
+	struct dm_syntax syntax = dm_verb_syntax(verb);
 
 	if (meant)
 		return dm_fail(error, EINVAL, "%s takes no '%.64s'; did you mean %s?", verb->name,
 			       word, meant);
 	return dm_fail(error, EINVAL, "%s takes no '%.64s'; the syntax is: %s %s", verb->name, word,
-		       verb->name, *verb->syntax ? verb->syntax : "[PATH]");
+		       verb->name, *syntax.text ? syntax.text : "[PATH]");
 }
 
 /* A word is never guessed at: `unmap *` must not discard because a file has that name, and a
@@ -206,12 +156,11 @@ static int add_word(struct verb_args *args, const char *word, const struct vocab
 
 static int check_paths(const struct verb_args *args, struct dm_error *error)
 {
-	const struct verb *verb = args->verb;
+	const struct dm_verb *verb = args->verb;
 
-	if (!args->paths.count &&
-	    (verb->flags & (DM_TAKES_PATH | DM_PATH_IS_OPTIONAL)) == DM_TAKES_PATH)
+	if (!args->paths.count && !(verb->flags & (DM_TAKES_NO_PATH | DM_ON_JOBS)))
 		return dm_fail(error, EINVAL, "%s needs a path; the syntax is: %s %s", verb->name,
-			       verb->name, verb->syntax);
+			       verb->name, dm_verb_syntax(verb).text);
 	for (size_t i = 0; i < args->paths.count; i++) {
 		const char *path = args->paths.items[i];
 
@@ -219,14 +168,14 @@ static int check_paths(const struct verb_args *args, struct dm_error *error)
 		if (args->discards && !exists(path))
 			return dm_fail(error, ENOENT,
 				       "there is no file '%.300s', so nothing is discarded", path);
-		if (verb->makes && *path && path[strlen(path) - 1] == '/')
+		if (dm_verb_is_batchable(verb) && *path && path[strlen(path) - 1] == '/')
 			return dm_fail(error, EINVAL, "'%.300s' must end in the name of a file",
 				       path);
 	}
 	return 0;
 }
 
-int args_parse(struct verb_args *args, const struct verb *verb, const struct words *words,
+int args_parse(struct verb_args *args, const struct dm_verb *verb, const struct words *words,
 	       struct dm_error *error)
 {
 	DM_CLEANUP(vocabulary_free) struct vocabulary vocabulary = { 0 };
@@ -235,7 +184,7 @@ int args_parse(struct verb_args *args, const struct verb *verb, const struct wor
 	*args = (struct verb_args){ .verb = verb };
 	page_open(&args->arguments);
 	verb_arguments(verb, &vocabulary.own);
-	for (const struct verb *other = verbs; other->name; other++)
+	for (const struct dm_verb *other = dm_verbs; other->name; other++)
 		verb_arguments(other, &vocabulary.all);
 	for (size_t i = 0; i < words->open && !result; i++)
 		result = add_word(args, words->list.items[i], &vocabulary, error);

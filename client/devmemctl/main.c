@@ -82,8 +82,8 @@ static int dispatch(const struct invocation *invocation)
 	for (const struct command *command = commands; command->name; command++)
 		if (!strcasecmp(name, command->name))
 			return command->run(&invocation->words);
-	return find_verb(name) ? run_verb(find_verb(name), &invocation->words)
-			       : refuse_command(name);
+	return dm_verb_find(name) ? run_verb(dm_verb_find(name), &invocation->words)
+				  : refuse_command(name);
 }
 
 int main(int count, char **words)

@@ -102,7 +102,7 @@ static int take_argument(char ***cursor, struct invocation *invocation)
 	if (option)
 		return option->set(value ?: *++*cursor);
 	/* A verb's own arguments may have dashes too. */
-	if (*word == '-' && word[1] && !(invocation->name && find_verb(invocation->name)))
+	if (*word == '-' && word[1] && !(invocation->name && dm_verb_find(invocation->name)))
 		return complain(EXIT_USAGE, -EINVAL, "unknown option %s; see devmemctl --help",
 				word);
 	take_word(word, true, invocation);

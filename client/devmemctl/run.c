@@ -79,7 +79,7 @@ static int run_on_file(struct task *task, const char *real)
 	enum place place;
 	int result;
 
-	if (task->args->verb->flags & DM_TAKES_PATH && can_be_named(real))
+	if (!(task->args->verb->flags & DM_TAKES_NO_PATH) && can_be_named(real))
 		return call_by_name(task, real);
 	result = place_of(real, &place);
 	return result ? fail_errno(task, result) : call_on(task, real, NULL);
@@ -100,7 +100,7 @@ static int run_on_real(struct task *task, const char *real)
 
 	if (stat(real, &status))
 		return fail_errno(task, -errno);
-	if (task->args->verb->makes)
+	if (dm_verb_is_batchable(task->args->verb))
 		return call_by_name(task, real);
 	return (S_ISDIR(status.st_mode) ? run_on_directory : run_on_file)(task, real);
 }
@@ -141,11 +141,11 @@ static bool is_link(const char *path)
 
 static int run_on_path(struct task *task)
 {
-	const struct verb *verb = task->args->verb;
+	const struct dm_verb *verb = task->args->verb;
 	DM_AUTO_FREE char *real = NULL;
 	int result;
 
-	if (verb->makes && !(verb->flags & DM_TAKES_TILES))
+	if (verb->kind == DM_VERB_MAKE)
 		return *task->path ? call_by_name(task, task->path) : fail_errno(task, -ENOENT);
 	if (task->args->discards && is_link(task->path)) {
 		strcpy(task->error.text,
@@ -154,7 +154,7 @@ static int run_on_path(struct task *task)
 	}
 	real = realpath(task->path, NULL);
 	result = real ? run_on_real(task, real) : fail_errno(task, -errno);
-	return result || !(verb->flags & DM_PATH_IS_OPTIONAL) ? result : run_on_linked(task, real);
+	return result || !(verb->flags & DM_ON_JOBS) ? result : run_on_linked(task, real);
 }
 
 /* `verify` succeeds on a file that had no checksums, and says so only in `errors`. */
@@ -239,7 +239,7 @@ static int run_task(struct task *task)
 	return result;
 }
 
-/* Without a path: the device that we are in, or the only one. Only `wait` takes them all. */
+/* Without a path: the device that we are in, or the only one, or for some verbs all. */
 static int choose_devices(struct verb_args *args)
 {
 	DM_AUTO_FREE char *here = realpath(".", NULL);
@@ -255,7 +255,7 @@ static int choose_devices(struct verb_args *args)
 		find_devices(paths);
 	if (!paths->count)
 		return complain(EXIT_FAILURE, -ENODEV, NOTHING_MOUNTED);
-	if (paths->count > 1 && strcmp(args->verb->name, "wait") != 0)
+	if (paths->count > 1 && !(args->verb->flags & DM_SPANS_DEVICES))
 		return complain(EXIT_USAGE, -EINVAL,
 				"%zu devices are mounted; name one, as in: devmemctl %s %s",
 				paths->count, args->verb->name, paths->items[0]);
@@ -275,7 +275,7 @@ static int open_source(const char *path, int *fd)
 		      : 0;
 }
 
-int run_verb(const struct verb *verb, const struct words *words)
+int run_verb(const struct dm_verb *verb, const struct words *words)
 {
 	AUTO_ARGS struct verb_args args = { 0 };
 	DM_AUTO_CLOSE int source = -1;

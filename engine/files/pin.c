@@ -157,6 +157,7 @@ static int start_loading(struct dm_file *file, struct dm_error *error)
 		return -ENOMEM;
 	*job = (struct dm_job){ .device = dm_file_device(file),
 				.verb = "pin",
+				.loads = true,
 				.command = "pin",
 				.target = dm_node_get(file->node),
 				.range = DM_WHOLE,

@@ -1,8 +1,7 @@
-/* The command language: one table of verbs, for `ctl`, the attributes and the library. */
+/* Parsing and running the commands of dm/verbs.h, for `ctl`, the attributes and the library. */
 #pragma once
 
 #include <dm/commands.h>
-#include <dm/verbs.h>
 
 /* Who sent a command, and through which file. */
 struct dm_command_context {
@@ -17,29 +16,12 @@ struct dm_command_context {
 	char failed[256];      /* how the command began whose failure was last recorded */
 };
 
-struct dm_command;
-
 /* What a batch has done so far, newest first. */
 struct dm_undo {
 	struct dm_undo *next;
 	/* Takes the step back if asked to, and frees this. */
 	void (*end)(struct dm_undo *undo, bool take_back);
 };
-
-struct dm_verb {
-	const char *name;
-	const char *syntax;
-	const char *summary;
-	unsigned flags;
-	/* One of these two, except for `begin` and `end`. */
-	dm_action *run;
-	/* Makes a name, and may be part of a batch. Sets `*undo` on success. */
-	int (*make)(struct dm_command *command, struct dm_command_context *context,
-		    struct dm_undo **undo, struct dm_error *error);
-};
-
-/* Ends with an entry that has no name. */
-extern const struct dm_verb dm_verbs[];
 
 /* The arguments that only the verbs of regions take. Text is NULL unless given. */
 struct dm_region_words {
@@ -81,5 +63,3 @@ int dm_command_run(struct dm_command *command, struct dm_command_context *contex
 int dm_command_execute(struct dm_command_context *context, const char *line, size_t length);
 /* Records the context's sentence as the failure of `command`, and returns `result`. */
 int dm_command_report(struct dm_command_context *context, const char *command, int result);
-
-void dm_verbs_print(FILE *out);

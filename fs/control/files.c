@@ -10,7 +10,12 @@
 
 static void print_ctl(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_verbs_print(out);
+	for (const struct dm_verb *verb = dm_verbs; verb->name; verb++)
+		fprintf(out, "%s %-*s  # %s\n", verb->name, 36 - (int)strlen(verb->name),
+			dm_verb_syntax(verb).text, verb->summary);
+	for (const struct dm_term *term = dm_terms; term < dm_terms + DM_TERMS_END; term++)
+		for (size_t i = 0; i < DM_COUNT(term->help) && term->help[i]; i++)
+			fprintf(out, "# %-7s %s\n", i ? "" : term->name, term->help[i]);
 }
 
 static void print_pair(FILE *out, const char *key, const char *value)

@@ -95,3 +95,10 @@ int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_c
 	*undo = &DM_TAKE(made)->undo;
 	return 0;
 }
+
+int dm_make_buffer(struct dm_name name, struct dm_command *command,
+		   struct dm_command_context *context, struct dm_error *error)
+{
+	return dm_alloc(name, command->size, &command->placement, &command->tensor,
+			&context->caller, error);
+}

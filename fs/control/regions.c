@@ -15,7 +15,7 @@ static struct dm_region_plan plan_of(struct dm_name name, const struct dm_comman
 static int fail_missing(const struct dm_command *command, const char *keys, struct dm_error *error)
 {
 	return dm_fail(error, EINVAL, "needs %s; the syntax is: %s %s", keys, command->verb->name,
-		       command->verb->syntax);
+		       dm_verb_syntax(command->verb).text);
 }
 
 /* Leaves `*number` alone if the key was not given. */
@@ -26,8 +26,8 @@ static int read_number(const char *key, const char *text, uint64_t *number, stru
 	return result ? dm_error_prefix(error, result, "%s", key) : 0;
 }
 
-static int make_view(struct dm_name name, struct dm_command *command,
-		     struct dm_command_context *context, struct dm_error *error)
+int dm_make_view(struct dm_name name, struct dm_command *command,
+		 struct dm_command_context *context, struct dm_error *error)
 {
 	const struct dm_region_plan plan = plan_of(name, command, context);
 	DM_AUTO_NODE struct dm_node *source = NULL;
@@ -38,8 +38,8 @@ static int make_view(struct dm_name name, struct dm_command *command,
 		       ?: dm_view_create(&plan, source, error);
 }
 
-static int make_mirror(struct dm_name name, struct dm_command *command,
-		       struct dm_command_context *context, struct dm_error *error)
+int dm_make_mirror(struct dm_name name, struct dm_command *command,
+		   struct dm_command_context *context, struct dm_error *error)
 {
 	const struct dm_region_plan plan = plan_of(name, command, context);
 	const struct dm_region_words *words = &command->region;
@@ -52,8 +52,8 @@ static int make_mirror(struct dm_name name, struct dm_command *command,
 	return result ?: dm_mirror_create(&plan, source, &command->placement, policy, error);
 }
 
-static int make_foreign(struct dm_name name, struct dm_command *command,
-			struct dm_command_context *context, struct dm_error *error)
+int dm_make_foreign(struct dm_name name, struct dm_command *command,
+		    struct dm_command_context *context, struct dm_error *error)
 {
 	const struct dm_region_plan plan = plan_of(name, command, context);
 	const char *text = command->region.fd;
@@ -95,8 +95,8 @@ static int read_origin(const char *text, uint64_t origin[3], struct dm_error *er
 	return 0;
 }
 
-static int make_array(struct dm_name name, struct dm_command *command,
-		      struct dm_command_context *context, struct dm_error *error)
+int dm_make_array(struct dm_name name, struct dm_command *command,
+		  struct dm_command_context *context, struct dm_error *error)
 {
 	const struct dm_region_plan plan = plan_of(name, command, context);
 	const struct dm_region_words *words = &command->region;
@@ -113,30 +113,6 @@ static int make_array(struct dm_name name, struct dm_command *command,
 		       ?: read_number("layers", words->layers, &format.layers, error)
 		       ?: read_number("levels", words->levels, &format.levels, error)
 		       ?: dm_array_create(&plan, &format, error);
-}
-
-int dm_run_view(struct dm_command *command, struct dm_command_context *context,
-		struct dm_undo **undo, struct dm_error *error)
-{
-	return dm_make_name(make_view, command, context, undo, error);
-}
-
-int dm_run_map(struct dm_command *command, struct dm_command_context *context,
-	       struct dm_undo **undo, struct dm_error *error)
-{
-	return dm_make_name(make_mirror, command, context, undo, error);
-}
-
-int dm_run_register(struct dm_command *command, struct dm_command_context *context,
-		    struct dm_undo **undo, struct dm_error *error)
-{
-	return dm_make_name(make_foreign, command, context, undo, error);
-}
-
-int dm_run_array(struct dm_command *command, struct dm_command_context *context,
-		 struct dm_undo **undo, struct dm_error *error)
-{
-	return dm_make_name(make_array, command, context, undo, error);
 }
 
 static int read_binding(const struct dm_command *command, struct dm_binding *binding,
@@ -178,8 +154,8 @@ static void end_made_binding(struct dm_undo *undo, bool take_back)
 }
 
 /* Binds if the command has a pool, and otherwise unbinds. */
-static int rebind(struct dm_command *command, struct dm_command_context *context,
-		  struct dm_undo **undo, struct dm_error *error)
+int dm_rebind_tiles(struct dm_command *command, struct dm_command_context *context,
+		    struct dm_undo **undo, struct dm_error *error)
 {
 	DM_AUTO_FREE struct made_binding *made = malloc(sizeof(*made));
 	DM_AUTO_NODE struct dm_node *array = NULL;
@@ -203,17 +179,11 @@ static int rebind(struct dm_command *command, struct dm_command_context *context
 	return 0;
 }
 
-int dm_run_bind(struct dm_command *command, struct dm_command_context *context,
-		struct dm_undo **undo, struct dm_error *error)
-{
-	return command->region.from ? rebind(command, context, undo, error)
-				    : fail_missing(command, "from=", error);
-}
-
-int dm_run_unbind(struct dm_command *command, struct dm_command_context *context,
+int dm_bind_tiles(struct dm_command *command, struct dm_command_context *context,
 		  struct dm_undo **undo, struct dm_error *error)
 {
-	return rebind(command, context, undo, error);
+	return command->region.from ? dm_rebind_tiles(command, context, undo, error)
+				    : fail_missing(command, "from=", error);
 }
 
 int dm_get_region_attribute(const struct dm_attribute *attribute,

@@ -1,9 +1,20 @@
 /* Running one command: finding its target, checking rights, and making it a job. */
-#include "command.h"
+#include "make.h"
 
 #include <dm/path.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
+
+#define ACT(function, ...) { .act = function },
+#define MAKE(function, ...) { .make = function },
+#define EDIT(function, ...) { .edit = function },
+
+/* In the order of dm_verbs. */
+static const union {
+	dm_action *act;
+	dm_maker *make;
+	dm_editor *edit;
+} handlers[] = { DM_VERBS(ACT, MAKE, EDIT, ACT) };
 
 struct async_command {
 	struct dm_job job;
@@ -44,8 +55,10 @@ int dm_command_report(struct dm_command_context *context, const char *command, i
 static int perform(const struct dm_verb *verb, const struct dm_command_args *args,
 		   struct dm_error *error)
 {
-	return verb->flags & DM_SEES_THROUGH ? dm_run_through_window(args, verb->run, error)
-					     : verb->run(args, error);
+	dm_action *act = handlers[verb - dm_verbs].act;
+
+	return verb->flags & DM_SEES_THROUGH ? dm_run_through_window(args, act, error)
+					     : act(args, error);
 }
 
 static int run_async(struct dm_job *job, struct dm_error *error)
@@ -122,8 +135,9 @@ static int run_at(const struct dm_command *command, struct dm_command_context *c
 	struct dm_node *target = place.node ?: place.device->buffers.root;
 	struct dm_job job = { .device = context->device ?: place.device,
 			      .verb = verb->name,
+			      .loads = verb->flags & DM_LOADS,
 			      .command = command->text,
-			      .target = verb->flags & DM_UNLISTED ? NULL : target,
+			      .target = verb->flags & DM_ON_JOBS ? NULL : target,
 			      .via = place.via,
 			      .range = command->range,
 			      .uid = context->caller.uid,
@@ -171,7 +185,11 @@ static int make(struct dm_command *command, struct dm_command_context *context,
 		struct dm_undo **batch)
 {
 	struct dm_undo *undo = NULL;
-	int result = command->verb->make(command, context, &undo, &context->error);
+	ptrdiff_t index = command->verb - dm_verbs;
+	int result = command->verb->kind == DM_VERB_MAKE
+			     ? dm_make_name(handlers[index].make, command, context, &undo,
+					    &context->error)
+			     : handlers[index].edit(command, context, &undo, &context->error);
 
 	if (result)
 		return result;
@@ -191,9 +209,9 @@ int dm_command_run(struct dm_command *command, struct dm_command_context *contex
 
 	if (!command->verb)
 		return 0;
-	if (command->verb->run)
+	if (command->verb->kind == DM_VERB_ACT)
 		result = run_on_target(command, context);
-	else if (command->verb->make && !context->names_target)
+	else if (dm_verb_is_batchable(command->verb) && !context->names_target)
 		result = make(command, context, undo);
 	else
 		result = dm_fail(&context->error, EINVAL, "%s works only through the ctl file",

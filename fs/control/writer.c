@@ -99,7 +99,7 @@ static int add_to_batch(struct dm_writer *writer, const struct dm_command *comma
 	/* Without a word in `errors`, where the line that did fail must stay to be seen. */
 	if (writer->batch_failure)
 		return writer->batch_failure;
-	if (!command->verb->make)
+	if (!dm_verb_is_batchable(command->verb))
 		result =
 			dm_fail(error, EINVAL, "%s cannot be part of a batch", command->verb->name);
 	else if (++writer->batch_count > MOST_BATCH_COMMANDS ||
@@ -128,22 +128,22 @@ static int run_line(struct dm_writer *writer, const char *line, size_t length)
 }
 
 /* Changes `line`. */
-static const char *first_word(char *line)
+static const struct dm_verb *verb_of(char *line)
 {
 	char *cursor = dm_trim(line);
 	char *word;
 
-	return dm_next_word(&cursor, &word, NULL) || !word ? "" : word;
+	return dm_next_word(&cursor, &word, NULL) || !word ? NULL : dm_verb_find(word);
 }
 
 /* A line that failed or was skipped does nothing, but it still says where batches are. Otherwise a
  * later write might run the lines after a `begin` one by one, or join a batch that has ended. */
 static void pass_over(struct dm_writer *writer, int failure)
 {
-	const char *word = writer->gathered.size ? first_word(writer->gathered.data) : "";
+	const struct dm_verb *verb = writer->gathered.size ? verb_of(writer->gathered.data) : NULL;
 
-	writer->in_batch |= !strcasecmp(word, "begin");
-	if (writer->skipping && !strcasecmp(word, "end")) {
+	writer->in_batch |= verb && verb->flags & DM_BEGINS_BATCH;
+	if (writer->skipping && verb && verb->flags & DM_ENDS_BATCH) {
 		leave_batch(writer);
 	} else if (writer->in_batch && !writer->batch_failure) {
 		writer->batch_failure = failure;

@@ -102,7 +102,7 @@ static int check(const struct dm_command *command, struct dm_call *call)
 {
 	if (!call->context.names_target)
 		return check_named(command, call);
-	if (!command->verb->run || !changes_files(command) ||
+	if (command->verb->kind != DM_VERB_ACT || !changes_files(command) ||
 	    (call->handle && call->handle->writable))
 		return 0;
 	if (!call->context.node)

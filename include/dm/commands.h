@@ -5,6 +5,7 @@
 #include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/tensor.h>
+#include <dm/verbs.h>
 
 /* A command on a file or a tree. */
 struct dm_command_args {
@@ -23,9 +24,9 @@ typedef int dm_action(const struct dm_command_args *args, struct dm_error *error
 /* What can be refused without any work: a range that does not suit the target. */
 dm_action dm_check_target;
 
-dm_action dm_prefetch, dm_pin, dm_unpin, dm_commit, dm_evict, dm_unmap, dm_invalidate, dm_verify;
-dm_action dm_unpin_all, dm_wait, dm_cancel;
-dm_action dm_fill, dm_flush;
+/* dm_pin(), dm_evict() and the rest. */
+#define DM_DECLARE_ACTION(function, ...) dm_action function;
+DM_VERBS(DM_DECLARE_ACTION, DM_SKIP, DM_SKIP, DM_SKIP)
 
 /* Runs `action` on the same bytes of the file behind a view, or on any other target as it is. */
 int dm_run_through_window(const struct dm_command_args *args, dm_action *action,

@@ -15,10 +15,11 @@ struct dm_interrupt {
 struct dm_job {
 	/* Set by the owner, who keeps them alive. */
 	struct dm_device *device; /* where it was asked for, and where a failure is reported */
-	const char *verb;
-	const char *command;    /* as typed */
-	struct dm_node *target; /* or NULL */
-	struct dm_node *via;    /* where the target was named, if through a link; or NULL */
+	const char *verb;         /* only to show, and to tell outcomes apart */
+	bool loads;               /* it makes `range` resident */
+	const char *command;      /* as typed */
+	struct dm_node *target;   /* or NULL */
+	struct dm_node *via;      /* where the target was named, if through a link; or NULL */
 	struct dm_range range;
 	uid_t uid;
 	uint64_t tag;                   /* for dm_jobs_progress(); or 0 */
@@ -54,7 +55,7 @@ struct dm_job_filter {
 	struct dm_device *device;
 	struct dm_node *top;
 	uid_t uid;       /* who is asking: others' jobs are cancelled only for the device's owner */
-	bool loads_only; /* `prefetch` and `pin`, where they overlap `range` */
+	bool loads_only; /* the jobs that load some of `range` */
 	struct dm_range range;
 };
 

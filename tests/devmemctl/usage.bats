@@ -31,7 +31,7 @@ load helpers
 		devmemctl --complete "$verb"
 	done < <(grep -Ev '^(#|begin|end)' ctl) >"$T/offered"
 	diff <(sed -En 's/^([a-z][a-z_-]*)=?$/\1/p' "$T/offered" | sort -u) \
-		<(sed -En 's/^\t\{ "([a-z_-]+)", DM_TAKES.*/\1/p' "$SOURCE/fs/control/parse.c" | sort -u)
+		<(sed -En 's/^\tKEY\([^"]*"([a-z_-]+)".*/\1/p' "$SOURCE/include/dm/verbs.h" | sort -u)
 }
 
 @test "bash completes commands, paths, keys and values" {
