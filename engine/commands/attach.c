@@ -5,7 +5,7 @@
 #include <dm/pagecache.h>
 #include <dm/rights.h>
 
-/* Between the load and the hold, someone may evict, punch or extend the file. */
+/* Between the load and the hold, someone may resize the file. */
 #define MOST_TRIES 16
 
 struct attempt {
@@ -120,8 +120,10 @@ static int load_and_hold(const struct attempt *attempt, struct dm_job *job, stru
 	int result = dm_nodes_add(&selection.nodes, args.target) ?: -EAGAIN;
 
 	for (unsigned try = 0; result == -EAGAIN && try < MOST_TRIES; try++) {
-		result = dm_selection_load(&selection, error) ?: hold(attempt, space);
-		dm_selection_unkeep(&selection);
+		DM_AUTO_LOAD struct dm_load load = { 0 };
+
+		result = dm_load(&load, &selection, DM_RESERVE_TO_KEEP, error)
+				 ?: hold(attempt, space);
 	}
 	if (result == -EAGAIN)
 		return dm_fail(error, EBUSY, "it is being evicted or resized as fast as it loads");

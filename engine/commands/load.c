@@ -3,46 +3,48 @@
 
 #include <dm/pin.h>
 #include <dm/regions.h>
+#include <dm/rights.h>
 
 #define SMALL_PAGE (4 * DM_KIB)
 #define CHECK_EVERY_MS 50
 
-/* What a load asks for, and what stands in its way. */
-struct demand {
-	uint64_t bytes;
-	uint64_t memory; /* with each file rounded up as the device will */
-	uint64_t pinned; /* of that, already */
-	uint64_t held;   /* and not pinned */
-};
-
-static int add_demand(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+static void plan_file(struct dm_load *load, struct dm_reservation wanted)
 {
-	struct demand *demand = selection->context;
-	struct dm_range range = dm_selection_pages(selection, file);
+	struct dm_file *file = wanted.file;
 	uint64_t pinned;
 
 	DM_LOCK(&file->node->lock);
-	pinned = dm_ranges_overlap(&file->pins, range);
-	demand->bytes += range.length;
-	demand->memory += dm_round_up(range.length, SMALL_PAGE);
-	demand->pinned += pinned;
-	demand->held += file->holders ? range.length - pinned : 0;
+	if (file->state == DM_FILE_GONE)
+		return;
+	pinned = dm_ranges_overlap(&file->pins, wanted.range);
+	load->reservations[load->count++] = wanted;
+	load->bytes += wanted.range.length;
+	load->memory += dm_round_up(wanted.range.length, SMALL_PAGE);
+	load->pinned += pinned;
+	load->held += file->holders ? wanted.range.length - pinned : 0;
+}
+
+/* Fixes the ranges and sums them up, but reserves nothing yet. */
+static int plan(struct dm_load *load, const struct dm_selection *selection,
+		enum dm_reservation_kind kind)
+{
+	load->reservations = calloc(selection->nodes.count ?: 1, sizeof(*load->reservations));
+	if (!load->reservations)
+		return -ENOMEM;
+	for (size_t i = 0; i < selection->nodes.count; i++) {
+		struct dm_reservation wanted = { .file = selection->nodes.items[i]->file,
+						 .kind = kind };
+
+		if (!wanted.file)
+			continue;
+		wanted.range = dm_selection_pages(selection, wanted.file);
+		plan_file(load, wanted);
+	}
 	return 0;
 }
 
-static struct demand measure(struct dm_selection *selection)
-{
-	struct demand demand = { 0 };
-	void *context = selection->context;
-
-	selection->context = &demand;
-	dm_selection_run(selection, DM_IN_TURN, add_demand, NULL);
-	selection->context = context;
-	return demand;
-}
-
 /* Refuses what cannot fit, before anything is evicted for it. */
-static int check_room(struct dm_device *device, const struct demand *demand, struct dm_error *error)
+static int check_room(struct dm_device *device, const struct dm_load *load, struct dm_error *error)
 {
 	uint64_t capacity = device->memory->capacity;
 	uint64_t pinned = device->pins.pinned;
@@ -51,64 +53,81 @@ static int check_room(struct dm_device *device, const struct demand *demand, str
 
 	dm_holds_reap(device);
 	held = dm_holds_unpinned_bytes(device);
-	pinned -= dm_min(pinned, demand->pinned);
-	held -= dm_min(held, demand->held);
+	pinned -= dm_min(pinned, load->pinned);
+	held -= dm_min(held, load->held);
 	room = capacity - dm_min(capacity, pinned + held);
-	if (demand->memory <= room)
+	if (load->memory <= room)
 		return 0;
 	held = dm_holds_bytes(device);
 	if (held) {
 		dm_explain(error, "needs %s, but the device (%s) has room for %s: %s is held by %s",
-			   DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room),
+			   DM_HUMAN(load->memory), DM_HUMAN(capacity), DM_HUMAN(room),
 			   DM_HUMAN(held), dm_holds_describe(device, NULL).text);
 		return dm_error_cause(error, -ENOSPC, DM_CAUSE_HOLDERS);
 	}
 	return dm_fail(error, ENOSPC,
 		       "needs %s, but the device (%s) has room for %s beside its pins",
-		       DM_HUMAN(demand->memory), DM_HUMAN(capacity), DM_HUMAN(room));
+		       DM_HUMAN(load->memory), DM_HUMAN(capacity), DM_HUMAN(room));
+}
+
+static int reserve_file(const struct dm_command_args *args, struct dm_reservation *reservation,
+			struct dm_error *error)
+{
+	struct dm_node *node = reservation->file->node;
+	int result;
+
+	pthread_mutex_lock(&node->lock);
+	result = dm_reservation_begin(reservation, error);
+	pthread_mutex_unlock(&node->lock);
+	return node == args->target ? result : dm_node_error_for(node, args->caller, result, error);
 }
 
 static int load_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	if (!file->ops->load)
 		return 0;
-	return file->ops->load(file, dm_selection_pages(selection, file), true,
-			       selection->args->job, error);
+	return file->ops->load(file, dm_selection_pages(selection, file), selection->args->job,
+			       error);
 }
 
-int dm_selection_load(struct dm_selection *selection, struct dm_error *error)
+static int reserve_and_load(struct dm_load *load, struct dm_selection *selection,
+			    struct dm_error *error)
 {
-	struct demand demand = measure(selection);
-	int result = selection->args->target->tree->store
-			     ? check_room(selection->device, &demand, error)
-			     : 0;
+	const struct dm_command_args *args = selection->args;
+	int result = args->target->tree->store ? check_room(selection->device, load, error) : 0;
 
-	dm_job_expect(selection->args->job, demand.bytes);
+	dm_job_expect(args->job, load->bytes);
+	for (size_t i = 0; i < load->count && !result; i++)
+		result = reserve_file(args, &load->reservations[i], error);
 	return result ?: dm_selection_run(selection, DM_AT_ONCE, load_file, error);
 }
 
-static int unkeep_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+int dm_load(struct dm_load *load, struct dm_selection *selection, enum dm_reservation_kind kind,
+	    struct dm_error *error)
 {
-	if (file->ops->unkeep)
-		file->ops->unkeep(file, dm_clip(selection->args->range, DM_SIZE_MAX));
-	return 0;
+	return plan(load, selection, kind) ?: reserve_and_load(load, selection, error);
 }
 
-void dm_selection_unkeep(struct dm_selection *selection)
+void dm_load_end(struct dm_load *load)
 {
-	dm_selection_run(selection, DM_IN_TURN, unkeep_file, NULL);
+	for (size_t i = 0; i < load->count; i++) {
+		struct dm_file *file = load->reservations[i].file;
+		/* A mirror that is reserved does not go idle, so it does when this use ends. */
+		DM_AUTO_USE struct dm_file *used = dm_is_mirror(file) ? dm_file_use(file) : NULL;
+
+		DM_LOCK(&file->node->lock);
+		dm_reservation_end(&load->reservations[i]);
+	}
+	free(load->reservations);
 }
 
 int dm_prefetch(const struct dm_command_args *args, struct dm_error *error)
 {
 	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
-	int result = dm_selection_begin(&selection, args, R_OK, error);
+	DM_AUTO_LOAD struct dm_load load = { 0 };
 
-	if (result)
-		return result;
-	result = dm_selection_load(&selection, error);
-	dm_selection_unkeep(&selection);
-	return result;
+	return dm_selection_begin(&selection, args, R_OK, error)
+		       ?: dm_load(&load, &selection, DM_RESERVE_PREFETCH, error);
 }
 
 static bool any_being_pinned(const struct dm_nodes *nodes)
@@ -150,50 +169,39 @@ static void release_files(struct dm_selection *selection)
 	pthread_cond_broadcast(&selection->device->pins.released);
 }
 
-static int note_size(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+/* Pins what was reserved and loaded, and pays for it from `*budget`. */
+static int keep(const struct dm_reservation *reservation, struct dm_range asked, uint64_t *budget)
 {
-	file->size_being_pinned = dm_file_size(file);
-	return 0;
+	struct dm_file *file = reservation->file;
+
+	DM_LOCK(&file->node->lock);
+	if (file->state == DM_FILE_GONE)
+		return 0;
+	file->pins_follow |= !asked.offset && asked.length >= file->size;
+	return dm_pins_add(file, reservation->range, budget);
 }
 
-static int add_pins(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+static int follow_growth(struct dm_selection *selection, struct dm_file *file,
+			 struct dm_error *error)
 {
-	struct dm_range asked = selection->args->range;
-	/* Growth since then was neither reserved nor loaded: it is followed like any other. */
-	struct dm_range pages =
-		dm_clip(dm_selection_pages(selection, file), file->size_being_pinned);
-	int result;
-
-	pthread_mutex_lock(&file->node->lock);
-	file->pins_follow |= !asked.offset && asked.length >= file->size_being_pinned;
-	result = dm_pins_add(file, pages, selection->context);
-	pthread_mutex_unlock(&file->node->lock);
 	dm_pins_fit(file);
-	/* A page may have gone since it was loaded: punched, or unkept by another command. */
-	if (!result && file->node->tree->store)
-		result = file->ops->load(file, pages, false, NULL, error);
-	return result;
+	return 0;
 }
 
 static int pin_claimed(struct dm_selection *selection, struct dm_error *error)
 {
-	struct demand demand;
-	uint64_t reserved;
-	int result;
+	DM_AUTO_LOAD struct dm_load load = { 0 };
+	int result = plan(&load, selection, DM_RESERVE_TO_KEEP);
+	uint64_t budget = load.bytes - load.pinned;
 
-	dm_selection_run(selection, DM_IN_TURN, note_size, NULL);
-	demand = measure(selection);
-	reserved = demand.bytes - demand.pinned;
-	result = dm_pins_reserve(selection->device, reserved, error);
+	result = result ?: dm_pins_reserve(selection->device, budget, error);
 	if (result)
 		return result;
-	selection->context = &reserved;
-	result = dm_selection_load(selection, error)
-			 ?: dm_selection_run(selection, DM_IN_TURN, add_pins, error);
-	selection->context = NULL;
-	dm_selection_unkeep(selection);
-	dm_pins_unreserve(selection->device, reserved);
-	return result;
+	result = reserve_and_load(&load, selection, error);
+	for (size_t i = 0; i < load.count && !result; i++)
+		result = keep(&load.reservations[i], selection->args->range, &budget);
+	dm_pins_unreserve(selection->device, budget);
+	return result ?: dm_selection_run(selection, DM_IN_TURN, follow_growth, error);
 }
 
 static bool has_file(const struct dm_nodes *nodes)

@@ -46,7 +46,19 @@ int dm_selection_run(struct dm_selection *selection, enum dm_pace pace, dm_selec
 /* What dm_evict(), dm_unmap() and dm_invalidate() do under regions/. */
 dm_action dm_evict_regions, dm_unmap_regions, dm_invalidate_regions;
 
-/* Makes the selected pages resident together, and keeps them so until dm_selection_unkeep(), which
- * follows even a failure. */
-int dm_selection_load(struct dm_selection *selection, struct dm_error *error);
-void dm_selection_unkeep(struct dm_selection *selection);
+/* A command's reservations of its selection: one for each file. All zeros is none. */
+struct dm_load {
+	struct dm_reservation *reservations;
+	size_t count;
+	uint64_t bytes;
+	uint64_t memory; /* with each file rounded up as the device will */
+	uint64_t pinned; /* of `bytes`, already */
+	uint64_t held;   /* and not pinned */
+};
+
+/* Makes the selected pages resident together. They stay so until dm_load_end(), which follows even
+ * a failure. */
+int dm_load(struct dm_load *load, struct dm_selection *selection, enum dm_reservation_kind kind,
+	    struct dm_error *error);
+void dm_load_end(struct dm_load *load);
+#define DM_AUTO_LOAD DM_CLEANUP(dm_load_end)

@@ -239,6 +239,9 @@ int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 	result = check_resize(file, size, error);
 	if (!result && !file->fixed_size)
 		result = file->ops->resize(file, size, error);
+	pthread_mutex_lock(&file->node->lock);
+	dm_reservations_truncate(file);
+	pthread_mutex_unlock(&file->node->lock);
 	pthread_rwlock_unlock(&file->shape);
 	dm_pins_fit(file);
 	return result;

@@ -32,16 +32,16 @@ static struct dm_held *find(struct dm_holds *holds, const struct dm_file *file)
 
 static int enlist(struct dm_holder *holder)
 {
-	struct dm_holds *holds = holds_of(holder->file);
+	struct dm_holds *holds = holds_of(holder->reservation.file);
 	struct dm_held *held;
 
 	DM_LOCK(&holds->lock);
-	held = find(holds, holder->file);
+	held = find(holds, holder->reservation.file);
 	if (!held) {
 		held = calloc(1, sizeof(*held));
 		if (!held)
 			return -ENOMEM;
-		held->file = holder->file;
+		held->file = holder->reservation.file;
 		TAILQ_INIT(&held->holders);
 		HASH_ADD_PTR(holds->by_file, file, held);
 		if (!DM_HASH_ADDED(held)) {
@@ -73,12 +73,14 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 	if (!holder)
 		return -ENOMEM;
 	dm_process_read(caller->pid, &process);
-	*holder = (struct dm_holder){ .file = file,
-				      .pid = process.pid,
-				      .uid = caller->uid,
-				      .writable = writable,
-				      .attaches = attaches,
-				      .tether = -1 };
+	*holder = (struct dm_holder){
+		.reservation = { .file = file, .range = DM_WHOLE, .kind = DM_RESERVE_HOLD },
+		.pid = process.pid,
+		.uid = caller->uid,
+		.writable = writable,
+		.attaches = attaches,
+		.tether = -1
+	};
 	memcpy(holder->name, process.name, sizeof(holder->name));
 	if (enlist(holder))
 		return -ENOMEM;
@@ -87,8 +89,7 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 	file->holders++;
 	file->attachments += attaches;
 	file->writing_holders += writable;
-	if (file->ops->reconsider)
-		file->ops->reconsider(file, DM_WHOLE);
+	dm_reservation_begin(&holder->reservation, NULL);
 	*begun = DM_TAKE(holder);
 	return 0;
 }
@@ -109,8 +110,8 @@ int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool wr
 static void release(struct dm_holder *ended)
 {
 	DM_AUTO_FREE struct dm_holder *holder = ended;
-	DM_AUTO_NODE struct dm_node *node = holder->file->node;
-	DM_AUTO_USE struct dm_file *file = holder->file;
+	DM_AUTO_NODE struct dm_node *node = holder->reservation.file->node;
+	DM_AUTO_USE struct dm_file *file = holder->reservation.file;
 
 	dm_cleanup_close(&holder->tether);
 	if (holder->exported)
@@ -123,16 +124,15 @@ static void release(struct dm_holder *ended)
 	file->holders--;
 	file->attachments -= holder->attaches;
 	file->writing_holders -= holder->writable;
-	if (file->ops->reconsider)
-		file->ops->reconsider(file, DM_WHOLE);
+	dm_reservation_end(&holder->reservation);
 }
 
 void dm_hold_end(struct dm_holder *holder)
 {
-	struct dm_holds *holds = holds_of(holder->file);
+	struct dm_holds *holds = holds_of(holder->reservation.file);
 
 	pthread_mutex_lock(&holds->lock);
-	delist(holds, find(holds, holder->file), holder);
+	delist(holds, find(holds, holder->reservation.file), holder);
 	pthread_mutex_unlock(&holds->lock);
 	release(holder);
 }
@@ -202,7 +202,7 @@ void dm_holds_reap_file(struct dm_file *file)
 
 void dm_hold_linger(struct dm_holder *holder)
 {
-	struct dm_file *file = holder->file;
+	struct dm_file *file = holder->reservation.file;
 	struct dm_holds *holds = holds_of(file);
 
 	pthread_mutex_lock(&holds->lock);
@@ -214,7 +214,7 @@ void dm_hold_linger(struct dm_holder *holder)
 
 void dm_hold_tether(struct dm_holder *holder, int socket)
 {
-	struct dm_holds *holds = holds_of(holder->file);
+	struct dm_holds *holds = holds_of(holder->reservation.file);
 
 	pthread_mutex_lock(&holds->lock);
 	holder->tether = socket;
@@ -273,6 +273,7 @@ void dm_holds_free(struct dm_holds *holds)
 		DM_AUTO_FREE struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
 
 		dm_cleanup_close(&holder->tether);
+		LIST_REMOVE(&holder->reservation, link);
 		delist(holds, holds->by_file, holder);
 	}
 }
@@ -322,7 +323,7 @@ static void list_holder(const struct dm_holder *holder, struct dm_redacted_list 
 	fprintf(list->out, "%d name=", holder->pid);
 	dm_print_word(list->out, holder->name);
 	fprintf(list->out, " mode=%s", holder->writable ? "rw" : "r");
-	dm_redacted_end_line(list, holder->file->node, holder->uid);
+	dm_redacted_end_line(list, holder->reservation.file->node, holder->uid);
 }
 
 static void list_holders(struct dm_redacted_list *list)

@@ -17,14 +17,6 @@ void dm_pins_unreserve(struct dm_device *device, uint64_t bytes)
 	device->pins.spoken_for -= bytes;
 }
 
-static void reconsider(struct dm_file *file, struct dm_range range)
-{
-	if (file->ops->reconsider)
-		file->ops->reconsider(file, range);
-	else
-		dm_file_anchor(file, false);
-}
-
 int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *reserved)
 {
 	struct dm_pin_budget *budget = &dm_file_device(file)->pins;
@@ -37,7 +29,7 @@ int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *reserved)
 	*reserved -= covered;
 	budget->spoken_for += added - covered;
 	budget->pinned += added;
-	reconsider(file, range);
+	dm_file_reconsider(file, range);
 	return result;
 }
 
@@ -49,7 +41,7 @@ static int cut(struct dm_file *file, struct dm_range range)
 
 	budget->pinned -= before - file->pins.total;
 	budget->spoken_for -= before - file->pins.total;
-	reconsider(file, range);
+	dm_file_reconsider(file, range);
 	return result;
 }
 
@@ -102,7 +94,7 @@ void dm_pins_fit(struct dm_file *file)
 	error.text[0] = '\0';
 	result = fit(file, &grown, &error);
 	if (!result && grown.length && file->ops->load)
-		result = file->ops->load(file, grown, false, NULL, &error);
+		result = file->ops->load(file, grown, NULL, &error);
 	if (!result)
 		return;
 	dm_error_prefix(&error, result, "the pin no longer follows the file's growth");
@@ -131,7 +123,7 @@ static int load_pins(struct dm_job *job, struct dm_error *error)
 
 	for (struct dm_range pin = { 0 }; file && !result && next_pin(file, dm_end(pin), &pin);) {
 		dm_job_expect(job, pin.length);
-		result = file->ops->load(file, pin, false, job, error);
+		result = file->ops->load(file, pin, job, error);
 	}
 	/* Replaced again already: its successor takes the pins. */
 	if (result == -ESTALE)
@@ -180,7 +172,7 @@ struct dm_pin_set dm_pins_take(struct dm_file *file)
 	file->pins_follow = false;
 	budget->pinned -= pins.ranges.total;
 	budget->spoken_for -= pins.ranges.total;
-	reconsider(file, DM_WHOLE);
+	dm_file_reconsider(file, DM_WHOLE);
 	return pins;
 }
 

@@ -180,7 +180,7 @@ static enum verdict evict_if_clean(struct hunt *hunt, struct dm_paged *paged, ui
 	/* Someone else has made the room. */
 	if (!page)
 		return EVICTED;
-	if (page->keeps || !dm_page_is_loose(page))
+	if (!dm_page_is_loose(page))
 		return KEPT;
 	if (page->users)
 		return IN_USE;

@@ -20,9 +20,9 @@ bool dm_paged_has_grown(struct dm_file *file)
 	return may_follow(dm_paged_from(file));
 }
 
-/* The page that had the old end is dropped, to be loaded anew. Sets `*pinned` to its pinned part.
- */
-static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct dm_range *pinned)
+/* The page that had the old end is dropped, to be loaded anew. Sets `*reserved` to it if it must
+ * stay resident. */
+static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct dm_range *reserved)
 {
 	struct dm_page *last;
 	int result = 0;
@@ -33,8 +33,8 @@ static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct
 	if (!may_follow(paged) || paged->file.size != growth->old_size)
 		return -ESTALE;
 	last = dm_page_find(paged, growth->old_size / dm_page_size(paged));
-	if (last && dm_ranges_overlap(&paged->file.pins, dm_page_range(last)))
-		*pinned = dm_page_range(last);
+	if (last && dm_file_is_reserved(&paged->file, dm_page_range(last)))
+		*reserved = dm_page_range(last);
 	if (last && (result = dm_page_drop(last, NULL)))
 		return result;
 	dm_stored_grow(&paged->stored, growth);
@@ -48,15 +48,15 @@ void dm_paged_follow_growth(struct dm_file *file)
 {
 	DM_AUTO_USE struct dm_file *used = dm_paged_has_grown(file) ? dm_file_use(file) : NULL;
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
-	struct dm_range pinned = { 0 };
+	struct dm_range reserved = { 0 };
 
 	if (!used || dm_stored_examine_growth(dm_paged_stored(file), &growth) ||
-	    extend(dm_paged_from(file), &growth, &pinned))
+	    extend(dm_paged_from(file), &growth, &reserved))
 		return;
 	dm_file_show_growth(file, dm_span(growth.old_size, growth.size));
 	/* A failure is left for the reader to meet. */
-	if (pinned.length)
-		file->ops->load(file, pinned, false, NULL, NULL);
+	if (reserved.length)
+		file->ops->load(file, reserved, NULL, NULL);
 	dm_pins_fit(file);
 }
 

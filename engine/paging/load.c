@@ -81,7 +81,6 @@ struct load {
 	struct dm_paged *paged;
 	struct dm_range range;
 	struct dm_job *job;
-	bool keep;
 	bool ahead;         /* nobody asked: gives up easily */
 	unsigned evictions; /* of the file, when it began */
 };
@@ -94,9 +93,8 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 
 	if (result)
 		return result;
-	if (load->keep) {
+	if (!load->ahead) {
 		DM_LOCK(dm_paged_lock(paged));
-		page->keeps++;
 		page->favoured = true;
 		dm_page_reconsider(page);
 	}
@@ -159,26 +157,12 @@ static int run(struct load *load, struct dm_error *error)
 			   error);
 }
 
-int dm_paged_load(struct dm_file *file, struct dm_range range, bool keep, struct dm_job *job,
+int dm_paged_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		  struct dm_error *error)
 {
-	struct load load = {
-		.paged = dm_paged_from(file), .range = range, .job = job, .keep = keep
-	};
+	struct load load = { .paged = dm_paged_from(file), .range = range, .job = job };
 
 	return run(&load, error);
-}
-
-void dm_paged_unkeep(struct dm_file *file, struct dm_range range)
-{
-	struct dm_paged *paged = dm_paged_from(file);
-	struct dm_page *page;
-
-	DM_LOCK(dm_paged_lock(paged));
-	DM_FOR_PAGES(page, paged, range) {
-		page->keeps -= page->keeps != 0;
-		dm_page_reconsider(page);
-	}
 }
 
 static _Atomic uint64_t read_ahead_tasks;

@@ -17,14 +17,14 @@ bool dm_page_is_loose(const struct dm_page *page)
 {
 	const struct dm_paged *paged = page->paged;
 
-	return !page->parked && !paged->file.holders && !paged->needs_scan && !paged->scanning &&
-	       !dm_ranges_overlap(&paged->file.pins, dm_page_range(page));
+	return !page->parked && !paged->needs_scan && !paged->scanning &&
+	       !dm_file_is_reserved(&paged->file, dm_page_range(page));
 }
 
 void dm_page_reconsider(struct dm_page *page)
 {
 	dm_cache_place(dm_paged_device(page->paged), page,
-		       page->resident && !page->keeps && dm_page_is_loose(page));
+		       page->resident && dm_page_is_loose(page));
 }
 
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set)

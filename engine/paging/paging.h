@@ -18,7 +18,6 @@ struct dm_page {
 	bool resident;
 	bool parked;
 	unsigned users;
-	unsigned keeps;
 	unsigned unsaved; /* blocks */
 
 	/* The cache's. */
@@ -97,7 +96,7 @@ static inline struct dm_range dm_page_range(const struct dm_page *page)
 
 struct dm_page *dm_page_find(const struct dm_paged *paged, uint64_t index);
 struct dm_page *dm_page_next(const struct dm_paged *paged, uint64_t *index, struct dm_range range);
-/* Whether pins, holds and keeps allow the page to go. */
+/* Whether the page may go, once it is clean and nobody is using it. */
 bool dm_page_is_loose(const struct dm_page *page);
 void dm_page_reconsider(struct dm_page *page);
 /* Clears and sets flags on the blocks that overlap `range`. */
@@ -139,9 +138,8 @@ static inline int dm_paged_populate(struct dm_paged *paged, struct dm_range rang
  * store only if some of its bytes would survive that. */
 int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,
 		 struct dm_error *error);
-int dm_paged_load(struct dm_file *file, struct dm_range range, bool keep, struct dm_job *job,
+int dm_paged_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		  struct dm_error *error);
-void dm_paged_unkeep(struct dm_file *file, struct dm_range range);
 void dm_paged_advise(struct dm_handle *handle, struct dm_range range);
 
 /* growth.c */

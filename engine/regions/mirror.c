@@ -145,47 +145,37 @@ static void mirror_reconsider(struct dm_file *file, struct dm_range range)
 	if (mirror->held_writable || file->writing_holders)
 		note_unseen_change(mirror);
 	mirror->pinned = file->pins.count;
-	mirror->held = file->holders;
+	mirror->reserved = dm_reservation_kinds(file);
 	mirror->held_writable = file->writing_holders;
 }
 
-static int keep(struct dm_mirror *mirror, bool claims, struct dm_error *error)
+static int mirror_may_keep(struct dm_file *file, struct dm_error *error)
 {
+	struct dm_mirror *mirror = dm_mirror_from(file);
 	const struct dm_mirror *other;
 
 	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
-	mirror->keeps++;
 	LIST_FOREACH(other, &mirror->replica->mirrors, link)
-		if (claims && other != mirror && (other->pinned || other->held || other->claimed))
+		if (other != mirror &&
+		    (other->pinned || other->reserved & (DM_RESERVE_TO_KEEP | DM_RESERVE_HOLD)))
 			return dm_fail(
 				error, EBUSY,
 				"another name of this mirror is pinned or attached, and only "
 				"one can be at a time");
-	mirror->claimed |= claims;
+	/* Under the same lock as the check, so that of two names at once only one passes. */
+	mirror->reserved |= DM_RESERVE_TO_KEEP;
 	return 0;
 }
 
-static int mirror_load(struct dm_file *file, struct dm_range range, bool kept, struct dm_job *job,
+static int mirror_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		       struct dm_error *error)
 {
 	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	/* Any other load that keeps goes on to a pin or a hold. */
-	bool is_prefetch = job && job->verb && !strcmp(job->verb, "prefetch");
-	int result = kept ? keep(dm_mirror_from(file), !is_prefetch, error) : 0;
+	int result = dm_job_check(job, error) ?: enter(file, &replica, NULL, error);
 
-	result = result ?: dm_job_check(job, error) ?: enter(file, &replica, NULL, error);
 	if (!result)
 		dm_job_advance(job, range.length);
 	return result;
-}
-
-static void mirror_unkeep(struct dm_file *file, struct dm_range range)
-{
-	struct dm_mirror *mirror = dm_mirror_from(file);
-
-	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
-	mirror->keeps -= mirror->keeps != 0;
-	mirror->claimed &= mirror->keeps != 0;
 }
 
 static struct dm_space *mirror_space(struct dm_file *file)
@@ -290,12 +280,12 @@ static const struct dm_file_ops mirror_ops = {
 	.residency = mirror_residency,
 	.state_at = mirror_state_at,
 	.reconsider = mirror_reconsider,
+	.may_keep = mirror_may_keep,
 	.idle = mirror_idle,
 	.space = mirror_space,
 	.abandon = mirror_abandon,
 	.address = mirror_address,
 	.load = mirror_load,
-	.unkeep = mirror_unkeep,
 	.save = mirror_save,
 	.unlinking = mirror_save,
 	.unlinked = mirror_unlinked,

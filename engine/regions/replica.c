@@ -147,9 +147,9 @@ static const char *obstacle(const struct dm_replica *replica, bool manual)
 	LIST_FOREACH(mirror, &replica->mirrors, link) {
 		if (mirror->pinned)
 			return "it is pinned";
-		if (mirror->held)
+		if (mirror->reserved & DM_RESERVE_HOLD)
 			return "it is attached";
-		if (mirror->keeps)
+		if (mirror->reserved)
 			return "it is being loaded";
 		if (manual && mirror->policy == DM_POLICY_MANUAL)
 			return "a manual mirror is never evicted";
@@ -169,7 +169,7 @@ bool dm_replica_is_wanted(struct dm_replica *replica)
 
 	DM_LOCK(&dm_replica_index(replica)->lock);
 	LIST_FOREACH(mirror, &replica->mirrors, link)
-		if (mirror->held || mirror->keeps)
+		if (mirror->reserved)
 			return true;
 	return false;
 }

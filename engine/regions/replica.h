@@ -43,9 +43,8 @@ struct dm_mirror {
 
 	/* Under the index's lock. */
 	bool joined, named;
-	unsigned keeps;
-	bool claimed; /* some of those keeps are for a pin or a hold to come */
-	bool pinned, held, held_writable;
+	unsigned reserved; /* the kinds of the file's reservations */
+	bool pinned, held_writable;
 	LIST_ENTRY(dm_mirror) link;
 };
 

@@ -2,8 +2,8 @@
  *
  * New pages wait in a probation queue. One that is used again there, or that comes back soon after
  * it was evicted, joins the main queue, a clock in which each use, up to three, buys one more
- * round. A scan uses each page once, so it churns only the probation queue. Pages that are pinned,
- * held or kept are in neither. */
+ * round. A scan uses each page once, so it churns only the probation queue. Pages that are pinned
+ * or reserved are in neither. */
 #pragma once
 
 #include <dm/error.h>

@@ -5,6 +5,7 @@
 #include <dm/descriptors.h>
 #include <dm/device.h>
 #include <dm/ranges.h>
+#include <dm/reservation.h>
 
 struct dm_file_ops;
 struct dm_pagecache;
@@ -40,6 +41,7 @@ struct dm_file {
 	atomic_bool times_drift; /* a direct mapping may be changing it, so its times cannot be
 				    cached */
 	bool read_only; /* whatever its mode: a region whose maker could not write the source */
+	LIST_HEAD(, dm_reservation) reservations;
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
@@ -59,7 +61,6 @@ struct dm_file {
 	struct dm_file *next_swept;
 
 	bool being_pinned;            /* under the pin budget's lock */
-	uint64_t size_being_pinned;   /* belongs to the command that set `being_pinned` */
 	struct dm_file *next_watched; /* the keeper's */
 };
 
@@ -134,8 +135,10 @@ struct dm_file_ops {
 	void (*residency)(struct dm_file *file, struct dm_residency *residency);
 	/* With `residency`: the flags at `offset`, and how far they hold at least. */
 	unsigned (*state_at)(struct dm_file *file, uint64_t offset, uint64_t *until);
-	/* Optional: the pins or holds on `range` have changed. Keeps the file anchored. */
+	/* Optional: the pins or reservations on `range` have changed. Keeps the file anchored. */
 	void (*reconsider)(struct dm_file *file, struct dm_range range);
+	/* Optional: a command is reserving the file to pin or hold it. May refuse. */
+	int (*may_keep)(struct dm_file *file, struct dm_error *error);
 	/* For a file that calls dm_keeper_watch(). */
 	enum dm_due (*due)(struct dm_file *file, uint64_t now_ms, bool hurry);
 
@@ -165,13 +168,12 @@ struct dm_file_ops {
 	void (*advise)(struct dm_handle *handle, struct dm_range range);
 
 	/* With no lock, and only for files that are a cache of something. */
-	/* Makes `range` resident. With `keep`, it stays so until `unkeep`, even after a failure. */
-	int (*load)(struct dm_file *file, struct dm_range range, bool keep, struct dm_job *job,
+	/* Makes `range` resident. It stays so only if it is reserved. */
+	int (*load)(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		    struct dm_error *error);
-	void (*unkeep)(struct dm_file *file, struct dm_range range);
 	int (*commit)(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		      struct dm_error *error);
-	/* Commits, and gives back what is neither pinned nor held. */
+	/* Commits, and gives back what is neither pinned nor reserved. */
 	int (*evict)(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		     struct dm_error *error);
 	/* Sets `*unchecked` if some checksums were missing. */

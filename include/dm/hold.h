@@ -2,13 +2,14 @@
 #pragma once
 
 #include <dm/node.h>
+#include <dm/reservation.h>
 #include <dm/tasks.h>
 
 struct dm_space;
 
 /* One process's hold on one file. It keeps the file in use. */
 struct dm_holder {
-	struct dm_file *file;
+	struct dm_reservation reservation; /* of all of the file, however it grows */
 	pid_t pid;
 	uid_t uid;
 	char name[16];

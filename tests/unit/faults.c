@@ -66,13 +66,19 @@ static void *evict_under_writer(void *file)
 
 START_TEST(a_write_goes_on_if_its_page_is_evicted_while_it_looks_for_room)
 {
+	static struct dm_reservation reservation = { .range = { 0, PAGE },
+						     .kind = DM_RESERVE_PREFETCH };
 	struct dm_handle *handle;
 	pthread_t evictor;
 
 	start_device(4 * PAGE, true);
 	put_in_store("f", "old", 3);
 	handle = open_file("f");
-	OK(handle->file->ops->load(handle->file, DM_WHOLE, true, NULL, &error));
+	OK(run(dm_prefetch, handle->file->node));
+	reservation.file = handle->file;
+	pthread_mutex_lock(&handle->file->node->lock);
+	OK(dm_reservation_begin(&reservation, &error));
+	pthread_mutex_unlock(&handle->file->node->lock);
 	faulty_fail(device->memory, FAULTY_WRITE, 1, -ENOSPC);
 	/* A search for room waits for this, and then finds nothing to evict. */
 	device->cache.rescans++;

@@ -61,5 +61,6 @@ TCase *tensor_tests(void);
 TCase *sum_tests(void);
 TCase *tree_tests(void);
 TCase *paging_tests(void);
+TCase *reclaim_tests(void);
 TCase *fault_tests(void);
 TCase *model_tests(void);

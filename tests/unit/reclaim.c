@@ -1,0 +1,105 @@
+/* What stays resident, and what gives way when the device is full. */
+#include "../backends/faulty.h"
+#include "unit.h"
+
+#include <dm/regions.h>
+
+#define DEVICE_PAGES 8
+
+static char data[2 * DEVICE_PAGES * PAGE];
+
+static void start(void)
+{
+	uint64_t seed = 1;
+
+	make_scratch();
+	random_fill(&seed, data, sizeof(data));
+	start_device(DEVICE_PAGES * PAGE, true);
+}
+
+static struct dm_handle *stored(const char *name, uint64_t pages)
+{
+	put_in_store(name, data, pages * PAGE);
+	return open_file(name);
+}
+
+/* Something that happens in the middle of a command: just after its first load of a file. */
+static void (*meanwhile)(struct dm_file *file);
+static const struct dm_file_ops *real_ops;
+
+static int load_and_meddle(struct dm_file *file, struct dm_range range, struct dm_job *job,
+			   struct dm_error *problem)
+{
+	int result = real_ops->load(file, range, job, problem);
+
+	if (meanwhile)
+		DM_TAKE(meanwhile)(file);
+	return result;
+}
+
+static void after_next_load(struct dm_file *file, void (*action)(struct dm_file *file))
+{
+	static struct dm_file_ops ops;
+
+	DM_LOCK(&file->node->lock);
+	real_ops = file->ops;
+	ops = *real_ops;
+	ops.load = load_and_meddle;
+	file->ops = &ops;
+	meanwhile = action;
+}
+
+static void fail_to_prefetch_and_evict(struct dm_file *file)
+{
+	FAILS(ENOSPC, run(dm_prefetch, file->node));
+	OK(run(dm_evict, file->node));
+}
+
+START_TEST(a_command_that_fails_does_not_end_the_reservation_of_another)
+{
+	struct dm_handle *handle = stored("f", DEVICE_PAGES + 1);
+
+	after_next_load(handle->file, fail_to_prefetch_and_evict);
+	OK(run_on(dm_prefetch, handle->file->node, dm_span(0, 2 * PAGE)));
+	ck_assert_uint_eq(residency_of(handle->file).resident, 2 * PAGE);
+	OK(run(dm_evict, handle->file->node));
+	ck_assert_uint_eq(residency_of(handle->file).resident, 0);
+	dm_file_close(handle);
+}
+
+static void punch(struct dm_file *file)
+{
+	OK(dm_file_punch(file, dm_span(0, 2 * PAGE), &error));
+	/* A pin that had to load the hole again would fail now. */
+	faulty_fail(device->memory, FAULTY_POPULATE, 1, -EIO);
+}
+
+static void shrink_and_grow(struct dm_file *file)
+{
+	OK(dm_file_resize(file, PAGE + 1, &error));
+	OK(dm_file_resize(file, 3 * PAGE, &error));
+}
+
+START_TEST(a_file_that_changes_while_it_is_being_pinned_ends_up_pinned_and_resident)
+{
+	struct dm_handle *handle = stored("f", 3);
+
+	after_next_load(handle->file, _i ? shrink_and_grow : punch);
+	OK(run(dm_pin, handle->file->node));
+	ck_assert_uint_eq(residency_of(handle->file).pinned, 3 * PAGE);
+	ck_assert_uint_eq(residency_of(handle->file).resident, 3 * PAGE);
+	ck_assert_uint_eq(device->pins.spoken_for, 3 * PAGE);
+	dm_file_close(handle);
+}
+
+TCase *reclaim_tests(void)
+{
+	TCase *tests = tcase_create("reclaim");
+
+	tcase_add_checked_fixture(tests, start, remove_scratch);
+	tcase_add_test(tests, a_command_that_fails_does_not_end_the_reservation_of_another);
+	tcase_add_loop_test(
+		tests, a_file_that_changes_while_it_is_being_pinned_ends_up_pinned_and_resident, 0,
+		2);
+	return tests;
+}
