@@ -65,14 +65,15 @@ int dm_device_set_size(struct dm_device *device, struct dm_amount size, struct d
 {
 	uint64_t capacity = dm_amount_of(size, device->memory->total);
 	uint64_t fixed = dm_max(device->pins.pinned, dm_holds_bytes(device));
+	struct dm_reclaim reclaim = DM_RECLAIM(device, DM_RECLAIM_PAGES, NULL);
 	int result;
 
 	if (device->store && fixed > capacity)
 		return dm_fail(error, EBUSY, "%s is pinned or held, more than the new size (%s)",
 			       DM_HUMAN(fixed), DM_HUMAN(capacity));
-	while ((result = dm_memory_set_capacity(device->memory, capacity, error)) == -EBUSY)
-		if (!device->store || dm_cache_evict(device, true, NULL))
-			break;
+	do
+		result = dm_memory_set_capacity(device->memory, capacity, error);
+	while (result == -EBUSY && !dm_reclaim(&reclaim, NULL));
 	if (result)
 		return result;
 	/* A percentage follows the size. Pins that are there stay, even above it. */

@@ -56,7 +56,7 @@ static bool tick(struct dm_ticker *ticker)
 
 	/* Once its page is gone, a read or write goes through to the store. */
 	device->cache.ceiling = has_failed ? 0 : ceiling;
-	dm_cache_trim(device, has_failed || is_idle(device));
+	dm_reclaim_headroom(device, has_failed || is_idle(device));
 	if (has_failed && !device->monitor.has_reported_failure)
 		report_failure(device);
 	device->monitor.has_reported_failure = has_failed;

@@ -207,18 +207,11 @@ int dm_bank_create_space(struct dm_bank *bank, struct dm_file *file, struct dm_s
 static int populate(struct dm_bank *bank, struct dm_space *space, struct dm_range range,
 		    struct dm_error *error)
 {
-	struct dm_device *device = bank->device;
-	int result;
-
-	if (!bank->memory.backend)
-		return dm_cache_populate(device, space, range, true, error);
 	/* The store's pages lie in another bank, so evicting them helps only a full device. */
-	while ((result = dm_space_populate(space, range, error)) == -ENOSPC && device->store &&
-	       range.length <= device->memory->capacity &&
-	       dm_bank_used(bank) + range.length <= dm_bank_capacity(bank))
-		if (dm_cache_evict(device, true, error))
-			break;
-	return result;
+	if (bank->memory.backend && dm_bank_used(bank) + range.length > dm_bank_capacity(bank))
+		return dm_space_populate(space, range, error);
+	return dm_reclaim_populate(DM_RECLAIM(bank->device, DM_RECLAIM_PAGES, NULL), space, range,
+				   error);
 }
 
 int dm_bank_take(struct dm_bank *bank, uint64_t size, struct dm_space **space,

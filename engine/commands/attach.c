@@ -132,7 +132,7 @@ static int load_and_hold(const struct attempt *attempt, struct dm_job *job, stru
 
 /* Holes take memory too, since the daemon will not see them being touched. */
 static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t size,
-		      struct dm_error *error)
+		      struct dm_job *job, struct dm_error *error)
 {
 	uint64_t capacity = device->memory->capacity;
 	uint64_t left = capacity - dm_min(capacity, dm_memory_used(device->memory));
@@ -142,25 +142,22 @@ static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t
 		return dm_fail(error, ENOSPC,
 			       "its holes need %s, but %s of the device (%s) is free",
 			       DM_HUMAN(missing), DM_HUMAN(left), DM_HUMAN(capacity));
-	return dm_cache_populate(device, space, dm_span(0, size), true, error);
+	return dm_reclaim_populate(DM_RECLAIM(device, DM_RECLAIM_PAGES, job), space,
+				   dm_span(0, size), error);
 }
 
 static int share(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
 		 struct dm_error *error)
 {
-	struct dm_device *device = dm_file_device(attempt->file);
-	uint64_t most = dm_cache_most_evictions(device);
+	struct dm_reclaim reclaim =
+		DM_RECLAIM(dm_file_device(attempt->file), DM_RECLAIM_PAGES, job);
+	int result;
 
-	for (uint64_t evicted = 0;; evicted++) {
-		int result = dm_space_export(space, attempt->writable, &attempt->attachment->export,
-					     error);
-
-		if (result != -ENOSPC || !device->store || evicted == most)
-			return result;
-		result = dm_job_check(job, error) ?: dm_cache_evict(device, true, error);
-		if (result)
-			return result;
-	}
+	do
+		result = dm_space_export(space, attempt->writable, &attempt->attachment->export,
+					 error);
+	while (result == -ENOSPC && !(result = dm_reclaim(&reclaim, error)));
+	return result;
 }
 
 static int export(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
@@ -174,7 +171,7 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 	DM_LOCK_SHARED(&attempt->file->shape);
 	if (attempt->offset + size > attempt->file->size)
 		return dm_fail(error, ERANGE, "the source has shrunk since this view was removed");
-	result = fill_holes(device, space, dm_file_size(attempt->file), error)
+	result = fill_holes(device, space, dm_file_size(attempt->file), job, error)
 			 ?: share(attempt, space, job, error);
 	if (result)
 		return result;

@@ -1,7 +1,7 @@
+/* The eviction policy, S3-FIFO: see cache.h. */
 #include "paging.h"
 
 #include <dm/hash.h>
-#include <dm/rights.h>
 
 /* Probation gives up pages first, for as long as it has more than this share of the queues. */
 #define PROBATION_SHARE 5
@@ -11,36 +11,6 @@
 #define PASS_GAP 64
 #define FEWEST_GHOSTS 4096
 #define MOST_GHOSTS 262144
-/* A victim's dirty neighbours go with it, so that one sync pays for many evictions. */
-#define WRITE_BACK_SPAN (32 * DM_MIB)
-#define IMPATIENT_TRIES 256
-/* Others may take the room that one has made, which on a small device is all of it. */
-#define SPARE_EVICTIONS 256
-#define MOST_FAILED_WRITES 2
-#define PATIENT_PAUSES 20
-/* Not for ever: the user of a page may be the caller. */
-#define PAUSES_FOR_USERS 3000
-/* What trimming leaves to readers, so that no page is evicted between its load and its read. */
-#define WORKING_SET (256 * DM_MIB)
-#define WORKING_PAGES 4
-#define WORKING_SHARE 2
-
-enum verdict {
-	EVICTED,
-	DIRTY,
-	IN_USE,
-	BUSY, /* being written back */
-	KEPT
-};
-
-/* One caller's search for a page to evict. */
-struct hunt {
-	struct dm_device *device;
-	bool patient, clean_only;
-	bool saw_busy, saw_use;
-	unsigned failed_writes;
-	struct dm_error failure;
-};
 
 int dm_cache_init(struct dm_cache *cache, uint64_t pages)
 {
@@ -66,7 +36,7 @@ static uint64_t key_of(const struct dm_page *page)
 	return XXH3_64bits(words, sizeof(words));
 }
 
-/* Holds the cache's lock, as do the next two. */
+/* Holds the cache's lock, as do came_back_soon() and choose(). */
 static void move(struct dm_cache *cache, struct dm_page *page, enum dm_queue queue, uint64_t weight)
 {
 	if (page->queue) {
@@ -160,8 +130,9 @@ void dm_cache_note_use(struct dm_page *page, struct dm_range range)
 	page->last_end = (uint32_t)(start + range.length);
 }
 
-static void remember(struct dm_cache *cache, const struct dm_page *page)
+void dm_cache_note_eviction(const struct dm_page *page)
 {
+	struct dm_cache *cache = &dm_paged_device(page->paged)->cache;
 	uint64_t key = key_of(page);
 
 	DM_LOCK(&cache->lock);
@@ -171,190 +142,27 @@ static void remember(struct dm_cache *cache, const struct dm_page *page)
 			(struct dm_ghost){ key, cache->evicted_bytes };
 }
 
-static enum verdict evict_if_clean(struct hunt *hunt, struct dm_paged *paged, uint64_t index)
+struct dm_node *dm_cache_next_victim(struct dm_cache *cache, bool main_first, uint64_t *index)
 {
-	struct dm_page *page;
+	const struct dm_page *page;
 
-	DM_LOCK(dm_paged_lock(paged));
-	page = dm_page_find(paged, index);
-	/* Someone else has made the room. */
-	if (!page)
-		return EVICTED;
-	if (!dm_page_is_loose(page))
-		return KEPT;
-	if (page->users)
-		return IN_USE;
-	if (page->unsaved)
-		return DIRTY;
-	remember(&hunt->device->cache, page);
-	if (dm_page_drop(page, &hunt->failure))
-		return KEPT;
-	hunt->device->stats.evictions++;
-	return EVICTED;
-}
-
-static enum verdict write_and_evict(struct hunt *hunt, struct dm_paged *paged, uint64_t index)
-{
-	struct dm_range span = { index * dm_page_size(paged),
-				 dm_max(WRITE_BACK_SPAN, dm_page_size(paged)) };
-	DM_AUTO_TURN struct dm_paged *turn = dm_paged_take_turn(paged, false);
-	enum verdict verdict;
-	int result;
-
-	if (!turn)
-		return BUSY;
-	hunt->device->keeper.hurry = true;
-	result = dm_paged_write_back(paged, span, NULL, &hunt->failure);
-	if (result) {
-		hunt->failed_writes++;
-		dm_node_error(paged->file.node, result, &hunt->failure);
-	}
-	verdict = evict_if_clean(hunt, paged, index);
-	hunt->device->stats.dirty_evictions += verdict == EVICTED;
-	return verdict == DIRTY && !result ? BUSY : verdict;
-}
-
-static enum verdict try_one(struct hunt *hunt, bool main_first)
-{
-	struct dm_cache *cache = &hunt->device->cache;
-	DM_AUTO_NODE struct dm_node *node = NULL;
-	DM_AUTO_USE struct dm_file *file = NULL;
-	struct dm_page *page;
-	enum verdict verdict;
-	uint64_t index = 0;
-
-	/* A file with a page in a queue is anchored, so its node is alive. */
-	pthread_mutex_lock(&cache->lock);
+	DM_LOCK(&cache->lock);
 	page = choose(cache, main_first);
-	if (page) {
-		node = dm_node_get(page->paged->file.node);
-		index = page->index;
-	}
-	pthread_mutex_unlock(&cache->lock);
-	file = node ? dm_file_use(node->file) : NULL;
-	if (!file)
-		return node ? BUSY : KEPT;
-	verdict = evict_if_clean(hunt, dm_paged_from(file), index);
-	if (verdict == DIRTY && !hunt->clean_only && hunt->failed_writes < MOST_FAILED_WRITES)
-		verdict = write_and_evict(hunt, dm_paged_from(file), index);
-	return verdict;
+	if (!page)
+		return NULL;
+	*index = page->index;
+	/* A file with a page in a queue is anchored, so its node is alive. */
+	return dm_node_get(page->paged->file.node);
 }
 
-static uint64_t queued_pages(struct dm_cache *cache)
+uint64_t dm_cache_evictable_pages(struct dm_cache *cache)
 {
 	DM_LOCK(&cache->lock);
 	return cache->count;
 }
 
-/* Tries the queues in their order; then the main one, in case probation is stuck. */
-static bool sweep(struct hunt *hunt)
+uint64_t dm_cache_evictable_bytes(struct dm_cache *cache)
 {
-	uint64_t tries = queued_pages(&hunt->device->cache);
-
-	if (!hunt->patient)
-		tries = dm_min(tries, IMPATIENT_TRIES);
-	hunt->saw_use = false;
-	hunt->saw_busy = hunt->device->cache.rescans;
-	for (uint64_t i = 0; i < 2 * tries; i++) {
-		enum verdict verdict = try_one(hunt, i >= tries);
-
-		if (verdict == EVICTED)
-			return true;
-		hunt->saw_busy |= verdict == BUSY;
-		hunt->saw_use |= verdict == IN_USE;
-	}
-	return false;
-}
-
-static bool has_mirrors(struct dm_device *device)
-{
-	DM_LOCK(&device->region_index.lock);
-	return !TAILQ_EMPTY(&device->region_index.resident);
-}
-
-int dm_cache_evict(struct dm_device *device, bool patient, struct dm_error *error)
-{
-	struct hunt hunt;
-
-	hunt.device = device;
-	hunt.patient = patient;
-	hunt.clean_only = false;
-	hunt.failed_writes = 0;
-	hunt.failure.text[0] = '\0';
-	/* The pauses also cover pages that others are loading, which are in no queue yet. */
-	for (unsigned pauses = 0; !sweep(&hunt); dm_sleep_ms(1)) {
-		if (patient && (hunt.saw_busy ||
-				pauses++ < (hunt.saw_use ? PAUSES_FOR_USERS : PATIENT_PAUSES)))
-			continue;
-		if (hunt.failure.text[0])
-			return dm_error_from(error, -ENOSPC,
-					     "the device is full, and cannot evict ",
-					     &hunt.failure);
-		if (dm_memory_blame_driver(device->memory, error))
-			return dm_error_prefix(
-				error, -ENOSPC,
-				"nothing more can be evicted (%s is pinned and %s held)",
-				DM_HUMAN(device->pins.pinned), DM_HUMAN(dm_holds_bytes(device)));
-		return dm_fail(error, ENOSPC,
-			       "the device (%s) is full, and nothing more can be evicted: %s is "
-			       "pinned and %s held%s",
-			       DM_HUMAN(device->memory->capacity), DM_HUMAN(device->pins.pinned),
-			       DM_HUMAN(dm_holds_bytes(device)),
-			       has_mirrors(device) ? "; mirrors go only with evict or rm" : "");
-	}
-	return 0;
-}
-
-/* At most: a page with one dirty block counts for the rest. */
-static uint64_t clean_bytes(struct dm_device *device)
-{
-	uint64_t queued;
-
-	DM_LOCK(&device->cache.lock);
-	queued = device->cache.bytes[DM_PROBATION] + device->cache.bytes[DM_MAIN];
-	return queued - dm_min(queued, device->stats.dirty);
-}
-
-static uint64_t working_set(const struct dm_device *device)
-{
-	return dm_max(dm_min(WORKING_SET, device->memory->capacity / WORKING_SHARE),
-		      WORKING_PAGES * device->config.page_size);
-}
-
-void dm_cache_trim(struct dm_device *device, bool is_idle)
-{
-	struct hunt hunt = { .device = device, .clean_only = true };
-	uint64_t spared = is_idle ? 0 : working_set(device);
-
-	/* Several at once would each evict for the same excess. */
-	if (atomic_exchange(&device->cache.trimming, true))
-		return;
-	for (uint64_t left = queued_pages(&device->cache); left; left--)
-		if (dm_memory_used(device->memory) <= device->cache.ceiling ||
-		    clean_bytes(device) <= spared || !sweep(&hunt))
-			break;
-	device->cache.trimming = false;
-}
-
-uint64_t dm_cache_most_evictions(struct dm_device *device)
-{
-	uint64_t pages = device->memory->capacity / device->config.page_size;
-
-	return 2 * (queued_pages(&device->cache) + pages) + SPARE_EVICTIONS;
-}
-
-int dm_cache_populate(struct dm_device *device, struct dm_space *space, struct dm_range range,
-		      bool patient, struct dm_error *error)
-{
-	int result = dm_space_populate(space, range, error);
-
-	if (!result && device->cache.ceiling != UINT64_MAX &&
-	    dm_memory_used(device->memory) > device->cache.ceiling)
-		dm_cache_trim(device, false);
-	if (result != -ENOSPC || !device->store || range.length > device->memory->capacity)
-		return result;
-	for (uint64_t left = dm_cache_most_evictions(device);
-	     result == -ENOSPC && left && !dm_cache_evict(device, patient, error); left--)
-		result = dm_space_populate(space, range, error);
-	return result;
+	DM_LOCK(&cache->lock);
+	return cache->bytes[DM_PROBATION] + cache->bytes[DM_MAIN];
 }

@@ -50,8 +50,8 @@ static void preview(struct dm_paged *paged)
 		dm_space_preview(paged->space, start, sizeof(start));
 }
 
-int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,
-		 struct dm_error *error)
+int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_range write,
+		 const void *data, struct dm_error *error)
 {
 	struct dm_paged *paged = page->paged;
 	struct dm_range there = stored_part(page);
@@ -60,7 +60,7 @@ int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, cons
 	int result;
 
 	preview(paged);
-	result = dm_paged_populate(paged, needed, patient, error);
+	result = dm_reclaim_populate(reclaim, paged->space, needed, error);
 	if (!result && dm_overlap(write, there).length < there.length)
 		result = dm_space_fill(paged->space, there, read_store, &paged->stored, error);
 	if (!result)
@@ -88,6 +88,9 @@ struct load {
 static int load_page(const struct load *load, struct dm_range piece, struct dm_error *error)
 {
 	struct dm_paged *paged = load->paged;
+	struct dm_reclaim reclaim =
+		DM_RECLAIM(dm_paged_device(paged),
+			   load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_PAGES, load->job);
 	DM_AUTO_PAGE struct dm_page *page = NULL;
 	int result = dm_page_take(paged, piece.offset / dm_page_size(paged), &page, error);
 
@@ -99,9 +102,9 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 		dm_page_reconsider(page);
 	}
 	if (!page->resident)
-		return dm_page_fill(page, !load->ahead, dm_span(0, 0), NULL, error);
+		return dm_page_fill(page, reclaim, dm_span(0, 0), NULL, error);
 	/* A resident page lacks memory where the file has grown or been punched since. */
-	return load->ahead ? 0 : dm_paged_populate(paged, piece, true, error);
+	return load->ahead ? 0 : dm_reclaim_populate(reclaim, paged->space, piece, error);
 }
 
 static bool is_resident_or_claimed(struct dm_paged *paged, uint64_t offset)

@@ -57,6 +57,7 @@ struct dm_paged {
 				  */
 	bool warned_of_msync;
 	bool mtime_was_set; /* by a user, later than the changes that a scan will find */
+	bool scan_failed;   /* the last one did, so the reclaimer does not wait for the next */
 	bool scan_awaited;  /* only that keeps its pages from eviction */
 };
 
@@ -78,6 +79,11 @@ static inline pthread_mutex_t *dm_paged_lock(const struct dm_paged *paged)
 static inline uint64_t dm_page_size(const struct dm_paged *paged)
 {
 	return dm_paged_device(paged)->config.page_size;
+}
+
+static inline struct dm_reclaim dm_paged_reclaim(const struct dm_paged *paged, unsigned flags)
+{
+	return DM_RECLAIM(dm_paged_device(paged), flags, NULL);
 }
 
 /* All of the page, also past the end of the file. */
@@ -128,16 +134,10 @@ void dm_paged_end_turn(struct dm_paged **turn);
 
 /* load.c */
 
-static inline int dm_paged_populate(struct dm_paged *paged, struct dm_range range, bool patient,
-				    struct dm_error *error)
-{
-	return dm_cache_populate(dm_paged_device(paged), paged->space, range, patient, error);
-}
-
 /* Makes a claimed page resident, with `data` written over `write`, which may be empty. Reads the
  * store only if some of its bytes would survive that. */
-int dm_page_fill(struct dm_page *page, bool patient, struct dm_range write, const void *data,
-		 struct dm_error *error);
+int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_range write,
+		 const void *data, struct dm_error *error);
 int dm_paged_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		  struct dm_error *error);
 void dm_paged_advise(struct dm_handle *handle, struct dm_range range);

@@ -18,7 +18,8 @@ static int fill_on_demand(struct dm_page *page, struct dm_range write, const voi
 
 	device->stats.misses++;
 	dm_gate_begin_demand(&device->cache.gate);
-	result = dm_page_fill(page, false, write, data, error);
+	result =
+		dm_page_fill(page, DM_RECLAIM(device, DM_RECLAIM_NOWAIT, NULL), write, data, error);
 	dm_gate_end_demand(&device->cache.gate);
 	return result;
 }
@@ -246,13 +247,14 @@ static bool give_up_pin(struct dm_paged *paged, struct dm_range piece)
 static int write_piece(struct dm_paged *paged, struct dm_range piece, const char *data,
 		       struct dm_error *error)
 {
+	struct dm_reclaim reclaim = dm_paged_reclaim(paged, DM_RECLAIM_PAGES);
 	int result;
 
 	/* At worst this very page is our victim or someone else's, and the next try goes through.
 	 */
 	while ((result = try_write(paged, piece, data, error)) == -EAGAIN)
-		if (dm_cache_evict(dm_paged_device(paged), true, error) &&
-		    dm_paged_is_resident(paged, piece.offset) && !give_up_pin(paged, piece))
+		if (dm_reclaim(&reclaim, error) && dm_paged_is_resident(paged, piece.offset) &&
+		    !give_up_pin(paged, piece))
 			return -ENOSPC;
 	return result;
 }

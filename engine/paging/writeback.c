@@ -60,9 +60,9 @@ static void end_scan(struct dm_paged *paged, struct dm_range range, int result)
 	struct dm_page *page;
 
 	DM_LOCK(dm_paged_lock(paged));
-	if (result)
-		dm_paged_set_needs_scan(paged, true);
 	paged->scanning = false;
+	paged->scan_failed = result && result != -ECANCELED && result != -EINTR;
+	dm_paged_set_needs_scan(paged, paged->needs_scan || result);
 	paged->mtime_was_set &= result || range.length < paged->file.size;
 	paged->file.times_drift &= paged->needs_scan;
 	if (!paged->needs_scan)
@@ -205,7 +205,8 @@ int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm
 
 void dm_paged_set_needs_scan(struct dm_paged *paged, bool needs_scan)
 {
-	bool awaited = needs_scan && !paged->file.holders;
+	bool awaited =
+		(needs_scan || paged->scanning) && !paged->scan_failed && !paged->file.holders;
 
 	paged->needs_scan = needs_scan;
 	dm_paged_device(paged)->cache.rescans += (unsigned)awaited - paged->scan_awaited;

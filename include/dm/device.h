@@ -10,6 +10,7 @@
 #include <dm/job.h>
 #include <dm/keeper.h>
 #include <dm/monitor.h>
+#include <dm/reclaim.h>
 #include <dm/tree.h>
 
 #define DM_MOST_DEVICES 64

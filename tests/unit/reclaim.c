@@ -92,6 +92,55 @@ START_TEST(a_file_that_changes_while_it_is_being_pinned_ends_up_pinned_and_resid
 	dm_file_close(handle);
 }
 
+/* A scan finds the changes of a writable hold, and until then its pages stay. */
+static void hold_for_a_moment(struct dm_file *file)
+{
+	struct dm_holder *holder = NULL;
+
+	OK(run(dm_prefetch, file->node));
+	pthread_mutex_lock(&file->node->lock);
+	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, &holder));
+	pthread_mutex_unlock(&file->node->lock);
+	dm_hold_end(holder);
+}
+
+START_TEST(a_prefetch_waits_for_a_scan_but_not_for_one_that_has_failed)
+{
+	struct dm_handle *held = stored("held", DEVICE_PAGES);
+	struct dm_handle *other = stored("other", 1);
+
+	hold_for_a_moment(held->file);
+	OK(run(dm_prefetch, other->file->node));
+	faulty_fail(device->memory, FAULTY_READ, 1, -EIO);
+	hold_for_a_moment(held->file);
+	FAILS(ENOSPC, run(dm_prefetch, other->file->node));
+	OK(run(dm_commit, held->file->node));
+	OK(run(dm_prefetch, other->file->node));
+	dm_file_close(held);
+	dm_file_close(other);
+}
+
+static bool wanted_at_the_tenth_time(struct dm_interrupt *interrupt)
+{
+	static unsigned asked;
+
+	return ++asked >= 10;
+}
+
+START_TEST(a_search_for_room_can_be_interrupted)
+{
+	struct dm_handle *held = stored("held", DEVICE_PAGES);
+	struct dm_handle *other = stored("other", 1);
+	struct dm_job job = { .interrupt = &(struct dm_interrupt){ wanted_at_the_tenth_time } };
+
+	/* Now the scan never comes. */
+	dm_keeper_stop(&device->keeper);
+	hold_for_a_moment(held->file);
+	FAILS(EINTR, other->file->ops->load(other->file, DM_WHOLE, &job, &error));
+	dm_file_close(held);
+	dm_file_close(other);
+}
+
 TCase *reclaim_tests(void)
 {
 	TCase *tests = tcase_create("reclaim");
@@ -101,5 +150,7 @@ TCase *reclaim_tests(void)
 	tcase_add_loop_test(
 		tests, a_file_that_changes_while_it_is_being_pinned_ends_up_pinned_and_resident, 0,
 		2);
+	tcase_add_test(tests, a_prefetch_waits_for_a_scan_but_not_for_one_that_has_failed);
+	tcase_add_test(tests, a_search_for_room_can_be_interrupted);
 	return tests;
 }

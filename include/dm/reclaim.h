@@ -1,0 +1,48 @@
+/* The reclaimer: makes room on a device, one victim at a time.
+ *
+ * Whoever needs memory tries to take it, and after -ENOSPC calls dm_reclaim() and tries again. The
+ * cache's policy (cache.h) says which page goes. Nobody waits for a pin or a reservation to end.
+ * These functions may hold a file's shape lock, and no later one. */
+#pragma once
+
+#include <dm/error.h>
+
+struct dm_device;
+struct dm_job;
+struct dm_space;
+
+/* What a search for room may do. */
+enum {
+	DM_EVICT_CLEAN = 1,
+	DM_EVICT_DIRTY = 2, /* writes a page back, and then evicts it */
+	DM_EVICT_WAIT = 4,  /* waits for pages that are in use, or being written back or scanned */
+
+	/* For a read or a write, which can go through to the store instead. */
+	DM_RECLAIM_NOWAIT = DM_EVICT_CLEAN | DM_EVICT_DIRTY,
+	DM_RECLAIM_PAGES = DM_RECLAIM_NOWAIT | DM_EVICT_WAIT,
+};
+
+/* One caller's search for room. */
+struct dm_reclaim {
+	struct dm_device *device;
+	unsigned flags;
+	struct dm_job *job; /* or NULL */
+
+	/* Private. */
+	uint64_t evicted, most_evictions;
+};
+
+#define DM_RECLAIM(device_, flags_, job_)                                                          \
+	((struct dm_reclaim){ .device = (device_), .flags = (flags_), .job = (job_) })
+
+/* Evicts one victim. Gives what dm_job_check() does, or -ENOSPC if nothing can go or the search has
+ * evicted about twice what the device holds. Without a store, the caller's sentence stands. */
+int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error);
+
+/* Takes memory for `range` of a space, evicting as needed. */
+int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,
+			struct dm_error *error);
+
+/* Evicts clean pages down to the cache's ceiling, and waits for none. Unless the cache `is_idle`,
+ * enough of them stay for readers and their readahead. */
+void dm_reclaim_headroom(struct dm_device *device, bool is_idle);
