@@ -17,7 +17,7 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node);
 /* Drops that many of its references, for a FORGET or for a reply that it did not take. */
 void dm_forget(struct dm_node *node, uint64_t count);
 
-/* Makes a node for the caller of `request`. */
+/* Makes a node for the caller of `request`. `name` is NULL for O_TMPFILE. */
 int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
 		  struct dm_node **node);
 

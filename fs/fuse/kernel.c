@@ -9,12 +9,6 @@
 
 /* From <linux/fuse.h> of Linux 6.9, which is newer than the headers that we may be built with. */
 #define OPCODE_TMPFILE 51
-#define INIT_KILLPRIV_V2 (1U << 28)
-#define INIT_EXTENDED (1U << 30)
-#define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
-#define INIT2_PASSTHROUGH (1U << 5)
-#define OPEN_NOFLUSH (1U << 5)
-#define OPEN_PASSTHROUGH (1U << 7)
 #define WRITE_KILL_SUIDGID (1U << 2)
 #define SETATTR_KILL_SUIDGID (1U << 11)
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
@@ -30,29 +24,21 @@ struct backing_map {
 	uint64_t padding;
 };
 
-struct init_request {
-	uint32_t major, minor, max_readahead, flags, flags2;
-};
-
-struct init_reply {
-	uint32_t major, minor, max_readahead, flags, limits[4], flags2, max_stack_depth;
-};
-
-struct open_reply {
-	uint64_t handle;
-	uint32_t flags;
-	int32_t backing_id;
-};
-
 /* Written while INIT is served, before there are other threads. */
-static uint32_t agreed_flags, agreed_flags2, kernel_minor;
+static struct {
+	unsigned minor; /* the kernel's; 0 with a libfuse before 3.14 */
+	/* Without KILLPRIV_V2, every passthrough write would ask us for security.capability. */
+	bool killpriv_v2, direct_io_mmap, passthrough;
+} agreed;
+static struct {
+	uint32_t major, minor, max_readahead, flags, flags2;
+} init_request;
 
+/* Of the request that this thread serves. */
 static _Thread_local struct {
-	uint32_t opcode;
-	struct init_request init;
-	bool drops_set_id;
-	uint32_t open_flags;
-	int token;
+	bool drops_set_id, wants_tmpfile;
+	bool amends_init; /* these two are for send_reply() */
+	int backing_id;
 } current;
 
 static bool setattr_drops_set_id(const struct fuse_setattr_in *setattr)
@@ -70,28 +56,28 @@ void dm_kernel_observe(const struct fuse_buf *request)
 	const void *body = header + 1;
 
 	memset(&current, 0, sizeof(current));
-	current.opcode = header->opcode;
-	/* Both the request and its reply are those of a CREATE. */
-	if (header->opcode == OPCODE_TMPFILE)
-		header->opcode = FUSE_CREATE;
-	else if (header->opcode == FUSE_INIT)
-		memcpy(&current.init, body,
-		       dm_min(sizeof(current.init), request->size - sizeof(*header)));
+	if (header->opcode == FUSE_INIT)
+		memcpy(&init_request, body,
+		       dm_min(sizeof(init_request), request->size - sizeof(*header)));
 	else if (header->opcode == FUSE_WRITE)
 		current.drops_set_id =
 			((const struct fuse_write_in *)body)->write_flags & WRITE_KILL_SUIDGID;
-	else if (header->opcode == FUSE_SETATTR && agreed_flags & INIT_KILLPRIV_V2)
+	else if (header->opcode == FUSE_SETATTR && agreed.killpriv_v2)
 		current.drops_set_id = setattr_drops_set_id(body);
+	/* Both the request and its reply are those of a CREATE. */
+	current.wants_tmpfile = !DM_LIBFUSE_3_17 && header->opcode == OPCODE_TMPFILE;
+	if (current.wants_tmpfile)
+		header->opcode = FUSE_CREATE;
 }
 
 bool dm_kernel_skips_flush(void)
 {
-	return kernel_minor >= MINOR_WITH_NOFLUSH;
+	return agreed.minor >= MINOR_WITH_NOFLUSH;
 }
 
 bool dm_kernel_writes_back_in_place(void)
 {
-	return kernel_minor >= MINOR_WITHOUT_TEMPORARY_PAGES;
+	return agreed.minor >= MINOR_WITHOUT_TEMPORARY_PAGES;
 }
 
 bool dm_kernel_drops_set_id(void)
@@ -101,29 +87,74 @@ bool dm_kernel_drops_set_id(void)
 
 bool dm_kernel_wants_tmpfile(void)
 {
-	return current.opcode == OPCODE_TMPFILE;
+	return current.wants_tmpfile;
 }
 
-void dm_kernel_amend_open(int token, bool skip_flush)
+#if DM_LIBFUSE_3_17
+
+void dm_kernel_negotiate(struct fuse_conn_info *connection)
 {
-	current.token = token;
-	current.open_flags = (token ? OPEN_PASSTHROUGH : 0) | (skip_flush ? OPEN_NOFLUSH : 0);
+	connection->want |=
+		connection->capable & (FUSE_CAP_HANDLE_KILLPRIV_V2 | FUSE_CAP_DIRECT_IO_ALLOW_MMAP |
+				       FUSE_CAP_PASSTHROUGH);
+	agreed.minor = connection->proto_minor;
+	agreed.killpriv_v2 = connection->want & FUSE_CAP_HANDLE_KILLPRIV_V2;
+	agreed.direct_io_mmap = connection->want & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+	agreed.passthrough = connection->want & FUSE_CAP_PASSTHROUGH;
 }
 
-#ifdef HAVE_FUSE_CUSTOM_IO
+void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+{
+	info->backing_id = token;
+	info->noflush = skip_flush;
+}
+
+static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata)
+{
+	return writev(fd, parts, count);
+}
+
+#elif defined HAVE_FUSE_CUSTOM_IO /* 3.14 to 3.16, whose replies are patched on their way out */
+
+#define INIT_KILLPRIV_V2 (1U << 28)
+#define INIT_EXTENDED (1U << 30)
+#define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
+#define INIT2_PASSTHROUGH (1U << 5)
+#define OPEN_PASSTHROUGH (1U << 7)
+
+struct init_reply {
+	uint32_t major, minor, max_readahead, flags, limits[4], flags2, max_stack_depth;
+};
+
+struct open_reply {
+	uint64_t handle;
+	uint32_t flags;
+	int32_t backing_id;
+};
+
+void dm_kernel_negotiate(struct fuse_conn_info *connection)
+{
+	uint32_t flags2 = init_request.flags & INIT_EXTENDED ? init_request.flags2 : 0;
+
+	agreed.minor = connection->proto_minor;
+	agreed.killpriv_v2 = init_request.flags & INIT_KILLPRIV_V2;
+	agreed.direct_io_mmap = flags2 & INIT2_DIRECT_IO_ALLOW_MMAP;
+	agreed.passthrough = flags2 & INIT2_PASSTHROUGH;
+	current.amends_init = true;
+}
+
+void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+{
+	current.backing_id = token;
+	info->noflush = skip_flush;
+}
 
 static void amend_init(struct init_reply *reply)
 {
-	kernel_minor = current.init.minor;
-	/* Without KILLPRIV_V2, every passthrough write would ask us for security.capability. */
-	agreed_flags = current.init.flags & (INIT_KILLPRIV_V2 | INIT_EXTENDED);
-	if (agreed_flags & INIT_EXTENDED)
-		agreed_flags2 =
-			current.init.flags2 & (INIT2_DIRECT_IO_ALLOW_MMAP | INIT2_PASSTHROUGH);
-	reply->flags |= agreed_flags;
-	reply->flags2 |= agreed_flags2;
-	if (agreed_flags2 & INIT2_PASSTHROUGH)
-		reply->max_stack_depth = 1;
+	reply->flags |= init_request.flags & (INIT_KILLPRIV_V2 | INIT_EXTENDED);
+	reply->flags2 |= (agreed.direct_io_mmap ? INIT2_DIRECT_IO_ALLOW_MMAP : 0) |
+			 (agreed.passthrough ? INIT2_PASSTHROUGH : 0);
+	reply->max_stack_depth = agreed.passthrough;
 }
 
 static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata)
@@ -131,19 +162,23 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata
 	const struct fuse_out_header *header = parts[0].iov_base;
 	size_t size = count == 2 && header->unique ? parts[1].iov_len : 0;
 
-	if (current.opcode == FUSE_INIT && size >= sizeof(struct init_reply))
+	if (current.amends_init && size >= sizeof(struct init_reply))
 		amend_init(parts[1].iov_base);
-	if (current.open_flags && size >= sizeof(struct open_reply)) {
+	if (current.backing_id && size >= sizeof(struct open_reply)) {
 		/* It ends the reply to a CREATE too. */
 		struct open_reply *reply =
 			(void *)((char *)parts[1].iov_base + size - sizeof(*reply));
 
-		reply->flags |= current.open_flags;
-		reply->backing_id = current.token;
-		current.open_flags = 0;
+		reply->flags |= OPEN_PASSTHROUGH;
+		reply->backing_id = current.backing_id;
+		current.backing_id = 0;
 	}
 	return writev(fd, parts, count);
 }
+
+#endif
+
+#ifdef HAVE_FUSE_CUSTOM_IO
 
 static ssize_t receive_request(int fd, void *buffer, size_t size, void *userdata)
 {
@@ -164,8 +199,18 @@ int dm_kernel_intercept(struct fuse_session *session)
 	return 0;
 }
 
+void dm_kernel_negotiate(struct fuse_conn_info *connection)
+{
+}
+
+void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+{
+}
+
 #endif
 
+/* fuse_passthrough_open() and _close() take a request. We have none when probing, or when a hold
+ * ends with its last mapping. */
 int dm_kernel_expose(struct fuse_session *session, int fd)
 {
 	struct backing_map map = { .fd = fd };
@@ -182,11 +227,11 @@ enum dm_access dm_kernel_best_access(struct fuse_session *session)
 {
 	DM_AUTO_CLOSE int probe = memfd_create("probe", MFD_CLOEXEC);
 	/* The kernel offers passthrough to anyone, and then asks for privilege at each use. */
-	int token = agreed_flags2 & INIT2_PASSTHROUGH ? dm_kernel_expose(session, probe) : -1;
+	int token = agreed.passthrough ? dm_kernel_expose(session, probe) : -1;
 
 	if (token > 0)
 		dm_kernel_withdraw(session, token);
-	if (!(agreed_flags2 & INIT2_DIRECT_IO_ALLOW_MMAP))
+	if (!agreed.direct_io_mmap)
 		return DM_ACCESS_CACHED;
 	return token > 0 ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
 }

@@ -1,11 +1,21 @@
-/* The parts of the FUSE protocol that libfuse 3.14 has no calls for: passthrough, shared mappings
- * with direct I/O, O_TMPFILE, and set-id bits that the daemon clears. */
+/* The parts of the FUSE protocol that depend on the version of libfuse or of the kernel:
+ * passthrough, shared mappings with direct I/O, O_TMPFILE, and set-id bits that the daemon clears.
+ */
 #pragma once
 
 #include "../fs.h"
 
+#if defined FUSE_CAP_PASSTHROUGH && defined HAVE_FUSE_CUSTOM_IO
+#define DM_LIBFUSE_3_17 1
+#else
+#define DM_LIBFUSE_3_17 0
+#endif
+
 /* Steps in between libfuse and the kernel, before the first request. */
 int dm_kernel_intercept(struct fuse_session *session);
+
+/* Ends the INIT handler: asks for those parts, where the kernel has them. */
+void dm_kernel_negotiate(struct fuse_conn_info *connection);
 
 /* Looks at a request before libfuse does, on the thread that will serve it. */
 void dm_kernel_observe(const struct fuse_buf *request);
@@ -21,11 +31,11 @@ bool dm_kernel_writes_back_in_place(void);
 /* Whether this thread's WRITE or SETATTR must clear the set-id bits. */
 bool dm_kernel_drops_set_id(void);
 
-/* Whether this thread's CREATE is really for O_TMPFILE, and has no name. */
+/* Whether this thread's CREATE is really for O_TMPFILE, as before libfuse 3.17. */
 bool dm_kernel_wants_tmpfile(void);
 
 /* For this thread's next reply, to an OPEN or a CREATE. `token` may be 0. */
-void dm_kernel_amend_open(int token, bool skip_flush);
+void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush);
 
 int dm_kernel_expose(struct fuse_session *session, int fd);
 void dm_kernel_withdraw(struct fuse_session *session, int token);

@@ -219,7 +219,7 @@ int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struc
 		return -EPERM;
 	birth.uid = fuse_req_ctx(request)->uid;
 	birth.gid = fuse_req_ctx(request)->gid;
-	if (dm_kernel_wants_tmpfile())
+	if (!name)
 		result = dm_tree_create_unnamed(directory, &birth, node, &error);
 	else
 		result = dm_tree_create((struct dm_name){ directory, name }, &birth, node, &error);

@@ -22,7 +22,7 @@ static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_
 	info->direct_io = handle->direct_io;
 	info->keep_cache = !handle->token;
 	/* At a flush, the kernel pushes what mappings changed. */
-	dm_kernel_amend_open(handle->token,
+	dm_kernel_amend_open(info, handle->token,
 			     handle->token || !handle->writable || !handle->readable);
 	return 0;
 }
@@ -87,9 +87,10 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct fuse_entry_param entry;
-	int result = check_room_to_open(request, dm_node_of(parent))
-			     ?: dm_create_for(request, parent, name,
-					      (struct dm_birth){ .mode = mode }, &node);
+	int result =
+		check_room_to_open(request, dm_node_of(parent))
+			?: dm_create_for(request, parent, dm_kernel_wants_tmpfile() ? NULL : name,
+					 (struct dm_birth){ .mode = mode }, &node);
 
 	/* Someone has just made it in the store: the kernel is to look again, and open that. */
 	if (result == -EEXIST && !(info->flags & O_EXCL))
@@ -106,6 +107,14 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	}
 	node = NULL;
 }
+
+#if DM_LIBFUSE_3_17
+static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode,
+		       struct fuse_file_info *info)
+{
+	on_create(request, parent, NULL, mode, info);
+}
+#endif
 
 static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
@@ -130,6 +139,9 @@ void dm_handle_opens(struct fuse_lowlevel_ops *ops)
 {
 	ops->open = on_open;
 	ops->create = on_create;
+#if DM_LIBFUSE_3_17
+	ops->tmpfile = on_tmpfile;
+#endif
 	ops->flush = on_flush;
 	ops->release = on_release;
 }

@@ -178,7 +178,7 @@ bool dm_own_serve_open(fuse_req_t request, struct fuse_file_info *info)
 	if (!take_open(request, info))
 		return false;
 	info->keep_cache = true;
-	dm_kernel_amend_open(0, true);
+	dm_kernel_amend_open(info, 0, true);
 	fuse_reply_open(request, info);
 	return true;
 }

@@ -43,6 +43,7 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	for (unsigned i = 0; i < engine->device_count; i++)
 		if (engine->devices[i]->store)
 			connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
+	dm_kernel_negotiate(connection);
 }
 
 static void invalidate(struct dm_host *host, struct dm_node *node, struct dm_range range)
