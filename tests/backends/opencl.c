@@ -18,7 +18,8 @@ static struct dm_libopencl *driver(void)
 
 /* As the specification allows: the copy is accepted, and only its event tells that it failed. */
 static int32_t lose_copy(cl_command_queue queue, cl_mem from, cl_mem to, size_t from_offset,
-			 size_t to_offset, size_t length, DM_CL_EVENTS)
+			 size_t to_offset, size_t length, cl_uint wait_count,
+			 const cl_event *wait_for, cl_event *event)
 {
 	if (event)
 		*event = (cl_event)&failed_event;

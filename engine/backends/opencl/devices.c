@@ -57,7 +57,7 @@ bool dm_opencl_is_integrated(const struct dm_libopencl *cl, cl_device_id device)
 }
 
 static bool find_pci_address(const struct dm_libopencl *cl, cl_device_id device,
-			     struct dm_cl_pci_address *address)
+			     cl_device_pci_bus_info_khr *address)
 {
 	struct dm_cl_amd_topology amd;
 
@@ -66,17 +66,19 @@ static bool find_pci_address(const struct dm_libopencl *cl, cl_device_id device,
 		return true;
 	if (cl->clGetDeviceInfo(device, CL_DEVICE_TOPOLOGY_AMD, sizeof(amd), &amd, NULL))
 		return false;
-	*address = (struct dm_cl_pci_address){ ANY_DOMAIN, amd.bus, amd.device, amd.function };
+	*address = (cl_device_pci_bus_info_khr){ ANY_DOMAIN, amd.bus, amd.device, amd.function };
 	return amd.type == DM_CL_AMD_TOPOLOGY_PCIE;
 }
 
 static bool share_a_slot(const struct dm_libopencl *cl, cl_device_id first, cl_device_id second)
 {
-	struct dm_cl_pci_address a, b;
+	cl_device_pci_bus_info_khr a, b;
 
 	return find_pci_address(cl, first, &a) && find_pci_address(cl, second, &b) &&
-	       (a.domain == b.domain || a.domain == ANY_DOMAIN || b.domain == ANY_DOMAIN) &&
-	       a.bus == b.bus && a.device == b.device && a.function == b.function &&
+	       (a.pci_domain == b.pci_domain || a.pci_domain == ANY_DOMAIN ||
+		b.pci_domain == ANY_DOMAIN) &&
+	       a.pci_bus == b.pci_bus && a.pci_device == b.pci_device &&
+	       a.pci_function == b.pci_function &&
 	       dm_opencl_number(cl, first, CL_DEVICE_VENDOR_ID) ==
 		       dm_opencl_number(cl, second, CL_DEVICE_VENDOR_ID);
 }

@@ -24,7 +24,7 @@ static void load(void)
 		snprintf(failure, sizeof(failure), "OpenCL is not installed (%s)", dlerror());
 		return;
 	}
-#define RESOLVE(type, name, parameters) calls.name = resolve(library, #name);
+#define RESOLVE(name) calls.name = resolve(library, #name);
 	DM_OPENCL_CALLS(RESOLVE)
 }
 

@@ -1,6 +1,7 @@
-/* Prints every size, offset and constant of a driver's API that we declare ourselves. With VENDOR_
- * CUDA or VENDOR_OPENCL it takes that part from the vendor's header, so the output must not change,
- * and it compiles only if our prototypes are the vendor's. */
+/* Prints every size, offset and constant of the CUDA driver's API that we declare ourselves. With
+ * VENDOR_CUDA it takes them from cuda.h, so the output must not change, and it compiles only if our
+ * prototypes are the vendor's. */
+#include <stddef.h>
 #include <stdio.h>
 
 #ifdef VENDOR_CUDA
@@ -9,12 +10,6 @@
 #include "../../../engine/backends/cuda/types.h"
 #endif
 #include "../../../engine/backends/cuda/calls.h"
-
-#ifdef VENDOR_OPENCL
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl_ext.h>
-#endif
-#include "../../../engine/backends/opencl/libopencl.h"
 
 #define VALUE(name) printf("%s %lld\n", #name, (long long)(name))
 #define MEMBER(type, member)                                                                       \
@@ -30,11 +25,6 @@
 	SAME(name##suffix, CUresult parameters) puts(TEXT(name));
 #else
 #define CUDA_CALL(name, suffix, parameters) puts(#name #suffix);
-#endif
-
-#ifdef VENDOR_OPENCL
-#define OPENCL_CALL(type, name, parameters) SAME(name, type parameters)
-DM_OPENCL_CALLS(OPENCL_CALL)
 #endif
 
 int main(void)

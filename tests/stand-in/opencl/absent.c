@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#define DEFINE(type, name, parameters)                                                             \
-	type name parameters;                                                                      \
-	__attribute__((weak)) type name parameters                                                 \
-	{                                                                                          \
-		abort();                                                                           \
-	}
+static void absent(void)
+{
+	abort();
+}
+
+#define DEFINE(name) __attribute__((weak, alias("absent"))) __typeof__(name) name; /* NOLINT */
 DM_OPENCL_CALLS(DEFINE)

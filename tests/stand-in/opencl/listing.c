@@ -3,8 +3,7 @@
 
 #include <dm/base.h>
 
-#define CPU 2
-#define INVALID_VALUE (-30)
+#define CPU CL_DEVICE_TYPE_CPU
 #define GPU CL_DEVICE_TYPE_GPU
 #define INTEL 0x8086
 #define NVIDIA 0x10de
@@ -43,9 +42,6 @@ static struct _cl_platform_id {
 	  4 },
 };
 
-#define DECLARE(type, name, parameters) type name parameters;
-DM_OPENCL_CALLS(DECLARE)
-
 int32_t clGetPlatformIDs(uint32_t room, cl_platform_id *platforms, uint32_t *count)
 {
 	*count = DM_COUNT(all);
@@ -74,12 +70,12 @@ int32_t clGetDeviceInfo(cl_device_id device, uint32_t key, size_t room, void *va
 	else if (key == CL_DEVICE_HOST_UNIFIED_MEMORY)
 		memcpy(value, &device->is_unified, *length = sizeof(device->is_unified));
 	else if (key == device->pci_key && key == CL_DEVICE_PCI_BUS_INFO_KHR)
-		*(struct dm_cl_pci_address *)value =
-			(struct dm_cl_pci_address){ .bus = device->bus };
+		*(cl_device_pci_bus_info_khr *)value =
+			(cl_device_pci_bus_info_khr){ .pci_bus = device->bus };
 	else if (key == device->pci_key)
 		*(struct dm_cl_amd_topology *)value =
 			(struct dm_cl_amd_topology){ DM_CL_AMD_TOPOLOGY_PCIE, .bus = device->bus };
 	else
-		return INVALID_VALUE;
+		return CL_INVALID_VALUE;
 	return 0;
 }
