@@ -37,7 +37,7 @@ all: $(BUILD)/devmemfs
 
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(DM_CPPFLAGS) $(DM_CFLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(DM_CPPFLAGS) $(DM_CFLAGS) -MMD -MP -MT '$$(BUILD)/$*.o' -c $< -o $@
 
 $(BUILD)/fs/config/profiles.o: $(wildcard mount-helpers/profiles/*.ini)
 

@@ -20,7 +20,7 @@ all: $(BUILD)/libdevmemfs.so $(BUILD)/devmemctl
 # Never sanitized, so that any program can load it.
 $(BUILD)/pic/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -MMD -MP -c $< -o $@
+	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -fPIC -MMD -MP -MT '$$(BUILD)/pic/$*.o' -c $< -o $@
 
 # It stays loaded, since a tensor's deleter may outlive whoever opened it.
 $(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) client/library/libdevmemfs.map
