@@ -213,5 +213,5 @@ mount_with_failing_store() {
 	fio --name=overfill --filename="$DEV/buffers/f" --ioengine=mmap --rw=write --bs=1M \
 		--fallocate=none --invalidate=0 >/dev/null 2>&1 || true
 	exits_with 0 ENOSPC umount "$MNT"
-	is_gone "$DAEMON"
+	refute is_mounted "$MNT"
 }

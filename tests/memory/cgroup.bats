@@ -81,6 +81,7 @@ teardown() {
 
 @test "a filesystem on a loop device in the mount can be filled far past the limit" {
 	needs_program mkfs.ext4
+	setpriv --dump --dump | grep -q '^Effective.*sys_resource' || skip "needs CAP_SYS_RESOURCE"
 	[[ $(stat -f -c %T "$STORE") != tmpfs ]] || skip "needs a store that is not in memory"
 	mount_fs ram0 -o "store=$STORE,size=32M"
 	truncate -s 500M "$DEV/buffers/disk"
