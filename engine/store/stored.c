@@ -33,6 +33,7 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 	time_t now = dm_now().tv_sec;
 
 	stored->node = node;
+	pthread_mutex_init(&stored->inode_lock, NULL);
 	for (size_t i = 0; i < DM_FDS; i++)
 		stored->fds[i] = -1;
 	restamp(stored, status);
@@ -65,7 +66,6 @@ static void close_opens(struct dm_stored *stored)
 void dm_stored_idle(struct dm_stored *stored, bool has_pages)
 {
 	close_opens(stored);
-	dm_stored_flushed(stored);
 	keep_place(stored, has_pages && dm_stored_store(stored)->remote);
 }
 
@@ -137,27 +137,34 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 	restamp(stored, status);
 }
 
+/* Gives 1 or 0, or -EAGAIN if only a fresh status can tell. */
+static int is_plainly_at(struct dm_stored *stored, const struct stat *status)
+{
+	DM_LOCK(&stored->node->lock);
+	if (stored->stale || stored->node->file->state == DM_FILE_GONE)
+		return false;
+	if (stored->unsure_until_ms && dm_clock_ms() >= stored->unsure_until_ms)
+		stored->doubted = stored->suspect = true;
+	return !stored->suspect && is_untouched(stored, status) ? true : -EAGAIN;
+}
+
 bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 		     const struct stat *status)
 {
 	struct dm_file *file = stored->node->file;
+	int result = dm_store_is_node(stored->node, status) ? is_plainly_at(stored, status) : false;
 	struct stat fresh;
 
-	if (!dm_store_is_node(stored->node, status))
-		return false;
-	DM_LOCK(&stored->node->lock);
-	if (stored->stale || file->state == DM_FILE_GONE)
-		return false;
-	if (stored->unsure_until_ms && dm_clock_ms() >= stored->unsure_until_ms)
-		stored->doubted = stored->suspect = true;
-	if (!stored->suspect && is_untouched(stored, status))
-		return true;
-	/* We may have changed it since `status` was taken; under the lock, we cannot. */
+	if (result != -EAGAIN)
+		return result;
+	/* We may have changed it since `status` was taken; under this lock, we cannot. */
+	DM_LOCK(&stored->inode_lock);
 	if (dm_store_examine(dm_stored_store(stored), directory, name, &fresh) ||
 	    !dm_store_is_node(stored->node, &fresh))
 		return false;
+	DM_LOCK(&stored->node->lock);
 	judge(stored, &fresh, !stored->has_changes && !file->writers && !file->writing_holders);
-	return !stored->stale;
+	return !stored->stale && file->state != DM_FILE_GONE;
 }
 
 static int held_fd(struct dm_stored *stored, enum dm_stored_fd which)
@@ -197,19 +204,22 @@ int dm_stored_find(struct dm_stored *stored)
 }
 
 /* A remote store answers -ESTALE for a file that has lost its last name, perhaps before we learn
- * that it did so by our hand. Holds the node's lock, as do the next two. */
+ * that it did so by our hand. Holds the node's lock. */
 static void note_loss(struct dm_stored *stored)
 {
 	stored->stale |= !stored->removed && !stored->removing;
 }
 
+/* Holds `inode_lock`, as does the next. */
 static int examine(struct dm_stored *stored, struct stat *status)
 {
 	int result =
-		dm_store_examine(dm_stored_store(stored), stored->fds[DM_FD_PLACE], "", status);
+		dm_store_examine(dm_stored_store(stored), held_fd(stored, DM_FD_PLACE), "", status);
 
-	if (result == -ESTALE)
+	if (result == -ESTALE) {
+		DM_LOCK(&stored->node->lock);
 		note_loss(stored);
+	}
 	return result;
 }
 
@@ -220,6 +230,7 @@ static int inspect(struct dm_stored *stored)
 
 	if (result && result != -ESTALE)
 		return result;
+	DM_LOCK(&stored->node->lock);
 	if (!result)
 		judge(stored, &status, false);
 	return stored->stale ? -ESTALE : 0;
@@ -229,14 +240,18 @@ int dm_stored_check(struct dm_stored *stored)
 {
 	int fd = dm_stored_find(stored);
 	struct stat status;
-	/* A server's answer is first awaited without the lock, which every read needs. */
-	bool known = fd >= 0 && dm_stored_store(stored)->remote &&
-		     !dm_store_examine(dm_stored_store(stored), fd, "", &status);
 
-	DM_LOCK(&stored->node->lock);
-	if (known && is_untouched(stored, &status))
-		return stored->stale ? -ESTALE : 0;
-	return fd < 0 ? fd : inspect(stored);
+	if (fd < 0)
+		return fd;
+	/* Many may wait for a server at once, as long as nothing has changed. */
+	if (dm_stored_store(stored)->remote &&
+	    !dm_store_examine(dm_stored_store(stored), fd, "", &status)) {
+		DM_LOCK(&stored->node->lock);
+		if (is_untouched(stored, &status))
+			return stored->stale ? -ESTALE : 0;
+	}
+	DM_LOCK(&stored->inode_lock);
+	return inspect(stored);
 }
 
 int dm_stored_open(struct dm_stored *stored)
@@ -255,31 +270,40 @@ int dm_stored_begin(struct dm_stored *stored)
 	int fd = dm_stored_find(stored);
 	int result;
 
-	DM_LOCK(&stored->node->lock);
-	result = fd < 0 ? fd : inspect(stored);
-	if (result)
-		return result;
+	if (fd < 0)
+		return fd;
 	/* Sealed sums answer to the stamp as it is now. */
-	dm_stored_sums(stored);
-	stored->changing++;
-	return fd;
+	dm_stored_prepare_sums(stored);
+	DM_LOCK(&stored->inode_lock);
+	result = inspect(stored);
+	DM_LOCK(&stored->node->lock);
+	stored->changing += !result;
+	return result ?: fd;
+}
+
+static struct timespec mtime_of(struct dm_node *node)
+{
+	DM_LOCK(&node->lock);
+	return node->mtime;
 }
 
 void dm_stored_end(struct dm_stored *stored, bool data_changed)
 {
+	DM_LOCK(&stored->inode_lock);
 	struct dm_node *node = stored->node;
+	/* The file keeps the time of the user's write, not that of our write-back. */
+	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, mtime_of(node) };
 	struct stat status;
+	int result;
 
+	if (data_changed)
+		futimens(held_fd(stored, DM_FD_WRITE), times);
+	result = examine(stored, &status);
 	DM_LOCK(&node->lock);
-	if (data_changed) {
-		/* The file keeps the time of the user's write, not that of our write-back. */
-		const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, node->mtime };
-
-		futimens(stored->fds[DM_FD_WRITE], times);
+	if (data_changed)
 		stored->unsynced = stored->sums.lasting = stored->sums.changed = true;
-	}
 	stored->unsure_until_ms = 0;
-	if (examine(stored, &status))
+	if (result)
 		stored->unstamped = true;
 	/* Writing removes no name, so someone else has, unless another change of ours is under way.
 	 */
@@ -320,16 +344,25 @@ bool dm_stored_was_removed(struct dm_stored *stored)
 	}
 }
 
+static bool lacks_mtime(struct dm_stored *stored, struct timespec mtime)
+{
+	DM_LOCK(&stored->node->lock);
+	return !dm_same_time(stored->stamp.mtime, mtime);
+}
+
 void dm_stored_flushed(struct dm_stored *stored)
 {
-	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, stored->node->mtime };
+	DM_LOCK(&stored->inode_lock);
+	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, mtime_of(stored->node) };
 
+	/* Only whoever may write the file sets this. */
 	if (!stored->unflushed)
 		return;
-	if (!inspect(stored) && !dm_same_time(stored->stamp.mtime, times[1])) {
-		utimensat(stored->fds[DM_FD_PLACE], "", times, AT_EMPTY_PATH);
+	if (!inspect(stored) && lacks_mtime(stored, times[1])) {
+		utimensat(held_fd(stored, DM_FD_PLACE), "", times, AT_EMPTY_PATH);
 		inspect(stored);
 	}
+	DM_LOCK(&stored->node->lock);
 	stored->unflushed = false;
 }
 
@@ -346,9 +379,9 @@ int dm_stored_fd(struct dm_stored *stored, enum dm_stored_fd which)
 	fd = dm_sys(open(DM_FD_PATH(place), flags[which] | O_CLOEXEC));
 	if (fd == -EACCES && !dm_stored_store(stored)->readonly && dm_stored_begin(stored) >= 0) {
 		/* The lock keeps the borrowed mode out of the node. */
-		pthread_mutex_lock(&stored->node->lock);
+		pthread_mutex_lock(&stored->inode_lock);
 		fd = dm_store_force_open(place, flags[which]);
-		pthread_mutex_unlock(&stored->node->lock);
+		pthread_mutex_unlock(&stored->inode_lock);
 		dm_stored_end(stored, false);
 	}
 	DM_LOCK(&stored->node->lock);

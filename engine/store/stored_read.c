@@ -104,7 +104,7 @@ static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struc
 	uint64_t expected;
 
 	DM_LOCK(&stored->node->lock);
-	expected = dm_sums_get(dm_stored_sums(stored), block);
+	expected = dm_sums_get(&stored->sums, block);
 	if (expected == sum)
 		return 0;
 	if (expected == DM_SUM_UNKNOWN && !stored->rewritten) {
@@ -204,8 +204,9 @@ bool dm_stored_differs(struct dm_stored *stored, uint64_t block, const void *dat
 {
 	uint64_t sum = dm_sum_of(data, length);
 
+	dm_stored_prepare_sums(stored);
 	DM_LOCK(&stored->node->lock);
-	return dm_sums_get(dm_stored_sums(stored), block) != sum;
+	return dm_sums_get(&stored->sums, block) != sum;
 }
 
 /* The first block at or after `offset` that is data, or that should be. */
@@ -215,7 +216,7 @@ static uint64_t next_to_verify(struct dm_stored *stored, uint64_t offset)
 	uint64_t block = offset / DM_BLOCK;
 
 	DM_LOCK(&stored->node->lock);
-	if (dm_radix_next(&dm_stored_sums(stored)->table, &block))
+	if (dm_radix_next(&stored->sums.table, &block))
 		return dm_min(data, block * DM_BLOCK);
 	return data;
 }
@@ -236,15 +237,14 @@ int dm_stored_verify_next(struct dm_stored *stored, uint64_t *offset, struct dm_
 bool dm_stored_is_checked(struct dm_stored *stored)
 {
 	DM_LOCK(&stored->node->lock);
-	return !stored->size ||
-	       (dm_stored_sums(stored)->lasting && dm_sums_complete(&stored->sums));
+	return !stored->size || (stored->sums.lasting && dm_sums_complete(&stored->sums));
 }
 
 void dm_stored_verified(struct dm_stored *stored)
 {
 	DM_LOCK(&stored->node->lock);
 	/* Whatever was skipped is a hole. */
-	dm_stored_sums(stored)->known_from = 0;
+	stored->sums.known_from = 0;
 	stored->sums.lasting = stored->sums.changed = true;
 	dm_keeper_watch(stored->node->file);
 }

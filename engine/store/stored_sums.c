@@ -18,46 +18,68 @@ static struct dm_stamp stamp_for_record(const struct dm_stored *stored)
 	return stamp;
 }
 
+/* Holds `inode_lock`, so the stamp stays as it is. */
 static int read_sums(const struct dm_stored *stored, struct dm_sums *sums)
 {
-	struct dm_stamp stamp = stamp_for_record(stored);
+	struct dm_stamp stamp;
 
+	pthread_mutex_lock(&stored->node->lock);
+	stamp = stamp_for_record(stored);
+	pthread_mutex_unlock(&stored->node->lock);
 	return dm_sums_load(sums, dm_stored_store(stored), stored->node->key.number, &stamp);
 }
 
-static int load_sums(struct dm_stored *stored)
+static struct dm_sums sums_of(struct dm_stored *stored)
 {
-	return stored->sums.loaded ? 0 : read_sums(stored, &stored->sums);
+	DM_LOCK(&stored->node->lock);
+	return stored->sums;
+}
+
+static void replace_sums(struct dm_stored *stored, const struct dm_sums *sums)
+{
+	DM_LOCK(&stored->node->lock);
+	dm_radix_clear(&stored->sums.table);
+	stored->sums = *sums;
+}
+
+static int load_sums(struct dm_stored *stored, bool required)
+{
+	struct dm_sums sums = { 0 };
+	int result;
+
+	if (sums_of(stored).loaded)
+		return 0;
+	DM_LOCK(&stored->inode_lock);
+	if (sums_of(stored).loaded)
+		return 0;
+	result = read_sums(stored, &sums);
+	sums.loaded |= !required;
+	replace_sums(stored, &sums);
+	return result;
 }
 
 void dm_stored_renew_sums(struct dm_stored *stored)
 {
 	struct dm_sums sealed = { 0 };
 
-	DM_LOCK(&stored->node->lock);
-	if (!dm_stored_store(stored)->readonly || stored->sums.recorded ||
-	    read_sums(stored, &sealed) || !sealed.recorded)
-		return;
-	dm_radix_clear(&stored->sums.table);
-	stored->sums = sealed;
+	DM_LOCK(&stored->inode_lock);
+	if (dm_stored_store(stored)->readonly && !sums_of(stored).recorded &&
+	    !read_sums(stored, &sealed) && sealed.recorded)
+		replace_sums(stored, &sealed);
 }
 
 int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error)
 {
-	int result;
+	int result = load_sums(stored, true);
 
-	DM_LOCK(&stored->node->lock);
-	result = load_sums(stored);
 	return result ? dm_fail_call(error, result,
 				     "cannot read its checksums in " DM_STORE_PRIVATE)
 		      : 0;
 }
 
-struct dm_sums *dm_stored_sums(struct dm_stored *stored)
+void dm_stored_prepare_sums(struct dm_stored *stored)
 {
-	load_sums(stored);
-	stored->sums.loaded = true;
-	return &stored->sums;
+	load_sums(stored, false);
 }
 
 bool dm_stored_needs_seal(const struct dm_stored *stored)

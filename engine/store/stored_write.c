@@ -193,7 +193,6 @@ static int sync_file(struct dm_stored *stored, struct dm_range written)
 	if (written.length >= WORTH_STARTING)
 		posix_fadvise(fd, (off_t)written.offset, (off_t)written.length,
 			      POSIX_FADV_DONTNEED);
-	DM_LOCK(&stored->node->lock);
 	dm_stored_flushed(stored);
 	return 0;
 }
@@ -255,13 +254,14 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 	fd = begin_data_change(stored);
 	if (fd < 0 && fd != -ESTALE)
 		return fail(stored, error, fd, "resize a file in");
+	dm_stored_prepare_sums(stored);
 	result = fd < 0 ? 0 : dm_sys(ftruncate(fd, (off_t)size));
 	if (!result) {
 		DM_LOCK(&stored->node->lock);
 		/* A stale file is cut for its remaining users only. */
 		stored->size = fd < 0 ? dm_min(stored->size, size) : size;
 		stored->diverged |= fd < 0;
-		dm_sums_zero(dm_stored_sums(stored), dm_div_up(size, DM_BLOCK), UINT64_MAX);
+		dm_sums_zero(&stored->sums, dm_div_up(size, DM_BLOCK), UINT64_MAX);
 		if (sum || (fd < 0 && size % DM_BLOCK && size == stored->size))
 			dm_sums_set(&stored->sums, size / DM_BLOCK, sum ?: DM_SUM_UNKNOWN);
 		dm_node_modified(stored->node);

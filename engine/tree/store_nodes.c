@@ -210,6 +210,7 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 {
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
 	struct dm_attributes *root = &node->tree->device->config.root;
+	pthread_mutex_t no_file_lock = PTHREAD_MUTEX_INITIALIZER;
 	int result = save_before_losing_access(node, attributes);
 
 	if (result)
@@ -217,8 +218,9 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	if (node->file)
 		dm_file_set_times(node->file, attributes->times);
 	/* Under the lock, so that write-back cannot put an older time on top. */
-	DM_LOCK(&node->lock);
+	DM_LOCK(node->file ? &dm_paged_stored(node->file)->inode_lock : &no_file_lock);
 	result = inode.fd < 0 ? inode.fd : change_inode(inode.fd, attributes);
+	DM_LOCK(&node->lock);
 	/* What is no longer in the store changes for its remaining users only. */
 	if (result && (result != -ESTALE || dm_node_is_named(node)))
 		return result;

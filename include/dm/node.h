@@ -6,6 +6,7 @@
  *   2. a paged file's turn    the right to change its store file; making room takes the victim's
  *   3. dm_store.paths         shared to reach a file by name, exclusive to rename
  *   4. dm_store.names[]       one name, across its lookup or change
+ *      dm_stored.inode_lock   a store file's inode, while it is examined or its times are set
  *   5. dm_node.lock           a node's attributes and its file's state; never two at once
  *   6. any one of the locks of the jobs, the holds, the cache, the keeper or the pin budget
  *   7. dm_tree.lock, or a back end's own

@@ -19,6 +19,10 @@ enum dm_stored_fd {
 
 struct dm_stored {
 	struct dm_node *node;
+	/* Held from a look at the inode until the stamp agrees with it, and while its times are
+	 * set. It comes before the node's lock, and only those who wait for the store anyway take
+	 * it. */
+	pthread_mutex_t inode_lock;
 	struct dm_stamp stamp;
 	uint64_t size;      /* past this, it reads as zeros */
 	uint64_t allocated; /* on the store's disk */
@@ -94,7 +98,7 @@ void dm_stored_begin_removal(struct dm_stored *stored);
 void dm_stored_end_removal(struct dm_stored *stored, bool removed);
 /* Whether we took its last name on a remote store. Waits for an attempt that is under way. */
 bool dm_stored_was_removed(struct dm_stored *stored);
-/* All that we wrote has reached the store. Holds the node's lock. */
+/* All that we wrote has reached the store. */
 void dm_stored_flushed(struct dm_stored *stored);
 
 /* Data. A range starts on a block, and ends on one or at the end of the file. */
@@ -156,5 +160,5 @@ void dm_stored_seal(struct dm_stored *stored);
 int dm_stored_require_sums(struct dm_stored *stored, struct dm_error *error);
 /* A reader takes the sums that the writer has sealed since it last looked. */
 void dm_stored_renew_sums(struct dm_stored *stored);
-/* As dm_stored_require_sums(), but does without them if need be. Holds the node's lock. */
-struct dm_sums *dm_stored_sums(struct dm_stored *stored);
+/* As dm_stored_require_sums(), but does without them if need be. */
+void dm_stored_prepare_sums(struct dm_stored *stored);
