@@ -298,7 +298,13 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 	return result;
 }
 
-void dm_file_close(struct dm_handle *closed)
+struct dm_handle *dm_handle_get(struct dm_handle *handle)
+{
+	handle->extra_references++;
+	return handle;
+}
+
+static void close_handle(struct dm_handle *closed)
 {
 	DM_AUTO_FREE struct dm_handle *handle = closed;
 	DM_AUTO_NODE struct dm_node *node = handle->file->node;
@@ -317,6 +323,12 @@ void dm_file_close(struct dm_handle *closed)
 	dm_pagecache_drop(cache);
 	if (handle->holder)
 		dm_hold_linger(handle->holder);
+}
+
+void dm_file_close(struct dm_handle *handle)
+{
+	if (!handle->extra_references--)
+		close_handle(handle);
 }
 
 bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *file),

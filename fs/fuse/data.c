@@ -1,6 +1,5 @@
 /* Requests that read, search or save the contents of open files. */
 #include "handlers.h"
-#include "workers.h"
 
 #include <dm/pagecache.h>
 
@@ -11,22 +10,31 @@ static void reply_data(void *request, const void *data, size_t size)
 	fuse_reply_buf(request, data, size);
 }
 
+static void read_file(fuse_req_t request, struct dm_range range, const struct fuse_file_info *info)
+{
+	/* The reply goes out from inside the engine, and the file may be closed right after. */
+	struct dm_handle *handle = dm_handle_get(dm_handle_of(info));
+	DM_ERROR(error);
+	int result;
+
+	dm_worker_allow_abandoning();
+	result = (dm_bypasses_cache(info) ? dm_handle_read : dm_pagecache_fill)(
+		handle, range, dm_worker_scratch(), reply_data, request, &error);
+	if (result)
+		fuse_reply_err(request,
+			       -dm_note_for(request, handle->file, "read", result, &error));
+	dm_file_close(handle);
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
 		    struct fuse_file_info *info)
 {
 	struct dm_range range = { (uint64_t)offset, dm_min(size, DM_REQUEST_SIZE) };
-	/* The reply goes out from inside the engine, and the file may be closed right after. */
-	DM_AUTO_NODE struct dm_node *node = dm_node_get(dm_node_of(id));
-	DM_AUTO_USE struct dm_file *file = node ? dm_file_use(node->file) : NULL;
-	DM_ERROR(error);
-	int result;
 
-	if (!file)
+	if (dm_node_of(id))
+		read_file(request, range, info);
+	else
 		dm_control_read(request, range, info);
-	else if ((result = (dm_bypasses_cache(info) ? dm_handle_read : dm_pagecache_fill)(
-			  dm_handle_of(info), range, dm_worker_scratch(), reply_data, request,
-			  &error)))
-		fuse_reply_err(request, -dm_note_for(request, file, "read", result, &error));
 }
 
 static int run_fsync(struct dm_deferred *deferred)

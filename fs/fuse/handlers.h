@@ -3,6 +3,7 @@
 
 #include "request.h"
 #include "top.h"
+#include "workers.h"
 
 void dm_handle_names(struct fuse_lowlevel_ops *ops);
 void dm_handle_directories(struct fuse_lowlevel_ops *ops);
@@ -25,6 +26,16 @@ int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struc
 static inline bool dm_can_sync(const struct dm_node *node)
 {
 	return node->tree->store || (node->file && node->file->ops->commit);
+}
+
+/* Returns a reference to the node, if `id` has one, and calls dm_worker_allow_abandoning(). */
+static inline struct dm_node *dm_node_for_abandonable(fuse_ino_t id)
+{
+	struct dm_node *node = dm_node_get(dm_node_of(id));
+
+	if (node)
+		dm_worker_allow_abandoning();
+	return node;
 }
 
 /* For a READ or a WRITE: only direct I/O names the process's lock owner. */

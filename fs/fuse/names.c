@@ -57,11 +57,12 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct dm_fs *fs = dm_fs_of(request);
 	struct fuse_entry_param entry;
-	struct dm_node *node = dm_node_of(parent) ? NULL : dm_own_lookup(request, name);
+	DM_AUTO_NODE struct dm_node *directory = dm_node_for_abandonable(parent);
+	struct dm_node *node = directory ? NULL : dm_own_lookup(request, name);
 	int result = 0;
 
-	if (dm_node_of(parent))
-		result = dm_tree_lookup((struct dm_name){ dm_node_of(parent), name }, &node);
+	if (directory)
+		result = dm_tree_lookup((struct dm_name){ directory, name }, &node);
 	else if (!node)
 		result = dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
 	if (result || node)
@@ -97,7 +98,7 @@ static void reply_attributes(struct dm_deferred *deferred)
 	fuse_reply_attr(deferred->request, &status, CACHE_SECONDS);
 }
 
-static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 {
 	struct dm_node *node = dm_node_of(id);
 	struct stat status;
@@ -115,6 +116,13 @@ static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 			 NULL, 0);
 	else
 		fuse_reply_attr(request, &status, attribute_timeout(node));
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+	DM_AUTO_NODE struct dm_node *node = dm_node_for_abandonable(id);
+
+	serve_getattr(request, id);
 }
 
 static struct dm_attributes attributes_from(const struct stat *status, int valid)
@@ -194,7 +202,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, i
 	if (result)
 		fuse_reply_err(request, -result);
 	else
-		on_getattr(request, id, info);
+		serve_getattr(request, id);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)

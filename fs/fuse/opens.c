@@ -51,7 +51,7 @@ static void reply_renewed(struct dm_deferred *deferred)
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-	struct dm_node *node = dm_node_of(id);
+	DM_AUTO_NODE struct dm_node *node = dm_node_for_abandonable(id);
 
 	if (!node)
 		dm_control_open(request, dm_top_of(dm_fs_of(request), id), info);

@@ -75,6 +75,7 @@ static void finish(struct dm_deferred *deferred, int result)
 	struct dm_fs *fs = deferred->fs;
 
 	dm_deferred_answer(deferred, result);
+	dm_node_put(dm_node_of(deferred->id));
 	free(deferred->caller.groups);
 	free(deferred->output);
 	free(deferred);
@@ -102,6 +103,7 @@ void dm_defer(fuse_req_t request, const struct dm_deferred *how, const void *dat
 		return;
 	}
 	*deferred = *how;
+	dm_node_get(dm_node_of(deferred->id));
 	deferred->fs = dm_fs_of(request);
 	deferred->request = request;
 	deferred->caller = dm_caller_of(request);

@@ -7,7 +7,10 @@
 
 #include <syslog.h>
 
-#define MOST_IN_BACKGROUND 64
+/* Read-ahead from a stalled store stays in the background, and must leave room for other devices'.
+ * The kernel holds back what can wait much sooner. */
+#define MOST_IN_BACKGROUND 512
+#define CONGESTED_AT 48
 
 /* What libfuse last said while mounting, to put in our one sentence. */
 static char complaint[256];
@@ -32,7 +35,7 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	greeted = true;
 	connection->max_write = DM_REQUEST_SIZE;
 	connection->max_background = MOST_IN_BACKGROUND;
-	connection->congestion_threshold = MOST_IN_BACKGROUND * 3 / 4;
+	connection->congestion_threshold = CONGESTED_AT;
 	/* Notably absent: with ATOMIC_O_TRUNC the kernel would not order a truncation against the
 	 * pages that it is writing, and with AUTO_INVAL_DATA our own writes would empty its cache.
 	 * So would a change of size, but for EXPLICIT_INVAL_DATA. */

@@ -15,3 +15,7 @@ uint64_t dm_workers_requests(const struct dm_workers *workers);
 
 /* DM_REQUEST_SIZE bytes that belong to the calling worker, for any request but a WRITE. */
 void *dm_worker_scratch(void);
+
+/* Lets the calling worker's request be answered early, should its caller be killed while it stalls.
+ * The request must change nothing, and keep by itself the node and the handle that it uses. */
+void dm_worker_allow_abandoning(void);

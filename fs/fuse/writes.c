@@ -2,7 +2,6 @@
  * pages that must be patched. */
 #include "handlers.h"
 #include "kernel.h"
-#include "workers.h"
 
 #include <dm/pagecache.h>
 #include <dm/tasks.h>
@@ -98,13 +97,12 @@ static int run_write(struct dm_deferred *deferred)
 {
 	struct dm_change change = change_for(deferred->handle, deferred->range, deferred->flags);
 	/* The file may be closed as soon as the writer has its answer. */
-	DM_AUTO_NODE struct dm_node *node = dm_node_get(change.file->node);
 	DM_AUTO_USE struct dm_file *file = dm_file_use(change.file);
 	int result;
 
 	dm_change_begin(&change);
 	result = write_file(&change, deferred->data, deferred->flags, &deferred->error);
-	dm_note_failure(node, deferred->caller.uid, "write", result, &deferred->error);
+	dm_note_failure(file->node, deferred->caller.uid, "write", result, &deferred->error);
 	if (dm_change_is_contended(&change))
 		dm_deferred_answer(deferred, result);
 	dm_change_end(&change);

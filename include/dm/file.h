@@ -67,6 +67,7 @@ struct dm_file {
 /* One open of a file. It keeps the node alive. */
 struct dm_handle {
 	struct dm_file *file;
+	atomic_uint extra_references;
 	bool readable, writable;
 	int token;                      /* positive if the kernel reaches the memory by itself */
 	struct dm_pagecache *pagecache; /* otherwise */
@@ -227,7 +228,9 @@ int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle
 /* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
 		 struct dm_handle **opened, struct dm_error *error);
-void dm_file_close(struct dm_handle *closed);
+/* Keeps the handle open until one more dm_file_close(). */
+struct dm_handle *dm_handle_get(struct dm_handle *handle);
+void dm_file_close(struct dm_handle *handle);
 /* The kernel tells of a close only after close(2) has returned. So this asks `is_busy` again for up
  * to `grace_ms`, and returns whether the answer stayed true. */
 bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *file),
