@@ -43,6 +43,16 @@ static int read_through(struct dm_paged *paged, struct dm_range range, char *dat
 	return 0;
 }
 
+/* Whether the device has lost the page, and the store has the same bytes. */
+static bool is_recoverable(const struct dm_page *page)
+{
+	struct dm_paged *paged = page->paged;
+
+	DM_LOCK(dm_paged_lock(paged));
+	return dm_memory_has_failed(dm_paged_device(paged)->memory) && !page->unsaved &&
+	       !page->parked && !paged->needs_scan && !paged->scanning;
+}
+
 static int read_piece(struct dm_paged *paged, struct dm_range piece, char *data,
 		      struct dm_error *error)
 {
@@ -60,7 +70,8 @@ static int read_piece(struct dm_paged *paged, struct dm_range piece, char *data,
 	pthread_mutex_lock(dm_paged_lock(paged));
 	dm_cache_note_use(page, piece);
 	pthread_mutex_unlock(dm_paged_lock(paged));
-	return dm_space_read(paged->space, piece, data, error);
+	result = dm_space_read(paged->space, piece, data, error);
+	return result && is_recoverable(page) ? read_through(paged, piece, data, error) : result;
 }
 
 int dm_paged_read(struct dm_file *file, struct dm_range range, void *data, struct dm_error *error)

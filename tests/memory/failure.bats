@@ -37,15 +37,22 @@ fail_gpu() {
 	fail_gpu
 	cmp "$T/warm" buffers/warm
 	cmp "$T/cold" buffers/cold
+	cmp "$T/pinned" buffers/pinned
 	poke 1000 changed "$T/warm" buffers/warm
 	cp "$T/cold" buffers/new
 	fails_with EIO ctl pin buffers/cold
 	contains "$(last_error)" 'the device has failed' ECC
-	ctl unpin buffers/pinned
-	eventually cmp "$T/pinned" buffers/pinned
 	unmount_fs
 	cmp "$T/warm" "$STORE/warm"
 	cmp "$T/cold" "$STORE/new"
+}
+
+@test "the read that meets the failure is served from the store too" {
+	stored file $((5 * M))
+	STAND_IN_CUDA_FAULT=$T/fault mount_cache
+	ctl prefetch buffers/file
+	echo $ECC_ERROR >"$T/fault"
+	cmp "$T/file" buffers/file
 }
 
 @test "dirty data is reported lost at once, and the store's old bytes never stand in for it" {
