@@ -77,7 +77,7 @@ static int get_id(const struct dm_attribute *attribute, struct dm_command_contex
 }
 
 static int get_pid(const struct dm_attribute *attribute, struct dm_command_context *context,
-		    FILE *out)
+		   FILE *out)
 {
 	fprintf(out, "%d", getpid());
 	return 0;

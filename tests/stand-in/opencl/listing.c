@@ -42,6 +42,7 @@ static struct _cl_platform_id {
 	  4 },
 };
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 int32_t clGetPlatformIDs(uint32_t room, cl_platform_id *platforms, uint32_t *count)
 {
 	*count = DM_COUNT(all);
@@ -79,3 +80,4 @@ int32_t clGetDeviceInfo(cl_device_id device, uint32_t key, size_t room, void *va
 		return CL_INVALID_VALUE;
 	return 0;
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
