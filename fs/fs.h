@@ -23,8 +23,6 @@ struct dm_fs {
 	LIST_HEAD(, dm_listing) listings;                 /* of the open directories */
 	LIST_HEAD(, dm_own_open) own_opens;
 	pthread_cond_t own_released;
-	pid_t mapper; /* see fuse/mapper.h */
-	pthread_mutex_t mapper_lock;
 	atomic_int top_locks, device_locks; /* see dm_own_count_lock() */
 };
 

@@ -6,8 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-static int channel = -1;
-
 static int map_and_unmap(const char *path)
 {
 	DM_AUTO_CLOSE int fd = dm_sys(open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK));
@@ -35,27 +33,25 @@ static _Noreturn void serve(int socket)
 	_exit(EXIT_SUCCESS);
 }
 
-pid_t dm_mapper_start(void)
+void dm_mapper_start(struct dm_mapper *mapper)
 {
 	int ends[2];
-	pid_t mapper;
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
-		return -errno;
-	mapper = dm_sys(fork());
-	if (!mapper)
+		return;
+	mapper->pid = fork();
+	if (!mapper->pid)
 		serve(ends[1]);
 	close(ends[1]);
-	channel = ends[0];
-	return mapper;
+	mapper->channel = ends[0];
 }
 
-int dm_mapper_run(const char *path)
+int dm_mapper_run(struct dm_mapper *mapper, const char *path)
 {
 	int result;
 
-	if (send(channel, path, strlen(path) + 1, 0) < 0 ||
-	    TEMP_FAILURE_RETRY(recv(channel, &result, sizeof(result), 0)) != sizeof(result))
+	if (mapper->pid <= 0 || send(mapper->channel, path, strlen(path) + 1, MSG_NOSIGNAL) < 0 ||
+	    TEMP_FAILURE_RETRY(recv(mapper->channel, &result, sizeof(result), 0)) != sizeof(result))
 		return -ECHILD;
 	return result;
 }

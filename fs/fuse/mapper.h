@@ -4,8 +4,14 @@
 
 #include <dm/base.h>
 
-/* Returns its pid, or -errno. It ends with the daemon. Call it while the daemon is small. */
-pid_t dm_mapper_start(void);
+struct dm_mapper {
+	pid_t pid; /* not positive, if it has not started */
+	int channel;
+	pthread_mutex_t lock;
+};
 
-/* Has it open `path` for writing, map it, unmap it and close it. One caller at a time. */
-int dm_mapper_run(const char *path);
+/* It ends with the daemon. Call it while the daemon is small. */
+void dm_mapper_start(struct dm_mapper *mapper);
+
+/* Has it open `path` for writing, map it, unmap it and close it. Holds `lock`. */
+int dm_mapper_run(struct dm_mapper *mapper, const char *path);

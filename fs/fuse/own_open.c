@@ -13,9 +13,15 @@
 
 #define LOOK_EVERY_MS 100
 
+/* One for each directory that a name is looked up in. A lookup in the top may wait for a command
+ * that has just locked it, and that command then needs a mapper too. */
+static struct dm_mapper top_mapper = { .lock = PTHREAD_MUTEX_INITIALIZER };
+static struct dm_mapper device_mapper = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
 struct dm_own_open {
 	struct dm_fs *fs;
 	struct dm_node *node;
+	struct dm_device *device; /* whose directory has the name; NULL for the top */
 	pid_t thread;
 	uint64_t handle; /* odd, unlike any other */
 	char name[32];
@@ -24,9 +30,10 @@ struct dm_own_open {
 	LIST_ENTRY(dm_own_open) link;
 };
 
-static void begin(struct dm_own_open *own, struct dm_host *host, struct dm_node *node, pid_t thread)
+static void begin(struct dm_own_open *own, struct dm_fs *fs, struct dm_node *node,
+		  struct dm_device *device, pid_t thread)
 {
-	*own = (struct dm_own_open){ .fs = dm_fs_of_host(host), .node = node, .thread = thread };
+	*own = (struct dm_own_open){ .fs = fs, .node = node, .device = device, .thread = thread };
 	getentropy(&own->handle, sizeof(own->handle));
 	own->handle |= 1;
 	snprintf(own->name, sizeof(own->name), ".devmemfs-%" PRIx64, own->handle);
@@ -40,18 +47,6 @@ static void end(struct dm_own_open *own)
 	LIST_REMOVE(own, link);
 }
 
-static int give_up(int cause)
-{
-	static atomic_flag warned;
-
-	if (!atomic_flag_test_and_set(&warned))
-		dm_log(LOG_WARNING,
-		       "cannot open a mapped file through the mount (%s), so its pages are dropped "
-		       "to collect them; O_DIRECT reads into that mapping can be lost",
-		       strerror(cause));
-	return -EOPNOTSUPP;
-}
-
 void dm_own_count_lock(struct dm_fs *fs, fuse_ino_t id, int change)
 {
 	if (id == FUSE_ROOT_ID)
@@ -60,45 +55,56 @@ void dm_own_count_lock(struct dm_fs *fs, fuse_ino_t id, int change)
 		fs->device_locks += change;
 }
 
-static int open_to_read(const char *path)
-{
-	return dm_sys(open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-}
-
-/* Returns what `opener` does. The mount point may have been detached or covered. */
-static int open_by_name(struct dm_own_open *own, int (*opener)(const char *path))
+/* Sets `*device` to where the name is to be looked up, or says why it cannot be. */
+static int choose_directory(struct dm_fs *fs, struct dm_node *node, struct dm_device **device)
 {
 	/* The file is open, so the kernel finds its device's directory without the top's lock. */
-	struct dm_device *device = own->fs->top_locks ? own->node->tree->device : NULL;
+	*device = fs->top_locks ? node->tree->device : NULL;
+	/* A FLUSH would wait for the inode's lock, which the request that we serve may hold. */
+	if (!dm_kernel_skips_flush())
+		return -ENOSYS;
+	return *device && fs->device_locks ? -EDEADLK : 0;
+}
+
+/* Returns a descriptor, or what `mapper` says. The mount point may have been detached or covered.
+ */
+static int open_by_name(struct dm_own_open *own, struct dm_mapper *mapper)
+{
 	char path[PATH_MAX];
 	int result;
 
-	/* A FLUSH would wait for the inode's lock, which the request that we serve may hold. */
-	if (!dm_kernel_skips_flush())
-		return give_up(ENOSYS);
-	if (device && own->fs->device_locks)
-		return give_up(EDEADLK);
 	snprintf(path, sizeof(path), "%s/%s/%s", own->fs->engine.mountpoint,
-		 device ? device->config.name : "", own->name);
-	result = opener(path);
+		 own->device ? own->device->config.name : "", own->name);
+	result = mapper ? dm_mapper_run(mapper, path)
+			: dm_sys(open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
 	/* The name would keep the kernel from forgetting the node. */
-	fuse_lowlevel_notify_inval_entry(own->fs->session, dm_top_inode(device), own->name,
+	fuse_lowlevel_notify_inval_entry(own->fs->session, dm_top_inode(own->device), own->name,
 					 strlen(own->name));
-	return result < 0 ? give_up(-result) : result;
+	return result;
+}
+
+static int open_to_read(struct dm_fs *fs, struct dm_node *node, struct dm_device *device)
+{
+	DM_CLEANUP(end) struct dm_own_open own;
+
+	begin(&own, fs, node, device, gettid());
+	return open_by_name(&own, NULL);
 }
 
 int dm_own_open(struct dm_host *host, struct dm_node *node)
 {
-	DM_CLEANUP(end) struct dm_own_open own;
+	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_device *device;
+	int fd = choose_directory(fs, node, &device) ?: open_to_read(fs, node, device);
 
-	begin(&own, host, node, gettid());
-	return open_by_name(&own, open_to_read);
+	return fd < 0 ? -EOPNOTSUPP : fd;
 }
 
 /* An error here is one that a WRITE of ours has recorded already. */
-static int write_in_place(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static int write_in_place(struct dm_fs *fs, struct dm_node *node, struct dm_device *device,
+			  struct dm_range range)
 {
-	DM_AUTO_CLOSE int fd = dm_own_open(host, node);
+	DM_AUTO_CLOSE int fd = open_to_read(fs, node, device);
 
 	if (fd < 0)
 		return fd;
@@ -110,36 +116,56 @@ static int write_in_place(struct dm_host *host, struct dm_node *node, struct dm_
 
 /* Older kernels copy each page and call it written. But unmapping writes the whole file through the
  * open that was mapped last, and its RELEASE comes only once those writes are answered. */
-static int write_copies(struct dm_fs *fs, struct dm_node *node)
+static int write_copies(struct dm_fs *fs, struct dm_node *node, struct dm_device *device)
 {
-	DM_LOCK(&fs->mapper_lock);
+	struct dm_mapper *mapper = device ? &device_mapper : &top_mapper;
+	DM_LOCK(&mapper->lock);
 	DM_CLEANUP(end) struct dm_own_open own;
 	int result;
 
-	begin(&own, &fs->host, node, fs->mapper);
-	result = open_by_name(&own, dm_mapper_run);
+	begin(&own, fs, node, device, mapper->pid);
+	result = open_by_name(&own, mapper);
 	DM_LOCK(&fs->lock);
 	while (!result && !own.released && !fuse_session_exited(fs->session))
 		dm_wait_ms(&fs->own_released, &fs->lock, LOOK_EVERY_MS);
 	return result;
 }
 
-int dm_own_write_back(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void warn_once(int cause)
 {
-	int result;
+	static atomic_flag warned;
 
-	if (dm_kernel_writes_back_in_place())
-		return write_in_place(host, node, range);
-	result = write_copies(dm_fs_of_host(host), node);
-	/* Copies that others had it take were queued before that RELEASE, but may be unanswered. */
-	dm_inflight_await(dm_id_of(node));
-	return result;
+	if (!atomic_flag_test_and_set(&warned))
+		dm_log(LOG_WARNING,
+		       "cannot open a mapped file through the mount (%s), so its pages are dropped "
+		       "to collect them; O_DIRECT reads into that mapping can be lost",
+		       strerror(cause));
 }
 
-void dm_own_start(struct dm_fs *fs)
+int dm_own_write_back(struct dm_host *host, struct dm_node *node, struct dm_range range)
 {
-	if (dm_kernel_skips_flush() && !dm_kernel_writes_back_in_place())
-		fs->mapper = dm_mapper_start();
+	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_device *device;
+	int result = choose_directory(fs, node, &device);
+
+	if (!result && dm_kernel_writes_back_in_place()) {
+		result = write_in_place(fs, node, device, range);
+	} else if (!result) {
+		result = write_copies(fs, node, device);
+		/* Copies that it took for others left the queue first, but may be unanswered. */
+		dm_inflight_await(dm_id_of(node));
+	}
+	if (result)
+		warn_once(-result);
+	return result ? -EOPNOTSUPP : 0;
+}
+
+void dm_own_start(void)
+{
+	if (!dm_kernel_skips_flush() || dm_kernel_writes_back_in_place())
+		return;
+	dm_mapper_start(&top_mapper);
+	dm_mapper_start(&device_mapper);
 }
 
 /* Holds the lock. */

@@ -6,7 +6,7 @@
 #include "../fs.h"
 
 /* Once INIT has been served. */
-void dm_own_start(struct dm_fs *fs);
+void dm_own_start(void);
 
 /* For dm_host. */
 int dm_own_open(struct dm_host *host, struct dm_node *node);

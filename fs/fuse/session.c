@@ -97,7 +97,6 @@ void dm_fs_init(struct dm_fs *fs)
 	fs->engine.host = &fs->host;
 	fs->mounted_at = dm_now();
 	pthread_mutex_init(&fs->lock, NULL);
-	pthread_mutex_init(&fs->mapper_lock, NULL);
 	pthread_cond_init(&fs->calm, NULL);
 	pthread_cond_init(&fs->own_released, NULL);
 	dm_engine_init(&fs->engine);
@@ -151,7 +150,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	/* Without memory, libfuse refuses the INIT by itself. */
 	if (result || !greeted)
 		return dm_fail_call(error, result ?: -ENOMEM, "cannot agree on the FUSE protocol");
-	dm_own_start(fs);
+	dm_own_start();
 	*best = dm_kernel_best_access(fs->session);
 	return 0;
 }

@@ -12,6 +12,11 @@ load ../helpers
 	await_daemon
 }
 
+@test "commits by ctl and by both directories' attributes collect side by side" {
+	mount_store
+	scene commits_side_by_side
+}
+
 @test "the bytes of a refused write are not left in the page cache" {
 	mount_ram size=1M,page_size=64K,access=cached
 	scene refused_write_leaves_nothing

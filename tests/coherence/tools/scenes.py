@@ -10,6 +10,7 @@ import random
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 K = 1024
@@ -258,6 +259,22 @@ def append_flag_follows_fcntl():
         os.write(fd, b"Y")
         os.close(fd)
         assert FILE.read_bytes() == b"X2345Y"
+
+
+def commits_side_by_side():
+    """A command through an attribute holds its directory's lock, which collecting may need."""
+    FILE.write_bytes(bytes(SIZE))
+    mapping = mmap.mmap(os.open(FILE, os.O_RDWR), 0)
+
+    def repeat(commit):
+        for value in range(50):
+            mapping[0] = value
+            commit()
+
+    commits = [lambda: ctl("commit"), by_attribute("..", "commit"), by_attribute(".", "commit")]
+    with ThreadPoolExecutor(len(commits)) as pool:
+        list(pool.map(repeat, commits))
+    assert Path(os.environ["STORE"], "f").read_bytes()[0] == mapping[0]
 
 
 def commit_on_a_detached_mount():
