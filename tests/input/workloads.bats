@@ -13,13 +13,17 @@ load helpers
 	py $size <<-'EOF'
 		noise = os.urandom(M)
 		blocks = range(int(sys.argv[1]) // M)
-		fd = os.open("buffers/f", os.O_RDWR | os.O_CREAT)
+		fd = os.open("buffers/f", os.O_WRONLY | os.O_CREAT)
 		for i in blocks:
 		    equal(os.write(fd, b"%8d" % i + noise[8:]), M)
-		for i in blocks:
-		    assert os.pread(fd, M, i * M) == b"%8d" % i + noise[8:], i
-		equal(os.popen("fincore -nb -o RES buffers/f").read().strip(), "0")
+		for flags in os.O_DIRECT, 0:
+		    fd = os.open("buffers/f", os.O_RDONLY | flags)
+		    equal(os.popen("fincore -nb -o RES buffers/f").read().strip(), "0")
+		    for i in blocks:
+		        assert os.pread(fd, M, i * M) == b"%8d" % i + noise[8:], i
 	EOF
+	is_uncached() { (($(fincore -nb -o RES "$1") == 0)); }
+	eventually is_uncached buffers/f
 }
 
 @test "eight readers of one mapping at random get its bytes, and it is fetched once" {
