@@ -97,6 +97,7 @@ int dm_pagecache_open(struct dm_handle *handle)
 	if (!spare)
 		return -ENOMEM;
 	*spare = (struct dm_pagecache){ .file = file,
+					.sweeping = PTHREAD_MUTEX_INITIALIZER,
 					.catching_up = PTHREAD_MUTEX_INITIALIZER,
 					.hashes_lock = PTHREAD_MUTEX_INITIALIZER };
 	spare->base = dm_file_base(file, &spare->start);

@@ -20,6 +20,9 @@ struct dm_pagecache {
 	struct dm_range unswept, swept_once, unrenewed; /* for the sweeper */
 	LIST_ENTRY(dm_pagecache) link;
 
+	pthread_mutex_t sweeping; /* held for a sweep, and for the next */
+	uint64_t closed_ms;       /* when a swept open was last closed */
+
 	atomic_bool hashed; /* the file has been volatile, or has lost a write */
 	atomic_bool lost_writes;
 	pthread_mutex_t catching_up; /* for the next, while older pages are hashed */

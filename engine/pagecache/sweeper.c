@@ -4,6 +4,8 @@
 #include "pagecache.h"
 
 #define PERIOD_MS 5
+/* The kernel says that a close was the last only afterwards. This is time enough for that. */
+#define RELEASE_MS 100
 
 static struct dm_range hull(struct dm_range a, struct dm_range b)
 {
@@ -25,11 +27,25 @@ static void enlist(struct dm_file *file)
 	dm_ticker_wake(&sweeper->ticker);
 }
 
+/* Holds the lock of the base's node. */
+static bool is_swept(const struct dm_handle *handle)
+{
+	return !handle->direct_io && dm_file_is_volatile(handle->file);
+}
+
+bool dm_handle_is_swept(const struct dm_handle *handle)
+{
+	if (!handle->pagecache)
+		return false;
+	DM_LOCK(dm_pagecache_lock(handle->pagecache));
+	return is_swept(handle);
+}
+
 void dm_sweep_soon(struct dm_handle *handle, struct dm_range range)
 {
 	struct dm_pagecache *cache = handle->pagecache;
 
-	if (cache && (handle->direct_io || !dm_file_is_volatile(handle->file)))
+	if (cache && !is_swept(handle))
 		return;
 	if (cache)
 		cache->unswept = hull(cache->unswept, range);
@@ -73,6 +89,26 @@ static struct dm_range take_unswept(struct dm_pagecache *cache)
 	return range;
 }
 
+void dm_sweep_for_close(struct dm_handle *handle)
+{
+	struct dm_pagecache *cache = handle->pagecache;
+
+	DM_LOCK(&cache->sweeping);
+	dm_pagecache_trim(cache, take_unswept(cache));
+	cache->closed_ms = dm_clock_ms();
+}
+
+/* Puts off the second sweep of what a close has swept, unless there is new work. */
+static bool put_off(struct dm_pagecache *cache)
+{
+	DM_LOCK(dm_pagecache_lock(cache));
+	if (cache->unswept.length || !cache->swept_once.length ||
+	    dm_clock_ms() >= cache->closed_ms + RELEASE_MS)
+		return false;
+	enlist(cache->file);
+	return true;
+}
+
 static void sweep(struct dm_file *file)
 {
 	DM_AUTO_PAGECACHE struct dm_pagecache *cache = dm_pagecache_get(file);
@@ -80,8 +116,10 @@ static void sweep(struct dm_file *file)
 	dm_file_drop_strays(file);
 	if (!cache)
 		return;
+	DM_LOCK(&cache->sweeping);
 	dm_pagecache_renew(cache, take_unrenewed(cache));
-	dm_pagecache_trim(cache, take_unswept(cache));
+	if (!put_off(cache))
+		dm_pagecache_trim(cache, take_unswept(cache));
 }
 
 /* Takes `file` off a list that the sweeper no longer has, and returns the next. */

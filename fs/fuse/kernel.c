@@ -3,6 +3,7 @@
 #include "inflight.h"
 
 #include <linux/fuse.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -90,6 +91,22 @@ bool dm_kernel_wants_tmpfile(void)
 	return current.wants_tmpfile;
 }
 
+#ifdef HAVE_FUSE_CUSTOM_IO
+
+/* After an unmount, recent kernels refuse a notification with EINVAL. libfuse would log that, but
+ * it expects ENOENT. */
+static ssize_t send_message(int fd, struct iovec *parts, int count)
+{
+	struct pollfd connection = { .fd = fd };
+	ssize_t sent = writev(fd, parts, count);
+
+	if (sent < 0 && errno == EINVAL && poll(&connection, 1, 0) > 0)
+		errno = ENOENT;
+	return sent;
+}
+
+#endif
+
 #if DM_LIBFUSE_3_17
 
 void dm_kernel_negotiate(struct fuse_conn_info *connection)
@@ -111,7 +128,7 @@ void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flus
 
 static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata)
 {
-	return writev(fd, parts, count);
+	return send_message(fd, parts, count);
 }
 
 #elif defined HAVE_FUSE_CUSTOM_IO /* 3.14 to 3.16, whose replies are patched on their way out */
@@ -173,7 +190,7 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata
 		reply->backing_id = current.backing_id;
 		current.backing_id = 0;
 	}
-	return writev(fd, parts, count);
+	return send_message(fd, parts, count);
 }
 
 #endif

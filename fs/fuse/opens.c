@@ -23,7 +23,8 @@ static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_
 	info->keep_cache = !handle->token;
 	/* At a flush, the kernel pushes what mappings changed. */
 	dm_kernel_amend_open(info, handle->token,
-			     handle->token || !handle->writable || !handle->readable);
+			     (handle->token || !handle->writable || !handle->readable) &&
+				     !dm_handle_is_swept(handle));
 	return 0;
 }
 
@@ -116,12 +117,22 @@ static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode,
 }
 #endif
 
+static int run_flush(struct dm_deferred *deferred)
+{
+	dm_sweep_for_close(deferred->handle);
+	return 0;
+}
+
 static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-	if (dm_node_of(id))
-		fuse_reply_err(request, 0);
-	else
+	if (!dm_node_of(id))
 		dm_control_flush(request, info, true);
+	else if (dm_kernel_skips_flush() && dm_handle_is_swept(dm_handle_of(info)))
+		dm_defer(request,
+			 &(struct dm_deferred){ .run = run_flush, .handle = dm_handle_of(info) },
+			 NULL, 0);
+	else
+		fuse_reply_err(request, 0);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

@@ -17,6 +17,17 @@ load ../helpers
 	scene commits_side_by_side
 }
 
+@test "an unmount straight after the last close succeeds" {
+	needs_root
+	for _ in {1..8}; do
+		mount_ram access=cached
+		cd /
+		scene unmount_after_close
+		await_daemon
+	done
+	assert ! -s "$T/log"
+}
+
 @test "the bytes of a refused write are not left in the page cache" {
 	mount_ram size=1M,page_size=64K,access=cached
 	scene refused_write_leaves_nothing

@@ -271,7 +271,7 @@ def commits_side_by_side():
             mapping[0] = value
             commit()
 
-    commits = [lambda: ctl("commit"), by_attribute("..", "commit"), by_attribute(".", "commit")]
+    commits = [lambda: ctl(f"commit {FILE}"), *(by_attribute(d, "commit") for d in ("..", "."))]
     with ThreadPoolExecutor(len(commits)) as pool:
         list(pool.map(repeat, commits))
     assert Path(os.environ["STORE"], "f").read_bytes()[0] == mapping[0]
@@ -285,6 +285,19 @@ def commit_on_a_detached_mount():
     assert not libc.umount2(os.environ["MNT"].encode(), 2)
     ctl(f"commit {FILE}")
     assert Path(os.environ["STORE"], "f").read_bytes()[:3] == b"new"
+
+
+def unmount_after_close():
+    """The sweeper opens a volatile file that has been read."""
+    os.chdir(os.environ["DEV"])
+    FILE.write_bytes(bytes(16 * SIZE))
+    ctl(f"view regions/r from={FILE}")
+    with FILE.open("rb", buffering=0) as file:
+        os.chdir("/")
+        until = time.monotonic() + 0.02
+        while time.monotonic() < until:
+            os.pread(file.fileno(), 16 * SIZE, 0)
+    assert not libc.umount2(os.environ["MNT"].encode(), 0), os.strerror(ctypes.get_errno())
 
 
 def msync_alone():
