@@ -1,5 +1,5 @@
 /* Running a verb on ordinary paths. */
-#include "device.h"
+#include "../library/devmemctl.h"
 #include "interrupt.h"
 #include "json.h"
 #include "language.h"
@@ -15,7 +15,7 @@ struct task {
 	struct verb_args *args;
 	const char *path; /* as typed */
 	int source;       /* or -1 */
-	struct devmemfs_error error;
+	struct devmemfs_error note, error;
 };
 
 static int fail_errno(struct task *task, int result)
@@ -29,15 +29,14 @@ static int call(struct task *task, int fd, const char *name)
 {
 	const char *verb = task->args->verb->name;
 	const char *arguments = page_text(&task->args->arguments);
-	DM_AUTO_FREE char *command = formatted("%s%s", verb, arguments);
 	int result;
 
 	progress_begin(fd, verb, task->path);
 	/* Ctrl-Z interrupts it too. What was loaded stays, so after `fg` it soon catches up. */
 	do
-		result = name ? devmemfs_command_at(fd, verb, name, task->source,
-						    arguments + (*arguments == ' '), &task->error)
-			      : devmemfs_command(fd, command, &task->error);
+		result = devmemfs_private_command(fd, verb, name, task->source,
+						  *arguments ? arguments + 1 : NULL, &task->note,
+						  &task->error);
 	while (result == -EINTR && !interrupted());
 	progress_end(!result);
 	return result;
@@ -157,56 +156,10 @@ static int run_on_path(struct task *task)
 	return result || !(verb->flags & DM_ON_JOBS) ? result : run_on_linked(task, real);
 }
 
-/* `verify` succeeds on a file that had no checksums, and says so only in `errors`. */
-struct notes {
-	char *errors; /* the file, or NULL */
-	char *prefix; /* of the text that we want */
-	uint64_t serial;
-};
-
-static void notes_free(struct notes *notes)
-{
-	free(notes->errors);
-	free(notes->prefix);
-}
-
-/* The sentence of the newest one that came since the last call, for the caller to free; or NULL. */
-static char *notes_take(struct notes *notes)
-{
-	AUTO_STRINGS struct strings lines = { 0 };
-	const char *newest = NULL;
-
-	if (notes->errors)
-		strings_read(&lines, notes->errors);
-	for (size_t i = 0; i < lines.count; i++) {
-		struct failure failure = failure_of(lines.items[i]);
-
-		if (failure.serial > notes->serial && !strcmp(failure.name, "ENODATA"))
-			newest = after(failure.text, notes->prefix) ?: newest;
-		notes->serial = dm_max(notes->serial, failure.serial);
-	}
-	return newest ? must(strdup(newest)) : NULL;
-}
-
-static void notes_begin(struct notes *notes, const char *path)
-{
-	DM_AUTO_FREE char *real = realpath(path, NULL);
-	DM_AUTO_FREE char *device = real ? device_directory(real) : NULL;
-	DM_AUTO_FREE char *inner = device ? inner_path(real) : NULL;
-	const char *slash = inner ? strchr(inner + 1, '/') : NULL;
-	AUTO_PAGE struct page name = { 0 };
-
-	dm_print_text(page_open(&name), slash ? slash + 1 : "buffers");
-	if (!device)
-		return;
-	notes->errors = path_join(device, "errors");
-	notes->prefix = formatted("verify %s: ", page_text(&name));
-	free(notes_take(notes));
-}
-
-static void report(const struct task *task, int result, const char *note, uint64_t ms)
+static void report(const struct task *task, int result, uint64_t ms)
 {
 	const char *verb = task->args->verb->name;
+	const char *note = *task->note.text ? task->note.text : NULL;
 
 	progress_next(result || note);
 	if (options.json) {
@@ -226,16 +179,10 @@ static void report(const struct task *task, int result, const char *note, uint64
 
 static int run_task(struct task *task)
 {
-	DM_CLEANUP(notes_free) struct notes notes = { 0 };
-	DM_AUTO_FREE char *note = NULL;
 	uint64_t began = dm_clock_ms();
-	int result;
+	int result = run_on_path(task);
 
-	if (!strcmp(task->args->verb->name, "verify"))
-		notes_begin(&notes, task->path);
-	result = run_on_path(task);
-	note = notes_take(&notes);
-	report(task, result, note, dm_clock_ms() - began);
+	report(task, result, dm_clock_ms() - began);
 	return result;
 }
 
@@ -295,7 +242,7 @@ int run_verb(const struct dm_verb *verb, const struct words *words)
 	interrupt_catch();
 	progress_start(args.paths.count);
 	for (size_t i = 0; i < args.paths.count && !interrupted(); i++)
-		if (run_task(&(struct task){ &args, args.paths.items[i], source, { "" } }))
+		if (run_task(&(struct task){ &args, args.paths.items[i], .source = source }))
 			status = EXIT_FAILURE;
 	progress_stop();
 	return status;

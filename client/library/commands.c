@@ -1,78 +1,84 @@
 /* The typed calls. Each writes a line of the command language, which the daemon alone checks. */
+#include "devmemctl.h"
 #include "library.h"
 
+#include <dm/verbs.h>
+
 #include <inttypes.h>
-#include <stdarg.h>
 #include <sys/random.h>
 
-#define LINE_ROOM sizeof(((struct dm_wire_request *)NULL)->text)
-
-struct line {
-	union dm_wire_call *call; /* NULL for want of memory */
-	bool too_long;
+/* A key with its value. It is left out if it has no text and its number is 0. */
+struct argument {
+	unsigned key;
+	uint64_t number; /* for a flag, whether it is given; with a `list`, the count */
+	const uint64_t *list;
+	const char *text;
 };
 
-static DM_PRINTF(2, 3) void add(struct line *line, const char *format, ...)
-{
-	struct dm_wire_request *request = line->call ? &line->call->request : NULL;
-	va_list arguments;
-	size_t room;
-	int length;
+#define ARGUMENTS(...) ((const struct argument[]){ __VA_ARGS__, { 0 } })
 
-	if (!request || line->too_long)
+/* clang-format off */
+#define NUMBER(id, value) { DM_KEY_##id, .number = (value) }
+#define TEXT(id, value) { DM_KEY_##id, .text = (value) }
+#define LIST(id, items, count) { DM_KEY_##id, .number = (count), .list = (items) }
+/* clang-format on */
+
+/* These two take pointers that may be NULL. */
+#define RANGE(range)                                                                               \
+	NUMBER(OFFSET, (range) ? (range)->offset : 0), NUMBER(LENGTH, (range) ? (range)->length : 0)
+#define TENSOR(tensor)                                                                             \
+	TEXT(DTYPE, (tensor) ? (tensor)->dtype : NULL),                                            \
+		LIST(SHAPE, (tensor) ? (tensor)->shape : NULL, (tensor) ? (tensor)->rank : 0),     \
+		TEXT(LAYOUT, (tensor) ? (tensor)->layout : NULL)
+
+/* "VERB NAME ARGUMENTS MORE from=SOURCE". All but the verb may be missing. */
+struct command {
+	enum dm_wire_operation operation;
+	const char *verb, *name;
+	int source; /* or -1 */
+	const struct argument *arguments;
+	const char *more;
+	struct devmemfs_error *note;
+};
+
+static void print_argument(FILE *out, const struct argument *argument)
+{
+	const struct dm_key *key = &dm_keys[argument->key];
+
+	if (!argument->text && !argument->number)
 		return;
-	room = LINE_ROOM - request->length;
-	va_start(arguments, format);
-	length = vsnprintf(request->text + request->length, room, format, arguments);
-	va_end(arguments);
-	line->too_long = length < 0 || (size_t)length >= room;
-	request->length += line->too_long ? 0 : (uint32_t)length;
+	fprintf(out, " %s%s", key->name, key->type == DM_NO_VALUE ? "" : "=");
+	if (argument->text)
+		dm_print_quoted(out, argument->text);
+	else if (argument->list)
+		for (uint64_t i = 0; i < argument->number; i++)
+			fprintf(out, "%s%" PRIu64, i ? "," : "", argument->list[i]);
+	else if (key->type != DM_NO_VALUE)
+		fprintf(out, "%" PRIu64, argument->number);
 }
 
-/* Adds " KEY'TEXT'", unless there is no text. People read it in `errors`, so a plain word gets no
- * quotes. */
-static void add_quoted(struct line *line, const char *key, const char *text)
+static int write_line(struct dm_wire_request *request, const struct command *command,
+		      const char *source_path, struct devmemfs_error *error)
 {
-	if (!text)
-		return;
-	if (*text && !strpbrk(text, " \t\r\n\v\f'\"\\#")) {
-		add(line, " %s%s", key, text);
-		return;
-	}
-	add(line, " %s'", key);
-	for (const char *quote; (quote = strchr(text, '\'')); text = quote + 1)
-		add(line, "%.*s'\\''", (int)(quote - text), text);
-	add(line, "%s'", text);
-}
+	FILE *out = fmemopen(request->text, sizeof(request->text), "w");
+	bool fits;
 
-/* Adds " KEY=NUMBER", unless it is 0. */
-static void add_number(struct line *line, const char *key, uint64_t number)
-{
-	if (number)
-		add(line, " %s=%" PRIu64, key, number);
-}
-
-static void add_range(struct line *line, const struct devmemfs_range *range)
-{
-	if (!range)
-		return;
-	add_number(line, "offset", range->offset);
-	add_number(line, "length", range->length);
-}
-
-static void add_shape(struct line *line, const char *key, const uint64_t *shape, unsigned rank)
-{
-	for (unsigned i = 0; i < rank; i++)
-		add(line, "%s%" PRIu64, i ? "," : key, shape[i]);
-}
-
-static void add_tensor(struct line *line, const struct devmemfs_tensor *tensor)
-{
-	if (!tensor)
-		return;
-	add_quoted(line, "dtype=", tensor->dtype);
-	add_shape(line, " shape=", tensor->shape, tensor->rank);
-	add_quoted(line, "layout=", tensor->layout);
+	if (!out)
+		return dmc_fail(error, ENOMEM, "out of memory");
+	fprintf(out, "%s%s", command->verb, command->name ? " " : "");
+	if (command->name)
+		dm_print_quoted(out, command->name);
+	for (const struct argument *next = command->arguments; next && next->key; next++)
+		print_argument(out, next);
+	if (command->more)
+		fprintf(out, " %s", command->more);
+	print_argument(out, &(struct argument)TEXT(FROM, source_path));
+	fits = !fflush(out) && !ferror(out) && ftell(out) < (long)sizeof(request->text);
+	request->length = (uint32_t)ftell(out);
+	fclose(out);
+	return fits ? 0
+		    : dmc_fail(error, E2BIG, "a command may have at most %zu bytes",
+			       sizeof(request->text) - 1);
 }
 
 static uint64_t tag_base;
@@ -93,17 +99,32 @@ static uint64_t tag_of(int fd)
 	return tag_base ^ ((uint64_t)getpid() << 32 | (uint32_t)fd);
 }
 
-/* Frees the line. */
-static int send_line(int fd, struct line *line, struct devmemfs_error *error)
+static int send_command(int fd, const struct command *command, struct devmemfs_error *error)
 {
-	DM_AUTO_FREE union dm_wire_call *call = line->call;
+	DM_AUTO_FREE union dm_wire_call *call = dmc_call_new(command->operation);
+	DM_AUTO_FREE union dm_wire_call *where = NULL;
+	struct devmemfs_error cause;
+	int result;
 
-	if (line->too_long)
-		return dmc_fail(error, E2BIG, "a command may have at most %zu bytes",
-				LINE_ROOM - 1);
-	if (call)
-		call->request.secret = tag_of(fd);
-	return dmc_call(fd, call, error);
+	if (!call)
+		return dmc_fail(error, ENOMEM, "out of memory");
+	if (command->source != -1) {
+		where = dmc_call_new(DM_WIRE_LOCATE);
+		result = dmc_call(command->source, where, &cause);
+		if (result)
+			return dmc_fail(error, -result, "cannot use the source: %s", cause.text);
+	}
+	call->request.other = command->source;
+	call->request.secret = tag_of(fd);
+	result = write_line(&call->request, command, where ? where->reply.text : NULL, error);
+	if (result)
+		return result;
+	result = dmc_call(fd, call, error);
+	/* If the daemon was not reached, the request is still there, which starts with its version.
+	 */
+	if (call->reply.result == result)
+		dmc_explain(command->note, "%.*s", (int)sizeof(call->reply.note), call->reply.note);
+	return result;
 }
 
 int devmemfs_progress(int fd, uint64_t *done, uint64_t *total, struct devmemfs_error *error)
@@ -124,16 +145,15 @@ int devmemfs_progress(int fd, uint64_t *done, uint64_t *total, struct devmemfs_e
 static int run(int fd, const char *verb, const struct devmemfs_range *range, unsigned flags,
 	       struct devmemfs_error *error)
 {
-	struct line line = { 0 };
+	const struct argument *arguments =
+		ARGUMENTS(RANGE(range), NUMBER(DISCARD, flags & DEVMEMFS_DISCARD),
+			  NUMBER(ASYNC, flags & DEVMEMFS_ASYNC));
 
 	if (flags & ~(unsigned)(DEVMEMFS_ASYNC | DEVMEMFS_DISCARD))
 		return dmc_fail(error, EINVAL, "%s takes no flags %#x", verb, flags);
-	line.call = dmc_call_new(DM_WIRE_COMMAND);
-	add(&line, "%s", verb);
-	add_range(&line, range);
-	add(&line, "%s%s", flags & DEVMEMFS_DISCARD ? " discard" : "",
-	    flags & DEVMEMFS_ASYNC ? " async" : "");
-	return send_line(fd, &line, error);
+	return send_command(
+		fd, &(struct command){ DM_WIRE_COMMAND, verb, NULL, -1, .arguments = arguments },
+		error);
 }
 
 int devmemfs_command(int fd, const char *command, struct devmemfs_error *error)
@@ -211,91 +231,71 @@ int devmemfs_cancel(int fd, struct devmemfs_error *error)
 	return run(fd, "cancel", NULL, 0, error);
 }
 
-static struct line begin_at(const char *verb, const char *name)
+static int run_at(int directory, const char *verb, const char *name, int source,
+		  const struct argument *arguments, struct devmemfs_error *error)
 {
-	struct line line = { dmc_call_new(DM_WIRE_COMMAND_AT), false };
-
-	add(&line, "%s", verb);
-	add_quoted(&line, "", name);
-	return line;
-}
-
-/* Adds from=, unless `source` is -1, and frees the line. */
-static int send_at(int directory, struct line *line, int source, struct devmemfs_error *error)
-{
-	DM_AUTO_FREE union dm_wire_call *where = NULL;
-	struct devmemfs_error cause;
-	int result;
-
-	if (source == -1 || !line->call)
-		return send_line(directory, line, error);
-	where = dmc_call_new(DM_WIRE_LOCATE);
-	result = dmc_call(source, where, &cause);
-	if (result) {
-		free(line->call);
-		return dmc_fail(error, -result, "cannot use the source: %s", cause.text);
-	}
-	add_quoted(line, "from=", where->reply.text);
-	line->call->request.other = source;
-	return send_line(directory, line, error);
+	return send_command(
+		directory,
+		&(struct command){ DM_WIRE_COMMAND_AT, verb, name, source, .arguments = arguments },
+		error);
 }
 
 int devmemfs_command_at(int directory, const char *verb, const char *name, int source,
 			const char *arguments, struct devmemfs_error *error)
 {
-	struct line line = begin_at(verb, name);
+	return send_command(directory,
+			    &(struct command){ DM_WIRE_COMMAND_AT, verb, name, source,
+					       .more = arguments ?: "" },
+			    error);
+}
 
-	add(&line, " %s", arguments ?: "");
-	return send_at(directory, &line, source, error);
+int devmemfs_private_command(int fd, const char *verb, const char *name, int source,
+			     const char *arguments, struct devmemfs_error *note,
+			     struct devmemfs_error *error)
+{
+	enum dm_wire_operation operation = name ? DM_WIRE_COMMAND_AT : DM_WIRE_COMMAND;
+
+	note->text[0] = '\0';
+	return send_command(
+		fd, &(struct command){ operation, verb, name, source, NULL, arguments, note },
+		error);
 }
 
 int devmemfs_alloc(int directory, const char *name, uint64_t size,
 		   const struct devmemfs_place *place, const struct devmemfs_tensor *tensor,
 		   struct devmemfs_error *error)
 {
-	struct line line = begin_at("alloc", name);
+	const struct devmemfs_place at = place ? *place : (struct devmemfs_place){ 0 };
 
-	add_number(&line, "size", size);
-	if (place) {
-		add_quoted(&line, "bank=", place->bank);
-		add_quoted(&line, "port=", place->port);
-		add_quoted(&line, "arg=", place->argument);
-	}
-	add_tensor(&line, tensor);
-	return send_line(directory, &line, error);
+	return run_at(directory, "alloc", name, -1,
+		      ARGUMENTS(NUMBER(SIZE, size), TEXT(BANK, at.bank), TEXT(PORT, at.port),
+				TEXT(ARG, at.argument), TENSOR(tensor)),
+		      error);
 }
 
 int devmemfs_view(int directory, const char *name, int source, const struct devmemfs_range *range,
 		  const struct devmemfs_tensor *tensor, struct devmemfs_error *error)
 {
-	struct line line = begin_at("view", name);
-
-	add_range(&line, range);
-	add_tensor(&line, tensor);
-	return send_at(directory, &line, source, error);
+	return run_at(directory, "view", name, source, ARGUMENTS(RANGE(range), TENSOR(tensor)),
+		      error);
 }
 
 int devmemfs_map(int directory, const char *name, int source, const struct devmemfs_range *range,
 		 const char *bank, const char *policy, struct devmemfs_error *error)
 {
-	struct line line = begin_at("map", name);
-
-	add_range(&line, range);
-	add_quoted(&line, "bank=", bank);
-	add_quoted(&line, "policy=", policy);
-	return send_at(directory, &line, source, error);
+	return run_at(directory, "map", name, source,
+		      ARGUMENTS(RANGE(range), TEXT(BANK, bank), TEXT(POLICY, policy)), error);
 }
 
 int devmemfs_register(int directory, const char *name, int memory,
 		      const struct devmemfs_range *range, const struct devmemfs_tensor *tensor,
 		      struct devmemfs_error *error)
 {
-	struct line line = begin_at("register", name);
+	char fd[16];
 
-	add(&line, " fd=%d", memory);
-	add_range(&line, range);
-	add_tensor(&line, tensor);
-	return send_line(directory, &line, error);
+	snprintf(fd, sizeof(fd), "%d", memory);
+	return run_at(directory, "register", name, -1,
+		      ARGUMENTS(TEXT(FD, fd), RANGE(range), TENSOR(tensor)), error);
 }
 
 static int check_rank(unsigned rank, struct devmemfs_error *error)
@@ -307,38 +307,28 @@ static int check_rank(unsigned rank, struct devmemfs_error *error)
 int devmemfs_array(int directory, const char *name, const struct devmemfs_geometry *geometry,
 		   struct devmemfs_error *error)
 {
-	struct line line;
+	const struct argument *arguments = ARGUMENTS(
+		TEXT(DTYPE, geometry->dtype), LIST(EXTENT, geometry->extent, geometry->rank),
+		NUMBER(CHANNELS, geometry->channels), NUMBER(LAYERS, geometry->layers),
+		NUMBER(LEVELS, geometry->levels),
+		NUMBER(SINGLE_MIPTAIL, geometry->single_miptail != 0));
 
-	if (check_rank(geometry->rank, error))
-		return -EINVAL;
-	line = begin_at("array", name);
-	add_quoted(&line, "dtype=", geometry->dtype);
-	add_shape(&line, " extent=", geometry->extent, geometry->rank);
-	add_number(&line, "channels", geometry->channels);
-	add_number(&line, "layers", geometry->layers);
-	add_number(&line, "levels", geometry->levels);
-	add(&line, "%s", geometry->single_miptail ? " single-miptail" : "");
-	return send_line(directory, &line, error);
+	return check_rank(geometry->rank, error)
+		       ?: run_at(directory, "array", name, -1, arguments, error);
 }
 
 static int rebind(const char *verb, int directory, const char *name,
 		  const struct devmemfs_tiles *tiles, int pool, uint64_t offset,
 		  struct devmemfs_error *error)
 {
-	struct line line;
+	const struct argument *arguments = ARGUMENTS(
+		NUMBER(MIPTAIL, !tiles->rank), NUMBER(LEVEL, tiles->level),
+		NUMBER(LAYER, tiles->layer), LIST(ORIGIN, tiles->origin, tiles->rank),
+		LIST(EXTENT, tiles->extent, tiles->rank), NUMBER(TAIL_OFFSET, tiles->tail.offset),
+		NUMBER(TAIL_LENGTH, tiles->tail.length), NUMBER(POOL_OFFSET, offset));
 
-	if (check_rank(tiles->rank, error))
-		return -EINVAL;
-	line = begin_at(verb, name);
-	add(&line, "%s", tiles->rank ? "" : " miptail");
-	add_number(&line, "level", tiles->level);
-	add_number(&line, "layer", tiles->layer);
-	add_shape(&line, " origin=", tiles->origin, tiles->rank);
-	add_shape(&line, " extent=", tiles->extent, tiles->rank);
-	add_number(&line, "tail_offset", tiles->tail.offset);
-	add_number(&line, "length", tiles->tail.length);
-	add_number(&line, "offset", offset);
-	return send_at(directory, &line, pool, error);
+	return check_rank(tiles->rank, error)
+		       ?: run_at(directory, verb, name, pool, arguments, error);
 }
 
 int devmemfs_bind(int directory, const char *name, const struct devmemfs_tiles *tiles, int pool,

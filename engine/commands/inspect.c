@@ -49,6 +49,7 @@ static void report_unchecked(const struct dm_command_args *args, const struct ta
 			   tally->unchecked, tally->files, path ?: "one whose name is withheld",
 			   outcome);
 	note.node = path ? tally->an_unchecked->id : 0;
+	dm_error_from(args->note, 0, "", &note);
 	dm_report_node(args->target, args->caller->uid, "verify", -ENODATA, &note);
 }
 

@@ -13,6 +13,7 @@ struct dm_command_context {
 	struct dm_interrupt *interrupt;
 	uint64_t tag;          /* by which a client of the library asks for progress; or 0 */
 	struct dm_error error; /* the sentence of its last failure */
+	struct dm_error *note; /* as in dm_command_args */
 	char failed[256];      /* how the command began whose failure was last recorded */
 };
 

@@ -91,6 +91,7 @@ static int submit(const struct dm_command *command, struct dm_command_context *c
 	*async = (struct async_command){ *args->job, *args, context->caller, command->verb,
 					 describe(context, command->text) };
 	async->args.job = &async->job;
+	async->args.note = NULL;
 	async->args.caller = &async->caller;
 	async->job.command = async->text;
 	async->job.interrupt = NULL;
@@ -150,7 +151,8 @@ static int run_at(const struct dm_command *command, struct dm_command_context *c
 					      .discard = command->discard,
 					      .dry_run = command->dry_run,
 					      .caller = &context->caller,
-					      .job = &job };
+					      .job = &job,
+					      .note = context->note };
 	int result = check_allowed(verb, context, target);
 
 	if (result)

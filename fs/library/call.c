@@ -37,9 +37,14 @@ static int dispatch(struct dm_call *call)
 void dm_call_answer(struct dm_call *call)
 {
 	struct dm_wire_reply *reply = call->reply;
+	struct dm_error note = { 0 };
 
+	call->context.note = &note;
 	reply->result = dispatch(call);
+	call->context.note = NULL;
+	if (note.text[0])
+		snprintf(reply->note, sizeof(reply->note), "%s", note.text);
 	if (reply->result)
-		snprintf(reply->text, sizeof(reply->text), "%s",
+		snprintf(reply->sentence, sizeof(reply->sentence), "%s",
 			 dm_error_text(&call->context.error, reply->result));
 }

@@ -16,7 +16,8 @@ struct dm_command_args {
 	bool discard;
 	bool dry_run; /* only with `discard`: refuse what would be refused, and change nothing */
 	const struct dm_caller *caller;
-	struct dm_job *job; /* or NULL */
+	struct dm_job *job;    /* or NULL */
+	struct dm_error *note; /* for a remark to the caller that is no failure; or NULL */
 };
 
 typedef int dm_action(const struct dm_command_args *args, struct dm_error *error);

@@ -53,7 +53,14 @@ enum dm_wire_memory {
 /* The ioctl itself succeeds whenever there is one of these. `result` and `text` never move. */
 struct dm_wire_reply {
 	int32_t result; /* 0, or -errno with a sentence in `text` */
-	char text[4100];
+	union {
+		char text[4100];
+		struct {
+			char sentence[1024];
+			char note[1024]; /* a command's, whatever its result. Version 0.1.0 leaves
+					    it empty */
+		};
+	};
 	uint32_t socket_refused; /* the attach may be tried again with DM_WIRE_CALL_BACK */
 	uint32_t memory;
 	/* The file's bytes are `size` from `start`, in `count` pieces of `length` in all. */

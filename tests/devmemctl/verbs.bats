@@ -194,6 +194,10 @@ load helpers
 	mount_store
 	exits 0 'verify buffers/f: buffers/f was unchecked' verify buffers/f
 	json_is '.ok and .note == null' verify buffers/f
+	for name in g h; do
+		stored $name "$M"
+	done
+	json_is '.ok and (.note | startswith("2 of 3 files"))' verify ..
 }
 
 @test "a batch takes ordinary paths, and takes effect whole or not at all" {
