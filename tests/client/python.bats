@@ -11,11 +11,24 @@ load helpers
 	EOF
 }
 
-@test "every verb that ctl lists has a function" {
+@test "every verb has a C call, and a Python function with the keys of the table" {
 	mount_device
-	client <<-'EOF'
-		verbs = {line.split()[0] for line in slurp("ctl").decode().splitlines() if line[0] != "#"}
-		equal({verb.replace("-", "_") for verb in verbs} - set(devmemfs.__all__), {"begin", "end"})
+	client env BUILD="$BUILD" <<-'EOF'
+		import ctypes, inspect, json, subprocess
+		build = os.environ["BUILD"]
+		listed = {line.split()[0] for line in slurp("ctl").decode().splitlines() if line[0] != "#"}
+		commands = json.loads(subprocess.check_output([f"{build}/devmemctl", "--json", "help"]))
+		table = {command["name"]: command["arguments"] for command in commands["commands"]}
+		renamed = {"async": "background", "from=": "source"}
+		for verb in listed - {"begin", "end"}:
+		    name = verb.replace("-", "_")
+		    assert name in devmemfs.__all__, name
+		    getattr(ctypes.CDLL(f"{build}/libdevmemfs.so"), f"devmemfs_{name}")
+		    keys = {renamed.get(key, key.rstrip("=").replace("-", "_")) for key in table[verb]}
+		    _, *parameters = inspect.signature(getattr(devmemfs, name)).parameters
+		    # These pass on any keyword.
+		    if verb not in ("bind", "unbind"):
+		        equal(set(parameters), keys)
 	EOF
 }
 

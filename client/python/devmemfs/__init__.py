@@ -3,61 +3,17 @@
 A failure that the daemon reports is an OSError with its errno and its sentence.
 """
 
-from ._buffer import Buffer, attach
-from ._header import FormatError
-from ._load import CheckpointWarning, CopyWarning, load_file
-from ._save import save_file
-from ._verbs import (
-    alloc,
-    array,
-    batch,
-    bind,
-    cancel,
-    commit,
-    evict,
-    fill,
-    flush,
-    invalidate,
-    map,
-    pin,
-    prefetch,
-    register,
-    unbind,
-    unmap,
-    unpin,
-    unpin_all,
-    verify,
-    view,
-    wait,
-)
+import typing as _typing
 
-__all__ = [
-    "Buffer",
-    "CheckpointWarning",
-    "CopyWarning",
-    "FormatError",
-    "alloc",
-    "array",
-    "attach",
-    "batch",
-    "bind",
-    "cancel",
-    "commit",
-    "evict",
-    "fill",
-    "flush",
-    "invalidate",
-    "load_file",
-    "map",
-    "pin",
-    "prefetch",
-    "register",
-    "save_file",
-    "unbind",
-    "unmap",
-    "unpin",
-    "unpin_all",
-    "verify",
-    "view",
-    "wait",
-]
+from ._buffer import Buffer as Buffer
+from ._buffer import attach as attach
+from ._header import FormatError as FormatError
+from ._load import CheckpointWarning as CheckpointWarning
+from ._load import CopyWarning as CopyWarning
+from ._load import load_file as load_file
+from ._save import save_file as save_file
+from ._verbs import *  # noqa: F403
+
+# Type checkers cannot follow a computed list, and go by the imports above.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]

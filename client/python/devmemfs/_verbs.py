@@ -11,6 +11,30 @@ from typing import Optional, Union
 
 from ._library import AnyPath, File, call, opened
 
+__all__ = [
+    "alloc",
+    "array",
+    "batch",
+    "bind",
+    "cancel",
+    "commit",
+    "evict",
+    "fill",
+    "flush",
+    "invalidate",
+    "map",
+    "pin",
+    "prefetch",
+    "register",
+    "unbind",
+    "unmap",
+    "unpin",
+    "unpin_all",
+    "verify",
+    "view",
+    "wait",
+]
+
 Size = Union[int, str, None]
 Shape = Union[Sequence[int], str, None]
 Text = Optional[str]
