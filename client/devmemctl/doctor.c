@@ -72,13 +72,12 @@ static bool has_addresses(const struct device *device)
 static void check_access(const struct device *device, const struct machine *machine)
 {
 	const char *access = value_of(&device->info, "access");
-	const char *model = value_of(&device->info, "model");
 	const char *type = value_of(&device->info, "type");
 	bool has_store = device_has_store(device);
 	struct machine daemons = *machine;
 
 	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
-	daemons.privileged = !strstr(model, "memfd");
+	daemons.privileged = strcmp(value_of(&device->info, "backing"), "memfd") != 0;
 	if (!strcmp(access, "direct") && has_addresses(device))
 		finding(GOOD, "access", NULL, "direct, but copy in a bank with addresses");
 	else if (!strcmp(access, "direct"))
@@ -118,7 +117,7 @@ static void check_memory(const struct device *device)
 	if (device_is(device, "emulated"))
 		finding(NOTE, "emulated", "give it a type and a path to use the hardware",
 			"host RAM stands in for the device");
-	if (strstr(model, "(tmpfs)"))
+	if (!strcmp(value_of(&device->info, "backing"), "tmpfs"))
 		finding(WARNING, "huge pages",
 			"use a page_size of 2M or more, on a kernel with transparent huge pages",
 			"not in use, so mappings are slower");

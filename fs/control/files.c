@@ -55,6 +55,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_count(out, "headroom", device->monitor.headroom);
 	print_pair(out, "failure",
 		   dm_memory_has_failed(device->memory) ? device->memory->failure : NULL);
+	print_pair(out, "backing", device->memory->backing);
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)

@@ -48,6 +48,7 @@ struct dm_memory {
 	bool is_exclusive;  /* no other process can use the device while we have it */
 	bool is_host;       /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
+	const char *backing; /* for `info`: what kind of file host RAM is kept in; or NULL */
 	enum dm_export_kind exports;
 
 	atomic_bool driver_is_full; /* it refused the last allocation, which `capacity` allowed */

@@ -51,6 +51,7 @@ static int ram_open(const struct dm_memory_config *config, struct dm_memory **me
 	ram->memory.is_host = ram->memory.takes_host_ram = true;
 	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
+	ram->memory.backing = ram->huge ? "huge-tmpfs" : dm_ram_on_tmpfs(ram) ? "tmpfs" : "memfd";
 	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",
 		 ram->huge              ? "huge-page tmpfs"
 		 : dm_ram_on_tmpfs(ram) ? "tmpfs"
