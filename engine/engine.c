@@ -58,6 +58,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	pthread_cond_init(&device->pins.released, NULL);
 	pthread_mutex_init(&device->failures.lock, NULL);
 	dm_regions_init(device);
+	device->cache.evict_mirror = dm_regions_evict_mirror;
 	dm_holds_init(&device->holds);
 	dm_keeper_init(&device->keeper);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */

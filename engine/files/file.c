@@ -207,6 +207,7 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 	LIST_INSERT_HEAD(&file->handles, handle, link);
 	file->opens++;
 	file->writers += handle->writable;
+	file->direct_writers += handle->writable && file->token;
 	handle->token = file->token;
 	if (file->token && handle->readable && handle->writable &&
 	    !atomic_exchange(&file->times_drift, true))

@@ -89,8 +89,8 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 {
 	struct dm_paged *paged = load->paged;
 	struct dm_reclaim reclaim =
-		DM_RECLAIM(dm_paged_device(paged),
-			   load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_PAGES, load->job);
+		DM_RECLAIM(dm_paged_device(paged), load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_ALL,
+			   load->job);
 	DM_AUTO_PAGE struct dm_page *page = NULL;
 	int result = dm_page_take(paged, piece.offset / dm_page_size(paged), &page, error);
 

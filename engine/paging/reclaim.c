@@ -116,12 +116,6 @@ static bool sweep(struct search *search)
 	return false;
 }
 
-static bool has_mirrors(struct dm_device *device)
-{
-	DM_LOCK(&device->region_index.lock);
-	return !TAILQ_EMPTY(&device->region_index.resident);
-}
-
 static int explain_full(const struct search *search, struct dm_error *error)
 {
 	struct dm_device *device = search->device;
@@ -140,7 +134,7 @@ static int explain_full(const struct search *search, struct dm_error *error)
 		       "pinned and %s held%s",
 		       DM_HUMAN(device->memory->capacity), DM_HUMAN(device->pins.pinned),
 		       DM_HUMAN(dm_holds_bytes(device)),
-		       has_mirrors(device) ? "; mirrors go only with evict or rm" : "");
+		       device->cache.mirrors ? "; its mirrors go only with evict or rm" : "");
 }
 
 /* Write-back and scans are waited for as long as they run, like any other I/O, and not once they
@@ -149,15 +143,17 @@ static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
 {
 	struct search search = { .device = reclaim->device, .flags = reclaim->flags };
 
-	for (unsigned pauses = 0; !sweep(&search); dm_sleep_ms(1)) {
+	for (; !sweep(&search); dm_sleep_ms(1)) {
 		unsigned most = search.saw_use ? PAUSES_FOR_USERS : PAUSES_FOR_LOADS;
 		int result = dm_job_check(reclaim->job, error);
 
 		if (result)
 			return result;
-		if (!(reclaim->flags & DM_EVICT_WAIT) || (!search.saw_io && pauses++ >= most))
+		if (!(reclaim->flags & DM_EVICT_WAIT) ||
+		    (!search.saw_io && reclaim->pauses++ >= most))
 			return explain_full(&search, error);
 	}
+	reclaim->pauses = 0;
 	return 0;
 }
 
@@ -182,7 +178,11 @@ int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error)
 
 	if (result)
 		return result;
-	return may_evict_page(reclaim) ? evict_page(reclaim, error) : -ENOSPC;
+	result = may_evict_page(reclaim) ? evict_page(reclaim, error) : -ENOSPC;
+	if (result == -ENOSPC && reclaim->flags & DM_EVICT_MIRRORS &&
+	    reclaim->device->cache.evict_mirror(reclaim))
+		return 0;
+	return result;
 }
 
 int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,

@@ -26,7 +26,7 @@ int dm_paged_begin_growth(struct dm_paged *paged, uint64_t size, struct dm_error
 
 	if (!is_held(paged))
 		return extend_space(paged, size, error);
-	result = dm_reclaim_populate(dm_paged_reclaim(paged, DM_RECLAIM_PAGES), paged->space,
+	result = dm_reclaim_populate(dm_paged_reclaim(paged, DM_RECLAIM_ALL), paged->space,
 				     dm_span(paged->file.size, size), error);
 	if (result == -ENOSPC)
 		return dm_error_prefix(error, result, "a held file must fit in device memory");
@@ -47,7 +47,7 @@ void dm_paged_end_growth(struct dm_paged *paged, uint64_t old_size)
 
 		if (!dm_page_take(paged, piece.offset / dm_page_size(paged), &page, NULL) &&
 		    !page->resident)
-			dm_page_fill(page, dm_paged_reclaim(paged, DM_RECLAIM_PAGES), dm_span(0, 0),
+			dm_page_fill(page, dm_paged_reclaim(paged, DM_RECLAIM_ALL), dm_span(0, 0),
 				     NULL, NULL);
 	}
 }

@@ -258,7 +258,7 @@ static bool give_up_pin(struct dm_paged *paged, struct dm_range piece)
 static int write_piece(struct dm_paged *paged, struct dm_range piece, const char *data,
 		       struct dm_error *error)
 {
-	struct dm_reclaim reclaim = dm_paged_reclaim(paged, DM_RECLAIM_PAGES);
+	struct dm_reclaim reclaim = dm_paged_reclaim(paged, DM_RECLAIM_ALL);
 	int result;
 
 	/* At worst this very page is our victim or someone else's, and the next try goes through.

@@ -191,10 +191,17 @@ static bool mirror_address(struct dm_file *file, uint64_t *address)
 	return replica->space && dm_bank_address(replica->space, address);
 }
 
+static int mirror_open(struct dm_file *file, bool writable, struct dm_error *error)
+{
+	dm_mirror_from(file)->in_use = true;
+	return 0;
+}
+
 static void mirror_idle(struct dm_file *file)
 {
 	struct dm_replica *replica = replica_of(file);
 
+	dm_mirror_from(file)->in_use = false;
 	/* Another name may be at work, and will come here in its turn. */
 	if (!replica || pthread_rwlock_trywrlock(&replica->lock))
 		return;
@@ -274,6 +281,7 @@ static const struct dm_file_ops mirror_ops = {
 	.seek = dm_region_seek,
 	.lend = mirror_lend,
 	.peek = mirror_peek,
+	.open = mirror_open,
 	.allocate = dm_region_allocate,
 	.punch = mirror_punch,
 	.allocated = dm_region_allocated,

@@ -20,11 +20,12 @@ struct dm_replica {
 	/* A name was removed while it could still be written and flushed. */
 	atomic_bool needs_source;
 
-	pthread_rwlock_t lock;          /* shared to read and write, exclusive for the rest */
-	struct dm_space *_Atomic space; /* NULL unless resident */
-	pthread_mutex_t changing;       /* orders those who share the lock, for the next three */
-	struct dm_debt changed;         /* through any name */
-	struct dm_debt owed;            /* through names that flush */
+	pthread_rwlock_t lock;           /* shared to read and write, exclusive for the rest */
+	struct dm_space *_Atomic space;  /* NULL unless resident */
+	_Atomic uint64_t filled_version; /* of the source that all of it was filled from; or 0 */
+	pthread_mutex_t changing;        /* orders those who share the lock, for the next three */
+	struct dm_debt changed;          /* through any name */
+	struct dm_debt owed;             /* through names that flush */
 	bool owes_all; /* some of that came through `flush`, which writes the whole mirror */
 
 	/* Under the index's lock. */
@@ -39,6 +40,7 @@ struct dm_mirror {
 	struct dm_file file;
 	struct dm_replica *replica; /* a reference, from dm_replica_join() on */
 	enum dm_policy policy;
+	atomic_bool in_use;   /* from an open until the file is idle */
 	atomic_bool stranded; /* removed, but its changes could not be flushed yet */
 
 	/* Under the index's lock. */
@@ -63,7 +65,7 @@ static inline uint64_t dm_debt_bytes(const struct dm_debt *debt, uint64_t size)
 	return debt->unseen != debt->settled ? size : debt->seen.total;
 }
 
-/* replica.c: names, and residency. */
+/* replica.c: names. */
 
 /* Gives `mirror` the replica of `source` in `bank`. A new one takes `source` over. */
 int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct dm_bank *bank,
@@ -72,6 +74,8 @@ int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct d
 void dm_replica_unname(struct dm_mirror *mirror);
 void dm_replica_leave(struct dm_mirror *mirror);
 void dm_replica_put(struct dm_replica **put);
+
+/* residency.c. */
 
 /* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. Returns 1 if
  * it was not resident before, and then the lock is exclusive in any case. */

@@ -2,6 +2,7 @@
 
 #include <dm/descriptors.h>
 #include <dm/pagecache.h>
+#include <dm/paged.h>
 #include <dm/rights.h>
 
 #include <inttypes.h>
@@ -178,6 +179,28 @@ int dm_source_write(const struct dm_source *source, struct dm_range range, const
 	result = check_present(file, range, error) ?: file->ops->write(file, range, data, error);
 	dm_file_renew_soon(file, range);
 	return result;
+}
+
+uint64_t dm_source_version(const struct dm_source *source)
+{
+	struct dm_file *file = source->file;
+	bool on_a_board = dm_file_device(file)->memory->backend->read_at;
+
+	DM_LOCK(&file->node->lock);
+	if (on_a_board || file->writing_holders || file->times_drift ||
+	    (file->token && file->writers))
+		return 0;
+	return 1 + file->node->modifications + file->direct_writers;
+}
+
+bool dm_source_is_unchanged(const struct dm_source *source, uint64_t version)
+{
+	struct dm_file *file = source->file;
+
+	DM_WAKE(source);
+	if (file->node->tree->store && dm_stored_check(dm_paged_stored(file)))
+		return false;
+	return version && version == dm_source_version(source);
 }
 
 void dm_source_print_path(const struct dm_source *source, const struct dm_device *device, FILE *out)

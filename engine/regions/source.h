@@ -52,6 +52,11 @@ bool dm_source_lend(const struct dm_source *source, struct dm_range range, dm_si
 int dm_source_write(const struct dm_source *source, struct dm_range range, const void *data,
 		    struct dm_error *error);
 
+/* A number that changes whenever the source's bytes may have; 0 while they can change unseen. */
+uint64_t dm_source_version(const struct dm_source *source);
+/* Whether it still has the bytes of `version`. May ask its store. */
+bool dm_source_is_unchanged(const struct dm_source *source, uint64_t version);
+
 /* The file's path as a command on `device` would give it. */
 void dm_source_print_path(const struct dm_source *source, const struct dm_device *device,
 			  FILE *out);

@@ -200,8 +200,12 @@ int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm
 	AUTO_TRANSFER struct transfer transfer = {
 		.replica = replica, .direction = FILL, .job = job, .error = error
 	};
+	uint64_t version = dm_source_version(&replica->source);
+	int result = move_and_settle(&transfer, range);
 
-	return move_and_settle(&transfer, range);
+	if (result || range.length >= replica->size)
+		replica->filled_version = result ? 0 : version;
+	return result;
 }
 
 int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
@@ -238,6 +242,7 @@ int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm
 
 	if (!zeros)
 		return -ENOMEM;
+	replica->filled_version = 0;
 	DM_FOR_PIECES(piece, range, PIECE) {
 		int result = dm_space_write(replica->space, piece, zeros, error);
 

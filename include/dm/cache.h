@@ -15,6 +15,7 @@
 struct dm_device;
 struct dm_node;
 struct dm_page;
+struct dm_reclaim;
 
 enum dm_queue {
 	DM_NO_QUEUE,
@@ -41,6 +42,10 @@ struct dm_cache {
 	_Atomic uint64_t ceiling; /* clean pages go while the device uses more than this */
 	atomic_bool trimming;
 	_Atomic unsigned rescans; /* files whose pages will be evictable after a scan */
+	/* Set by the regions: how many mirrors are resident, and the way to evict one that
+	 * `reclaim` may have. That returns whether there may be more room now. */
+	_Atomic unsigned mirrors;
+	bool (*evict_mirror)(struct dm_reclaim *reclaim);
 };
 
 int dm_cache_init(struct dm_cache *cache, uint64_t pages);

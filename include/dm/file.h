@@ -26,8 +26,9 @@ struct dm_file {
 	 * file needs another use for each access. */
 	unsigned sourced;
 	bool rests;
-	unsigned opens;   /* by the kernel */
-	unsigned writers; /* opens that may write */
+	unsigned opens;          /* by the kernel */
+	unsigned writers;        /* opens that may write */
+	uint64_t direct_writers; /* those so far that were direct, whose writes we never saw */
 	LIST_HEAD(, dm_handle) handles;
 	int token;      /* from dm_host.expose, while the opens are direct */
 	int lost_write; /* -errno of a write that had no caller to tell */

@@ -16,10 +16,12 @@ enum {
 	DM_EVICT_CLEAN = 1,
 	DM_EVICT_DIRTY = 2, /* writes a page back, and then evicts it */
 	DM_EVICT_WAIT = 4,  /* waits for pages that are in use, or being written back or scanned */
+	DM_EVICT_MIRRORS = 8, /* when no page can go: see dm_cache.evict_mirror */
 
 	/* For a read or a write, which can go through to the store instead. */
 	DM_RECLAIM_NOWAIT = DM_EVICT_CLEAN | DM_EVICT_DIRTY,
 	DM_RECLAIM_PAGES = DM_RECLAIM_NOWAIT | DM_EVICT_WAIT,
+	DM_RECLAIM_ALL = DM_RECLAIM_PAGES | DM_EVICT_MIRRORS,
 };
 
 /* One caller's search for room. */
@@ -29,7 +31,8 @@ struct dm_reclaim {
 	struct dm_job *job; /* or NULL */
 
 	/* Private. */
-	uint64_t evicted, most_evictions;
+	uint64_t evicted, most_evictions; /* pages */
+	unsigned pauses;                  /* since the last of those */
 };
 
 #define DM_RECLAIM(device_, flags_, job_)                                                          \

@@ -52,6 +52,8 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 		     struct dm_error *error);
 
 bool dm_is_mirror(const struct dm_file *file);
+/* For dm_cache.evict_mirror. */
+bool dm_regions_evict_mirror(struct dm_reclaim *reclaim);
 
 /* dm_tree_remove(), which flushes a mirror, with care for its mappings and its source's. It may
  * wait for the kernel. */
