@@ -204,25 +204,20 @@ int dm_bank_create_space(struct dm_bank *bank, struct dm_file *file, struct dm_s
 	return result;
 }
 
-static int populate(struct dm_bank *bank, struct dm_space *space, struct dm_range range,
-		    struct dm_error *error)
-{
-	/* The store's pages lie in another bank, so evicting them helps only a full device. */
-	if (bank->memory.backend && dm_bank_used(bank) + range.length > dm_bank_capacity(bank))
-		return dm_space_populate(space, range, error);
-	return dm_reclaim_populate(DM_RECLAIM(bank->device, DM_RECLAIM_PAGES, NULL), space, range,
-				   error);
-}
-
 int dm_bank_take(struct dm_bank *bank, uint64_t size, struct dm_space **space,
-		 struct dm_error *error)
+		 bool *pages_would_help, struct dm_error *error)
 {
 	int result = dm_bank_create_space(bank, NULL, space, error);
 
+	*pages_would_help = false;
 	if (result)
 		return result;
-	result = dm_space_resize(*space, size, error)
-			 ?: populate(bank, *space, dm_span(0, size), error);
+	result = dm_space_resize(*space, size, error);
+	if (!result && (result = dm_space_populate(*space, dm_span(0, size), error)))
+		/* Pages lie outside a bank with an account, so they only fill the device. */
+		*pages_would_help = size <= bank->device->memory->capacity &&
+				    (!bank->memory.backend ||
+				     dm_bank_used(bank) + size <= dm_bank_capacity(bank));
 	if (result)
 		dm_space_destroy(DM_TAKE(*space));
 	return result;

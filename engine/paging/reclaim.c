@@ -164,7 +164,7 @@ static bool may_evict_page(struct dm_reclaim *reclaim)
 	struct dm_device *device = reclaim->device;
 	uint64_t pages = device->memory->capacity / device->config.page_size;
 
-	if (!device->store)
+	if (!device->store || !(reclaim->flags & DM_EVICT_CLEAN))
 		return false;
 	if (!reclaim->most_evictions)
 		reclaim->most_evictions =

@@ -171,7 +171,7 @@ static int mirror_load(struct dm_file *file, struct dm_range range, struct dm_jo
 		       struct dm_error *error)
 {
 	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	int result = dm_job_check(job, error) ?: enter(file, &replica, NULL, error);
+	int result = dm_job_check(job, error) ?: enter(file, &replica, job, error);
 
 	if (!result)
 		dm_job_advance(job, range.length);

@@ -32,7 +32,7 @@ struct dm_replica {
 	LIST_HEAD(, dm_mirror) mirrors;
 	unsigned named;      /* of those; while not 0, it can be found by its source */
 	unsigned references; /* to the struct */
-	uint64_t spared_in;  /* the search for room that could not evict it */
+	uint64_t spared_in;  /* searches for room up to this one cannot evict it */
 	TAILQ_ENTRY(dm_replica) link;
 };
 
@@ -78,7 +78,8 @@ void dm_replica_put(struct dm_replica **put);
 /* residency.c. */
 
 /* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. Returns 1 if
- * it was not resident before, and then the lock is exclusive in any case. */
+ * it was not resident before, and then the lock is exclusive in any case. `job` can stop
+ * the search for room; the fill is part of it only for an `exclusive` entry. */
 int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, struct dm_job *job,
 		     struct dm_error *error);
 void dm_replica_exit(struct dm_replica **replica);

@@ -1,6 +1,17 @@
 /* A mirror's memory: making it resident, and evicting it. */
 #include "replica.h"
 
+/* After others have taken the room that it made this often, a search keeps them out. */
+#define MOST_SETBACKS 3
+
+/* A search for room for one replica. */
+struct dm_admission {
+	struct dm_replica *wanted;
+	uint64_t search;  /* its number in the index */
+	uint64_t changes; /* the index's, before the last try to take memory */
+	uint64_t fixed;   /* bytes of mirrors that must stay */
+};
+
 /* Holds the index's lock. */
 static const char *obstacle(const struct dm_replica *replica, bool manual)
 {
@@ -50,6 +61,7 @@ void dm_replica_drop(struct dm_replica *replica)
 	DM_LOCK(&index->lock);
 	TAILQ_REMOVE(&index->resident, replica, link);
 	replica->device->cache.mirrors--;
+	index->changes++;
 }
 
 int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
@@ -121,29 +133,26 @@ static bool evict_for_pages(struct dm_region_index *index)
 	}
 }
 
-bool dm_regions_evict_mirror(struct dm_reclaim *reclaim)
+/* A reference to the least recently used replica that might make room. Nothing is given up in vain:
+ * NULL if all that can go would not be enough, or if mirrors have come or gone since the try. */
+static struct dm_replica *choose_victim(struct dm_admission *admission)
 {
-	return reclaim->device->store && evict_for_pages(&reclaim->device->region_index);
-}
-
-/* A reference to the least recently used replica that might make room for `wanted`. Nothing is
- * given up in vain: NULL if all that can go would not be enough, and then `*fixed` is the mirrors
- * that must stay. */
-static struct dm_replica *choose_victim(const struct dm_replica *wanted, uint64_t *fixed)
-{
+	const struct dm_replica *wanted = admission->wanted;
 	struct dm_region_index *index = dm_replica_index(wanted);
 	uint64_t capacity = dm_bank_capacity(wanted->bank);
 	uint64_t left = dm_bank_used(wanted->bank);
 	struct dm_replica *victim = NULL;
 	struct dm_replica *replica;
 
-	*fixed = 0;
+	admission->fixed = 0;
 	DM_LOCK(&index->lock);
+	if (index->changes != admission->changes)
+		return NULL;
 	TAILQ_FOREACH(replica, &index->resident, link) {
 		if (replica->bank != wanted->bank)
 			continue;
-		if (replica->spared_in == index->searches || obstacle(replica, true)) {
-			*fixed += replica->size;
+		if (replica->spared_in >= admission->search || obstacle(replica, true)) {
+			admission->fixed += replica->size;
 			continue;
 		}
 		victim = victim ?: replica;
@@ -171,51 +180,92 @@ static void evict_or_spare(struct dm_replica *victim)
 		victim->spared_in = index->searches;
 }
 
-/* Holds the index's `room`. */
-static int take_memory(struct dm_replica *replica, struct dm_space **space, struct dm_error *error)
+/* Whoever waits for a victim's lock holds no other replica's, so there is no cycle. */
+static bool evict_for_mirror(struct dm_admission *admission)
 {
-	uint64_t fixed;
-	int result;
+	DM_CLEANUP(dm_replica_put) struct dm_replica *victim = choose_victim(admission);
 
-	dm_replica_index(replica)->searches++;
-	while ((result = dm_bank_take(replica->bank, replica->size, space, error)) == -ENOSPC) {
-		DM_CLEANUP(dm_replica_put)
-		struct dm_replica *victim = choose_victim(replica, &fixed);
-
-		if (!victim)
-			return dm_fail(error, ENOSPC,
-				       "needs %s, but bank %s (%s) has no such room beside its "
-				       "buffers and %s of mirrors that must stay",
-				       DM_HUMAN(replica->size), dm_bank_name(replica->bank),
-				       DM_HUMAN(dm_bank_capacity(replica->bank)), DM_HUMAN(fixed));
+	if (victim)
 		evict_or_spare(victim);
-	}
-	if (!result && error)
-		error->text[0] = '\0';
-	return result;
+	return victim || dm_replica_index(admission->wanted)->changes != admission->changes;
 }
 
-/* Gives the replica zeros and takes its lock exclusively; or -EAGAIN if it is resident already.
- * Whoever waits for a victim's lock holds `room` and no other replica's, so there is no cycle. */
-static int make_resident(struct dm_replica *replica, struct dm_error *error)
+bool dm_regions_evict_mirror(struct dm_reclaim *reclaim)
 {
+	if (reclaim->admission)
+		return evict_for_mirror(reclaim->admission);
+	return reclaim->device->store && evict_for_pages(&reclaim->device->region_index);
+}
+
+/* make_resident() without evicting. Says in `reclaim` what might help. Holds `room`. */
+static int admit(struct dm_reclaim *reclaim, struct dm_error *error)
+{
+	struct dm_replica *replica = reclaim->admission->wanted;
 	struct dm_region_index *index = dm_replica_index(replica);
 	struct dm_space *space = NULL;
+	bool pages_would_help;
 	int result;
 
-	DM_LOCK(&index->room);
 	if (replica->space)
 		return -EAGAIN;
-	result = take_memory(replica, &space, error);
+	reclaim->admission->changes = index->changes;
+	result = dm_bank_take(replica->bank, replica->size, &space, &pages_would_help, error);
+	reclaim->flags = pages_would_help ? DM_RECLAIM_ALL : DM_EVICT_MIRRORS;
 	if (result)
 		return result;
 	pthread_rwlock_wrlock(&replica->lock);
 	replica->space = space;
+	index->admissions++;
 	DM_LOCK(&index->lock);
 	TAILQ_INSERT_TAIL(&index->resident, replica, link);
 	replica->device->cache.mirrors++;
+	index->changes++;
 	index->latest = replica;
 	return 0;
+}
+
+/* Evicting may mean a flush or a write-back, so `room` is released meanwhile. A refusal is final
+ * only with `room` held, since another's try takes memory for a moment. Holds `room`. */
+static int make_room(struct dm_reclaim *reclaim, unsigned *setbacks, struct dm_error *error)
+{
+	struct dm_region_index *index = &reclaim->device->region_index;
+	uint64_t admissions = index->admissions;
+	int result;
+
+	if (*setbacks >= MOST_SETBACKS)
+		return dm_reclaim(reclaim, error);
+	pthread_mutex_unlock(&index->room);
+	result = dm_reclaim(reclaim, error);
+	pthread_mutex_lock(&index->room);
+	*setbacks += result == -ENOSPC ? MOST_SETBACKS : admissions != index->admissions;
+	return result == -ENOSPC ? 0 : result;
+}
+
+/* Gives the replica zeros and takes its lock exclusively; or -EAGAIN if it is resident already. */
+static int make_resident(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
+{
+	struct dm_region_index *index = dm_replica_index(replica);
+	struct dm_admission admission = { .wanted = replica, .search = ++index->searches };
+	struct dm_reclaim reclaim = { .device = replica->device,
+				      .job = job,
+				      .admission = &admission };
+	unsigned setbacks = 0;
+	int result;
+
+	DM_LOCK(&index->room);
+	do
+		result = admit(&reclaim, error);
+	while (result == -ENOSPC && !(result = make_room(&reclaim, &setbacks, error)));
+	if (result == -ENOSPC)
+		return dm_fail(error, ENOSPC,
+			       "needs %s, but bank %s (%s) has no such room beside its "
+			       "buffers and %s of mirrors that must stay",
+			       DM_HUMAN(replica->size), dm_bank_name(replica->bank),
+			       DM_HUMAN(dm_bank_capacity(replica->bank)),
+			       DM_HUMAN(admission.fixed));
+	if (error && (!result || result == -EAGAIN))
+		error->text[0] = '\0';
+	return result;
 }
 
 static bool enter_if_resident(struct dm_replica *replica, bool exclusive)
@@ -248,11 +298,14 @@ int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, stru
 	do {
 		if (enter_if_resident(replica, exclusive))
 			return 0;
-	} while ((result = make_resident(replica, error)) == -EAGAIN);
+	} while ((result = make_resident(replica, job, error)) == -EAGAIN);
 	if (result)
 		return result;
 	replica->device->stats.misses++;
-	result = fill ? dm_replica_fill(replica, dm_span(0, replica->size), job, error) : 0;
+	dm_reclaim_headroom(replica->device, false);
+	if (fill)
+		result = dm_replica_fill(replica, dm_span(0, replica->size), exclusive ? job : NULL,
+					 error);
 	if (result) {
 		dm_replica_drop(replica);
 		pthread_rwlock_unlock(&replica->lock);

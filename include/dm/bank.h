@@ -35,10 +35,10 @@ uint64_t dm_bank_capacity(const struct dm_bank *bank);
 uint64_t dm_bank_used(struct dm_bank *bank);
 bool dm_bank_has_addresses(const struct dm_bank *bank);
 
-/* Makes a space of `size` zeros with its room taken in the bank, or gives -ENOSPC. Evicts the
- * store's pages as needed, so it holds no lock past the first. */
+/* Makes a space of `size` zeros with its room taken in the bank, or gives -ENOSPC. Evicts nothing,
+ * and sets `*pages_would_help` if the store's pages are what is in the way. */
 int dm_bank_take(struct dm_bank *bank, uint64_t size, struct dm_space **space,
-		 struct dm_error *error);
+		 bool *pages_would_help, struct dm_error *error);
 
 /* Makes an empty space for `file`, which takes room in the bank as it grows. Unless its `memory` is
  * the device's own, the bank must see every write, so the kernel cannot be given the space. */

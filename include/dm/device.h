@@ -54,12 +54,14 @@ struct dm_pin_budget {
 
 /* How a device finds its regions. */
 struct dm_region_index {
-	pthread_mutex_t room; /* the right to make a mirror resident, evicting others */
-	uint64_t searches;    /* for room, so far; under `room` */
+	pthread_mutex_t room; /* the right to take memory for a mirror */
+	uint64_t admissions;  /* of mirrors, so far; under `room` */
 
 	pthread_mutex_t lock;
 	void *replicas, *registrations, *borrowed; /* trees for tsearch(3) */
 	TAILQ_HEAD(, dm_replica) resident;         /* least recently used first */
+	_Atomic uint64_t changes;                  /* to which mirrors those are */
+	_Atomic uint64_t searches;                 /* for room, so far */
 	struct dm_replica *_Atomic latest;         /* only ever compared */
 
 	_Atomic uint64_t changing_tiles; /* in rebindings that have not ended */

@@ -7,6 +7,7 @@
 
 #include <dm/error.h>
 
+struct dm_admission;
 struct dm_device;
 struct dm_job;
 struct dm_space;
@@ -28,7 +29,8 @@ enum {
 struct dm_reclaim {
 	struct dm_device *device;
 	unsigned flags;
-	struct dm_job *job; /* or NULL */
+	struct dm_job *job;             /* or NULL */
+	struct dm_admission *admission; /* if the room is for a mirror */
 
 	/* Private. */
 	uint64_t evicted, most_evictions; /* pages */

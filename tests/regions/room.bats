@@ -76,3 +76,22 @@ mirror_stays() {
 	mirror_stays
 	cmp regions/m "$T/source"
 }
+
+@test "a victim whose flush is stalled holds up no mirror in another bank" {
+	stored b $((2 * M))
+	faulty_store
+	mount_store profile=pva
+	ctl map regions/victim from=buffers/b length=600K bank=l2 policy=flush
+	ctl map regions/next length=600K bank=l2
+	ctl map regions/elsewhere length=4K
+	poke 0 precious regions/victim
+	fault hold-read
+	ctl prefetch regions/next async
+	eventually test -e "$T/faults/waiting"
+	ctl prefetch regions/elsewhere async
+	is_resident() { [[ $(resident) == *elsewhere* ]]; }
+	eventually is_resident
+	fault
+	ctl wait
+	assert "$(resident) $(peek 0 8 buffers/b)" = 'elsewhere next precious'
+}
