@@ -169,8 +169,8 @@ static void release_files(struct dm_selection *selection)
 	pthread_cond_broadcast(&selection->device->pins.released);
 }
 
-/* Pins what was reserved and loaded, and pays for it from `*budget`. */
-static int keep(const struct dm_reservation *reservation, struct dm_range asked, uint64_t *budget)
+/* Pins what was reserved and loaded, and pays for it from `*charged`. */
+static int keep(const struct dm_reservation *reservation, struct dm_range asked, uint64_t *charged)
 {
 	struct dm_file *file = reservation->file;
 
@@ -178,7 +178,7 @@ static int keep(const struct dm_reservation *reservation, struct dm_range asked,
 	if (file->state == DM_FILE_GONE)
 		return 0;
 	file->pins_follow |= !asked.offset && asked.length >= file->size;
-	return dm_pins_add(file, reservation->range, budget);
+	return dm_pins_add(file, reservation->range, charged);
 }
 
 static int follow_growth(struct dm_selection *selection, struct dm_file *file,
@@ -192,15 +192,15 @@ static int pin_claimed(struct dm_selection *selection, struct dm_error *error)
 {
 	DM_AUTO_LOAD struct dm_load load = { 0 };
 	int result = plan(&load, selection, DM_RESERVE_TO_KEEP);
-	uint64_t budget = load.bytes - load.pinned;
+	uint64_t charged = load.bytes - load.pinned;
 
-	result = result ?: dm_pins_reserve(selection->device, budget, error);
+	result = result ?: dm_pins_charge(selection->device, charged, error);
 	if (result)
 		return result;
 	result = reserve_and_load(&load, selection, error);
 	for (size_t i = 0; i < load.count && !result; i++)
-		result = keep(&load.reservations[i], selection->args->range, &budget);
-	dm_pins_unreserve(selection->device, budget);
+		result = keep(&load.reservations[i], selection->args->range, &charged);
+	dm_pins_uncharge(selection->device, charged);
 	return result ?: dm_selection_run(selection, DM_IN_TURN, follow_growth, error);
 }
 

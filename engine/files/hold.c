@@ -151,7 +151,7 @@ static bool is_redundant(const struct dm_held *held, const struct dm_holder *hol
 	return false;
 }
 
-static bool is_cut_loose(const struct dm_holder *holder)
+static bool peer_has_closed(const struct dm_holder *holder)
 {
 	struct pollfd event = { holder->tether, POLLIN, 0 };
 
@@ -181,7 +181,8 @@ static void take_ended(struct dm_file *file, struct holders *ended)
 	next = held ? TAILQ_FIRST(&held->holders) : NULL;
 	for (struct dm_holder *holder; (holder = next);) {
 		next = TAILQ_NEXT(holder, link);
-		if (holder->lingers ? !over && !is_redundant(held, holder) : !is_cut_loose(holder))
+		if (holder->lingers ? !over && !is_redundant(held, holder)
+				    : !peer_has_closed(holder))
 			continue;
 		if (!delist(holds, held, holder))
 			next = NULL;

@@ -1,7 +1,7 @@
 #include <dm/pin.h>
 #include <dm/rights.h>
 
-int dm_pins_reserve(struct dm_device *device, uint64_t bytes, struct dm_error *error)
+int dm_pins_charge(struct dm_device *device, uint64_t bytes, struct dm_error *error)
 {
 	struct dm_pin_budget *budget = &device->pins;
 	uint64_t limit = device->store ? budget->limit : UINT64_MAX;
@@ -12,21 +12,21 @@ int dm_pins_reserve(struct dm_device *device, uint64_t bytes, struct dm_error *e
 		       DM_HUMAN(limit - dm_min(limit, budget->spoken_for)), DM_HUMAN(limit));
 }
 
-void dm_pins_unreserve(struct dm_device *device, uint64_t bytes)
+void dm_pins_uncharge(struct dm_device *device, uint64_t bytes)
 {
 	device->pins.spoken_for -= bytes;
 }
 
-int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *reserved)
+int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *charged)
 {
 	struct dm_pin_budget *budget = &dm_file_device(file)->pins;
 	uint64_t before = file->pins.total;
 	int result = dm_ranges_add(&file->pins, dm_clip(range, file->size));
 	uint64_t added = file->pins.total - before;
-	uint64_t covered = dm_min(added, *reserved);
+	uint64_t covered = dm_min(added, *charged);
 
-	/* More than was reserved is needed only if someone unpinned meanwhile. */
-	*reserved -= covered;
+	/* More than was charged is needed only if someone unpinned meanwhile. */
+	*charged -= covered;
 	budget->spoken_for += added - covered;
 	budget->pinned += added;
 	dm_file_reconsider(file, range);
@@ -57,13 +57,13 @@ int dm_pins_remove(struct dm_file *file, struct dm_range range)
 static int add_within_budget(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
 	struct dm_range part = dm_clip(range, file->size);
-	uint64_t reserved = part.length - dm_ranges_overlap(&file->pins, part);
-	int result = dm_pins_reserve(dm_file_device(file), reserved, error);
+	uint64_t charged = part.length - dm_ranges_overlap(&file->pins, part);
+	int result = dm_pins_charge(dm_file_device(file), charged, error);
 
 	if (result)
 		return result;
-	result = dm_pins_add(file, range, &reserved);
-	dm_pins_unreserve(dm_file_device(file), reserved);
+	result = dm_pins_add(file, range, &charged);
+	dm_pins_uncharge(dm_file_device(file), charged);
 	return result;
 }
 
@@ -189,22 +189,22 @@ static struct dm_range range_in(struct dm_file *file, const struct dm_pin_set *p
 static int add_set(struct dm_file *file, const struct dm_pin_set *pins, struct dm_error *error)
 {
 	size_t count = pins->whole ? 1 : pins->ranges.count;
-	uint64_t reserved = 0;
+	uint64_t charged = 0;
 	int result;
 
 	DM_LOCK(&file->node->lock);
 	for (size_t i = 0; i < count; i++) {
 		struct dm_range range = range_in(file, pins, i);
 
-		reserved += range.length - dm_ranges_overlap(&file->pins, range);
+		charged += range.length - dm_ranges_overlap(&file->pins, range);
 	}
-	result = dm_pins_reserve(dm_file_device(file), reserved, error);
+	result = dm_pins_charge(dm_file_device(file), charged, error);
 	if (result)
 		return result;
 	file->pins_follow |= pins->whole;
 	for (size_t i = 0; i < count && !result; i++)
-		result = dm_pins_add(file, range_in(file, pins, i), &reserved);
-	dm_pins_unreserve(dm_file_device(file), reserved);
+		result = dm_pins_add(file, range_in(file, pins, i), &charged);
+	dm_pins_uncharge(dm_file_device(file), charged);
 	return result;
 }
 

@@ -15,7 +15,7 @@
 int dm_cache_init(struct dm_cache *cache, uint64_t pages)
 {
 	pthread_mutex_init(&cache->lock, NULL);
-	dm_gate_init(&cache->gate);
+	dm_throttle_init(&cache->throttle);
 	cache->ceiling = UINT64_MAX;
 	for (size_t i = 0; i < DM_QUEUES; i++)
 		TAILQ_INIT(&cache->queues[i]);

@@ -132,7 +132,7 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 {
 	const struct load *load = context;
 	struct dm_paged *paged = load->paged;
-	struct dm_gate *gate = &dm_paged_device(paged)->cache.gate;
+	struct dm_load_throttle *throttle = &dm_paged_device(paged)->cache.throttle;
 	struct dm_range page = { load->range.offset + index * dm_page_size(paged),
 				 dm_page_size(paged) };
 	int result = dm_job_check(load->job, error);
@@ -142,9 +142,9 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 		return result;
 	if (!load->job || is_resident_or_claimed(paged, page.offset))
 		return load_part(load, page, error);
-	began_us = dm_gate_begin_bulk(gate);
+	began_us = dm_throttle_begin_bulk(throttle);
 	result = dm_job_check(load->job, error) ?: load_part(load, page, error);
-	dm_gate_end_bulk(gate, began_us, dm_clip(page, paged->file.size).length);
+	dm_throttle_end_bulk(throttle, began_us, dm_clip(page, paged->file.size).length);
 	return result;
 }
 
@@ -183,11 +183,11 @@ static void end_read_ahead(struct load *ended)
 static void read_ahead(void *argument)
 {
 	struct load *load = argument;
-	struct dm_gate *gate = &dm_paged_device(load->paged)->cache.gate;
+	struct dm_load_throttle *throttle = &dm_paged_device(load->paged)->cache.throttle;
 
-	dm_gate_begin_demand(gate);
+	dm_throttle_begin_demand(throttle);
 	run(load, NULL);
-	dm_gate_end_demand(gate);
+	dm_throttle_end_demand(throttle);
 	end_read_ahead(load);
 }
 

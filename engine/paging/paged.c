@@ -327,7 +327,7 @@ static int paged_evict(struct dm_file *file, struct dm_range range, struct dm_jo
 			 ?: unless_removed(paged, dm_paged_write_back(paged, range, job, error));
 	DM_LOCK(dm_paged_lock(paged));
 	DM_FOR_PAGES(page, paged, range) {
-		if (result || page->unsaved || !dm_page_is_loose(page))
+		if (result || page->unsaved || !dm_page_is_evictable(page))
 			continue;
 		result = dm_page_drop(page, error);
 		dm_paged_device(paged)->stats.evictions += !result;

@@ -13,7 +13,7 @@ struct dm_page *dm_page_next(const struct dm_paged *paged, uint64_t *index, stru
 	return page && dm_overlap(dm_page_range(page), range).length ? page : NULL;
 }
 
-bool dm_page_is_loose(const struct dm_page *page)
+bool dm_page_is_evictable(const struct dm_page *page)
 {
 	const struct dm_paged *paged = page->paged;
 
@@ -24,7 +24,7 @@ bool dm_page_is_loose(const struct dm_page *page)
 void dm_page_reconsider(struct dm_page *page)
 {
 	dm_cache_place(dm_paged_device(page->paged), page,
-		       page->resident && dm_page_is_loose(page));
+		       page->resident && dm_page_is_evictable(page));
 }
 
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set)

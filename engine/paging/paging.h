@@ -103,7 +103,7 @@ static inline struct dm_range dm_page_range(const struct dm_page *page)
 struct dm_page *dm_page_find(const struct dm_paged *paged, uint64_t index);
 struct dm_page *dm_page_next(const struct dm_paged *paged, uint64_t *index, struct dm_range range);
 /* Whether the page may go, once it is clean and nobody is using it. */
-bool dm_page_is_loose(const struct dm_page *page);
+bool dm_page_is_evictable(const struct dm_page *page);
 void dm_page_reconsider(struct dm_page *page);
 /* Clears and sets flags on the blocks that overlap `range`. */
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set);

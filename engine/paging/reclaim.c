@@ -43,7 +43,7 @@ static enum verdict evict_if_clean(struct search *search, struct dm_paged *paged
 	/* Someone else has made the room. */
 	if (!page)
 		return EVICTED;
-	if (!dm_page_is_loose(page))
+	if (!dm_page_is_evictable(page))
 		return UNEVICTABLE;
 	if (page->users)
 		return IN_USE;

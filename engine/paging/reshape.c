@@ -65,7 +65,7 @@ static int forget_range(struct dm_paged *paged, struct dm_range range, bool all_
 
 		dm_page_mark(page, range, DM_BLOCK_UNSAVED, 0);
 		if (dm_overlap(whole, range).length == whole.length &&
-		    (all_pages || dm_page_is_loose(page)))
+		    (all_pages || dm_page_is_evictable(page)))
 			result = dm_page_drop(page, error) ?: result;
 	}
 	return result;
@@ -143,7 +143,7 @@ static int zero_memory(struct dm_paged *paged, struct dm_range hole, struct dm_e
 		struct dm_range part =
 			dm_clip(dm_overlap(hole, dm_page_range(page)), paged->file.size);
 
-		if (dm_page_is_loose(page)) {
+		if (dm_page_is_evictable(page)) {
 			result = dm_space_release(paged->space, part, error) ?: result;
 			continue;
 		}

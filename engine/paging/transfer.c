@@ -17,10 +17,10 @@ static int fill_on_demand(struct dm_page *page, struct dm_range write, const voi
 	int result;
 
 	device->stats.misses++;
-	dm_gate_begin_demand(&device->cache.gate);
+	dm_throttle_begin_demand(&device->cache.throttle);
 	result =
 		dm_page_fill(page, DM_RECLAIM(device, DM_RECLAIM_NOWAIT, NULL), write, data, error);
-	dm_gate_end_demand(&device->cache.gate);
+	dm_throttle_end_demand(&device->cache.throttle);
 	return result;
 }
 

@@ -82,8 +82,8 @@ static int note_change(struct dm_mirror *mirror, struct dm_range range)
 	DM_LOCK(&replica->changing);
 	result = dm_changes_add(&replica->changed.seen, range);
 	if (!result && mirror->policy & DM_POLICY_FLUSH)
-		result = dm_changes_add(&replica->owed.seen, range);
-	replica->owes_all |= !result && mirror->policy == DM_POLICY_FLUSH;
+		result = dm_changes_add(&replica->unflushed.seen, range);
+	replica->flushes_all |= !result && mirror->policy == DM_POLICY_FLUSH;
 	return result;
 }
 
@@ -116,7 +116,7 @@ static void mirror_residency(struct dm_file *file, struct dm_residency *residenc
 	if (file->state == DM_FILE_GONE || !replica->space)
 		return;
 	residency->resident += file->size;
-	residency->dirty += dm_debt_bytes(&replica->changed, file->size);
+	residency->dirty += dm_dirty_bytes(&replica->changed, file->size);
 }
 
 static unsigned mirror_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
@@ -133,7 +133,7 @@ static void note_unseen_change(struct dm_mirror *mirror)
 {
 	mirror->replica->changed.unseen++;
 	if (mirror->policy & DM_POLICY_FLUSH)
-		mirror->replica->owed.unseen++;
+		mirror->replica->unflushed.unseen++;
 }
 
 static void mirror_reconsider(struct dm_file *file, struct dm_range range)
@@ -223,7 +223,7 @@ static int mirror_save(struct dm_file *file, struct dm_error *error)
 		note_unseen_change(mirror);
 	pthread_mutex_unlock(&dm_replica_index(replica)->lock);
 	DM_LOCK_EXCLUSIVE(&replica->lock);
-	result = replica->space ? dm_replica_pay(replica, NULL, error) : 0;
+	result = replica->space ? dm_replica_flush_dirty(replica, NULL, error) : 0;
 	return result ? dm_error_prefix(error, result, "cannot flush the mirror") : 0;
 }
 

@@ -122,7 +122,7 @@ int dm_mirror_evict(struct dm_file *file, struct dm_job *job, struct dm_error *e
 static int check_droppable(struct dm_replica *replica, struct dm_range range, bool discard,
 			   struct dm_error *error)
 {
-	const struct dm_debt *changed = &replica->changed;
+	const struct dm_dirty_set *changed = &replica->changed;
 
 	if (!discard &&
 	    (changed->unseen != changed->settled || dm_changes_first(&changed->seen, range).length))
@@ -159,7 +159,7 @@ static int invalidate(struct dm_mirror *mirror, struct dm_range range, bool disc
 		return dm_replica_fill(replica, range, job, error);
 	result = dm_replica_zero(replica, range, error);
 	if (!result)
-		dm_replica_forgive(replica, range);
+		dm_replica_clear_dirty(replica, range);
 	return result;
 }
 

@@ -6,7 +6,7 @@
 #include "region.h"
 
 /* Writable attachments change memory unseen, so each one counts as a change to all of it. */
-struct dm_debt {
+struct dm_dirty_set {
 	struct dm_changes seen;
 	_Atomic uint64_t unseen, settled; /* counts: they differ while there is such a change */
 };
@@ -24,9 +24,9 @@ struct dm_replica {
 	struct dm_space *_Atomic space;  /* NULL unless resident */
 	_Atomic uint64_t filled_version; /* of the source that all of it was filled from; or 0 */
 	pthread_mutex_t changing;        /* orders those who share the lock, for the next three */
-	struct dm_debt changed;          /* through any name */
-	struct dm_debt owed;             /* through names that flush */
-	bool owes_all; /* some of that came through `flush`, which writes the whole mirror */
+	struct dm_dirty_set changed;     /* through any name */
+	struct dm_dirty_set unflushed;   /* through names that flush */
+	bool flushes_all; /* some of that came through `flush`, which writes the whole mirror */
 
 	/* Under the index's lock. */
 	LIST_HEAD(, dm_mirror) mirrors;
@@ -60,9 +60,9 @@ static inline struct dm_region_index *dm_replica_index(const struct dm_replica *
 	return &replica->device->region_index;
 }
 
-static inline uint64_t dm_debt_bytes(const struct dm_debt *debt, uint64_t size)
+static inline uint64_t dm_dirty_bytes(const struct dm_dirty_set *dirty, uint64_t size)
 {
-	return debt->unseen != debt->settled ? size : debt->seen.total;
+	return dirty->unseen != dirty->settled ? size : dirty->seen.total;
 }
 
 /* replica.c: names. */
@@ -93,7 +93,7 @@ bool dm_replica_is_wanted(struct dm_replica *replica);
 /* These hold the lock exclusively. */
 /* Gives the memory back, and forgets its changes. */
 void dm_replica_drop(struct dm_replica *replica);
-/* The same, after flushing what is owed; -EBUSY if there is an obstacle. */
+/* The same, after flushing the `unflushed` changes; -EBUSY if there is an obstacle. */
 int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
 
 /* transfer.c: between a resident replica and its source. These hold the lock exclusively. What
@@ -103,8 +103,8 @@ int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm
 		    struct dm_error *error);
 int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
 		     struct dm_error *error);
-/* Flushes what is owed. */
-int dm_replica_pay(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
+/* Flushes the `unflushed` changes. */
+int dm_replica_flush_dirty(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
 /* These two only write zeros, and only forget changes. */
 int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm_error *error);
-void dm_replica_forgive(struct dm_replica *replica, struct dm_range range);
+void dm_replica_clear_dirty(struct dm_replica *replica, struct dm_range range);

@@ -54,7 +54,7 @@ void dm_replica_drop(struct dm_replica *replica)
 
 	if (!space)
 		return;
-	dm_replica_forgive(replica, dm_span(0, replica->size));
+	dm_replica_clear_dirty(replica, dm_span(0, replica->size));
 	replica->filled_version = 0;
 	dm_space_destroy(space);
 	/* Only now, so that a search for room waits for the memory instead of missing it. */
@@ -67,19 +67,19 @@ void dm_replica_drop(struct dm_replica *replica)
 int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
 {
 	const char *reason = dm_replica_obstacle(replica, true);
-	bool owes = dm_debt_bytes(&replica->owed, replica->size);
+	bool was_dirty = dm_dirty_bytes(&replica->unflushed, replica->size);
 	int result;
 
 	if (reason)
 		return dm_fail(error, EBUSY, "%s", reason);
 	if (!replica->space)
 		return 0;
-	result = dm_replica_pay(replica, job, error);
+	result = dm_replica_flush_dirty(replica, job, error);
 	if (result)
 		return result;
 	dm_replica_drop(replica);
 	replica->device->stats.evictions++;
-	replica->device->stats.dirty_evictions += owes;
+	replica->device->stats.dirty_evictions += was_dirty;
 	return 0;
 }
 
@@ -92,7 +92,7 @@ static bool is_idle_copy(const struct dm_replica *replica)
 	LIST_FOREACH(mirror, &replica->mirrors, link)
 		if (mirror->in_use || !(mirror->policy & DM_POLICY_FILL))
 			return false;
-	return replica->filled_version && !dm_debt_bytes(&replica->changed, replica->size) &&
+	return replica->filled_version && !dm_dirty_bytes(&replica->changed, replica->size) &&
 	       !obstacle(replica, true) && !dm_bank_has_addresses(replica->bank) &&
 	       !replica->device->memory->backend->read_at;
 }

@@ -160,26 +160,26 @@ static int move(struct transfer *transfer, struct dm_range range)
 
 /* The counts of unseen changes, from before a copy: one may come while it runs. */
 struct moment {
-	uint64_t changed, owed;
+	uint64_t changed, unflushed;
 };
 
 static struct moment now(const struct dm_replica *replica)
 {
-	return (struct moment){ replica->changed.unseen, replica->owed.unseen };
+	return (struct moment){ replica->changed.unseen, replica->unflushed.unseen };
 }
 
 static void settle(struct dm_replica *replica, struct dm_range range, struct moment moment)
 {
 	dm_changes_remove(&replica->changed.seen, range);
-	dm_changes_remove(&replica->owed.seen, range);
+	dm_changes_remove(&replica->unflushed.seen, range);
 	if (range.length >= replica->size) {
 		replica->changed.settled = moment.changed;
-		replica->owed.settled = moment.owed;
+		replica->unflushed.settled = moment.unflushed;
 	}
-	replica->owes_all &= replica->owed.seen.total != 0;
+	replica->flushes_all &= replica->unflushed.seen.total != 0;
 }
 
-void dm_replica_forgive(struct dm_replica *replica, struct dm_range range)
+void dm_replica_clear_dirty(struct dm_replica *replica, struct dm_range range)
 {
 	settle(replica, range, now(replica));
 }
@@ -218,7 +218,7 @@ int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct d
 	return move_and_settle(&transfer, range);
 }
 
-int dm_replica_pay(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
+int dm_replica_flush_dirty(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
 {
 	AUTO_TRANSFER struct transfer transfer = {
 		.replica = replica, .direction = FLUSH, .job = job, .error = error
@@ -226,10 +226,11 @@ int dm_replica_pay(struct dm_replica *replica, struct dm_job *job, struct dm_err
 	struct dm_range rest = dm_span(0, replica->size);
 	int result = 0;
 
-	if (replica->owes_all || dm_debt_bytes(&replica->owed, replica->size) == replica->size)
+	if (replica->flushes_all ||
+	    dm_dirty_bytes(&replica->unflushed, replica->size) == replica->size)
 		return move_and_settle(&transfer, rest);
 	for (struct dm_range run;
-	     !result && (run = dm_changes_first(&replica->owed.seen, rest)).length;
+	     !result && (run = dm_changes_first(&replica->unflushed.seen, rest)).length;
 	     rest = dm_span(dm_end(run), replica->size))
 		result = move_and_settle(&transfer, run);
 	return result;

@@ -8,7 +8,7 @@
 #pragma once
 
 #include <dm/error.h>
-#include <dm/gate.h>
+#include <dm/throttle.h>
 
 #include <sys/queue.h>
 
@@ -38,7 +38,7 @@ struct dm_cache {
 	uint64_t evicted_bytes;
 	struct dm_ghost *ghosts;
 	size_t ghost_count;
-	struct dm_gate gate;
+	struct dm_load_throttle throttle;
 	_Atomic uint64_t ceiling; /* clean pages go while the device uses more than this */
 	atomic_bool trimming;
 	_Atomic unsigned rescans; /* files whose pages will be evictable after a scan */

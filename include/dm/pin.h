@@ -4,12 +4,12 @@
 
 #include <dm/file.h>
 
-/* Sets `bytes` aside, or gives -EDQUOT; dm_pins_unreserve() gives them back. */
-int dm_pins_reserve(struct dm_device *device, uint64_t bytes, struct dm_error *error);
-void dm_pins_unreserve(struct dm_device *device, uint64_t bytes);
+/* Sets `bytes` aside, or gives -EDQUOT; dm_pins_uncharge() gives them back. */
+int dm_pins_charge(struct dm_device *device, uint64_t bytes, struct dm_error *error);
+void dm_pins_uncharge(struct dm_device *device, uint64_t bytes);
 
-/* These two hold the node's lock. What is newly pinned is taken from `*reserved`. */
-int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *reserved);
+/* These two hold the node's lock. What is newly pinned is taken from `*charged`. */
+int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *charged);
 int dm_pins_remove(struct dm_file *file, struct dm_range range);
 
 /* The size may have changed: cuts pins past the end, and lets a whole pin follow growth. Holds no

@@ -208,40 +208,41 @@ START_TEST(a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again)
 }
 
 /* Loads that seem to take so long that no delay of this test matters. */
-static void pass_loads(struct dm_gate *gate, unsigned count, uint64_t minutes, uint64_t bytes)
+static void pass_loads(struct dm_load_throttle *throttle, unsigned count, uint64_t minutes,
+		       uint64_t bytes)
 {
 	for (unsigned i = 0; i < count; i++) {
-		uint64_t began_us = dm_gate_begin_bulk(gate);
+		uint64_t began_us = dm_throttle_begin_bulk(throttle);
 
-		dm_gate_end_bulk(gate, began_us - minutes * 60000000, bytes);
+		dm_throttle_end_bulk(throttle, began_us - minutes * 60000000, bytes);
 	}
 }
 
 START_TEST(bulk_loads_narrow_when_they_queue_and_not_when_the_store_is_only_distant)
 {
-	struct dm_gate gate;
+	struct dm_load_throttle throttle;
 
-	dm_gate_init(&gate);
+	dm_throttle_init(&throttle);
 	/* One stays under way, so that the others never run alone. */
-	dm_gate_begin_bulk(&gate);
-	pass_loads(&gate, 1, 1, 1000);
-	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 10, PAGE);
-	pass_loads(&gate, 1, 1, 1000);
-	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 12, PAGE);
-	ck_assert_uint_eq(gate.width, DM_LOADS_IN_FLIGHT);
-	pass_loads(&gate, DM_LOADS_IN_FLIGHT, 30, PAGE);
-	ck_assert_uint_eq(gate.width, 1);
+	dm_throttle_begin_bulk(&throttle);
+	pass_loads(&throttle, 1, 1, 1000);
+	pass_loads(&throttle, DM_LOADS_IN_FLIGHT, 10, PAGE);
+	pass_loads(&throttle, 1, 1, 1000);
+	pass_loads(&throttle, DM_LOADS_IN_FLIGHT, 12, PAGE);
+	ck_assert_uint_eq(throttle.width, DM_LOADS_IN_FLIGHT);
+	pass_loads(&throttle, DM_LOADS_IN_FLIGHT, 30, PAGE);
+	ck_assert_uint_eq(throttle.width, 1);
 }
 
 START_TEST(a_stalled_load_does_not_hold_up_the_next_for_ever)
 {
-	struct dm_gate gate;
+	struct dm_load_throttle throttle;
 
-	dm_gate_init(&gate);
-	dm_gate_begin_demand(&gate);
-	dm_gate_begin_bulk(&gate);
-	dm_gate_begin_bulk(&gate);
-	ck_assert_uint_eq(gate.bulk, 2);
+	dm_throttle_init(&throttle);
+	dm_throttle_begin_demand(&throttle);
+	dm_throttle_begin_bulk(&throttle);
+	dm_throttle_begin_bulk(&throttle);
+	ck_assert_uint_eq(throttle.bulk, 2);
 }
 
 TCase *paging_tests(void)

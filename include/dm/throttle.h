@@ -9,7 +9,7 @@
 
 #define DM_LOADS_IN_FLIGHT 16
 
-struct dm_gate {
+struct dm_load_throttle {
 	pthread_mutex_t lock;
 	pthread_cond_t opened;
 	pthread_cond_t calm;    /* no load on demand is under way */
@@ -21,13 +21,13 @@ struct dm_gate {
 	uint64_t bytes;         /* about how large those were */
 };
 
-void dm_gate_init(struct dm_gate *gate);
+void dm_throttle_init(struct dm_load_throttle *throttle);
 
 /* Around a load that a reader waits for, or soon will. Neither waits. */
-void dm_gate_begin_demand(struct dm_gate *gate);
-void dm_gate_end_demand(struct dm_gate *gate);
+void dm_throttle_begin_demand(struct dm_load_throttle *throttle);
+void dm_throttle_end_demand(struct dm_load_throttle *throttle);
 
 /* Around a bulk load. Beginning waits for its turn, but never for a store that has stalled, and
  * returns the time. */
-uint64_t dm_gate_begin_bulk(struct dm_gate *gate);
-void dm_gate_end_bulk(struct dm_gate *gate, uint64_t began_us, uint64_t bytes);
+uint64_t dm_throttle_begin_bulk(struct dm_load_throttle *throttle);
+void dm_throttle_end_bulk(struct dm_load_throttle *throttle, uint64_t began_us, uint64_t bytes);
