@@ -174,15 +174,22 @@ static bool may_evict_page(struct dm_reclaim *reclaim)
 
 int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error)
 {
+	/* Between one mirror and the next, pages are not waited for again. */
+	bool waited_earlier = reclaim->pauses;
 	int result = dm_job_check(reclaim->job, error);
 
 	if (result)
 		return result;
 	result = may_evict_page(reclaim) ? evict_page(reclaim, error) : -ENOSPC;
-	if (result == -ENOSPC && reclaim->flags & DM_EVICT_MIRRORS &&
-	    reclaim->device->cache.evict_mirror(reclaim))
+	if (result != -ENOSPC || !(reclaim->flags & DM_EVICT_MIRRORS))
+		return result;
+	if (reclaim->device->cache.evict_mirror(reclaim)) {
+		reclaim->evicted = 0;
 		return 0;
-	return result;
+	}
+	/* They are before a refusal, though. */
+	reclaim->pauses = 0;
+	return waited_earlier ? 0 : result;
 }
 
 int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,
