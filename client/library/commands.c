@@ -161,75 +161,31 @@ int devmemfs_command(int fd, const char *command, struct devmemfs_error *error)
 	return run(fd, command, NULL, 0, error);
 }
 
-int devmemfs_prefetch(int fd, const struct devmemfs_range *range, unsigned flags,
-		      struct devmemfs_error *error)
-{
-	return run(fd, "prefetch", range, flags, error);
-}
+/* The calls on an open file, in their three forms. */
+/* clang-format off */
+#define CALL(function, verb) \
+	int function(int fd, struct devmemfs_error *error) { return run(fd, verb, NULL, 0, error); }
+#define RANGE_CALL(function, verb) \
+	int function(int fd, const struct devmemfs_range *range, struct devmemfs_error *error) \
+	{ return run(fd, verb, range, 0, error); }
+#define FLAGS_CALL(function, verb) \
+	int function(int fd, const struct devmemfs_range *range, unsigned flags, \
+		     struct devmemfs_error *error) { return run(fd, verb, range, flags, error); }
 
-int devmemfs_pin(int fd, const struct devmemfs_range *range, unsigned flags,
-		 struct devmemfs_error *error)
-{
-	return run(fd, "pin", range, flags, error);
-}
-
-int devmemfs_unpin(int fd, const struct devmemfs_range *range, struct devmemfs_error *error)
-{
-	return run(fd, "unpin", range, 0, error);
-}
-
-int devmemfs_unpin_all(int fd, struct devmemfs_error *error)
-{
-	return run(fd, "unpin-all", NULL, 0, error);
-}
-
-int devmemfs_commit(int fd, const struct devmemfs_range *range, unsigned flags,
-		    struct devmemfs_error *error)
-{
-	return run(fd, "commit", range, flags, error);
-}
-
-int devmemfs_evict(int fd, const struct devmemfs_range *range, struct devmemfs_error *error)
-{
-	return run(fd, "evict", range, 0, error);
-}
-
-int devmemfs_unmap(int fd, const struct devmemfs_range *range, unsigned flags,
-		   struct devmemfs_error *error)
-{
-	return run(fd, "unmap", range, flags, error);
-}
-
-int devmemfs_invalidate(int fd, const struct devmemfs_range *range, unsigned flags,
-			struct devmemfs_error *error)
-{
-	return run(fd, "invalidate", range, flags, error);
-}
-
-int devmemfs_fill(int fd, const struct devmemfs_range *range, struct devmemfs_error *error)
-{
-	return run(fd, "fill", range, 0, error);
-}
-
-int devmemfs_flush(int fd, const struct devmemfs_range *range, struct devmemfs_error *error)
-{
-	return run(fd, "flush", range, 0, error);
-}
-
-int devmemfs_verify(int fd, struct devmemfs_error *error)
-{
-	return run(fd, "verify", NULL, 0, error);
-}
-
-int devmemfs_wait(int fd, struct devmemfs_error *error)
-{
-	return run(fd, "wait", NULL, 0, error);
-}
-
-int devmemfs_cancel(int fd, struct devmemfs_error *error)
-{
-	return run(fd, "cancel", NULL, 0, error);
-}
+FLAGS_CALL(devmemfs_prefetch, "prefetch")
+FLAGS_CALL(devmemfs_pin, "pin")
+RANGE_CALL(devmemfs_unpin, "unpin")
+CALL(devmemfs_unpin_all, "unpin-all")
+FLAGS_CALL(devmemfs_commit, "commit")
+RANGE_CALL(devmemfs_evict, "evict")
+FLAGS_CALL(devmemfs_unmap, "unmap")
+FLAGS_CALL(devmemfs_invalidate, "invalidate")
+RANGE_CALL(devmemfs_fill, "fill")
+RANGE_CALL(devmemfs_flush, "flush")
+CALL(devmemfs_verify, "verify")
+CALL(devmemfs_wait, "wait")
+CALL(devmemfs_cancel, "cancel")
+/* clang-format on */
 
 static int run_at(int directory, const char *verb, const char *name, int source,
 		  const struct argument *arguments, struct devmemfs_error *error)

@@ -1,7 +1,7 @@
 /* Who may use a node, who may control a device, and who may be told a name.
  *
  * A name is for those who may list every directory above it. Asking that may reach the store, so
- * whoever asks holds no lock past the second. */
+ * whoever asks must not hold `dm_store.paths` or any later lock. */
 #pragma once
 
 #include <dm/node.h>
