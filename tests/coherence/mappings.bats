@@ -24,6 +24,10 @@ setup() {
 	scene mapped_write_moves_mtime
 }
 
+@test "it does so by the close, with no sync, and moves the ctime too" {
+	scene unsynced_mapped_write_moves_times
+}
+
 @test "O_APPEND can be cleared and set again" {
 	scene append_flag_follows_fcntl
 }

@@ -8,6 +8,7 @@ import mmap
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -222,6 +223,20 @@ def mapped_write_moves_mtime():
             os.fsync(file.fileno())
             assert FILE.stat().st_mtime > 1e9, f"after {verb}"
         eventually(lambda: not Path("clients").read_text())
+
+
+def unsynced_mapped_write_moves_times():
+    """stat(1) asks only for the times that it prints, so the kernel may answer from its cache."""
+    FILE.write_bytes(bytes(SIZE))
+    for value in range(1, 6):
+        os.utime(FILE, (1e9, 1e9))
+        before = FILE.stat()
+        time.sleep(0.011)
+        with FILE.open("r+b") as file, mmap.mmap(file.fileno(), PAGE) as mapping:
+            mapping[0] = value
+        times = subprocess.check_output(["stat", "-c", "%.9Y %.9Z", FILE])
+        mtime, ctime = map(int, times.replace(b".", b"").split())
+        assert mtime > before.st_mtime_ns and ctime > before.st_ctime_ns
 
 
 def refused_write_leaves_nothing():
