@@ -56,9 +56,10 @@ struct dm_paged {
 	uint64_t found_by_scans; /* blocks that no write(2) explains; under the turn, as is the next
 				  */
 	bool warned_of_msync;
-	bool mtime_was_set; /* by a user, later than the changes that a scan will find */
-	bool scan_failed;   /* the last one did, so the reclaimer does not wait for the next */
-	bool scan_awaited;  /* only that keeps its pages from eviction */
+	struct timespec space_mtime; /* when the hold or the last scan began */
+	bool mtime_was_set;          /* by a user, later than the changes that a scan will find */
+	bool scan_failed;  /* the last one did, so the reclaimer does not wait for the next */
+	bool scan_awaited; /* only that keeps its pages from eviction */
 };
 
 static inline struct dm_paged *dm_paged_from(struct dm_file *file)

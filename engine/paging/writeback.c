@@ -45,10 +45,32 @@ static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_e
 	return 0;
 }
 
+static struct timespec space_mtime(struct dm_paged *paged)
+{
+	struct stat status;
+
+	return paged->space && !dm_space_stat(paged->space, &status) ? status.st_mtim
+								     : (struct timespec){ 0 };
+}
+
+/* A block that is dirty already has no sum to differ from. But a mapping that writes it moves the
+ * mtime of the space's file. Holds the node's lock. */
+static void follow_space_mtime(struct dm_paged *paged)
+{
+	struct timespec mtime = space_mtime(paged);
+
+	if (paged->unsaved_blocks && !paged->mtime_was_set &&
+	    !dm_same_time(mtime, paged->space_mtime) && dm_earlier(paged->file.node->mtime, mtime))
+		dm_node_touch(paged->file.node);
+	paged->space_mtime = mtime;
+}
+
 static bool begin_scan(struct dm_paged *paged, struct dm_range range)
 {
 	DM_LOCK(dm_paged_lock(paged));
 	paged->scanning = paged->needs_scan;
+	if (paged->scanning)
+		follow_space_mtime(paged);
 	/* A hold that begins or ends from here on asks for another scan. */
 	if (paged->scanning && range.length >= paged->file.size)
 		dm_paged_set_needs_scan(paged, paged->file.writing_holders);
@@ -208,6 +230,8 @@ void dm_paged_set_needs_scan(struct dm_paged *paged, bool needs_scan)
 	bool awaited =
 		(needs_scan || paged->scanning) && !paged->scan_failed && !paged->file.holders;
 
+	if (needs_scan && !paged->needs_scan && !paged->scanning)
+		paged->space_mtime = space_mtime(paged);
 	paged->needs_scan = needs_scan;
 	dm_paged_device(paged)->cache.rescans += (unsigned)awaited - paged->scan_awaited;
 	paged->scan_awaited = awaited;

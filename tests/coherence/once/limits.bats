@@ -43,6 +43,12 @@ load ../helpers
 	contains "$(last_error)" buffers/f fsync
 }
 
+@test "a direct mapping that writes over dirty data moves the mtime" {
+	needs_access direct
+	mount_store
+	scene mapped_write_to_dirty_data_moves_mtime
+}
+
 @test "a process that hoards open files is refused, and the others work" {
 	local kind
 	for kind in {0..399}; do

@@ -225,6 +225,23 @@ def mapped_write_moves_mtime():
         eventually(lambda: not Path("clients").read_text())
 
 
+def mapped_write_to_dirty_data_moves_mtime():
+    """A mapping that only reads leaves it."""
+    for writes in (False, True):
+        FILE.write_bytes(bytes(SIZE))
+        os.utime(FILE, (1e9, 1e9))
+        ctl(f"pin {FILE}")
+        time.sleep(0.02)
+        with FILE.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+            if writes:
+                mapping[:3] = b"new"
+            assert not mapping[-1]
+            os.fsync(file.fileno())
+        assert (FILE.stat().st_mtime > 1e9) == writes
+        ctl(f"unpin {FILE}")
+        FILE.unlink()
+
+
 def unsynced_mapped_write_moves_times():
     """stat(1) asks only for the times that it prints, so the kernel may answer from its cache."""
     FILE.write_bytes(bytes(SIZE))
