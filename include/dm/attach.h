@@ -25,4 +25,4 @@ void dm_attachment_cleanup(struct dm_attachment *attachment);
 #define DM_AUTO_ATTACHMENT DM_CLEANUP(dm_attachment_cleanup)
 
 /* Ends the attachments to `file` whose clients have gone, without waiting for the next look. */
-void dm_attachments_reap(struct dm_file *file);
+void dm_attachments_reap(struct dm_file *opened);
