@@ -24,5 +24,5 @@ void dm_attachment_hand_over(struct dm_attachment *attachment, int socket);
 void dm_attachment_cleanup(struct dm_attachment *attachment);
 #define DM_AUTO_ATTACHMENT DM_CLEANUP(dm_attachment_cleanup)
 
-/* Ends the attachments to `file` whose clients have gone, without waiting for the next look. */
+/* Ends the attachments to `opened` whose clients have gone, without waiting for the next look. */
 void dm_attachments_reap(struct dm_file *opened);
