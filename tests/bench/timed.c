@@ -175,20 +175,22 @@ static double map_write(const struct job *job, bool writing)
 static const struct loop {
 	const char *name;
 	double (*run)(const struct job *job, bool writing);
-	bool writing;
+	int flags;
 } loops[] = {
-	{ "read", stream, false },             /* in order, 1 MiB at a time */
-	{ "write", stream, true },             /* likewise */
-	{ "read-4k", scatter, false },         /* N times, at random */
-	{ "write-4k", scatter, true },         /* likewise */
-	{ "map", map_stream, false },          /* map, read in order, unmap */
-	{ "map-write", map_write, true },      /* map, fill in order, msync, unmap */
-	{ "map-threads", map_scatter, false }, /* N threads share the pages, in random order */
+	{ "read", stream, O_RDONLY }, /* in order, 1 MiB at a time */
+	{ "write", stream, O_RDWR },  /* likewise */
+	{ "read-direct", stream, O_RDONLY | O_DIRECT },
+	{ "write-only", stream, O_WRONLY },
+	{ "read-4k", scatter, O_RDONLY },         /* N times, at random */
+	{ "write-4k", scatter, O_RDWR },          /* likewise */
+	{ "map", map_stream, O_RDONLY },          /* map, read in order, unmap */
+	{ "map-write", map_write, O_RDWR },       /* map, fill in order, msync, unmap */
+	{ "map-threads", map_scatter, O_RDONLY }, /* N threads share the pages, in random order */
 };
 
 static double run(const struct loop *loop, const char *path, uint64_t n)
 {
-	DM_AUTO_CLOSE int fd = open(path, loop->writing ? O_RDWR : O_RDONLY);
+	DM_AUTO_CLOSE int fd = open(path, loop->flags);
 	DM_AUTO_FREE uint32_t *noise = aligned_alloc(SMALL, DM_MIB);
 	uint64_t state = (uint64_t)(now() * 1e9);
 	struct stat status;
@@ -199,7 +201,8 @@ static double run(const struct loop *loop, const char *path, uint64_t n)
 		errx(1, "%s is not a whole number of MiB", path);
 	for (size_t i = 0; i < DM_MIB / sizeof(*noise); i++)
 		noise[i] = (uint32_t)next_random(&state);
-	return loop->run(&(struct job){ fd, status.st_size, n, (char *)noise }, loop->writing);
+	return loop->run(&(struct job){ fd, status.st_size, n, (char *)noise },
+			 (loop->flags & O_ACCMODE) != O_RDONLY);
 }
 
 int main(int argc, char **argv)

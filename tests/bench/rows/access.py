@@ -19,6 +19,8 @@ DIRECT = [
 COPY = [
     ("write-1m", partial(rate, "write"), GB_S, {"at_least": 0.7}),
     ("read-1m", partial(rate, "read"), GB_S, {"at_least": 0.7}),
+    ("write-only-1m", partial(rate, "write-only"), GB_S, {"at_least": 0.7}),
+    ("read-direct-1m", partial(rate, "read-direct"), GB_S, {"at_least": 0.7}),
 ]
 
 

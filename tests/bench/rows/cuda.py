@@ -60,18 +60,18 @@ def prefetch(scene):
     return scene.size / elapsed
 
 
-def dd(direction, scene):
+def dd(direction, flags, scene):
     ends = ["if=/dev/zero", f"of={scene.ours}", "conv=notrunc"]
     if direction == "read":
         ends = [f"if={scene.ours}", "of=/dev/null"]
-    return scene.size / seconds(run, "dd", *ends, "bs=1M", f"count={scene.size // MIB}")
+    return scene.size / seconds(run, "dd", *ends, *flags, "bs=1M", f"count={scene.size // MIB}")
 
 
-def dd_row(direction, call):
+def dd_row(name, direction, call, *flags):
     return Row(
-        f"cuda/dd-{direction}",
+        f"cuda/dd-{name}",
         in_memory,
-        partial(dd, direction),
+        partial(dd, direction, flags),
         partial(pinned_rate, direction, MIB),
         GB_S,
         at_least=5,
@@ -91,8 +91,9 @@ ROWS = [
         is_absolute=True,
         against="a pinned cuMemcpyHtoD of as many bytes",
     ),
-    dd_row("write", "cuMemcpyHtoD"),
-    dd_row("read", "cuMemcpyDtoH"),
+    dd_row("write", "write", "cuMemcpyHtoD"),
+    dd_row("read", "read", "cuMemcpyDtoH"),
+    dd_row("read-direct", "read", "cuMemcpyDtoH", "iflag=direct"),
     Row(
         "cuda/prefetch",
         in_store,
