@@ -81,15 +81,17 @@ teardown() {
 
 @test "a filesystem on a loop device in the mount can be filled far past the limit" {
 	needs_program mkfs.ext4
-	setpriv --dump --dump | grep -q '^Effective.*sys_resource' || skip "needs CAP_SYS_RESOURCE"
 	[[ $(stat -f -c %T "$STORE") != tmpfs ]] || skip "needs a store that is not in memory"
 	mount_fs ram0 -o "store=$STORE,size=32M"
 	truncate -s 500M "$DEV/buffers/disk"
 	mkfs.ext4 -q "$DEV/buffers/disk"
 	mkdir inner
 	mount -o loop "$DEV/buffers/disk" inner || skip "needs a loop device"
-	(echo $BASHPID >"$CGROUP/daemon/cgroup.procs" &&
-		exec dd if=/dev/zero of=inner/f bs=1M count=400 conv=fsync status=none)
+	(
+		# Version 1 would let the writer fill the daemon's cgroup with dirty pages.
+		[[ $LIMIT != memory.max ]] || echo $BASHPID >"$CGROUP/daemon/cgroup.procs"
+		exec dd if=/dev/zero of=inner/f bs=1M count=400 conv=fsync status=none
+	)
 	umount inner
 	assert "$(<"$DEV/errors")" = ''
 }
