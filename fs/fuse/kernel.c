@@ -168,7 +168,9 @@ void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flus
 
 static void amend_init(struct init_reply *reply)
 {
-	reply->flags |= init_request.flags & (INIT_KILLPRIV_V2 | INIT_EXTENDED);
+	/* These versions accept a wish for PARALLEL_DIROPS, and do not pass it on. */
+	reply->flags |=
+		init_request.flags & (FUSE_PARALLEL_DIROPS | INIT_KILLPRIV_V2 | INIT_EXTENDED);
 	reply->flags2 |= (agreed.direct_io_mmap ? INIT2_DIRECT_IO_ALLOW_MMAP : 0) |
 			 (agreed.passthrough ? INIT2_PASSTHROUGH : 0);
 	reply->max_stack_depth = agreed.passthrough;

@@ -72,13 +72,23 @@ has_workers() {
 	eventually assert_stat used -eq 0
 }
 
-@test "a reader that waits for a name can be killed" {
+has_stalled() {
+	assert "$(grep -l request_wait_answer "/proc/$DAEMON"/task/*/wchan | wc -l)" -ge "$1"
+}
+
+@test "readers that wait for names in one directory can each be killed" {
+	local first
 	stat buffers/0 >/dev/null
 	kill -STOP "$SERVER"
 	spawn cat buffers/warm
-	eventually grep -q request_wait_answer "/proc/$DAEMON"/task/*/wchan
+	first=$!
+	eventually has_stalled 1
+	spawn cat buffers/1
+	eventually has_stalled 2
 	kill -KILL $!
 	eventually is_gone $!
+	kill -KILL $first
+	eventually is_gone $first
 	kill -CONT "$SERVER"
 	cmp "$T/warm" buffers/warm
 }
@@ -89,7 +99,7 @@ has_workers() {
 	printf changed >&$warm
 	kill -STOP "$SERVER"
 	spawn ctl commit .
-	eventually grep -q request_wait_answer "/proc/$DAEMON"/task/*/wchan
+	eventually has_stalled 1
 	timeout 20 dd bs=4K count=1 status=none <&$warm >"$T/got"
 	kill -CONT "$SERVER"
 	wait $!
