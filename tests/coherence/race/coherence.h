@@ -56,7 +56,7 @@ extern const struct operation *current;
 struct pinning {
 	pthread_rwlock_t lock;     /* shared by the reads; taken after the ranges */
 	atomic_uint mappings;      /* writable ones; lowered under the lock */
-	atomic_uint early_writers; /* write-only opens; raised under the lock */
+	atomic_uint early_writers; /* writable opens; raised under the lock */
 };
 
 struct pinning *pinning(void);

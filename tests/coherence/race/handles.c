@@ -31,7 +31,7 @@ int descriptor(enum open_kind kind)
 	if (opens[kind].fd >= 0)
 		return opens[kind].fd;
 	open_one(kind);
-	if (kind == WRITE_ONLY && opens[kind].early) {
+	if (kind != READ_ONLY && opens[kind].early) {
 		DM_LOCK_EXCLUSIVE(&pinning()->lock);
 		pinning()->early_writers++;
 	}
@@ -96,7 +96,7 @@ static void close_one(enum open_kind kind)
 	doing("close %s", opens[kind].name);
 	MUST(close(opens[kind].fd));
 	opens[kind].fd = -1;
-	pinning()->early_writers -= kind == WRITE_ONLY && opens[kind].early;
+	pinning()->early_writers -= kind != READ_ONLY && opens[kind].early;
 }
 
 static void unmap_one(bool writable)
