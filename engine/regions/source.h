@@ -13,8 +13,8 @@ struct dm_source {
 };
 
 /* Opens all of a regular file that the caller may read. Until dm_source_let_go(), the file keeps
- * its name and cannot shrink. Closing lets go too; it may abandon the file, so it holds no lock
- * past the second. */
+ * its name and cannot shrink. Closing lets go too; it may abandon the file, so do not hold
+ * `dm_store.paths` or any later lock. */
 int dm_source_open(struct dm_source *source, struct dm_node *node, const struct dm_caller *caller,
 		   struct dm_error *error);
 void dm_source_let_go(struct dm_source *source);

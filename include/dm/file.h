@@ -211,7 +211,8 @@ void dm_file_anchor(struct dm_file *file, bool has_contents);
 
 /* Returns the file, now in use, or NULL if it is gone or was NULL. The caller has a reference. */
 struct dm_file *dm_file_use(struct dm_file *file);
-/* Ending the last use of a file that has no name abandons it, so hold no lock past the second. */
+/* Ending the last use of a file that has no name abandons it, so do not hold `dm_store.paths` or
+ * any later lock. */
 void dm_file_unuse(struct dm_file **used);
 #define DM_AUTO_USE DM_CLEANUP(dm_file_unuse)
 /* If nobody uses the file, has it idle, or abandons it if it has no name. */

@@ -1,17 +1,4 @@
-/* The nodes of a tree, and the names that join them.
- *
- * LOCK ORDER, for the whole engine. Whoever holds one of these takes only later ones:
- *
- *   1. dm_file.shape          shared for reads and writes, exclusive to take bytes away
- *   2. a paged file's turn    the right to change its store file; making room takes the victim's
- *   3. dm_store.paths         shared to reach a file by name, exclusive to rename
- *   4. dm_store.names[]       one name, across its lookup or change
- *      dm_stored.inode_lock   a store file's inode, while it is examined or its times are set
- *   5. dm_node.lock           a node's attributes and its file's state; never two at once
- *   6. any one of the locks of the jobs, the holds, the cache, the keeper or the pin budget
- *   7. dm_tree.lock, or a back end's own
- *
- * A page cache's `hashes_lock` comes before them all. Whoever waits for the kernel holds none. */
+/* The nodes of a tree, and the names that join them. docs/internals.md has the lock order. */
 #pragma once
 
 #include <dm/error.h>

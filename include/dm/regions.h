@@ -1,7 +1,4 @@
-/* Regions: files of a fixed size whose bytes belong to something else.
- *
- * Their locks come before a buffer's first (see node.h), in this order: a view's shape, any other
- * region's shape, dm_region_index.room, one mirror's memory. dm_region_index.lock is a sixth. */
+/* Regions: files of a fixed size whose bytes belong to something else. */
 #pragma once
 
 #include <dm/bank.h>
