@@ -106,6 +106,7 @@ int any_writer(void);
 char *map_whole(int fd, int protection, int flags);
 char *mapping(bool writable);
 void close_all(void);
+void leave_all_to_exit(void);
 /* Room for the whole file, aligned to a page. */
 char *buffer(void);
 

@@ -89,14 +89,35 @@ char *buffer(void)
 	return memory;
 }
 
+/* Returns the descriptor, which no longer counts in `struct pinning`; or -1. */
+static int take_descriptor(enum open_kind kind)
+{
+	pinning()->early_writers -= opens[kind].fd >= 0 && kind != READ_ONLY && opens[kind].early;
+	return dm_take_fd(&opens[kind].fd);
+}
+
+static char *take_mapping(bool writable)
+{
+	if (writable && mappings[writable]) {
+		DM_LOCK_EXCLUSIVE(&pinning()->lock);
+		pinning()->mappings--;
+	}
+	return DM_TAKE(mappings[writable]);
+}
+
+void leave_all_to_exit(void)
+{
+	for (enum open_kind kind = 0; kind < OPEN_KINDS; kind++)
+		take_descriptor(kind);
+	take_mapping(true);
+}
+
 static void close_one(enum open_kind kind)
 {
 	if (opens[kind].fd < 0)
 		return;
 	doing("close %s", opens[kind].name);
-	MUST(close(opens[kind].fd));
-	opens[kind].fd = -1;
-	pinning()->early_writers -= kind != READ_ONLY && opens[kind].early;
+	MUST(close(take_descriptor(kind)));
 }
 
 static void unmap_one(bool writable)
@@ -104,11 +125,7 @@ static void unmap_one(bool writable)
 	if (!mappings[writable])
 		return;
 	doing("munmap for %s", writable ? "writing" : "reading");
-	if (writable) {
-		DM_LOCK_EXCLUSIVE(&pinning()->lock);
-		pinning()->mappings--;
-	}
-	MUST(munmap(DM_TAKE(mappings[writable]), MAX_SIZE));
+	MUST(munmap(take_mapping(writable), MAX_SIZE));
 }
 
 /* Mappings stay, and so outlive their opens. */

@@ -197,9 +197,10 @@ static void run_steps(const struct mix *mix)
 		current->run();
 		unlock_ranges();
 	}
-	/* Otherwise the exit closes and unmaps. */
 	if (below(2))
 		close_all();
+	else
+		leave_all_to_exit();
 }
 
 static void fill_file(const struct mix *mix)

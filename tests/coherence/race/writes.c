@@ -48,7 +48,8 @@ static long read_to(int fd, char *to, size_t length, off_t from)
 {
 	DM_LOCK_SHARED(&pinning()->lock);
 	bool shares_a_page = ((uintptr_t)to | length) % PAGE;
-	char *landing = shares_a_page && pinning()->early_writers ? buffer() : to;
+	bool others_bypass = pinning()->early_writers || (has_device() && setup.alignment < PAGE);
+	char *landing = shares_a_page && others_bypass ? buffer() : to;
 	long count = pread(fd, landing, length, from);
 
 	if (landing != to)
