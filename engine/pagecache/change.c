@@ -112,21 +112,32 @@ bool dm_change_try_begin(struct dm_change *change)
 	return true;
 }
 
-/* A write to part of a page that the kernel has not read keeps that page locked. */
-static bool may_hold_page_lock(const struct dm_change *change)
+/* Whether `holder` may have a page locked that `waiter` must patch. A write to part of a page that
+ * the kernel has not read keeps that page locked until it is answered. */
+static bool may_block(const struct dm_change *holder, const struct dm_change *waiter)
 {
-	return change->route == DM_THROUGH_CACHE &&
-	       dm_narrow(change->range, dm_host_page_size()).length < change->range.length;
+	struct dm_range pages = dm_widen(holder->range, dm_host_page_size());
+
+	if (holder->file == waiter->file || holder->route != DM_THROUGH_CACHE ||
+	    pages.length == holder->range.length)
+		return false;
+	pages.offset += holder->base_range.offset - holder->range.offset;
+	return dm_overlap(pages, waiter->base_range).length;
 }
 
+/* Only a change that both waits and is waited for can close a cycle. */
 static void mask(struct dm_change *change)
 {
 	const struct dm_change *other;
+	bool waits = false;
+	bool is_awaited = false;
 
 	DM_LOCK(&change->base->node->lock);
-	LIST_FOREACH(other, &change->base->changes, link)
-		change->contended |= other->masks && other->file != change->file &&
-				     may_hold_page_lock(other) && may_hold_page_lock(change);
+	LIST_FOREACH(other, &change->base->changes, link) {
+		waits |= other->masks && may_block(other, change);
+		is_awaited |= other->masks && may_block(change, other);
+	}
+	change->contended = waits && is_awaited;
 	change->masks = true;
 	enlist(change);
 }

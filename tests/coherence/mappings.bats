@@ -16,6 +16,10 @@ setup() {
 	scene writes_stay
 }
 
+@test "a write to a view shows in its source at once, while both are being written" {
+	scene view_beside_source
+}
+
 @test "a write to an array reaches the mappings and the open readers of its pool" {
 	scene array_write_reaches_pool
 }

@@ -193,6 +193,41 @@ def writes_stay():
             check(write.__name__, write)
 
 
+def keep_writing(path, offset):
+    """Returns the pid of a process that writes part of a page, which it never reads."""
+    child = os.fork()
+    if not child:
+        try:
+            fd = os.open(path, os.O_RDWR)
+            while True:
+                os.posix_fadvise(fd, offset - offset % PAGE, PAGE, os.POSIX_FADV_DONTNEED)
+                os.pwrite(fd, b"other", offset)
+        finally:
+            os._exit(1)
+    return child
+
+
+def view_beside_source():
+    """Writes to parts of pages, by both names at once."""
+    FILE.write_bytes(bytes(SIZE))
+    mapping = mmap.mmap(os.open(FILE, os.O_RDWR), SIZE)
+    assert not mapping[0]
+    ctl(f"view regions/view from={FILE} length={2 * PAGE}")
+    view = os.open("regions/view", os.O_RDWR)
+    # The first is elsewhere in the file. The other two lock pages that each other must patch.
+    places = (FILE, 9 * PAGE + 1), (FILE, PAGE + 1), ("regions/view", PAGE + 99)
+    writers = [keep_writing(*place) for place in places]
+    try:
+        for _ in range(300):
+            data = chance.randbytes(8)
+            os.pwrite(view, data, 100)
+            assert mapping[100:108] == data
+    finally:
+        for writer in writers:
+            os.kill(writer, signal.SIGKILL)
+            os.waitpid(writer, 0)
+
+
 def array_write_reaches_pool():
     """The daemon cannot patch the pool's pages during such a write, so it follows soon."""
     FILE.write_bytes(bytes(SIZE))
