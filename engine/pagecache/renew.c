@@ -223,23 +223,34 @@ void dm_file_show_growth(struct dm_file *file, struct dm_range range)
 	file->withheld -= range.length;
 }
 
-/* In the old last page, write-back may hold the lock that a store needs, and would wait for the
- * answer to the truncation. */
-void dm_file_announce_growth(struct dm_file *file, uint64_t old_size)
+/* The kernel drops every page of a file whose size it learns from the answer, so this tells it
+ * first. Not so within the old last page: write-back may hold the lock that a store needs, and
+ * would wait for that answer. */
+static void announce_growth(struct dm_pagecache *cache, uint64_t old_size, uint64_t size)
 {
-	DM_AUTO_PAGECACHE struct dm_pagecache *cache = dm_pagecache_get(file);
-	uint64_t size = dm_file_size(file);
+	struct dm_host *host = dm_pagecache_host(cache);
 	const struct dm_range last_byte = { size - 1, 1 };
-	struct dm_host *host;
 
-	if (!cache || size <= dm_round_up(old_size, dm_host_page_size()) ||
-	    !may_hold(cache, DM_WHOLE))
+	if (size <= dm_round_up(old_size, dm_host_page_size()) || !may_hold(cache, DM_WHOLE))
 		return;
 	pthread_mutex_lock(dm_pagecache_lock(cache));
 	dm_pagecache_mark(cache, last_byte);
 	pthread_mutex_unlock(dm_pagecache_lock(cache));
 	if (cache->hashed)
 		hash_all(cache, dm_widen(last_byte, dm_host_page_size()));
-	host = dm_pagecache_host(cache);
-	host->store(host, file->node, last_byte, "");
+	host->store(host, cache->file->node, last_byte, "");
+}
+
+void dm_file_note_resize(struct dm_file *file, uint64_t old_size)
+{
+	DM_AUTO_PAGECACHE struct dm_pagecache *cache = dm_pagecache_get(file);
+	uint64_t size = dm_file_size(file);
+
+	if (cache && size > old_size)
+		announce_growth(cache, old_size, size);
+	/* Once the file grew again, these would condemn a page that is just being filled. */
+	if (cache && size < old_size) {
+		DM_LOCK(&cache->hashes_lock);
+		dm_hashes_forget(cache, dm_widen(dm_span(size, old_size), dm_host_page_size()));
+	}
 }

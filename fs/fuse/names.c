@@ -158,7 +158,7 @@ static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size
 	old_size = dm_file_size(file);
 	result = dm_file_resize(file, size, &error);
 	if (!result)
-		dm_file_announce_growth(file, old_size);
+		dm_file_note_resize(file, old_size);
 	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate", result, &error);
 }
 

@@ -102,15 +102,8 @@ void dm_file_note_volatile(struct dm_file *file);
  * has zeros in its place, and then lets the new size be seen. */
 void dm_file_show_growth(struct dm_file *file, struct dm_range range);
 
-/* A truncation has made the file longer than `old_size`, and the kernel is yet to be answered. It
- * drops every page of a file whose size it learns from that answer, so this tells it first. */
-void dm_file_announce_growth(struct dm_file *file, uint64_t old_size);
-
-/* Whether the sweeper drops what this open reads. To do so it opens the file, which would make an
- * unmount just after the close fail. */
-bool dm_handle_is_swept(const struct dm_handle *handle);
-/* So a close of such an open sweeps by itself. It may wait. */
-void dm_sweep_for_close(struct dm_handle *handle);
+/* A truncation has changed the size from `old_size`, and the kernel is yet to be answered. */
+void dm_file_note_resize(struct dm_file *file, uint64_t old_size);
 
 void dm_sweeper_init(struct dm_sweeper *sweeper);
 /* While requests are still being served. */
