@@ -105,6 +105,12 @@ void dm_file_show_growth(struct dm_file *file, struct dm_range range);
 /* A truncation has changed the size from `old_size`, and the kernel is yet to be answered. */
 void dm_file_note_resize(struct dm_file *file, uint64_t old_size);
 
+/* Whether the sweeper drops what this open reads. To do so it opens the file, which would make an
+ * unmount just after the close fail. */
+bool dm_handle_is_swept(const struct dm_handle *handle);
+/* So a close of such an open sweeps by itself. It may wait. */
+void dm_sweep_for_close(struct dm_handle *handle);
+
 void dm_sweeper_init(struct dm_sweeper *sweeper);
 /* While requests are still being served. */
 void dm_sweeper_stop(struct dm_sweeper *sweeper);
