@@ -228,28 +228,25 @@ static void hash_and_pass_on(void *context, const void *data, size_t size)
 	fill->sink(fill->context, data, size);
 }
 
-/* Returns the cache in use, since the handle may be closed as soon as the reader has its answer. */
-static struct dm_pagecache *begin_fill(struct dm_handle *handle, struct dm_range range)
+static void note_fill(struct dm_handle *handle, struct dm_range range)
 {
 	struct dm_pagecache *cache = handle->pagecache;
 
 	DM_LOCK(cache ? dm_pagecache_lock(cache) : &handle->file->node->lock);
-	if (cache) {
-		cache->users++;
+	if (cache)
 		dm_pagecache_mark(cache, range);
-	} else {
+	else
 		handle->file->stray_pages = true;
-	}
 	dm_sweep_soon(handle, range);
-	return cache;
 }
 
 int dm_pagecache_fill(struct dm_handle *handle, struct dm_range range, void *scratch, dm_sink *sink,
 		      void *context, struct dm_error *error)
 {
-	DM_AUTO_PAGECACHE struct dm_pagecache *cache = begin_fill(handle, range);
+	struct dm_pagecache *cache = handle->pagecache;
 	struct fill fill = { cache, range.offset, sink, context };
 
+	note_fill(handle, range);
 	if (cache)
 		dm_changes_await(cache, range);
 	if (!cache || !cache->hashed)
