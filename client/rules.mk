@@ -9,11 +9,11 @@ PYTHONDIR ?= $(shell $(PYTHON) client/python/site_directory.py '$(PREFIX)' 2>/de
 
 SONAME := libdevmemfs.so.0
 LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/pic/%.o, \
-	$(wildcard client/library/*.c) engine/base/verbs.c engine/backends/cuda/libcuda.c)
+	$(wildcard client/library/*.c) engine/base/verbs.c engine/memory/cuda/libcuda.c)
 
 CLI_OBJECTS := $(call objects,$(sort $(wildcard client/devmemctl/*.c)) engine/base/error.c \
-	engine/base/text.c engine/base/verbs.c engine/backends/cuda/libcuda.c \
-	engine/backends/opencl/libopencl.c)
+	engine/base/text.c engine/base/verbs.c engine/memory/cuda/libcuda.c \
+	engine/memory/opencl/libopencl.c)
 
 all: $(BUILD)/libdevmemfs.so $(BUILD)/devmemctl
 

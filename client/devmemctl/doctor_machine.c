@@ -1,8 +1,8 @@
 /* What this machine would give a new mount. */
 #include "doctor.h"
 
-#include "../../engine/backends/cuda/libcuda.h"
-#include "../../engine/backends/opencl/libopencl.h"
+#include "../../engine/memory/cuda/libcuda.h"
+#include "../../engine/memory/opencl/libopencl.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Attachments of an NVIDIA GPU's memory. They live in its primary context, which is the CUDA
  * runtime's, and leave the calling thread's context as they found it. */
-#include "../../engine/backends/cuda/libcuda.h"
+#include "../../engine/memory/cuda/libcuda.h"
 #include "library.h"
 
 #include <stdatomic.h>

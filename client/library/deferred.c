@@ -1,6 +1,6 @@
 /* Attachments that were dropped during the capture of a CUDA graph, when nothing can wait for the
  * GPU. Each keeps its mapping and its hold until a thread finds that the capture is over. */
-#include "../../engine/backends/signals.h"
+#include "../../engine/memory/signals.h"
 #include "library.h"
 
 #define RETRY_MICROSECONDS 100000

@@ -1,5 +1,5 @@
 /* Where the tensors of a safetensors file land. MODEL_SEED varies the files. */
-#include "../../engine/backends/sparse/space.h"
+#include "../../engine/memory/sparse/space.h"
 #include "rig.h"
 
 #include <dm/safetensors.h>

@@ -9,7 +9,7 @@ setup() {
 declarations() {
 	local constants program=$BATS_TEST_TMPDIR/declarations
 	constants=$(sed -nE 's/^(\t|#define )((CU|CUDA)_[A-Z_]+) .*/VALUE(\2);/p' \
-		../../engine/backends/cuda/types.h | tr -d '\n')
+		../../engine/memory/cuda/types.h | tr -d '\n')
 	[[ $constants == *CUDA_SUCCESS* ]] || return
 	"${CC:-cc}" "-DCONSTANTS=$constants" "$@" tools/declarations.c -o "$program" && "$program"
 }

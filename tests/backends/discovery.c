@@ -1,5 +1,5 @@
 /* Which devices `auto` mounts. */
-#include "../../engine/backends/opencl/devices.h"
+#include "../../engine/memory/opencl/devices.h"
 #include "rig.h"
 
 static void assert_opencl_order(const char *identities)

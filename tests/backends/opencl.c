@@ -1,5 +1,5 @@
 /* What only `opencl` does. These tests replace some calls of the real driver with faulty ones. */
-#include "../../engine/backends/opencl/libopencl.h"
+#include "../../engine/memory/opencl/libopencl.h"
 #include "rig.h"
 
 #define EVENT_FAILED (-14)

@@ -1,6 +1,6 @@
 #include "rig.h"
 
-#include "../../engine/backends/opencl/devices.h"
+#include "../../engine/memory/opencl/devices.h"
 
 #include <dm/io.h>
 

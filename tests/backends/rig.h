@@ -1,7 +1,7 @@
 /* What the back ends' tests share. Each test runs in a process of its own, on the current rig. */
 #pragma once
 
-#include "../../engine/backends/cuda/libcuda.h"
+#include "../../engine/memory/cuda/libcuda.h"
 
 #include <dm/backend.h>
 

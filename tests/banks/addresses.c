@@ -1,5 +1,5 @@
 /* The address allocator, against an array with a flag for each block. */
-#include "../../engine/banks/addresses.h"
+#include "../../engine/memory/banks/addresses.h"
 
 #include <check.h>
 #include <xxhash.h>

@@ -6,7 +6,7 @@
 # Never sanitized: it is the daemon's surroundings, not what is under test.
 $(BUILD)/tests/coherence/race: $(wildcard tests/coherence/race/*.[ch]) \
 		$(addprefix tests/load/race/,race.h kit.c attachment.c) \
-		engine/backends/cuda/libcuda.c include/dm/base.h include/devmemfs.h \
+		engine/memory/cuda/libcuda.c include/dm/base.h include/devmemfs.h \
 		$(BUILD)/libdevmemfs.so
 	@mkdir -p $(@D)
 	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) $(LDFLAGS) $(filter %.c,$^) \

@@ -7,7 +7,7 @@ LOAD_ACCESSES ?= direct copy cached cuda
 LOAD_TESTS ?= tests/load
 
 # Never sanitized: it is the daemon's surroundings, not what is under test.
-$(BUILD)/tests/load/race: $(wildcard tests/load/race/*.[ch]) engine/backends/cuda/libcuda.c \
+$(BUILD)/tests/load/race: $(wildcard tests/load/race/*.[ch]) engine/memory/cuda/libcuda.c \
 		include/dm/base.h include/devmemfs.h $(BUILD)/libdevmemfs.so
 	@mkdir -p $(@D)
 	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) $(LDFLAGS) $(filter %.c,$^) \

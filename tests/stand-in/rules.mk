@@ -4,9 +4,9 @@
 STAND_IN_CUDA := $(BUILD)/tests/stand-in/libcuda.so.1
 STAND_IN_OPENCL := $(BUILD)/tests/stand-in/opencl/libOpenCL.so.1
 
-$(STAND_IN_CUDA): $(wildcard tests/stand-in/*.[ch] engine/backends/cuda/*.h)
+$(STAND_IN_CUDA): $(wildcard tests/stand-in/*.[ch] engine/memory/cuda/*.h)
 $(STAND_IN_CUDA): STAND_IN_FLAGS := -fvisibility=hidden
-$(STAND_IN_OPENCL): $(wildcard tests/stand-in/opencl/*.c) engine/backends/opencl/libopencl.h
+$(STAND_IN_OPENCL): $(wildcard tests/stand-in/opencl/*.c) engine/memory/opencl/libopencl.h
 
 # Never sanitized, so that any program can load them.
 $(STAND_IN_CUDA) $(STAND_IN_OPENCL): include/dm/base.h

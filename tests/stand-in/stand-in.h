@@ -31,8 +31,8 @@
  */
 #pragma once
 
-#include "../../engine/backends/cuda/calls.h"
-#include "../../engine/backends/cuda/types.h"
+#include "../../engine/memory/cuda/calls.h"
+#include "../../engine/memory/cuda/types.h"
 
 #include <dm/base.h>
 

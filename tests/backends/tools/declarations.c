@@ -7,9 +7,9 @@
 #ifdef VENDOR_CUDA
 #include <cuda.h>
 #else
-#include "../../../engine/backends/cuda/types.h"
+#include "../../../engine/memory/cuda/types.h"
 #endif
-#include "../../../engine/backends/cuda/calls.h"
+#include "../../../engine/memory/cuda/calls.h"
 
 #define VALUE(name) printf("%s %lld\n", #name, (long long)(name))
 #define MEMBER(type, member)                                                                       \

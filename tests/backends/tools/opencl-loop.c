@@ -3,7 +3,7 @@
  *
  *	opencl-loop read|write MIB
  */
-#include "../../../engine/backends/opencl/devices.h"
+#include "../../../engine/memory/opencl/devices.h"
 
 #include <err.h>
 

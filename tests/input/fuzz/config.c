@@ -1,6 +1,6 @@
 /* Mount options and INI files, with the banks that they list. Nothing that they name is opened. */
 #include "../../../fs/config/config.h"
-#include "../../../engine/banks/banks.h"
+#include "../../../engine/memory/banks/banks.h"
 #include "fuzz.h"
 
 #include <grp.h>

@@ -1,5 +1,5 @@
 /* The linker's two files. */
-#include "../../../engine/banks/banks.h"
+#include "../../../engine/memory/banks/banks.h"
 #include "../../../fs/config/linker.h"
 #include "rig.h"
 

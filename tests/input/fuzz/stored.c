@@ -1,5 +1,5 @@
 /* What the engine reads out of a store: checksum records, and the start of a safetensors file. */
-#include "../../../engine/backends/sparse/space.h"
+#include "../../../engine/memory/sparse/space.h"
 #include "fuzz.h"
 
 #include <dm/hash.h>

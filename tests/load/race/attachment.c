@@ -1,5 +1,5 @@
 /* Reaching attached memory, as a program of its own would. */
-#include "../../../engine/backends/cuda/libcuda.h"
+#include "../../../engine/memory/cuda/libcuda.h"
 #include "race.h"
 
 static const struct dm_libcuda *enter(int gpu)

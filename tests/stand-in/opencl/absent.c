@@ -1,5 +1,5 @@
 /* Every call that listing.c does not replace exists, and aborts. */
-#include "../../../engine/backends/opencl/libopencl.h"
+#include "../../../engine/memory/opencl/libopencl.h"
 
 #include <stdlib.h>
 

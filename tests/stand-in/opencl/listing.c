@@ -1,5 +1,5 @@
 /* A libOpenCL.so.1 that only lists devices. Each byte of a device's UUID is its `identity`. */
-#include "../../../engine/backends/opencl/libopencl.h"
+#include "../../../engine/memory/opencl/libopencl.h"
 
 #include <dm/base.h>
 
