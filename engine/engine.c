@@ -60,7 +60,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	dm_regions_init(device);
 	device->cache.evict_mirror = dm_regions_evict_mirror;
 	dm_holds_init(&device->holds);
-	dm_keeper_init(&device->keeper);
+	dm_flusher_init(&device->flusher);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */
 	if (config->store)
 		result = dm_store_open(config->store, config->readonly, engine->mountpoint,
@@ -141,7 +141,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		struct dm_device *device = engine->devices[i];
 		int result = choose_access(device, best, error)
 				     ?: dm_ticker_start(&device->holds.ticker, "holds")
-				     ?: dm_ticker_start(&device->keeper.ticker, "keeper") ?: dm_monitor_start(device);
+				     ?: dm_ticker_start(&device->flusher.ticker, "flusher") ?: dm_monitor_start(device);
 
 		if (result)
 			return dm_error_prefix(error, result, "%s", device->config.name);
@@ -192,7 +192,7 @@ void dm_engine_quiesce(struct dm_engine *engine)
 static void stop_threads(struct dm_device *device)
 {
 	dm_ticker_stop(&device->holds.ticker);
-	dm_keeper_stop(&device->keeper);
+	dm_flusher_stop(&device->flusher);
 	dm_monitor_stop(device);
 }
 

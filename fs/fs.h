@@ -10,7 +10,7 @@
 
 struct dm_fs {
 	struct dm_engine engine;
-	struct dm_host host;
+	struct dm_kernel_ops kernel;
 	struct fuse_session *session;
 	struct timespec mounted_at;
 
@@ -31,9 +31,9 @@ static inline struct dm_fs *dm_fs_of(fuse_req_t request)
 	return fuse_req_userdata(request);
 }
 
-static inline struct dm_fs *dm_fs_of_host(struct dm_host *host)
+static inline struct dm_fs *dm_fs_of_kernel(struct dm_kernel_ops *kernel)
 {
-	return DM_CONTAINER(host, struct dm_fs, host);
+	return DM_CONTAINER(kernel, struct dm_fs, kernel);
 }
 
 /* The kernel knows a node by its address. Odd ids are the top of the mount, a device's directory

@@ -11,7 +11,7 @@
 
 /* A source has up to four on its store file, and one on its memory. */
 static const uint64_t costs[DM_DESCRIPTOR_PURPOSES] = {
-	[DM_FOR_MEMFDS] = 1, [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1, [DM_FOR_PLACES] = 1
+	[DM_FOR_MEMFDS] = 1, [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1, [DM_FOR_PATH_FDS] = 1
 };
 
 static _Atomic uint64_t claimed[DM_DESCRIPTOR_PURPOSES], total;
@@ -28,9 +28,9 @@ bool dm_descriptors_claim(enum dm_descriptor_purpose purpose, enum dm_descriptor
 {
 	uint64_t eighth = an_eighth();
 	uint64_t cost = costs[purpose];
-	const uint64_t shares[] = {
-		[DM_HANDY] = eighth / 2, [DM_WISHED] = eighth, [DM_NEEDED] = UINT64_MAX
-	};
+	const uint64_t shares[] = { [DM_FD_OPTIONAL] = eighth / 2,
+				    [DM_FD_PREFERRED] = eighth,
+				    [DM_FD_REQUIRED] = UINT64_MAX };
 
 	if (!dm_add_within(&claimed[purpose], cost, shares[need]))
 		return false;
@@ -46,7 +46,7 @@ void dm_descriptors_return(enum dm_descriptor_purpose purpose)
 	total -= costs[purpose];
 }
 
-bool dm_descriptors_abound(enum dm_descriptor_purpose purpose)
+bool dm_descriptors_within_budget(enum dm_descriptor_purpose purpose)
 {
 	return claimed[purpose] <= an_eighth();
 }

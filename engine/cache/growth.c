@@ -27,7 +27,7 @@ static int extend(struct dm_paged *paged, const struct dm_growth *growth, struct
 	struct dm_page *last;
 	int result = 0;
 
-	DM_LOCK_EXCLUSIVE(&paged->file.shape);
+	DM_LOCK_EXCLUSIVE(&paged->file.io_lock);
 	DM_TAKE_TURN(paged);
 	DM_LOCK(dm_paged_lock(paged));
 	if (!may_follow(paged) || paged->file.size != growth->old_size)

@@ -118,7 +118,7 @@ static int load_part(const struct load *load, struct dm_range page, struct dm_er
 	struct dm_paged *paged = load->paged;
 	int result;
 
-	DM_LOCK_SHARED(&paged->file.shape);
+	DM_LOCK_SHARED(&paged->file.io_lock);
 	if (load->ahead && load->evictions != paged->evictions)
 		return -ECANCELED;
 	page = dm_clip(page, paged->file.size);

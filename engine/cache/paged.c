@@ -187,7 +187,8 @@ static int scan_on_timer(struct dm_paged *paged, struct dm_job *job, struct dm_e
 	return result;
 }
 
-static int paged_tend(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error)
+static int paged_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
+				struct dm_error *error)
 {
 	struct dm_paged *paged = dm_paged_from(file);
 	DM_AUTO_TURN struct dm_paged *turn = dm_paged_take_turn(paged, false);
@@ -321,7 +322,7 @@ static int paged_evict(struct dm_file *file, struct dm_range range, struct dm_jo
 	result = paged_commit(file, range, job, error);
 	if (result)
 		return result;
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	DM_TAKE_TURN(paged);
 	result = dm_paged_scan(paged, DM_WHOLE, job, error)
 			 ?: unless_removed(paged, dm_paged_write_back(paged, range, job, error));
@@ -381,13 +382,13 @@ static const struct dm_file_ops paged_ops = {
 	.residency = paged_residency,
 	.state_at = paged_state_at,
 	.reconsider = paged_reconsider,
-	.due = paged_due,
+	.background_due = paged_due,
 	.idle = paged_idle,
 	.writer_closed = paged_writer_closed,
 	.space = paged_space,
 	.is_stale = paged_is_stale,
 	.abandon = paged_abandon,
-	.tend = paged_tend,
+	.run_background = paged_run_background,
 	.set_times = paged_set_times,
 	.advise = dm_paged_advise,
 	.load = dm_paged_load,

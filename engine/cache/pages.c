@@ -104,7 +104,7 @@ void dm_paged_account(struct dm_paged *paged)
 	if (dirty && !paged->dirty_bytes && !paged->file.writing_holders)
 		paged->dirty_since_ms = dm_clock_ms();
 	if (dirty)
-		dm_keeper_watch(&paged->file);
+		dm_flusher_watch(&paged->file);
 	if (dirty != paged->dirty_bytes)
 		dm_paged_device(paged)->stats.dirty += dirty - paged->dirty_bytes;
 	paged->dirty_bytes = dirty;

@@ -121,7 +121,7 @@ int dm_paged_size_space(struct dm_paged *paged, uint64_t size, bool exactly,
 /* These take it. */
 
 bool dm_paged_is_resident(struct dm_paged *paged, uint64_t offset);
-/* Returns the page in use: resident, or newly claimed by the caller. Shares the shape lock. */
+/* Returns the page in use: resident, or newly claimed by the caller. Shares the I/O lock. */
 int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **taken,
 		 struct dm_error *error);
 void dm_page_put(struct dm_page **taken);

@@ -66,7 +66,7 @@ static enum verdict write_and_evict(struct search *search, struct dm_paged *page
 
 	if (!turn)
 		return IN_IO;
-	search->device->keeper.hurry = true;
+	search->device->flusher.hurry = true;
 	result = dm_paged_write_back(paged, span, NULL, &search->failure);
 	if (result) {
 		search->failed_writes++;
@@ -125,7 +125,7 @@ static int explain_full(const struct search *search, struct dm_error *error)
 	if (search->failure.text[0])
 		return dm_error_from(error, -ENOSPC, "the device is full, and cannot evict ",
 				     &search->failure);
-	if (dm_memory_blame_driver(device->memory, error))
+	if (dm_memory_explain_driver_full(device->memory, error))
 		return dm_error_prefix(
 			error, -ENOSPC, "nothing more can be evicted (%s is pinned and %s held)",
 			DM_HUMAN(device->pins.pinned), DM_HUMAN(dm_holds_bytes(device)));

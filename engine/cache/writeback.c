@@ -236,5 +236,5 @@ void dm_paged_set_needs_scan(struct dm_paged *paged, bool needs_scan)
 	dm_paged_device(paged)->cache.rescans += (unsigned)awaited - paged->scan_awaited;
 	paged->scan_awaited = awaited;
 	if (needs_scan)
-		dm_keeper_watch(&paged->file);
+		dm_flusher_watch(&paged->file);
 }

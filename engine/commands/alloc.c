@@ -30,9 +30,9 @@ void dm_take_back(struct dm_name name, struct dm_node *made)
 int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *placement,
 	     const struct dm_tensor *tensor, const struct dm_caller *caller, struct dm_error *error)
 {
-	const struct dm_birth birth = { .mode = S_IFREG | dm_process_file_mode(caller->pid),
-					.uid = caller->uid,
-					.gid = caller->gid };
+	const struct dm_create_args args = { .mode = S_IFREG | dm_process_file_mode(caller->pid),
+					     .uid = caller->uid,
+					     .gid = caller->gid };
 	struct dm_device *device = name.directory->tree->device;
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct dm_bank *bank;
@@ -42,7 +42,7 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 		return dm_fail(error, EINVAL, "a buffer goes under buffers/");
 	result = dm_tensor_check_given(tensor, &size, error)
 			 ?: dm_bank_choose(name.directory, placement, &bank, error)
-			 ?: dm_tree_create(name, &birth, &node, error);
+			 ?: dm_tree_create(name, &args, &node, error);
 	if (result)
 		return result;
 	result = furnish(node, bank, size, tensor, error);

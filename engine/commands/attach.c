@@ -96,7 +96,7 @@ static int hold(const struct attempt *attempt, struct dm_space **space)
 	struct dm_file *file = attempt->file;
 
 	/* Exclusive, so that no write is growing the file as one that nobody holds. */
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	DM_LOCK(&file->node->lock);
 	if (!is_resident(file))
 		return -EAGAIN;
@@ -167,7 +167,7 @@ static int export(const struct attempt *attempt, struct dm_space *space, struct 
 	uint64_t size = dm_file_size(attempt->opened);
 	int result;
 
-	DM_LOCK_SHARED(&attempt->file->shape);
+	DM_LOCK_SHARED(&attempt->file->io_lock);
 	if (attempt->offset + size > attempt->file->size)
 		return dm_fail(error, ERANGE, "the source has shrunk since this view was removed");
 	result = fill_holes(device, space, dm_file_size(attempt->file), job, error)

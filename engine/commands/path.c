@@ -6,19 +6,19 @@
 struct walker {
 	struct dm_engine *engine;
 	const struct dm_caller *caller;
-	struct dm_place *place;
+	struct dm_resolved_path *place;
 	unsigned links;
 	struct dm_error *error;
 };
 
-void dm_place_cleanup(struct dm_place *place)
+void dm_resolved_path_cleanup(struct dm_resolved_path *place)
 {
 	dm_node_cleanup(&place->node);
 	dm_node_cleanup(&place->via);
 }
 
 /* Takes over the reference to `node`. */
-static void move_to(struct dm_place *place, struct dm_device *device, struct dm_node *node)
+static void move_to(struct dm_resolved_path *place, struct dm_device *device, struct dm_node *node)
 {
 	dm_node_put(place->node);
 	place->device = device;
@@ -64,7 +64,7 @@ static int fail_at(struct walker *walker, struct dm_node *node, int result)
 
 static int step_up(struct walker *walker)
 {
-	struct dm_place *place = walker->place;
+	struct dm_resolved_path *place = walker->place;
 
 	if (!place->device)
 		return leave_mount(walker);
@@ -77,7 +77,7 @@ static int step_up(struct walker *walker)
 
 static int step_outside_trees(struct walker *walker, const char *name)
 {
-	struct dm_place *place = walker->place;
+	struct dm_resolved_path *place = walker->place;
 	struct dm_device *device = place->device;
 
 	if (!device) {
@@ -112,7 +112,7 @@ static int follow(struct walker *walker, struct dm_node *link)
 static int step(struct walker *walker, const char *name, bool last)
 {
 	DM_AUTO_NODE struct dm_node *child = NULL;
-	struct dm_place *place = walker->place;
+	struct dm_resolved_path *place = walker->place;
 	int result;
 
 	if (place->node && !S_ISDIR(place->node->type))
@@ -158,8 +158,8 @@ static int walk(struct walker *walker, const char *path)
 	return result;
 }
 
-int dm_path_resolve_from(struct dm_place *place, const char *path, const struct dm_caller *caller,
-			 struct dm_error *error)
+int dm_path_resolve_from(struct dm_resolved_path *place, const char *path,
+			 const struct dm_caller *caller, struct dm_error *error)
 {
 	struct walker walker = { place->device->engine, caller, place, 0, error };
 

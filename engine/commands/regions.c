@@ -124,7 +124,7 @@ static bool may_remove(struct dm_node *directory, struct dm_node *node,
 static int remove_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *directory = dm_node_parent(file->node);
-	struct dm_host *host = selection->device->engine->host;
+	struct dm_kernel_ops *kernel = selection->device->engine->kernel;
 	DM_AUTO_FREE char *route = NULL;
 	int result;
 
@@ -136,7 +136,7 @@ static int remove_file(struct dm_selection *selection, struct dm_file *file, str
 	result = dm_node_route(file->node, 0, &route)
 			 ?: dm_region_remove((struct dm_name){ directory, strrchr(route, '/') + 1 },
 					     error);
-	host->forget_attributes(host, directory);
+	kernel->forget_attributes(kernel, directory);
 	return result;
 }
 

@@ -126,7 +126,7 @@ static int evict_file(struct dm_selection *selection, struct dm_file *file, stru
 	struct dm_range range = pages_or_all(selection, file);
 
 	dm_file_collect(file, range);
-	/* The host's copy goes too, or it would be served in place of a load. */
+	/* The kernel's copy goes too, or it would be served in place of a load. */
 	dm_file_trim(file, range);
 	return file->ops->evict(file, range, selection->args->job, error);
 }

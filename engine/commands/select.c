@@ -36,8 +36,8 @@ static int list_names(struct dm_node *directory, char **names, size_t *size)
 static int add_child(struct selector *selector, struct dm_node *directory, const char *name,
 		     struct dm_error *error)
 {
-	DM_AUTO_PLACE struct dm_place place = { directory->tree->device, dm_node_get(directory),
-						NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path place = { directory->tree->device,
+							   dm_node_get(directory), NULL };
 	struct dm_error problem = { 0 };
 	int result = dm_path_resolve_from(&place, name, selector->caller, &problem);
 

@@ -115,7 +115,7 @@ uint64_t dm_memory_available(struct dm_memory *memory)
 	return memory->total - dm_min(memory->total, dm_memory_used(memory));
 }
 
-bool dm_memory_blame_driver(struct dm_memory *memory, struct dm_error *error)
+bool dm_memory_explain_driver_full(struct dm_memory *memory, struct dm_error *error)
 {
 	uint64_t used = dm_memory_used(memory);
 	uint64_t bytes;
@@ -147,7 +147,7 @@ static int fail_capacity(struct dm_memory *memory, uint64_t needed, struct dm_er
 
 int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error)
 {
-	if (!dm_memory_blame_driver(memory, error))
+	if (!dm_memory_explain_driver_full(memory, error))
 		return fail_capacity(memory, needed, error);
 	return dm_error_prefix(error, -ENOSPC, "the device is full: needs %s", DM_HUMAN(needed));
 }
@@ -247,8 +247,8 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 	return explain_full(space, range, result, error);
 }
 
-static int fill_through_host(struct dm_space *space, struct dm_range range, dm_source *source,
-			     void *context, struct dm_error *error)
+static int fill_through_host(struct dm_space *space, struct dm_range range,
+			     dm_region_source *source, void *context, struct dm_error *error)
 {
 	DM_AUTO_STAGING void *staging = dm_staging_take();
 	int result = 0;
@@ -264,7 +264,7 @@ static int fill_through_host(struct dm_space *space, struct dm_range range, dm_s
 	return result;
 }
 
-static int fill_piece(struct dm_space *space, struct dm_range piece, dm_source *source,
+static int fill_piece(struct dm_space *space, struct dm_range piece, dm_region_source *source,
 		      void *context, struct dm_error *error)
 {
 	const struct dm_backend *backend = backend_of(space);
@@ -279,8 +279,8 @@ static int fill_piece(struct dm_space *space, struct dm_range piece, dm_source *
 	return result;
 }
 
-int dm_space_fill(struct dm_space *space, struct dm_range range, dm_source *source, void *context,
-		  struct dm_error *error)
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_region_source *source,
+		  void *context, struct dm_error *error)
 {
 	void *memory = dm_space_map(space, range);
 	int result = 0;
@@ -366,7 +366,7 @@ int dm_space_export(struct dm_space *space, bool writable, struct dm_export *exp
 	result = backend_of(space)->export(space, writable, export, error);
 	if (result)
 		dm_export_close(export);
-	if (result == -ENOSPC && dm_memory_blame_driver(space->memory, error))
+	if (result == -ENOSPC && dm_memory_explain_driver_full(space->memory, error))
 		return dm_error_prefix(error, result, "the device is too full to attach this file");
 	if (result == -ENOSPC)
 		return dm_fail(error, ENOSPC, "the device is too full to attach this file");

@@ -45,20 +45,20 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 /* Changes that are not saved yet have first call on the descriptors. */
 static void keep_place(struct dm_stored *stored, bool wanted)
 {
-	enum dm_descriptor_need need = stored->has_changes ? DM_WISHED : DM_HANDY;
+	enum dm_descriptor_need need = stored->has_changes ? DM_FD_PREFERRED : DM_FD_OPTIONAL;
 
 	if (stored->kept)
-		dm_descriptors_return(DM_FOR_PLACES);
-	stored->kept = wanted && stored->fds[DM_FD_PLACE] >= 0 &&
-		       dm_descriptors_claim(DM_FOR_PLACES, need);
+		dm_descriptors_return(DM_FOR_PATH_FDS);
+	stored->kept = wanted && stored->fds[DM_FD_PATH_ONLY] >= 0 &&
+		       dm_descriptors_claim(DM_FOR_PATH_FDS, need);
 	if (!stored->kept)
-		dm_cleanup_close(&stored->fds[DM_FD_PLACE]);
+		dm_cleanup_close(&stored->fds[DM_FD_PATH_ONLY]);
 }
 
 /* A remote store may tell only now that it could not take what was written. */
 static void close_opens(struct dm_stored *stored)
 {
-	for (size_t i = DM_FD_PLACE + 1; i < DM_FDS; i++)
+	for (size_t i = DM_FD_PATH_ONLY + 1; i < DM_FDS; i++)
 		if (stored->fds[i] >= 0 && close(dm_take_fd(&stored->fds[i])) && stored->unflushed)
 			stored->flush_failure = -errno;
 }
@@ -192,13 +192,13 @@ static int keep_fd(struct dm_stored *stored, enum dm_stored_fd which, int opened
 
 int dm_stored_find(struct dm_stored *stored)
 {
-	int fd = held_fd(stored, DM_FD_PLACE);
+	int fd = held_fd(stored, DM_FD_PATH_ONLY);
 
 	if (fd >= 0)
 		return fd;
 	fd = dm_store_reach(stored->node);
 	DM_LOCK(&stored->node->lock);
-	fd = keep_fd(stored, DM_FD_PLACE, fd);
+	fd = keep_fd(stored, DM_FD_PATH_ONLY, fd);
 	stored->stale |= fd == -ESTALE;
 	return fd;
 }
@@ -213,8 +213,8 @@ static void note_loss(struct dm_stored *stored)
 /* Holds `inode_lock`, as does the next. */
 static int examine(struct dm_stored *stored, struct stat *status)
 {
-	int result =
-		dm_store_examine(dm_stored_store(stored), held_fd(stored, DM_FD_PLACE), "", status);
+	int result = dm_store_examine(dm_stored_store(stored), held_fd(stored, DM_FD_PATH_ONLY), "",
+				      status);
 
 	if (result == -ESTALE) {
 		DM_LOCK(&stored->node->lock);
@@ -313,7 +313,7 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 		restamp(stored, &status);
 	stored->changing--;
 	if (stored->unsynced || dm_stored_needs_seal(stored))
-		dm_keeper_watch(node->file);
+		dm_flusher_watch(node->file);
 }
 
 void dm_stored_begin_removal(struct dm_stored *stored)
@@ -359,7 +359,7 @@ void dm_stored_flushed(struct dm_stored *stored)
 	if (!stored->unflushed)
 		return;
 	if (!inspect(stored) && lacks_mtime(stored, times[1])) {
-		utimensat(held_fd(stored, DM_FD_PLACE), "", times, AT_EMPTY_PATH);
+		utimensat(held_fd(stored, DM_FD_PATH_ONLY), "", times, AT_EMPTY_PATH);
 		inspect(stored);
 	}
 	DM_LOCK(&stored->node->lock);

@@ -233,7 +233,7 @@ static int learn_window(const struct pass *pass, struct dm_growth *growth, struc
 
 int dm_stored_vouch(struct dm_stored *stored, struct dm_range range)
 {
-	struct dm_host *host = stored->node->tree->device->engine->host;
+	struct dm_kernel_ops *kernel = stored->node->tree->device->engine->kernel;
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	AUTO_PASS struct pass pass = { 0 };
 	int result = begin_pass(&pass, stored);
@@ -247,7 +247,7 @@ int dm_stored_vouch(struct dm_stored *stored, struct dm_range range)
 	if (result)
 		return result;
 	/* So that the reader does not stop at the old size. */
-	host->forget_attributes(host, stored->node);
+	kernel->forget_attributes(kernel, stored->node);
 	DM_LOCK(&stored->node->lock);
 	adopt_sums(stored, &growth);
 	return 0;

@@ -246,5 +246,5 @@ void dm_stored_verified(struct dm_stored *stored)
 	/* Whatever was skipped is a hole. */
 	stored->sums.known_from = 0;
 	stored->sums.lasting = stored->sums.changed = true;
-	dm_keeper_watch(stored->node->file);
+	dm_flusher_watch(stored->node->file);
 }

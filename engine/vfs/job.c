@@ -34,7 +34,7 @@ static struct dm_jobs *jobs_of(const struct dm_device *device)
 static void announce(const struct dm_device *device)
 {
 	jobs_of(device)->announced_ms = dm_clock_ms();
-	device->engine->host->jobs_changed(device->engine->host);
+	device->engine->kernel->jobs_changed(device->engine->kernel);
 }
 
 void dm_jobs_init(struct dm_jobs *jobs)

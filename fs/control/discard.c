@@ -8,7 +8,7 @@
 static int take_fingerprint(struct dm_fingerprint *fingerprint, struct dm_command_context *context,
 			    const struct dm_command *command)
 {
-	DM_AUTO_PLACE struct dm_place place = { .device = context->device };
+	DM_AUTO_RESOLVED struct dm_resolved_path place = { .device = context->device };
 	struct dm_job job = { .interrupt = context->interrupt };
 
 	if (dm_path_resolve_from(&place, command->path, &context->caller, NULL))

@@ -9,16 +9,16 @@ struct made_name {
 	char name[];
 };
 
-static struct dm_place start_of(const struct dm_command_context *context)
+static struct dm_resolved_path start_of(const struct dm_command_context *context)
 {
-	return (struct dm_place){ .device = context->device ?: context->engine->devices[0],
-				  .node = dm_node_get(context->node) };
+	return (struct dm_resolved_path){ .device = context->device ?: context->engine->devices[0],
+					  .node = dm_node_get(context->node) };
 }
 
 int dm_command_find_file(const struct dm_command_context *context, const char *path,
 			 struct dm_node **node, struct dm_error *error)
 {
-	DM_AUTO_PLACE struct dm_place place = start_of(context);
+	DM_AUTO_RESOLVED struct dm_resolved_path place = start_of(context);
 	int result = dm_path_resolve_from(&place, path, &context->caller, error);
 
 	if (result)
@@ -34,7 +34,7 @@ int dm_command_find_file(const struct dm_command_context *context, const char *p
 static int find_new_name(const struct dm_command_context *context, char *path, struct dm_name *name,
 			 struct dm_error *error)
 {
-	DM_AUTO_PLACE struct dm_place place = start_of(context);
+	DM_AUTO_RESOLVED struct dm_resolved_path place = start_of(context);
 	char *slash = strrchr(path, '/');
 	const char *last = slash ? slash + 1 : path;
 	int result = 0;
@@ -63,11 +63,11 @@ static void end_made_name(struct dm_undo *undo, bool take_back)
 	DM_AUTO_FREE struct made_name *made = DM_CONTAINER(undo, struct made_name, undo);
 	DM_AUTO_NODE struct dm_node *directory = made->directory;
 	DM_AUTO_NODE struct dm_node *node = made->node;
-	struct dm_host *host = directory->tree->device->engine->host;
+	struct dm_kernel_ops *kernel = directory->tree->device->engine->kernel;
 
 	if (take_back)
 		dm_take_back((struct dm_name){ directory, made->name }, node);
-	host->forget_attributes(host, directory);
+	kernel->forget_attributes(kernel, directory);
 }
 
 int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_context *context,

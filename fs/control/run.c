@@ -130,7 +130,7 @@ static int check_allowed(const struct dm_verb *verb, struct dm_command_context *
 }
 
 static int run_at(const struct dm_command *command, struct dm_command_context *context,
-		  struct dm_place place)
+		  struct dm_resolved_path place)
 {
 	const struct dm_verb *verb = command->verb;
 	struct dm_node *target = place.node ?: place.device->buffers.root;
@@ -169,7 +169,8 @@ static int run_at(const struct dm_command *command, struct dm_command_context *c
 
 static int run_on_target(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_PLACE struct dm_place place = { context->device, dm_node_get(context->node), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path place = { context->device,
+							   dm_node_get(context->node), NULL };
 	int result = 0;
 
 	if (command->path)
@@ -179,7 +180,7 @@ static int run_on_target(const struct dm_command *command, struct dm_command_con
 		return result ?: run_at(command, context, place);
 	for (unsigned i = 0; i < context->engine->device_count && !result; i++)
 		result = run_at(command, context,
-				(struct dm_place){ .device = context->engine->devices[i] });
+				(struct dm_resolved_path){ .device = context->engine->devices[i] });
 	return result;
 }
 

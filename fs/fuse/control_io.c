@@ -257,9 +257,9 @@ void dm_control_poll(fuse_req_t request, struct fuse_file_info *info, struct fus
 			POLLIN | POLLOUT | POLLRDNORM | POLLWRNORM | (changed ? POLLPRI : 0));
 }
 
-void dm_control_wake_pollers(struct dm_host *host)
+void dm_control_wake_pollers(struct dm_kernel_ops *kernel)
 {
-	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_fs *fs = dm_fs_of_kernel(kernel);
 	struct dm_control_handle *handle;
 
 	DM_LOCK(&fs->lock);

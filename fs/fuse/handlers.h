@@ -19,8 +19,8 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node);
 void dm_forget(struct dm_node *node, uint64_t count);
 
 /* Makes a node for the caller of `request`. `name` is NULL for O_TMPFILE. */
-int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
-		  struct dm_node **node);
+int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name,
+		  struct dm_create_args args, struct dm_node **node);
 
 /* Whether there is anywhere more lasting for the node's changes to go. */
 static inline bool dm_can_sync(const struct dm_node *node)
@@ -64,4 +64,4 @@ void dm_control_release(struct dm_fs *fs, struct fuse_file_info *info);
 /* After SIGTERM, the kernel never closes what was open. */
 void dm_control_release_all(struct dm_fs *fs);
 void dm_control_poll(fuse_req_t request, struct fuse_file_info *info, struct fuse_pollhandle *poll);
-void dm_control_wake_pollers(struct dm_host *host);
+void dm_control_wake_pollers(struct dm_kernel_ops *kernel);

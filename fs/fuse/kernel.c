@@ -120,9 +120,9 @@ void dm_kernel_negotiate(struct fuse_conn_info *connection)
 	agreed.passthrough = connection->want & FUSE_CAP_PASSTHROUGH;
 }
 
-void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip_flush)
 {
-	info->backing_id = token;
+	info->backing_id = backing_id;
 	info->noflush = skip_flush;
 }
 
@@ -160,9 +160,9 @@ void dm_kernel_negotiate(struct fuse_conn_info *connection)
 	current.amends_init = true;
 }
 
-void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip_flush)
 {
-	current.backing_id = token;
+	current.backing_id = backing_id;
 	info->noflush = skip_flush;
 }
 
@@ -222,7 +222,7 @@ void dm_kernel_negotiate(struct fuse_conn_info *connection)
 {
 }
 
-void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush)
+void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip_flush)
 {
 }
 
@@ -237,20 +237,20 @@ int dm_kernel_expose(struct fuse_session *session, int fd)
 	return dm_sys(ioctl(fuse_session_fd(session), BACKING_OPEN, &map));
 }
 
-void dm_kernel_withdraw(struct fuse_session *session, int token)
+void dm_kernel_withdraw(struct fuse_session *session, int backing_id)
 {
-	ioctl(fuse_session_fd(session), BACKING_CLOSE, &token);
+	ioctl(fuse_session_fd(session), BACKING_CLOSE, &backing_id);
 }
 
 enum dm_access dm_kernel_best_access(struct fuse_session *session)
 {
 	DM_AUTO_CLOSE int probe = memfd_create("probe", MFD_CLOEXEC);
 	/* The kernel offers passthrough to anyone, and then asks for privilege at each use. */
-	int token = agreed.passthrough ? dm_kernel_expose(session, probe) : -1;
+	int backing_id = agreed.passthrough ? dm_kernel_expose(session, probe) : -1;
 
-	if (token > 0)
-		dm_kernel_withdraw(session, token);
+	if (backing_id > 0)
+		dm_kernel_withdraw(session, backing_id);
 	if (!agreed.direct_io_mmap)
 		return DM_ACCESS_CACHED;
-	return token > 0 ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
+	return backing_id > 0 ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
 }

@@ -34,8 +34,8 @@ bool dm_kernel_drops_set_id(void);
 /* Whether this thread's CREATE is really for O_TMPFILE, as before libfuse 3.17. */
 bool dm_kernel_wants_tmpfile(void);
 
-/* For this thread's next reply, to an OPEN or a CREATE. `token` may be 0. */
-void dm_kernel_amend_open(struct fuse_file_info *info, int token, bool skip_flush);
+/* For this thread's next reply, to an OPEN or a CREATE. `backing_id` may be 0. */
+void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip_flush);
 
 int dm_kernel_expose(struct fuse_session *session, int fd);
-void dm_kernel_withdraw(struct fuse_session *session, int token);
+void dm_kernel_withdraw(struct fuse_session *session, int backing_id);

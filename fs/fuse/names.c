@@ -216,8 +216,8 @@ static void on_readlink(fuse_req_t request, fuse_ino_t id)
 		fuse_reply_readlink(request, target);
 }
 
-int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struct dm_birth birth,
-		  struct dm_node **node)
+int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name,
+		  struct dm_create_args args, struct dm_node **node)
 {
 	struct dm_node *directory = dm_node_of(parent);
 	DM_ERROR(error);
@@ -225,20 +225,20 @@ int dm_create_for(fuse_req_t request, fuse_ino_t parent, const char *name, struc
 
 	if (!directory)
 		return -EPERM;
-	birth.uid = fuse_req_ctx(request)->uid;
-	birth.gid = fuse_req_ctx(request)->gid;
+	args.uid = fuse_req_ctx(request)->uid;
+	args.gid = fuse_req_ctx(request)->gid;
 	if (!name)
-		result = dm_tree_create_unnamed(directory, &birth, node, &error);
+		result = dm_tree_create_unnamed(directory, &args, node, &error);
 	else
-		result = dm_tree_create((struct dm_name){ directory, name }, &birth, node, &error);
-	return dm_note_failure(directory, birth.uid, "create in", result, &error);
+		result = dm_tree_create((struct dm_name){ directory, name }, &args, node, &error);
+	return dm_note_failure(directory, args.uid, "create in", result, &error);
 }
 
 static void create_and_reply(fuse_req_t request, fuse_ino_t parent, const char *name,
-			     struct dm_birth birth)
+			     struct dm_create_args args)
 {
 	struct dm_node *node = NULL;
-	int result = dm_create_for(request, parent, name, birth, &node);
+	int result = dm_create_for(request, parent, name, args, &node);
 
 	reply_entry(request, result, node);
 }
@@ -246,18 +246,19 @@ static void create_and_reply(fuse_req_t request, fuse_ino_t parent, const char *
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
 		     dev_t rdev)
 {
-	create_and_reply(request, parent, name, (struct dm_birth){ .mode = mode, .rdev = rdev });
+	create_and_reply(request, parent, name,
+			 (struct dm_create_args){ .mode = mode, .rdev = rdev });
 }
 
 static void on_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode)
 {
-	create_and_reply(request, parent, name, (struct dm_birth){ .mode = S_IFDIR | mode });
+	create_and_reply(request, parent, name, (struct dm_create_args){ .mode = S_IFDIR | mode });
 }
 
 static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
 {
 	create_and_reply(request, parent, name,
-			 (struct dm_birth){ .mode = S_IFLNK | 0777, .target = target });
+			 (struct dm_create_args){ .mode = S_IFLNK | 0777, .target = target });
 }
 
 static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char *name)

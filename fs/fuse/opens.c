@@ -20,10 +20,10 @@ static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_
 					 : dm_note_for(request, node->file, "open", result, &error);
 	info->fh = (uintptr_t)handle;
 	info->direct_io = handle->direct_io;
-	info->keep_cache = !handle->token;
+	info->keep_cache = !handle->backing_id;
 	/* At a flush, the kernel pushes what mappings changed. */
-	dm_kernel_amend_open(info, handle->token,
-			     (handle->token || !handle->writable || !handle->readable) &&
+	dm_kernel_amend_open(info, handle->backing_id,
+			     (handle->backing_id || !handle->writable || !handle->readable) &&
 				     !dm_handle_is_swept(handle));
 	return 0;
 }
@@ -91,7 +91,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	int result =
 		check_room_to_open(request, dm_node_of(parent))
 			?: dm_create_for(request, parent, dm_kernel_wants_tmpfile() ? NULL : name,
-					 (struct dm_birth){ .mode = mode }, &node);
+					 (struct dm_create_args){ .mode = mode }, &node);
 
 	/* Someone has just made it in the store: the kernel is to look again, and open that. */
 	if (result == -EEXIST && !(info->flags & O_EXCL))

@@ -91,9 +91,9 @@ static int open_to_read(struct dm_fs *fs, struct dm_node *node, struct dm_device
 	return open_by_name(&own, NULL);
 }
 
-int dm_own_open(struct dm_host *host, struct dm_node *node)
+int dm_own_open(struct dm_kernel_ops *kernel, struct dm_node *node)
 {
-	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_fs *fs = dm_fs_of_kernel(kernel);
 	struct dm_device *device;
 	int fd = choose_directory(fs, node, &device) ?: open_to_read(fs, node, device);
 
@@ -142,9 +142,9 @@ static void warn_once(int cause)
 		       strerror(cause));
 }
 
-int dm_own_write_back(struct dm_host *host, struct dm_node *node, struct dm_range range)
+int dm_own_write_back(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range)
 {
-	struct dm_fs *fs = dm_fs_of_host(host);
+	struct dm_fs *fs = dm_fs_of_kernel(kernel);
 	struct dm_device *device;
 	int result = choose_directory(fs, node, &device);
 

@@ -8,9 +8,9 @@
 /* Once INIT has been served. */
 void dm_own_start(void);
 
-/* For dm_host. */
-int dm_own_open(struct dm_host *host, struct dm_node *node);
-int dm_own_write_back(struct dm_host *host, struct dm_node *node, struct dm_range range);
+/* For dm_kernel_ops. */
+int dm_own_open(struct dm_kernel_ops *kernel, struct dm_node *node);
+int dm_own_write_back(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range);
 
 /* A command that came by setxattr(2) holds the lock of `id`, so no name can be looked up there.
  * `change` is 1 at its start and -1 at its end. */

@@ -49,52 +49,52 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	dm_kernel_negotiate(connection);
 }
 
-static void invalidate(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void invalidate(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range)
 {
 	bool to_the_end = dm_end(range) >= DM_SIZE_MAX;
 
 	if (range.length)
-		fuse_lowlevel_notify_inval_inode(dm_fs_of_host(host)->session, dm_id_of(node),
+		fuse_lowlevel_notify_inval_inode(dm_fs_of_kernel(kernel)->session, dm_id_of(node),
 						 (off_t)range.offset,
 						 to_the_end ? 0 : (off_t)range.length);
 }
 
-static int store(struct dm_host *host, struct dm_node *node, struct dm_range range,
+static int store(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range,
 		 const void *data)
 {
 	struct fuse_bufvec buffer = FUSE_BUFVEC_INIT(range.length);
 
 	buffer.buf[0].mem = (void *)data;
-	return fuse_lowlevel_notify_store(dm_fs_of_host(host)->session, dm_id_of(node),
+	return fuse_lowlevel_notify_store(dm_fs_of_kernel(kernel)->session, dm_id_of(node),
 					  (off_t)range.offset, &buffer, FUSE_BUF_NO_SPLICE);
 }
 
-static void forget_attributes(struct dm_host *host, struct dm_node *node)
+static void forget_attributes(struct dm_kernel_ops *kernel, struct dm_node *node)
 {
-	fuse_lowlevel_notify_inval_inode(dm_fs_of_host(host)->session, dm_id_of(node), -1, 0);
+	fuse_lowlevel_notify_inval_inode(dm_fs_of_kernel(kernel)->session, dm_id_of(node), -1, 0);
 }
 
-static int expose(struct dm_host *host, int fd)
+static int expose(struct dm_kernel_ops *kernel, int fd)
 {
-	return dm_kernel_expose(dm_fs_of_host(host)->session, fd);
+	return dm_kernel_expose(dm_fs_of_kernel(kernel)->session, fd);
 }
 
-static void withdraw(struct dm_host *host, int token)
+static void withdraw(struct dm_kernel_ops *kernel, int backing_id)
 {
-	dm_kernel_withdraw(dm_fs_of_host(host)->session, token);
+	dm_kernel_withdraw(dm_fs_of_kernel(kernel)->session, backing_id);
 }
 
 void dm_fs_init(struct dm_fs *fs)
 {
-	fs->host = (struct dm_host){ .write_back = dm_own_write_back,
-				     .open = dm_own_open,
-				     .invalidate = invalidate,
-				     .store = store,
-				     .forget_attributes = forget_attributes,
-				     .expose = expose,
-				     .withdraw = withdraw,
-				     .jobs_changed = dm_control_wake_pollers };
-	fs->engine.host = &fs->host;
+	fs->kernel = (struct dm_kernel_ops){ .write_back = dm_own_write_back,
+					     .open = dm_own_open,
+					     .invalidate = invalidate,
+					     .store = store,
+					     .forget_attributes = forget_attributes,
+					     .expose = expose,
+					     .withdraw = withdraw,
+					     .jobs_changed = dm_control_wake_pollers };
+	fs->engine.kernel = &fs->kernel;
 	fs->mounted_at = dm_now();
 	pthread_mutex_init(&fs->lock, NULL);
 	pthread_cond_init(&fs->calm, NULL);

@@ -134,7 +134,8 @@ static bool write_at_once(fuse_req_t request, struct dm_deferred *write, const c
 
 	if (!dm_change_try_begin(&change))
 		return false;
-	answered = file && dm_file_write_behind(file, write->range, data, reply_accepted, request);
+	answered = file && dm_file_write_with_early_reply(file, write->range, data, reply_accepted,
+							  request);
 	result = answered ? 0 : write_file(&change, data, write->flags, &write->error);
 	dm_change_end(&change);
 	if (result)

@@ -69,7 +69,8 @@ static int check_source(const struct dm_command *command, struct dm_call *call)
 /* A link could lead out of what the caller sees. */
 static int check_not_link(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_PLACE struct dm_place place = { context->device, dm_node_get(context->node), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path place = { context->device,
+							   dm_node_get(context->node), NULL };
 
 	if (!dm_path_resolve_from(&place, command->path, &context->caller, NULL) && place.via)
 		return dm_fail(&context->error, EINVAL, "'%.64s' is a symbolic link",

@@ -68,7 +68,8 @@ struct dm_space {
 
 typedef void dm_sink(void *context, const void *data, size_t size);
 /* Puts the bytes of a space's `range` into `data`. */
-typedef int dm_source(void *context, struct dm_range range, void *data, struct dm_error *error);
+typedef int dm_region_source(void *context, struct dm_range range, void *data,
+			     struct dm_error *error);
 
 /* The size of the buffers of `take_staging`: one page, as a rule. */
 #define DM_FILL_SIZE (2 * DM_MIB)
@@ -203,7 +204,7 @@ uint64_t dm_memory_used(struct dm_memory *memory);
 /* What is free of the device's `total`. Without `available`, only our own use is known. */
 uint64_t dm_memory_available(struct dm_memory *memory);
 /* If it was the driver that last refused memory, and not the capacity, writes that sentence. */
-bool dm_memory_blame_driver(struct dm_memory *memory, struct dm_error *error);
+bool dm_memory_explain_driver_full(struct dm_memory *memory, struct dm_error *error);
 /* Writes the sentence for a full device, and returns -ENOSPC. */
 int dm_memory_fail_full(struct dm_memory *memory, uint64_t needed, struct dm_error *error);
 
@@ -224,8 +225,8 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 		   struct dm_error *error);
 /* Writes what `source` gives to a populated range below the size, with the fewest host copies that
  * the back end allows. It holds no lock while `source` runs, which may take no staging buffer. */
-int dm_space_fill(struct dm_space *space, struct dm_range range, dm_source *source, void *context,
-		  struct dm_error *error);
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_region_source *source,
+		  void *context, struct dm_error *error);
 uint64_t dm_space_allocated(struct dm_space *space);
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
 void *dm_space_map(struct dm_space *space, struct dm_range range);

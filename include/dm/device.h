@@ -5,10 +5,10 @@
 #include <dm/cache.h>
 #include <dm/cgroup.h>
 #include <dm/failures.h>
+#include <dm/flusher.h>
 #include <dm/hold.h>
-#include <dm/host.h>
 #include <dm/job.h>
-#include <dm/keeper.h>
+#include <dm/kernel_ops.h>
 #include <dm/monitor.h>
 #include <dm/reclaim.h>
 #include <dm/tree.h>
@@ -58,11 +58,11 @@ struct dm_region_index {
 	uint64_t admissions;  /* of mirrors, so far; under `room` */
 
 	pthread_mutex_t lock;
-	void *replicas, *registrations, *borrowed; /* trees for tsearch(3) */
-	TAILQ_HEAD(, dm_replica) resident;         /* least recently used first */
+	void *memories, *registrations, *borrowed; /* trees for tsearch(3) */
+	TAILQ_HEAD(, dm_mirror_memory) resident;   /* least recently used first */
 	_Atomic uint64_t changes;                  /* to which mirrors those are */
 	_Atomic uint64_t searches;                 /* for room, so far */
-	struct dm_replica *_Atomic latest;         /* only ever compared */
+	struct dm_mirror_memory *_Atomic latest;   /* only ever compared */
 
 	_Atomic uint64_t changing_tiles; /* in rebindings that have not ended */
 };
@@ -87,7 +87,7 @@ struct dm_device {
 	struct dm_pin_budget pins;
 	struct dm_cache cache;
 	struct dm_holds holds;
-	struct dm_keeper keeper;
+	struct dm_flusher flusher;
 	struct dm_monitor monitor;
 	struct dm_failures failures;
 };
@@ -100,7 +100,7 @@ struct dm_sweeper {
 };
 
 struct dm_engine {
-	struct dm_host *host;
+	struct dm_kernel_ops *kernel;
 	const char *mountpoint;       /* with no links in it */
 	const char *mountpoint_given; /* absolute, as the user spelt it */
 	uid_t owner;                  /* whoever mounts */
@@ -123,7 +123,7 @@ int dm_engine_add_device(struct dm_engine *engine, const struct dm_device_config
 /* Settles each device's size and its access, given the `best` that the kernel allows, and starts
  * its threads. */
 int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error);
-/* Ends all jobs and collects what mappings changed. The host still serves requests. */
+/* Ends all jobs and collects what mappings changed. The daemon still serves requests. */
 void dm_engine_quiesce(struct dm_engine *engine);
 /* Saves everything, with no requests left. Logs each file that it cannot save. */
 int dm_engine_save(struct dm_engine *engine, struct dm_error *error);

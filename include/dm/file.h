@@ -13,7 +13,7 @@ struct dm_pagecache;
 struct dm_file {
 	const struct dm_file_ops *ops;
 	struct dm_node *node;
-	pthread_rwlock_t shape;
+	pthread_rwlock_t io_lock;
 	_Atomic uint64_t size; /* changed under the node's lock */
 
 	/* Under the node's lock. */
@@ -22,18 +22,18 @@ struct dm_file {
 		DM_FILE_GONE, /* no name leads here and nobody uses it: the contents are freed */
 	} state;
 	unsigned uses; /* opens, holds, commands at work: while not 0, descriptors stay open */
-	/* Of those, the uses that regions have. If `rests`, they keep no descriptor open, and the
-	 * file needs another use for each access. */
-	unsigned sourced;
-	bool rests;
+	/* Of those, the uses that regions have. If `close_when_idle`, they keep no descriptor open,
+	 * and the file needs another use for each access. */
+	unsigned region_uses;
+	bool close_when_idle;
 	unsigned opens;          /* by the kernel */
 	unsigned writers;        /* opens that may write */
 	uint64_t direct_writers; /* those so far that were direct, whose writes we never saw */
 	LIST_HEAD(, dm_handle) handles;
-	int token;      /* from dm_host.expose, while the opens are direct */
+	int backing_id; /* from dm_kernel_ops.expose, while the opens are direct */
 	int lost_write; /* -errno of a write that had no caller to tell */
 	unsigned holders, writing_holders;
-	/* Either one keeps the file from shrinking. Each rises with the shape lock shared. */
+	/* Either one keeps the file from shrinking. Each rises with the I/O lock shared. */
 	unsigned attachments;
 	unsigned referrers;     /* regions: nor can it be removed or replaced */
 	atomic_bool fixed_size; /* like a block device */
@@ -62,7 +62,7 @@ struct dm_file {
 	struct dm_file *next_swept;
 
 	bool being_pinned;            /* under the pin budget's lock */
-	struct dm_file *next_watched; /* the keeper's */
+	struct dm_file *next_watched; /* the flusher's */
 };
 
 /* One open of a file. It keeps the node alive. */
@@ -70,7 +70,7 @@ struct dm_handle {
 	struct dm_file *file;
 	atomic_uint extra_references;
 	bool readable, writable;
-	int token;                      /* positive if the kernel reaches the memory by itself */
+	int backing_id;                 /* positive if the kernel reaches the memory by itself */
 	struct dm_pagecache *pagecache; /* otherwise */
 	bool direct_io;                 /* read(2) and write(2) come straight to us */
 	struct dm_holder *holder;
@@ -102,7 +102,7 @@ struct dm_file_ops {
 	const char *kind;
 	void (*destroy)(struct dm_file *file);
 
-	/* With the shape lock shared. Ranges to read lie below the size. */
+	/* With the I/O lock shared. Ranges to read lie below the size. */
 	int (*read)(struct dm_file *file, struct dm_range range, void *data,
 		    struct dm_error *error);
 	int (*write)(struct dm_file *file, struct dm_range range, const void *data,
@@ -120,7 +120,7 @@ struct dm_file_ops {
 	/* Optional: the file is being opened. */
 	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);
 
-	/* With the shape lock exclusive. */
+	/* With the I/O lock exclusive. */
 	/* Optional: as dm_backend.map_to_overwrite. If it gives memory, the file counts as changed.
 	 */
 	void *(*map_to_overwrite)(struct dm_file *file, struct dm_range range);
@@ -141,8 +141,8 @@ struct dm_file_ops {
 	void (*reconsider)(struct dm_file *file, struct dm_range range);
 	/* Optional: a command is reserving the file to pin or hold it. May refuse. */
 	int (*may_keep)(struct dm_file *file, struct dm_error *error);
-	/* For a file that calls dm_keeper_watch(). */
-	enum dm_due (*due)(struct dm_file *file, uint64_t now_ms, bool hurry);
+	/* For a file that calls dm_flusher_watch(). */
+	enum dm_due (*background_due)(struct dm_file *file, uint64_t now_ms, bool hurry);
 
 	/* With the node's lock. */
 	/* The last use is ending, or the last but those that rest. */
@@ -157,8 +157,9 @@ struct dm_file_ops {
 	/* With no lock. */
 	/* Nothing can reach the file any more. Saves what must be saved, and frees the contents. */
 	int (*abandon)(struct dm_file *file, struct dm_error *error);
-	/* Does what `due` asked for. */
-	int (*tend)(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error);
+	/* Does what `background_due` asked for. */
+	int (*run_background)(struct dm_file *file, bool hurry, struct dm_job *job,
+			      struct dm_error *error);
 	/* Optional, at any time: its device address, if it has one. */
 	bool (*address)(struct dm_file *file, uint64_t *address);
 	/* Optional: for a window, the file that really has its bytes, and where they start there.
@@ -263,8 +264,8 @@ int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 		  struct dm_error *error);
 /* Where a write cannot fail, calls `accepted` first and copies afterwards, so that the writer can
  * go on meanwhile. Nobody sees the file in between. Otherwise does nothing, and returns false. */
-bool dm_file_write_behind(struct dm_file *file, struct dm_range range, const void *data,
-			  dm_sink *accepted, void *context);
+bool dm_file_write_with_early_reply(struct dm_file *file, struct dm_range range, const void *data,
+				    dm_sink *accepted, void *context);
 /* Takes pages that a mapping changed. They never grow the file, and a failure is kept for the
  * next commit, since the kernel may have nobody to tell. */
 int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void *data,

@@ -7,7 +7,7 @@
 /* How long a file must go unchanged to count as quiet. */
 #define DM_QUIET_MS 1000
 
-struct dm_keeper {
+struct dm_flusher {
 	struct dm_ticker ticker;
 	struct dm_job job; /* listed nowhere; cancelled to stop */
 	atomic_bool hurry; /* write back now: eviction is meeting dirty pages */
@@ -16,8 +16,9 @@ struct dm_keeper {
 	struct dm_file *unasked; /* the same, for the rest of a pass; the ticker's own */
 };
 
-void dm_keeper_init(struct dm_keeper *keeper);
-void dm_keeper_stop(struct dm_keeper *keeper);
+void dm_flusher_init(struct dm_flusher *flusher);
+void dm_flusher_stop(struct dm_flusher *flusher);
 
-/* Has the file's `due` asked from now on, until it answers DM_DUE_NEVER. Holds the node's lock. */
-void dm_keeper_watch(struct dm_file *file);
+/* Has the file's `background_due` asked from now on, until it answers DM_DUE_NEVER. Holds the
+ * node's lock. */
+void dm_flusher_watch(struct dm_file *file);

@@ -3,7 +3,7 @@
 
 #include <dm/node.h>
 
-/* How the host reaches a device's files. The order runs from the least that a kernel offers. */
+/* How the kernel reaches a device's files. The order runs from the least that a kernel offers. */
 enum dm_access {
 	DM_ACCESS_AUTO,
 	DM_ACCESS_CACHED,
@@ -14,25 +14,27 @@ enum dm_access {
 extern const char *const dm_access_names[DM_ACCESS_DIRECT + 1];
 
 /* What the engine asks of the kernel's side. */
-struct dm_host {
+struct dm_kernel_ops {
 	/* The first four are for pagecache.h alone. They wait for requests to be served, so they
 	 * run on a task, with no lock held. */
 
 	/* Has the kernel send the dirty pages of `range`, and keep them. */
-	int (*write_back)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	int (*write_back)(struct dm_kernel_ops *kernel, struct dm_node *node,
+			  struct dm_range range);
 	/* Returns a read-only descriptor of the file on the mount itself, or -EOPNOTSUPP. */
-	int (*open)(struct dm_host *host, struct dm_node *node);
+	int (*open)(struct dm_kernel_ops *kernel, struct dm_node *node);
 	/* Has the kernel send the dirty pages of `range`, and drop every page, pinned or not. */
-	void (*invalidate)(struct dm_host *host, struct dm_node *node, struct dm_range range);
+	void (*invalidate)(struct dm_kernel_ops *kernel, struct dm_node *node,
+			   struct dm_range range);
 	/* Overwrites `range` in the kernel's pages, and raises its idea of the size to match. */
-	int (*store)(struct dm_host *host, struct dm_node *node, struct dm_range range,
+	int (*store)(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range,
 		     const void *data);
 
 	/* Has the kernel forget the node's attributes. Never waits. */
-	void (*forget_attributes)(struct dm_host *host, struct dm_node *node);
-	/* Lets the kernel reach `fd` by itself. Returns a positive token, or -errno. */
-	int (*expose)(struct dm_host *host, int fd);
-	void (*withdraw)(struct dm_host *host, int token);
+	void (*forget_attributes)(struct dm_kernel_ops *kernel, struct dm_node *node);
+	/* Lets the kernel reach `fd` by itself. Returns a positive backing_id, or -errno. */
+	int (*expose)(struct dm_kernel_ops *kernel, int fd);
+	void (*withdraw)(struct dm_kernel_ops *kernel, int backing_id);
 	/* The list of jobs has changed. */
-	void (*jobs_changed)(struct dm_host *host);
+	void (*jobs_changed)(struct dm_kernel_ops *kernel);
 };

@@ -4,19 +4,19 @@
 #include <dm/device.h>
 
 /* A node; or with no node, a device's directory; or with neither, the top of the mount. */
-struct dm_place {
+struct dm_resolved_path {
 	struct dm_device *device;
 	struct dm_node *node; /* a reference */
 	struct dm_node *via;  /* a reference: where the path's last name was, if that was a link */
 };
 
-void dm_place_cleanup(struct dm_place *place);
-#define DM_AUTO_PLACE DM_CLEANUP(dm_place_cleanup)
+void dm_resolved_path_cleanup(struct dm_resolved_path *place);
+#define DM_AUTO_RESOLVED DM_CLEANUP(dm_resolved_path_cleanup)
 
 /* Moves `place`, which has a device, along `path`: through symbolic
  * links and with the caller's right to search. Never leaves the mount. */
-int dm_path_resolve_from(struct dm_place *place, const char *path, const struct dm_caller *caller,
-			 struct dm_error *error);
+int dm_path_resolve_from(struct dm_resolved_path *place, const char *path,
+			 const struct dm_caller *caller, struct dm_error *error);
 
 /* Adds `top` and all below it to `nodes`, each once: files and directories. Follows links that stay
  * in its tree. The caller must be allowed to list each directory. */

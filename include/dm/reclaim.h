@@ -2,7 +2,7 @@
  *
  * Whoever needs memory tries to take it, and after -ENOSPC calls dm_reclaim() and tries again. The
  * cache's policy (cache.h) says which page goes. Nobody waits for a pin or a reservation to end.
- * These functions may hold a file's shape lock, and no later one. */
+ * These functions may hold a file's I/O lock, and no later one. */
 #pragma once
 
 #include <dm/error.h>

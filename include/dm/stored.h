@@ -9,7 +9,7 @@
 #include <dm/sums.h>
 
 enum dm_stored_fd {
-	DM_FD_PLACE,
+	DM_FD_PATH_ONLY,
 	DM_FD_READ,
 	DM_FD_DIRECT,
 	DM_FD_WRITE,

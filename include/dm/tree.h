@@ -7,7 +7,7 @@
 #include <sys/statvfs.h>
 
 /* What a new node is to be. */
-struct dm_birth {
+struct dm_create_args {
 	mode_t mode; /* with the type */
 	dev_t rdev;
 	const char *target; /* of a symbolic link */
@@ -35,9 +35,10 @@ struct dm_attributes {
 struct dm_tree_ops {
 	int (*lookup)(struct dm_name name, struct dm_node **node);
 	int (*list)(struct dm_node *directory, dm_entry_visitor *visit, void *context);
-	int (*create)(struct dm_name name, const struct dm_birth *birth, struct dm_node **node);
+	int (*create)(struct dm_name name, const struct dm_create_args *args,
+		      struct dm_node **node);
 	/* The caller puts `*node` even after a failure. */
-	int (*create_unnamed)(struct dm_node *directory, const struct dm_birth *birth,
+	int (*create_unnamed)(struct dm_node *directory, const struct dm_create_args *args,
 			      struct dm_node **node);
 	int (*link)(struct dm_name name, struct dm_node *node);
 	int (*remove)(struct dm_name name, struct dm_node *node, struct dm_error *error);
@@ -61,10 +62,10 @@ int dm_tree_open(struct dm_tree *tree, struct dm_device *device, const char *nam
 
 int dm_tree_lookup(struct dm_name name, struct dm_node **node);
 int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *context);
-int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+int dm_tree_create(struct dm_name name, const struct dm_create_args *args, struct dm_node **node,
 		   struct dm_error *error);
 /* For O_TMPFILE: a regular file that is as one removed from `directory`, until it is linked. */
-int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_create_args *args,
 			   struct dm_node **node, struct dm_error *error);
 int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *error);
 /* Removes a name of any type. Like replacing it, that gives -EBUSY if a region refers to it. */
@@ -98,7 +99,7 @@ int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error);
 /* For files that are furnished before they get a name in a tree with no store. The first gives
  * -EEXIST or -ENAMETOOLONG; the second returns NULL without memory. */
 int dm_tree_check_free(struct dm_name name);
-struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_birth *birth);
+struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_create_args *args);
 int dm_memory_node_enter(struct dm_name name, struct dm_node *node);
 
 /* For the two kinds of tree. Holds the node's lock. */

@@ -27,25 +27,25 @@ void random_fill(uint64_t *seed, void *data, size_t size)
 		((uint8_t *)data)[i] = (uint8_t)(1 + random_below(seed, 255));
 }
 
-static void drop_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void drop_nothing(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range)
 {
 }
 
-static void forget_nothing(struct dm_host *host, struct dm_node *node)
+static void forget_nothing(struct dm_kernel_ops *kernel, struct dm_node *node)
 {
 }
 
-static void tell_nobody(struct dm_host *host)
+static void tell_nobody(struct dm_kernel_ops *kernel)
 {
 }
 
-static struct dm_host no_kernel = { .invalidate = drop_nothing,
-				    .forget_attributes = forget_nothing,
-				    .jobs_changed = tell_nobody };
+static struct dm_kernel_ops no_kernel = { .invalidate = drop_nothing,
+					  .forget_attributes = forget_nothing,
+					  .jobs_changed = tell_nobody };
 
 static void open_engine(void)
 {
-	engine = (struct dm_engine){ .host = &no_kernel,
+	engine = (struct dm_engine){ .kernel = &no_kernel,
 				     .mountpoint = "/nowhere",
 				     .mountpoint_given = "/nowhere" };
 	dm_engine_init(&engine);
@@ -132,12 +132,14 @@ struct dm_name top_name(const char *name)
 
 struct dm_handle *open_file(const char *name)
 {
-	const struct dm_birth birth = { .mode = S_IFREG | 0644, .uid = getuid(), .gid = getgid() };
+	const struct dm_create_args args = { .mode = S_IFREG | 0644,
+					     .uid = getuid(),
+					     .gid = getgid() };
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct dm_handle *handle = NULL;
 
 	if (dm_tree_lookup(top_name(name), &node))
-		OK(dm_tree_create(top_name(name), &birth, &node, &error));
+		OK(dm_tree_create(top_name(name), &args, &node, &error));
 	OK(dm_file_open(node->file, O_RDWR, &root, &handle, &error));
 	return handle;
 }

@@ -177,7 +177,7 @@ static bool is_watched(struct dm_file *file)
 	return file->watched;
 }
 
-/* Fails once, and only after the keeper has found the file gone. */
+/* Fails once, and only after the flusher has found the file gone. */
 static int abandon_late_and_in_vain(struct dm_file *file, struct dm_error *problem)
 {
 	while (is_watched(file))

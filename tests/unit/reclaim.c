@@ -134,7 +134,7 @@ START_TEST(a_search_for_room_can_be_interrupted)
 	struct dm_job job = { .interrupt = &(struct dm_interrupt){ wanted_at_the_tenth_time } };
 
 	/* Now the scan never comes. */
-	dm_keeper_stop(&device->keeper);
+	dm_flusher_stop(&device->flusher);
 	hold_for_a_moment(held->file);
 	FAILS(EINTR, other->file->ops->load(other->file, DM_WHOLE, &job, &error));
 	dm_file_close(held);

@@ -6,12 +6,12 @@
 static struct dm_node *make(struct dm_node *directory, const char *name, mode_t type,
 			    const char *target)
 {
-	const struct dm_birth birth = {
+	const struct dm_create_args args = {
 		.mode = type | 0755, .target = target, .uid = getuid(), .gid = getgid()
 	};
 	struct dm_node *node = NULL;
 
-	OK(dm_tree_create((struct dm_name){ directory, name }, &birth, &node, &error));
+	OK(dm_tree_create((struct dm_name){ directory, name }, &args, &node, &error));
 	return node;
 }
 

@@ -1,7 +1,7 @@
 /* Spaces in a bank with addresses. Each is one run of addresses, at least as long as its size. In a
  * node its bytes lie right there; any other memory keeps them in a space of its own, and the
  * addresses are only an account. */
-#include "front.h"
+#include "filter.h"
 
 #include <dm/file.h>
 
@@ -13,7 +13,7 @@
 #define SPARE_DIVISOR 4
 
 struct addressed {
-	struct dm_front front;
+	struct dm_filter filter;
 	struct dm_file *owner; /* NULL if it never moves */
 	/* Shared to reach the bytes, exclusive to change the rest. Comes before the node's lock. */
 	pthread_rwlock_t lock;
@@ -25,12 +25,12 @@ struct addressed {
 
 static struct addressed *addressed_from(struct dm_space *space)
 {
-	return DM_CONTAINER(space, struct addressed, front.space);
+	return DM_CONTAINER(space, struct addressed, filter.space);
 }
 
 static struct dm_bank *bank_of(const struct addressed *space)
 {
-	return dm_bank_from(space->front.space.memory);
+	return dm_bank_from(space->filter.space.memory);
 }
 
 static struct dm_addresses *addresses_of(const struct addressed *space)
@@ -41,7 +41,7 @@ static struct dm_addresses *addresses_of(const struct addressed *space)
 /* The device's memory, if the bytes lie at their address there. */
 static struct dm_memory *node_of(const struct addressed *space)
 {
-	return space->front.behind ? NULL : bank_of(space)->device->memory;
+	return space->filter.lower ? NULL : bank_of(space)->device->memory;
 }
 
 static struct dm_range absolute(const struct addressed *space, struct dm_range range)
@@ -200,11 +200,11 @@ static int addressed_create(struct dm_memory *memory, struct dm_space **created,
 	int result = space ? 0 : -ENOMEM;
 
 	if (!result && !real->backend->write_at)
-		result = dm_space_create(real, &space->front.behind, error);
+		result = dm_space_create(real, &space->filter.lower, error);
 	if (result)
 		return result;
 	dm_rwlock_init(&space->lock);
-	*created = &DM_TAKE(space)->front.space;
+	*created = &DM_TAKE(space)->filter.space;
 	return 0;
 }
 
@@ -213,7 +213,7 @@ static void addressed_destroy(struct dm_space *base)
 	struct addressed *space = addressed_from(base);
 
 	trim(space, 0);
-	dm_space_destroy(space->front.behind);
+	dm_space_destroy(space->filter.lower);
 	pthread_rwlock_destroy(&space->lock);
 	free(space);
 }
@@ -233,8 +233,8 @@ static int addressed_resize(struct dm_space *base, uint64_t size, struct dm_erro
 	DM_LOCK_EXCLUSIVE(&space->lock);
 	before = space->claimed;
 	result = claim(space, size, error) ?: zero(space, dm_span(space->size, size), error);
-	if (!result && space->front.behind)
-		result = dm_space_resize(space->front.behind, size, error);
+	if (!result && space->filter.lower)
+		result = dm_space_resize(space->filter.lower, size, error);
 	if (result) {
 		trim(space, before);
 		return result;
@@ -256,8 +256,8 @@ static int addressed_populate(struct dm_space *base, struct dm_range range, stru
 	before = space->claimed;
 	result = claim(space, dm_end(range), error);
 	/* Host RAM may be standing in for far more than there is, so it is taken as it is used. */
-	if (!result && space->front.behind && !base->memory->is_host)
-		result = dm_space_populate(space->front.behind, range, error);
+	if (!result && space->filter.lower && !base->memory->is_host)
+		result = dm_space_populate(space->filter.lower, range, error);
 	if (result)
 		trim(space, before);
 	return result;
@@ -267,8 +267,8 @@ static int addressed_release(struct dm_space *base, struct dm_range range, struc
 {
 	struct addressed *space = addressed_from(base);
 
-	if (space->front.behind)
-		return dm_space_release(space->front.behind, range, error);
+	if (space->filter.lower)
+		return dm_space_release(space->filter.lower, range, error);
 	DM_LOCK_SHARED(&space->lock);
 	return zero(space, dm_clip(range, space->size), error);
 }
@@ -279,8 +279,8 @@ static int addressed_read(struct dm_space *base, struct dm_range range, void *da
 	struct addressed *space = addressed_from(base);
 	struct dm_range present;
 
-	if (space->front.behind)
-		return dm_space_read(space->front.behind, range, data, error);
+	if (space->filter.lower)
+		return dm_space_read(space->filter.lower, range, data, error);
 	DM_LOCK_SHARED(&space->lock);
 	present = dm_clip(range, space->size);
 	memset((char *)data + present.length, 0, range.length - present.length);
@@ -290,8 +290,8 @@ static int addressed_read(struct dm_space *base, struct dm_range range, void *da
 static int put(const struct addressed *space, struct dm_range range, const void *data,
 	       struct dm_error *error)
 {
-	if (space->front.behind)
-		return dm_space_write(space->front.behind, range, data, error);
+	if (space->filter.lower)
+		return dm_space_write(space->filter.lower, range, data, error);
 	return dm_memory_write_at(node_of(space), absolute(space, range), data, error);
 }
 
@@ -335,8 +335,8 @@ static uint64_t addressed_allocated(struct dm_space *base)
 static void addressed_idle(struct dm_space *base)
 {
 	drop_spare(addressed_from(base));
-	if (dm_behind(base))
-		dm_space_idle(dm_behind(base));
+	if (dm_lower(base))
+		dm_space_idle(dm_lower(base));
 }
 
 /* An importer cannot be told that memory has run out, so what was put off is taken now. */
@@ -345,8 +345,8 @@ static int addressed_export(struct dm_space *base, bool writable, struct dm_expo
 {
 	struct dm_range all = dm_span(0, addressed_from(base)->claimed);
 
-	return dm_space_populate(dm_behind(base), all, error)
-		       ?: dm_space_export(dm_behind(base), writable, export, error);
+	return dm_space_populate(dm_lower(base), all, error)
+		       ?: dm_space_export(dm_lower(base), writable, export, error);
 }
 
 const struct dm_backend dm_addressed_backend = {
@@ -360,7 +360,7 @@ const struct dm_backend dm_addressed_backend = {
 	.allocated = addressed_allocated,
 	.idle = addressed_idle,
 	.export = addressed_export,
-	DM_FRONT_CALLS,
+	DM_FILTER_CALLS,
 };
 
 void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file)

@@ -1,29 +1,29 @@
-#include "front.h"
+#include "filter.h"
 
-uint64_t dm_front_seek(struct dm_space *space, uint64_t offset, bool hole)
+uint64_t dm_filter_seek(struct dm_space *space, uint64_t offset, bool hole)
 {
-	if (!dm_behind(space))
+	if (!dm_lower(space))
 		return hole ? DM_SIZE_MAX : offset;
-	return dm_space_seek(dm_behind(space), offset, hole);
+	return dm_space_seek(dm_lower(space), offset, hole);
 }
 
-void *dm_front_map(struct dm_space *space, struct dm_range range)
+void *dm_filter_map(struct dm_space *space, struct dm_range range)
 {
-	return dm_behind(space) ? dm_space_map(dm_behind(space), range) : NULL;
+	return dm_lower(space) ? dm_space_map(dm_lower(space), range) : NULL;
 }
 
-bool dm_front_settle(struct dm_space *space)
+bool dm_filter_settle(struct dm_space *space)
 {
-	return dm_behind(space) && dm_space_settle(dm_behind(space));
+	return dm_lower(space) && dm_space_settle(dm_lower(space));
 }
 
-void dm_front_unexport(struct dm_space *space)
+void dm_filter_unexport(struct dm_space *space)
 {
-	dm_space_unexport(dm_behind(space));
+	dm_space_unexport(dm_lower(space));
 }
 
-void dm_front_preview(struct dm_space *space, const void *head, size_t length)
+void dm_filter_preview(struct dm_space *space, const void *head, size_t length)
 {
-	if (dm_behind(space))
-		dm_space_preview(dm_behind(space), head, length);
+	if (dm_lower(space))
+		dm_space_preview(dm_lower(space), head, length);
 }

@@ -6,7 +6,7 @@
 #define CHUNK (32 * DM_MIB)
 #define CHUNK_PAGES (CHUNK / DM_RAM_PAGE)
 
-/* Marks the pages of a dm_ram_loose_take() that may yet fail. */
+/* Marks the pages of a dm_ram_anon_take() that may yet fail. */
 #define FRESH 1
 
 static int make_room_for_chunk(struct dm_ram_stock *stock)
@@ -74,78 +74,77 @@ static int add_page(struct dm_ram_space *space, uint64_t index)
 
 	if (!page)
 		return -ENOMEM;
-	if (dm_radix_set(&space->loose, index, (uintptr_t)page | FRESH)) {
+	if (dm_radix_set(&space->anon, index, (uintptr_t)page | FRESH)) {
 		give_page(&dm_ram_of(space)->stock, page);
 		return -ENOMEM;
 	}
-	space->loose_count++;
+	space->anon_count++;
 	return 0;
 }
 
 static void drop_page(struct dm_ram_space *space, uint64_t index)
 {
-	give_page(&dm_ram_of(space)->stock, dm_radix_pointer(dm_radix_get(&space->loose, index)));
-	dm_radix_set(&space->loose, index, 0);
-	space->loose_count--;
+	give_page(&dm_ram_of(space)->stock, dm_radix_pointer(dm_radix_get(&space->anon, index)));
+	dm_radix_set(&space->anon, index, 0);
+	space->anon_count--;
 }
 
-int dm_ram_loose_take(struct dm_ram_space *space, struct dm_range range)
+int dm_ram_anon_take(struct dm_ram_space *space, struct dm_range range)
 {
 	struct dm_range pages = dm_ram_pages(range);
 	uint64_t end = pages.offset;
 	int result = 0;
 
 	for (; end < dm_end(pages) && !result; end++)
-		if (!dm_radix_get(&space->loose, end))
+		if (!dm_radix_get(&space->anon, end))
 			result = add_page(space, end);
 	for (uint64_t i = pages.offset; i < end; i++) {
-		uint64_t page = dm_radix_get(&space->loose, i);
+		uint64_t page = dm_radix_get(&space->anon, i);
 
 		if (!(page & FRESH))
 			continue;
-		dm_radix_set(&space->loose, i, page - FRESH);
+		dm_radix_set(&space->anon, i, page - FRESH);
 		if (result)
 			drop_page(space, i);
 	}
 	return result;
 }
 
-void dm_ram_loose_release(struct dm_ram_space *space, struct dm_range range)
+void dm_ram_anon_release(struct dm_ram_space *space, struct dm_range range)
 {
 	struct dm_range pages = dm_ram_pages(range);
 
-	for (uint64_t i = pages.offset; dm_radix_next(&space->loose, &i) && i < dm_end(pages);
-	     i++) {
+	for (uint64_t i = pages.offset; dm_radix_next(&space->anon, &i) && i < dm_end(pages); i++) {
 		struct dm_range part =
 			dm_overlap(range, (struct dm_range){ i * DM_RAM_PAGE, DM_RAM_PAGE });
 
 		if (part.length == DM_RAM_PAGE)
 			drop_page(space, i);
 		else
-			memset(dm_ram_loose_at(space, part.offset), 0, part.length);
+			memset(dm_ram_anon_at(space, part.offset), 0, part.length);
 	}
 }
 
-uint64_t dm_ram_loose_count(const struct dm_ram_space *space, struct dm_range pages)
+uint64_t dm_ram_anon_count(const struct dm_ram_space *space, struct dm_range pages)
 {
 	uint64_t count = 0;
 
-	for (uint64_t i = pages.offset; dm_radix_next(&space->loose, &i) && i < dm_end(pages); i++)
+	for (uint64_t i = pages.offset; dm_radix_next(&space->anon, &i) && i < dm_end(pages); i++)
 		count++;
 	return count;
 }
 
-char *dm_ram_loose_at(const struct dm_ram_space *space, uint64_t offset)
+char *dm_ram_anon_at(const struct dm_ram_space *space, uint64_t offset)
 {
-	char *page = dm_radix_pointer(dm_radix_get(&space->loose, offset / DM_RAM_PAGE));
+	char *page = dm_radix_pointer(dm_radix_get(&space->anon, offset / DM_RAM_PAGE));
 
 	return page ? page + offset % DM_RAM_PAGE : NULL;
 }
 
-void dm_ram_loose_read(const struct dm_ram_space *space, struct dm_range range, void *data)
+void dm_ram_anon_read(const struct dm_ram_space *space, struct dm_range range, void *data)
 {
 	DM_FOR_PIECES(piece, range, DM_RAM_PAGE) {
-		const char *from = dm_ram_loose_at(space, piece.offset);
+		const char *from = dm_ram_anon_at(space, piece.offset);
 		char *to = (char *)data + (piece.offset - range.offset);
 
 		if (from)
@@ -155,25 +154,25 @@ void dm_ram_loose_read(const struct dm_ram_space *space, struct dm_range range, 
 	}
 }
 
-void dm_ram_loose_write(struct dm_ram_space *space, struct dm_range range, const void *data)
+void dm_ram_anon_write(struct dm_ram_space *space, struct dm_range range, const void *data)
 {
 	DM_FOR_PIECES(piece, range, DM_RAM_PAGE)
-		memcpy(dm_ram_loose_at(space, piece.offset),
+		memcpy(dm_ram_anon_at(space, piece.offset),
 		       (const char *)data + (piece.offset - range.offset), piece.length);
 	space->size = dm_max(space->size, dm_end(range));
 }
 
-uint64_t dm_ram_loose_seek(const struct dm_ram_space *space, uint64_t offset, bool hole)
+uint64_t dm_ram_anon_seek(const struct dm_ram_space *space, uint64_t offset, bool hole)
 {
 	uint64_t index = offset / DM_RAM_PAGE;
 
 	if (offset >= space->size)
 		return hole ? offset : DM_SIZE_MAX;
-	while (hole && dm_radix_get(&space->loose, index))
+	while (hole && dm_radix_get(&space->anon, index))
 		index++;
 	if (hole)
 		return dm_min(dm_max(offset, index * DM_RAM_PAGE), space->size);
-	if (!dm_radix_next(&space->loose, &index) || index * DM_RAM_PAGE >= space->size)
+	if (!dm_radix_next(&space->anon, &index) || index * DM_RAM_PAGE >= space->size)
 		return DM_SIZE_MAX;
 	return dm_max(offset, index * DM_RAM_PAGE);
 }

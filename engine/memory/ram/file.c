@@ -1,4 +1,4 @@
-/* A space's file: when it has one, and moving between that and loose pages. */
+/* A space's file: when it has one, and moving between that and anonymous pages. */
 #include "ram.h"
 
 #include <dm/descriptors.h>
@@ -14,7 +14,7 @@ static int fill_file(struct dm_ram_space *space, int fd)
 	int result = space->size ? dm_sys(ftruncate(fd, (off_t)space->size)) : 0;
 	uint64_t page;
 
-	for (uint64_t i = 0; !result && (page = dm_radix_next(&space->loose, &i)); i++) {
+	for (uint64_t i = 0; !result && (page = dm_radix_next(&space->anon, &i)); i++) {
 		struct dm_range whole = { i * DM_RAM_PAGE, DM_RAM_PAGE };
 		struct dm_range part = dm_clip(whole, space->size);
 
@@ -62,7 +62,7 @@ static int make_file(struct dm_ram_space *space, enum dm_descriptor_need need)
 		dm_ram_remove_file(space);
 		return result;
 	}
-	dm_ram_loose_release(space, EVERYTHING);
+	dm_ram_anon_release(space, EVERYTHING);
 	dm_ram_recharge(space);
 	return space->fd;
 }
@@ -74,7 +74,7 @@ int dm_ram_open_file(struct dm_ram_space *space)
 	if (space->fd >= 0)
 		return space->fd;
 	if (!space->serial) {
-		fd = make_file(space, DM_NEEDED);
+		fd = make_file(space, DM_FD_REQUIRED);
 		space->temporary = fd >= 0;
 		return fd;
 	}
@@ -88,8 +88,8 @@ void dm_ram_consider_file(struct dm_ram_space *space, uint64_t end)
 {
 	/* One that was left out for want of descriptors is not worth a long copy later. */
 	if (!space->serial && dm_max(space->size, end) >= DM_RAM_WORTH_MAPPING &&
-	    space->loose_count * DM_RAM_PAGE <= DM_RAM_WORTH_MAPPING)
-		make_file(space, DM_WISHED);
+	    space->anon_count * DM_RAM_PAGE <= DM_RAM_WORTH_MAPPING)
+		make_file(space, DM_FD_PREFERRED);
 }
 
 void dm_ram_remove_file(struct dm_ram_space *space)
@@ -106,12 +106,11 @@ void dm_ram_remove_file(struct dm_ram_space *space)
 
 static int copy_out(struct dm_ram_space *space, struct dm_range range)
 {
-	int result = dm_ram_loose_take(space, range);
+	int result = dm_ram_anon_take(space, range);
 
 	DM_FOR_PIECES(piece, range, DM_RAM_PAGE)
-		result = result
-				 ?: dm_read_at(space->fd, piece,
-					       dm_ram_loose_at(space, piece.offset));
+		result =
+			result ?: dm_read_at(space->fd, piece, dm_ram_anon_at(space, piece.offset));
 	return result;
 }
 
@@ -139,14 +138,14 @@ static int take_present(struct dm_ram_space *space)
 		for (; bits && !result; bits &= bits - 1) {
 			uint64_t page = word * 64 + (unsigned)__builtin_ctzll(bits);
 
-			result = dm_ram_loose_take(space,
-						   (struct dm_range){ page * DM_RAM_PAGE, 1 });
+			result =
+				dm_ram_anon_take(space, (struct dm_range){ page * DM_RAM_PAGE, 1 });
 		}
 	return result;
 }
 
 /* After a failure the file stays. */
-static void loosen(struct dm_ram_space *space)
+static void move_to_anon(struct dm_ram_space *space)
 {
 	struct stat status;
 
@@ -154,10 +153,10 @@ static void loosen(struct dm_ram_space *space)
 		return;
 	/* Copying a large file at each attach would cost more than its descriptor does. */
 	if ((uint64_t)status.st_size >= DM_RAM_WORTH_MAPPING &&
-	    dm_descriptors_abound(DM_FOR_MEMFDS))
+	    dm_descriptors_within_budget(DM_FOR_MEMFDS))
 		return;
 	if (copy_data_out(space) || take_present(space)) {
-		dm_ram_loose_release(space, EVERYTHING);
+		dm_ram_anon_release(space, EVERYTHING);
 		return;
 	}
 	space->size = (uint64_t)status.st_size;
@@ -170,7 +169,7 @@ void dm_ram_close_file(struct dm_ram_space *space)
 	if (dm_ram_on_tmpfs(dm_ram_of(space)))
 		dm_cleanup_close(&space->fd);
 	else if (space->temporary && !space->exports)
-		loosen(space);
+		move_to_anon(space);
 }
 
 int dm_ram_stat_file(struct dm_ram_space *space, struct stat *status)
@@ -187,14 +186,14 @@ uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range)
 {
 	struct dm_range pages = dm_ram_pages(range);
 	uint64_t there = space->serial ? dm_bits_count(&space->present, pages)
-				       : dm_ram_loose_count(space, pages);
+				       : dm_ram_anon_count(space, pages);
 
 	return (pages.length - there) * DM_RAM_PAGE;
 }
 
 void dm_ram_recharge(struct dm_ram_space *space)
 {
-	uint64_t taken = space->loose_count * DM_RAM_PAGE;
+	uint64_t taken = space->anon_count * DM_RAM_PAGE;
 	struct stat status;
 
 	if (dm_ram_on_tmpfs(dm_ram_of(space)) ||

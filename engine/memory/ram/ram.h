@@ -2,8 +2,9 @@
  * even on writes that never reach the daemon.
  *
  * Without the privilege to make one, the daemon keeps the account, and a space's file is a memfd,
- * which lasts only as long as its descriptor. So a space starts as loose pages of the daemon's own,
- * and gets a file only while it is exported, or if it is large and descriptors are plentiful. */
+ * which lasts only as long as its descriptor. So a space starts as anonymous pages of the daemon's
+ * own, and gets a file only while it is exported, or if it is large and descriptors are plentiful.
+ */
 #pragma once
 
 #include <dm/backend.h>
@@ -14,7 +15,7 @@
 /* Below this, copying is cheaper than setting up a mapping. */
 #define DM_RAM_WORTH_MAPPING (256 * DM_KIB)
 
-/* Where loose pages come from. All zeros but the lock is empty. */
+/* Where anonymous pages come from. All zeros but the lock is empty. */
 struct dm_ram_stock {
 	pthread_mutex_t lock;
 	char **chunks;
@@ -47,8 +48,8 @@ struct dm_ram_space {
 	 * it. */
 	struct dm_radix present;
 	struct dm_radix windows;
-	struct dm_radix loose; /* the address of each page */
-	uint64_t loose_count;
+	struct dm_radix anon; /* the address of each page */
+	uint64_t anon_count;
 };
 
 static inline struct dm_ram *dm_ram_from(struct dm_memory *memory)
@@ -136,17 +137,17 @@ uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range)
 /* Without the tmpfs, brings the space's charge to what it really takes. */
 void dm_ram_recharge(struct dm_ram_space *space);
 
-/* loose.c, which keeps no account. */
+/* anon_pages.c, which keeps no account. */
 
 void dm_ram_stock_free(struct dm_ram_stock *stock);
 /* Takes all the pages that `range` lacks, or none and gives -ENOMEM. */
-int dm_ram_loose_take(struct dm_ram_space *space, struct dm_range range);
+int dm_ram_anon_take(struct dm_ram_space *space, struct dm_range range);
 /* Zeroes `range`, and gives back the pages that lie wholly in it. */
-void dm_ram_loose_release(struct dm_ram_space *space, struct dm_range range);
-uint64_t dm_ram_loose_count(const struct dm_ram_space *space, struct dm_range pages);
+void dm_ram_anon_release(struct dm_ram_space *space, struct dm_range range);
+uint64_t dm_ram_anon_count(const struct dm_ram_space *space, struct dm_range pages);
 /* The address of a byte, or NULL in a hole. */
-char *dm_ram_loose_at(const struct dm_ram_space *space, uint64_t offset);
-void dm_ram_loose_read(const struct dm_ram_space *space, struct dm_range range, void *data);
+char *dm_ram_anon_at(const struct dm_ram_space *space, uint64_t offset);
+void dm_ram_anon_read(const struct dm_ram_space *space, struct dm_range range, void *data);
 /* The pages have been taken. */
-void dm_ram_loose_write(struct dm_ram_space *space, struct dm_range range, const void *data);
-uint64_t dm_ram_loose_seek(const struct dm_ram_space *space, uint64_t offset, bool hole);
+void dm_ram_anon_write(struct dm_ram_space *space, struct dm_range range, const void *data);
+uint64_t dm_ram_anon_seek(const struct dm_ram_space *space, uint64_t offset, bool hole);

@@ -69,7 +69,7 @@ uint64_t dm_ram_seek(struct dm_space *base, uint64_t offset, bool hole)
 	{
 		DM_LOCK(&space->lock);
 		if (!space->serial)
-			return dm_ram_loose_seek(space, offset, hole);
+			return dm_ram_anon_seek(space, offset, hole);
 		fd = dm_ram_open_file(space);
 	}
 	if (fd < 0)

@@ -1,4 +1,4 @@
-/* The calls on a space. Loose pages are copied under its lock, since they may move to a file; a
+/* The calls on a space. Anonymous pages are copied under its lock, since they may move to a file; a
  * file stays until the space is idle, and is read and written with no lock. */
 #include "ram.h"
 
@@ -35,7 +35,7 @@ void dm_ram_destroy(struct dm_space *base)
 	dm_ram_unmap_windows(space);
 	if (space->serial)
 		dm_ram_remove_file(space);
-	dm_ram_loose_release(space, dm_span(0, DM_SIZE_MAX + 1));
+	dm_ram_anon_release(space, dm_span(0, DM_SIZE_MAX + 1));
 	dm_memory_refund(base->memory, space->charged);
 	pthread_mutex_destroy(&space->lock);
 	free(space);
@@ -44,7 +44,7 @@ void dm_ram_destroy(struct dm_space *base)
 /* Lets go of `range`, which the file, if there is one, has lost already. Holds the lock. */
 static void forget(struct dm_ram_space *space, struct dm_range range)
 {
-	dm_ram_loose_release(space, range);
+	dm_ram_anon_release(space, range);
 	dm_bits_clear(&space->present, dm_ram_pages(dm_narrow(range, DM_RAM_PAGE)));
 	space->settled = dm_min(space->settled, dm_round_down(range.offset, DM_RAM_HUGE_PAGE));
 	dm_ram_recharge(space);
@@ -110,7 +110,7 @@ static int populate(struct dm_ram_space *space, struct dm_range range)
 			return -ENOSPC;
 		space->charged += missing;
 	}
-	result = space->serial ? populate_file(space, range) : dm_ram_loose_take(space, range);
+	result = space->serial ? populate_file(space, range) : dm_ram_anon_take(space, range);
 	dm_ram_recharge(space);
 	return result;
 }
@@ -144,7 +144,7 @@ int dm_ram_read(struct dm_space *base, struct dm_range range, void *data, struct
 	{
 		DM_LOCK(&space->lock);
 		if (!space->serial) {
-			dm_ram_loose_read(space, range, data);
+			dm_ram_anon_read(space, range, data);
 			return 0;
 		}
 		fd = dm_ram_open_file(space);
@@ -163,7 +163,7 @@ int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
 		DM_LOCK(&space->lock);
 		fd = populate(space, range);
 		if (!fd && !space->serial) {
-			dm_ram_loose_write(space, range, data);
+			dm_ram_anon_write(space, range, data);
 			return 0;
 		}
 		fd = fd ?: space->fd;
@@ -187,7 +187,7 @@ uint64_t dm_ram_allocated(struct dm_space *base)
 	struct stat status;
 
 	DM_LOCK(&space->lock);
-	return dm_ram_stat_file(space, &status) ? space->loose_count * DM_RAM_PAGE
+	return dm_ram_stat_file(space, &status) ? space->anon_count * DM_RAM_PAGE
 						: (uint64_t)status.st_blocks * 512;
 }
 

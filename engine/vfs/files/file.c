@@ -10,7 +10,7 @@ void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm
 {
 	file->ops = ops;
 	file->node = node;
-	dm_rwlock_init(&file->shape);
+	dm_rwlock_init(&file->io_lock);
 	node->file = file;
 }
 
@@ -23,7 +23,7 @@ void dm_file_destroy(struct dm_file *file)
 	}
 	dm_pagecache_free(file->pagecache);
 	dm_ranges_remove(&file->pins, DM_WHOLE);
-	pthread_rwlock_destroy(&file->shape);
+	pthread_rwlock_destroy(&file->io_lock);
 	file->ops->destroy(file);
 }
 
@@ -57,8 +57,8 @@ static bool is_stale(struct dm_file *file)
 /* Only descriptors lead to a file that the store has lost. */
 static bool may_rest(struct dm_file *file)
 {
-	return file->rests && file->uses == file->sourced && dm_node_is_named(file->node) &&
-	       !is_stale(file);
+	return file->close_when_idle && file->uses == file->region_uses &&
+	       dm_node_is_named(file->node) && !is_stale(file);
 }
 
 /* Ends a use, unless it is the last of a file that nothing can reach: then shuts everyone else
@@ -84,11 +84,11 @@ static void abandon(struct dm_file *file)
 		dm_report_node(file->node, geteuid(), "write-back", result, &error);
 	DM_LOCK(&file->node->lock);
 	file->uses--;
-	/* What could not be saved stays, descriptors and all, for the keeper to try again. */
+	/* What could not be saved stays, descriptors and all, for the flusher to try again. */
 	if (result) {
 		file->state = DM_FILE_LIVE;
-		if (file->ops->due)
-			dm_keeper_watch(file);
+		if (file->ops->background_due)
+			dm_flusher_watch(file);
 		return;
 	}
 	/* A stale file that still has its name leaves its pins to its successor. */
@@ -163,15 +163,15 @@ static bool should_be_direct(const struct dm_handle *handle)
 
 static int expose(struct dm_file *file, struct dm_error *error)
 {
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 	struct dm_space *space = file->ops->space(file);
 	int result = space ? dm_space_descriptor(space, error) : -ENOMEM;
 
 	if (result >= 0)
-		result = host->expose(host, result);
+		result = kernel->expose(kernel, result);
 	if (result < 0)
 		return dm_fail_call(error, result, "cannot give the kernel its memory");
-	file->token = result;
+	file->backing_id = result;
 	return 0;
 }
 
@@ -179,13 +179,13 @@ static int expose(struct dm_file *file, struct dm_error *error)
 static void count_close(struct dm_handle *handle)
 {
 	struct dm_file *file = handle->file;
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
 	LIST_REMOVE(handle, link);
 	file->writers -= handle->writable;
-	if (!--file->opens && file->token) {
-		host->withdraw(host, file->token);
-		file->token = 0;
+	if (!--file->opens && file->backing_id) {
+		kernel->withdraw(kernel, file->backing_id);
+		file->backing_id = 0;
 		/* With a store, the scan that follows the last hold settles this. */
 		if (file->times_drift && !file->ops->load)
 			file->times_drift = dm_space_is_shared(file->ops->space(file));
@@ -196,7 +196,7 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 		      struct dm_error *error)
 {
 	struct dm_file *file = handle->file;
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 	int result = 0;
 
 	DM_LOCK(&file->node->lock);
@@ -207,12 +207,12 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 	LIST_INSERT_HEAD(&file->handles, handle, link);
 	file->opens++;
 	file->writers += handle->writable;
-	file->direct_writers += handle->writable && file->token;
-	handle->token = file->token;
-	if (file->token && handle->readable && handle->writable &&
+	file->direct_writers += handle->writable && file->backing_id;
+	handle->backing_id = file->backing_id;
+	if (file->backing_id && handle->readable && handle->writable &&
 	    !atomic_exchange(&file->times_drift, true))
-		host->forget_attributes(host, file->node);
-	if (!file->token || !file->ops->load)
+		kernel->forget_attributes(kernel, file->node);
+	if (!file->backing_id || !file->ops->load)
 		return 0;
 	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
 	if (result)
@@ -258,7 +258,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	handle->file = file;
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	if (!is_open(file))
 		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
 	if (!result && handle->writable)
@@ -292,7 +292,7 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 
 	if (result)
 		return result;
-	if ((*opened)->token)
+	if ((*opened)->backing_id)
 		(*opened)->direct_io = !passes_writes_through(*opened, flags);
 	else if ((result = dm_pagecache_open(*opened)))
 		dm_file_close(DM_TAKE(*opened));
@@ -316,9 +316,9 @@ static void close_handle(struct dm_handle *closed)
 	count_close(handle);
 	if (handle->writable && file->ops->writer_closed)
 		file->ops->writer_closed(file);
-	if (handle->writable && file->ops->due &&
-	    file->ops->due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
-		dm_keeper_watch(file);
+	if (handle->writable && file->ops->background_due &&
+	    file->ops->background_due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
+		dm_flusher_watch(file);
 	pthread_mutex_unlock(&node->lock);
 	dm_descriptors_dismiss(&handle->ticket);
 	dm_pagecache_drop(cache);

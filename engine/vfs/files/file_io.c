@@ -111,7 +111,7 @@ unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until
 int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t *count,
 		 struct dm_error *error)
 {
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	range = dm_clip(range, dm_file_size(file));
 	*count = range.length;
 	return range.length ? file->ops->read(file, range, data, error) : 0;
@@ -119,7 +119,7 @@ int dm_file_read(struct dm_file *file, struct dm_range range, void *data, size_t
 
 int dm_file_peek(struct dm_file *file, struct dm_range range, void *data)
 {
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	range = dm_clip(range, dm_file_size(file));
 	if (!range.length)
 		return 0;
@@ -135,7 +135,7 @@ int dm_handle_read(struct dm_handle *handle, struct dm_range range, void *scratc
 
 	if (file->ops->advise)
 		file->ops->advise(handle, range);
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	range = dm_clip(range, dm_file_size(file));
 	if (range.length && file->ops->lend && file->ops->lend(file, range, sink, context))
 		return 0;
@@ -170,23 +170,23 @@ int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 
 	if (result || !range.length)
 		return result;
-	pthread_rwlock_rdlock(&file->shape);
+	pthread_rwlock_rdlock(&file->io_lock);
 	result = file->ops->write(file, range, data, error);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	if (grows)
 		dm_pins_fit(file);
 	return result;
 }
 
-bool dm_file_write_behind(struct dm_file *file, struct dm_range range, const void *data,
-			  dm_sink *accepted, void *context)
+bool dm_file_write_with_early_reply(struct dm_file *file, struct dm_range range, const void *data,
+				    dm_sink *accepted, void *context)
 {
 	/* The file may be closed as soon as the writer has its answer. */
 	DM_AUTO_NODE struct dm_node *node = dm_node_get(file->node);
 	DM_AUTO_USE struct dm_file *used = file->ops->map_to_overwrite ? dm_file_use(file) : NULL;
 	void *memory;
 
-	if (!used || check_change(file, range, NULL) || pthread_rwlock_trywrlock(&file->shape))
+	if (!used || check_change(file, range, NULL) || pthread_rwlock_trywrlock(&file->io_lock))
 		return false;
 	memory = file->ops->map_to_overwrite(file, range);
 	if (memory)
@@ -196,7 +196,7 @@ bool dm_file_write_behind(struct dm_file *file, struct dm_range range, const voi
 		DM_LOCK(&node->lock);
 		file->lost_write = -EIO;
 	}
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	return memory;
 }
 
@@ -205,7 +205,7 @@ int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void
 {
 	int result;
 
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	range = dm_clip(range, file->size);
 	result = range.length
 			 ? (file->ops->write_mapped ?: file->ops->write)(file, range, data, error)
@@ -235,14 +235,14 @@ int dm_file_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 
 	if (result)
 		return result;
-	pthread_rwlock_wrlock(&file->shape);
+	pthread_rwlock_wrlock(&file->io_lock);
 	result = check_resize(file, size, error);
 	if (!result && !file->fixed_size)
 		result = file->ops->resize(file, size, error);
 	pthread_mutex_lock(&file->node->lock);
 	dm_reservations_truncate(file);
 	pthread_mutex_unlock(&file->node->lock);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	dm_pins_fit(file);
 	return result;
 }
@@ -254,16 +254,16 @@ int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size
 
 	if (result)
 		return result;
-	pthread_rwlock_wrlock(&file->shape);
+	pthread_rwlock_wrlock(&file->io_lock);
 	result = file->ops->allocate(file, range, keep_size, error);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	dm_pins_fit(file);
 	return result;
 }
 
 int dm_file_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	return check_change(file, range, error) ?: file->ops->punch(file, range, error);
 }
 
@@ -271,7 +271,7 @@ int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *fou
 {
 	uint64_t size;
 
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	size = dm_file_size(file);
 	if (offset >= size)
 		return -ENXIO;

@@ -13,7 +13,7 @@ struct plain {
 	/* Under the node's lock. */
 	bool exposed; /* others write the space's file, so that has the true size and times */
 	uint64_t settled_size;
-	uint64_t seen_size, seen_ms; /* when the keeper first saw the present size */
+	uint64_t seen_size, seen_ms; /* when the flusher first saw the present size */
 };
 
 static struct plain *plain_from(struct dm_file *file)
@@ -209,7 +209,7 @@ static bool plain_address(struct dm_file *file, uint64_t *address)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	return used && dm_bank_address(space_of(file), address);
 }
 
@@ -229,11 +229,12 @@ static enum dm_due plain_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 
 static bool settle_a_little(struct dm_file *file)
 {
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	return dm_node_is_named(file->node) && dm_space_settle(space_of(file));
 }
 
-static int plain_tend(struct dm_file *file, bool hurry, struct dm_job *job, struct dm_error *error)
+static int plain_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
+				struct dm_error *error)
 {
 	uint64_t size = file->size;
 
@@ -258,11 +259,11 @@ static const struct dm_file_ops plain_ops = {
 	.punch = plain_punch,
 	.allocated = plain_allocated,
 	.refresh = plain_refresh,
-	.due = plain_due,
+	.background_due = plain_due,
 	.idle = plain_idle,
 	.space = plain_space,
 	.abandon = plain_abandon,
-	.tend = plain_tend,
+	.run_background = plain_run_background,
 	.address = plain_address,
 	.set_times = plain_set_times,
 };
@@ -284,7 +285,7 @@ static bool is_direct(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
 	plain_refresh(file);
-	return file->token && !file->size;
+	return file->backing_id && !file->size;
 }
 
 /* Leaves the space that is no longer needed in `*space`. */
@@ -294,16 +295,16 @@ static int swap_space(struct dm_file *file, struct dm_bank *bank, struct dm_spac
 	struct plain *plain = plain_from(file);
 	struct dm_space *old;
 
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	DM_LOCK(&file->node->lock);
 	plain_refresh(file);
 	if (file->size)
 		return dm_fail(error, EBUSY,
 			       "only an empty file can change its bank, and this has %s",
 			       DM_HUMAN(file->size));
-	if (file->token || file->holders || file->attachments || file->referrers)
+	if (file->backing_id || file->holders || file->attachments || file->referrers)
 		return dm_fail(error, EBUSY, "it cannot change its bank while it is %s",
-			       file->token ? "open for direct access" : "held or referred to");
+			       file->backing_id ? "open for direct access" : "held or referred to");
 	old = plain->space;
 	plain->space = *space;
 	*space = old;

@@ -14,7 +14,8 @@ bool dm_file_is_volatile(const struct dm_file *file)
 	const struct dm_device *device = dm_file_device(file);
 	bool on_a_board = !device->store && device->memory->backend->read_at;
 
-	return on_a_board || dm_in_regions(file->node) || file->sourced || file->writing_holders;
+	return on_a_board || dm_in_regions(file->node) || file->region_uses ||
+	       file->writing_holders;
 }
 
 bool dm_pagecache_is_filled(const struct dm_pagecache *cache)
@@ -66,9 +67,9 @@ static bool join(struct dm_handle *handle, struct dm_pagecache **spare)
 
 static void invalidate_all(struct dm_file *file, struct dm_file *base)
 {
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
-	host->invalidate(host, file->node, DM_WHOLE);
+	kernel->invalidate(kernel, file->node, DM_WHOLE);
 	DM_LOCK(&base->node->lock);
 	file->dropping_pages--;
 }
@@ -78,7 +79,7 @@ static bool take_strays(struct dm_file *file)
 	DM_LOCK(&file->node->lock);
 	if (!file->stray_pages)
 		return false;
-	file->stray_pages = file->token;
+	file->stray_pages = file->backing_id;
 	file->dropping_pages++;
 	return true;
 }

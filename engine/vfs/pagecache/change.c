@@ -199,26 +199,26 @@ bool dm_change_is_contended(const struct dm_change *change)
 
 static int store_edge(struct dm_pagecache *cache, struct dm_range edge)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 	DM_AUTO_FREE void *data = calloc(1, edge.length);
 	int result = data ? dm_file_peek(cache->file, edge, data) : -ENOMEM;
 
-	return result ?: host->store(host, cache->file->node, edge, data);
+	return result ?: kernel->store(kernel, cache->file->node, edge, data);
 }
 
 static void patch(struct dm_pagecache *cache, const struct dm_change *change, const struct cut *cut)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 	bool kernel_drops = change->route == DM_AROUND_CACHE && change->file == cache->file;
 
 	pthread_mutex_lock(&cache->hashes_lock);
 	dm_hashes_forget(cache, cut->pages);
 	pthread_mutex_unlock(&cache->hashes_lock);
-	host->invalidate(host, cache->file->node, cut->pages);
+	kernel->invalidate(kernel, cache->file->node, cut->pages);
 	for (size_t i = 0; i < DM_COUNT(cut->edges); i++)
 		if (dm_pagecache_next(cache, cut->edges[i]).length &&
 		    (kernel_drops || store_edge(cache, cut->edges[i])))
-			host->invalidate(host, cache->file->node, cut->edges[i]);
+			kernel->invalidate(kernel, cache->file->node, cut->edges[i]);
 	dm_pagecache_collect(cache, range_in(cache, change));
 }
 
@@ -239,12 +239,12 @@ static void settle(struct dm_pagecache *cache, const struct dm_change *change)
 
 void dm_change_end(struct dm_change *change)
 {
-	struct dm_host *host = dm_file_device(change->file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(change->file)->engine->kernel;
 
 	for (struct dm_pagecache *cache = NULL; change->masks && next_cache(change, &cache);)
 		settle(cache, change);
 	if (change->route == DM_BEHIND_CACHE)
-		host->forget_attributes(host, change->file->node);
+		kernel->forget_attributes(kernel, change->file->node);
 	DM_LOCK(&change->base->node->lock);
 	LIST_REMOVE(change, link);
 }

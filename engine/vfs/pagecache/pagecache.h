@@ -38,9 +38,9 @@ static inline pthread_mutex_t *dm_pagecache_lock(const struct dm_pagecache *cach
 	return &cache->base->node->lock;
 }
 
-static inline struct dm_host *dm_pagecache_host(const struct dm_pagecache *cache)
+static inline struct dm_kernel_ops *dm_pagecache_kernel(const struct dm_pagecache *cache)
 {
-	return dm_file_device(cache->file)->engine->host;
+	return dm_file_device(cache->file)->engine->kernel;
 }
 
 /* cache.c */

@@ -46,13 +46,13 @@ static struct dm_range pages_of(struct dm_pagecache *cache, struct dm_range rang
  * `pages` or there is no way to ask it. */
 static int open_and_trim(struct dm_pagecache *cache, struct dm_range pages)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
-	int fd = may_hold(cache, pages) ? host->open(host, cache->file->node) : -ENOENT;
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+	int fd = may_hold(cache, pages) ? kernel->open(kernel, cache->file->node) : -ENOENT;
 
 	if (fd >= 0)
 		posix_fadvise(fd, (off_t)pages.offset, (off_t)pages.length, POSIX_FADV_DONTNEED);
 	else if (fd != -ENOENT && !may_lag(cache, pages))
-		host->invalidate(host, cache->file->node, pages);
+		kernel->invalidate(kernel, cache->file->node, pages);
 	return fd;
 }
 
@@ -107,11 +107,11 @@ static void for_mapped(struct dm_pagecache *cache, struct dm_range range, page_a
 
 static void drop_stale(struct dm_pagecache *cache, struct dm_range pages)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 
 	for (struct dm_range stale; (stale = dm_hashes_first_stale(cache, pages)).length;
 	     pages = dm_span(dm_end(stale), dm_end(pages))) {
-		host->invalidate(host, cache->file->node, stale);
+		kernel->invalidate(kernel, cache->file->node, stale);
 		dm_hashes_forget_stale(cache, stale);
 	}
 }
@@ -124,13 +124,13 @@ static void check_and_drop_stale(struct dm_pagecache *cache, struct dm_range pag
 
 void dm_pagecache_collect(struct dm_pagecache *cache, struct dm_range range)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 
 	if (!may_lag(cache, range))
 		return;
-	if (host->write_back(host, cache->file->node, range))
-		host->invalidate(host, cache->file->node, range);
-	host->forget_attributes(host, cache->file->node);
+	if (kernel->write_back(kernel, cache->file->node, range))
+		kernel->invalidate(kernel, cache->file->node, range);
+	kernel->forget_attributes(kernel, cache->file->node);
 	if (cache->lost_writes)
 		for_mapped(cache, range, drop_stale);
 }
@@ -175,10 +175,10 @@ void dm_file_collect(struct dm_file *file, struct dm_range range)
 
 void dm_file_renew(struct dm_file *file, struct dm_range range)
 {
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
 	act_on_both(file, range, dm_pagecache_renew);
-	host->forget_attributes(host, file->node);
+	kernel->forget_attributes(kernel, file->node);
 }
 
 void dm_file_trim(struct dm_file *file, struct dm_range range)
@@ -188,9 +188,9 @@ void dm_file_trim(struct dm_file *file, struct dm_range range)
 
 void dm_file_drop_refused(struct dm_file *file, struct dm_range range)
 {
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
-	host->invalidate(host, file->node, range);
+	kernel->invalidate(kernel, file->node, range);
 }
 
 static void hash_all(struct dm_pagecache *cache, struct dm_range pages)
@@ -215,10 +215,10 @@ void dm_file_note_volatile(struct dm_file *file)
 
 void dm_file_show_growth(struct dm_file *file, struct dm_range range)
 {
-	struct dm_host *host = dm_file_device(file)->engine->host;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
-	host->invalidate(host, file->node,
-			 dm_clip(range, dm_round_up(range.offset, dm_host_page_size())));
+	kernel->invalidate(kernel, file->node,
+			   dm_clip(range, dm_round_up(range.offset, dm_host_page_size())));
 	DM_LOCK(&file->node->lock);
 	file->withheld -= range.length;
 }
@@ -228,7 +228,7 @@ void dm_file_show_growth(struct dm_file *file, struct dm_range range)
  * would wait for that answer. */
 static void announce_growth(struct dm_pagecache *cache, uint64_t old_size, uint64_t size)
 {
-	struct dm_host *host = dm_pagecache_host(cache);
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 	const struct dm_range last_byte = { size - 1, 1 };
 
 	if (size <= dm_round_up(old_size, dm_host_page_size()) || !may_hold(cache, DM_WHOLE))
@@ -238,7 +238,7 @@ static void announce_growth(struct dm_pagecache *cache, uint64_t old_size, uint6
 	pthread_mutex_unlock(dm_pagecache_lock(cache));
 	if (cache->hashed)
 		hash_all(cache, dm_widen(last_byte, dm_host_page_size()));
-	host->store(host, cache->file->node, last_byte, "");
+	kernel->store(kernel, cache->file->node, last_byte, "");
 }
 
 void dm_file_note_resize(struct dm_file *file, uint64_t old_size)

@@ -72,11 +72,11 @@ static int read_patch(void *context, const struct dm_patch *patch)
 		return 0;
 	}
 	access->patch = patch;
-	if (dm_source_lend(&tile.pool->source, span, gather, access))
+	if (dm_region_source_lend(&tile.pool->source, span, gather, access))
 		return 0;
 	if (!has_scratch(access))
 		return -ENOMEM;
-	result = dm_source_read(&tile.pool->source, span, access->scratch, access->error);
+	result = dm_region_source_read(&tile.pool->source, span, access->scratch, access->error);
 	if (!result)
 		gather(access, access->scratch, span.length);
 	return result;
@@ -99,7 +99,7 @@ static int check_patch(void *context, const struct dm_patch *patch)
 	struct access *access = context;
 	struct dm_tile_pool *pool = dm_array_tile(access->array, patch->tile).pool;
 
-	return pool ? dm_source_check_writable(&pool->source, access->error)
+	return pool ? dm_region_source_check_writable(&pool->source, access->error)
 		    : refuse_unbound(access, patch);
 }
 
@@ -117,13 +117,14 @@ static int write_patch(void *context, const struct dm_patch *patch)
 		for (uint64_t row = 0; row < patch->rows; row++)
 			memcpy(access->scratch + row * patch->width, row_of(access, patch, row),
 			       patch->width);
-		return dm_source_write(&tile.pool->source, span, access->scratch, access->error);
+		return dm_region_source_write(&tile.pool->source, span, access->scratch,
+					      access->error);
 	}
 	span.length = patch->width;
 	for (uint64_t row = 0; row < patch->rows && !result;
 	     row++, span.offset += patch->tile_pitch)
-		result = dm_source_write(&tile.pool->source, span, row_of(access, patch, row),
-					 access->error);
+		result = dm_region_source_write(&tile.pool->source, span,
+						row_of(access, patch, row), access->error);
 	return result;
 }
 
@@ -182,7 +183,7 @@ static int list_pools(struct dm_array *array, struct dm_nodes *nodes)
 {
 	int result = 0;
 
-	DM_LOCK_SHARED(&array->file.shape);
+	DM_LOCK_SHARED(&array->file.io_lock);
 	for (struct dm_tile_pool *pool = array->pools; pool && !result; pool = pool->hh.next)
 		if (pool->source.writable)
 			result = dm_nodes_add(nodes, pool->source.file->node);
@@ -221,14 +222,14 @@ static uint64_t run_length(const struct dm_array *array, uint64_t index)
 
 static int print_tiles(struct dm_array *array, FILE *out, struct dm_error *error)
 {
-	DM_LOCK_SHARED(&array->file.shape);
+	DM_LOCK_SHARED(&array->file.io_lock);
 	for (uint64_t index = 0, count; dm_radix_next(&array->tile_pools, &index); index += count) {
 		struct dm_tile tile = dm_array_tile(array, index);
 
 		count = run_length(array, index);
 		dm_geometry_print_run(&array->geometry, index, count, out);
 		fputs(" from=", out);
-		dm_source_print_path(&tile.pool->source, dm_file_device(&array->file), out);
+		dm_region_source_print_path(&tile.pool->source, dm_file_device(&array->file), out);
 		fprintf(out, " offset=%" PRIu64 "\n", tile.offset);
 		if (ftell(out) > XATTR_SIZE_MAX)
 			return dm_fail(error, E2BIG,
@@ -249,14 +250,14 @@ static int array_describe(struct dm_file *file, const char *what, FILE *out, str
 
 static void array_unlinked(struct dm_file *file)
 {
-	DM_LOCK_SHARED(&file->shape);
+	DM_LOCK_SHARED(&file->io_lock);
 	for (struct dm_tile_pool *pool = dm_array_from(file)->pools; pool; pool = pool->hh.next)
-		dm_source_let_go(&pool->source);
+		dm_region_source_let_go(&pool->source);
 }
 
 static int array_abandon(struct dm_file *file, struct dm_error *error)
 {
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	dm_array_clear(dm_array_from(file));
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* The inside of a sparse array. Its shape lock is shared to use the tiles, and exclusive to bind.
+/* The inside of a sparse array. Its I/O lock is shared to use the tiles, and exclusive to bind.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 /* A buffer that tiles are bound to, with the rights of whoever bound them. */
 struct dm_tile_pool {
-	struct dm_source source;
+	struct dm_region_source source;
 	uint64_t references; /* tiles, also those that a rebinding may bring back */
 	uintptr_t key;
 	UT_hash_handle hh;

@@ -1,5 +1,5 @@
 /* Binding the tiles of a sparse array, in steps that can be taken back. Static functions hold the
- * array's shape lock exclusively. */
+ * array's I/O lock exclusively. */
 #include "array.h"
 
 #include <dm/pagecache.h>
@@ -26,7 +26,7 @@ struct dm_tile dm_array_tile(const struct dm_array *array, uint64_t index)
 static void close_pool(struct dm_array *array, struct dm_tile_pool *pool)
 {
 	HASH_DEL(array->pools, pool);
-	dm_source_close(&pool->source);
+	dm_region_source_close(&pool->source);
 	free(pool);
 }
 
@@ -50,13 +50,13 @@ void dm_array_clear(struct dm_array *array)
 static int get_pool(struct dm_array *array, struct dm_node *node, const struct dm_caller *caller,
 		    struct dm_tile_pool **pool, struct dm_error *error)
 {
-	DM_AUTO_SOURCE struct dm_source source = { 0 };
+	DM_AUTO_SOURCE struct dm_region_source source = { 0 };
 	int result;
 	uintptr_t key;
 
 	if (node->tree != &dm_file_device(&array->file)->buffers)
 		return dm_fail(error, EINVAL, "a pool is a buffer on the array's own device");
-	result = dm_source_open(&source, node, caller, error);
+	result = dm_region_source_open(&source, node, caller, error);
 	if (result)
 		return result;
 	key = (uintptr_t)node | source.writable;
@@ -192,9 +192,9 @@ int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 				     error);
 	/* What a mapping has changed belongs to the old tiles. */
 	dm_file_collect(file, DM_WHOLE);
-	pthread_rwlock_wrlock(&file->shape);
+	pthread_rwlock_wrlock(&file->io_lock);
 	result = rebind(dm_array_from(file), binding, caller, made, error);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	if (result)
 		return result;
 	dm_file_note_volatile(binding->pool ? binding->pool->file : NULL);
@@ -208,10 +208,10 @@ void dm_rebinding_end(struct dm_rebinding *rebinding, bool take_back)
 	DM_AUTO_USE struct dm_file *file = node->file;
 	bool is_last;
 
-	pthread_rwlock_wrlock(&file->shape);
+	pthread_rwlock_wrlock(&file->io_lock);
 	is_last = dm_array_from(file)->pending == rebinding->count;
 	finish(rebinding, take_back);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	/* Once for a whole batch. */
 	if (is_last)
 		dm_file_renew(file, DM_WHOLE);

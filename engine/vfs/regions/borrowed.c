@@ -105,8 +105,8 @@ static int keep(struct dm_borrowed *memory, struct dm_error *error)
 {
 	int result;
 
-	memory->has_claim =
-		dm_descriptors_claim(DM_FOR_REGISTERED, memory->is_dma_buf ? DM_NEEDED : DM_WISHED);
+	memory->has_claim = dm_descriptors_claim(
+		DM_FOR_REGISTERED, memory->is_dma_buf ? DM_FD_REQUIRED : DM_FD_PREFERRED);
 	if (memory->is_dma_buf && !memory->has_claim)
 		return dm_fail(
 			error, EMFILE,

@@ -1,5 +1,5 @@
-/* A mirror as a file: one name for a replica. */
-#include "replica.h"
+/* A mirror as a file: one name for a mirror's memory. */
+#include "mirror_memory.h"
 
 #include <dm/pagecache.h>
 #include <dm/process.h>
@@ -25,98 +25,98 @@ int dm_policy_parse(const char *text, enum dm_policy *policy, struct dm_error *e
 		       "'%.64s' is not a policy: fill, flush, fill-and-flush or manual", text);
 }
 
-static struct dm_replica *replica_of(struct dm_file *file)
+static struct dm_mirror_memory *memory_of(struct dm_file *file)
 {
-	return dm_mirror_from(file)->replica;
+	return dm_mirror_from(file)->memory;
 }
 
-static int enter(struct dm_file *file, struct dm_replica **entered, struct dm_job *job,
+static int enter(struct dm_file *file, struct dm_mirror_memory **entered, struct dm_job *job,
 		 struct dm_error *error)
 {
-	int result = dm_replica_enter(
-		replica_of(file), dm_mirror_from(file)->policy & DM_POLICY_FILL, false, job, error);
+	int result = dm_mirror_memory_enter(
+		memory_of(file), dm_mirror_from(file)->policy & DM_POLICY_FILL, false, job, error);
 
 	if (result < 0)
 		return result;
-	*entered = replica_of(file);
+	*entered = memory_of(file);
 	return 0;
 }
 
 static int mirror_read(struct dm_file *file, struct dm_range range, void *data,
 		       struct dm_error *error)
 {
-	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	int result = enter(file, &replica, NULL, error);
+	DM_AUTO_EXIT struct dm_mirror_memory *memory = NULL;
+	int result = enter(file, &memory, NULL, error);
 
-	return result ?: dm_space_read(replica->space, range, data, error);
+	return result ?: dm_space_read(memory->space, range, data, error);
 }
 
 static int mirror_peek(struct dm_file *file, struct dm_range range, void *data)
 {
-	struct dm_replica *replica = replica_of(file);
+	struct dm_mirror_memory *memory = memory_of(file);
 
-	DM_LOCK_SHARED(&replica->lock);
-	if (replica->space)
-		return dm_space_read(replica->space, range, data, NULL);
+	DM_LOCK_SHARED(&memory->lock);
+	if (memory->space)
+		return dm_space_read(memory->space, range, data, NULL);
 	if (dm_mirror_from(file)->policy & DM_POLICY_FILL)
-		return dm_source_read(&replica->source, range, data, NULL);
+		return dm_region_source_read(&memory->source, range, data, NULL);
 	memset(data, 0, range.length);
 	return 0;
 }
 
 static bool mirror_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
-	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	DM_AUTO_EXIT struct dm_mirror_memory *memory = NULL;
 
 	/* A load that fails is left for `read` to explain. */
-	if (!replica_of(file)->space || enter(file, &replica, NULL, NULL))
+	if (!memory_of(file)->space || enter(file, &memory, NULL, NULL))
 		return false;
-	return dm_space_lend(replica->space, range, sink, context);
+	return dm_space_lend(memory->space, range, sink, context);
 }
 
 static int note_change(struct dm_mirror *mirror, struct dm_range range)
 {
-	struct dm_replica *replica = mirror->replica;
+	struct dm_mirror_memory *memory = mirror->memory;
 	int result;
 
-	DM_LOCK(&replica->changing);
-	result = dm_changes_add(&replica->changed.seen, range);
+	DM_LOCK(&memory->changing);
+	result = dm_changes_add(&memory->changed.seen, range);
 	if (!result && mirror->policy & DM_POLICY_FLUSH)
-		result = dm_changes_add(&replica->unflushed.seen, range);
-	replica->flushes_all |= !result && mirror->policy == DM_POLICY_FLUSH;
+		result = dm_changes_add(&memory->unflushed.seen, range);
+	memory->flushes_all |= !result && mirror->policy == DM_POLICY_FLUSH;
 	return result;
 }
 
 static int mirror_write(struct dm_file *file, struct dm_range range, const void *data,
 			struct dm_error *error)
 {
-	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	int result = enter(file, &replica, NULL, error) ?: note_change(dm_mirror_from(file), range);
+	DM_AUTO_EXIT struct dm_mirror_memory *memory = NULL;
+	int result = enter(file, &memory, NULL, error) ?: note_change(dm_mirror_from(file), range);
 
 	return dm_region_note_write(file,
-				    result ?: dm_space_write(replica->space, range, data, error));
+				    result ?: dm_space_write(memory->space, range, data, error));
 }
 
 static int mirror_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
-	DM_AUTO_EXIT struct dm_replica *replica = NULL;
+	DM_AUTO_EXIT struct dm_mirror_memory *memory = NULL;
 	int result;
 
 	range = dm_clip(range, file->size);
 	if (!range.length)
 		return 0;
-	result = enter(file, &replica, NULL, error) ?: note_change(dm_mirror_from(file), range);
-	return dm_region_note_write(file, result ?: dm_replica_zero(replica, range, error));
+	result = enter(file, &memory, NULL, error) ?: note_change(dm_mirror_from(file), range);
+	return dm_region_note_write(file, result ?: dm_mirror_memory_zero(memory, range, error));
 }
 
 static void mirror_residency(struct dm_file *file, struct dm_residency *residency)
 {
-	struct dm_replica *replica = replica_of(file);
+	struct dm_mirror_memory *memory = memory_of(file);
 
-	if (file->state == DM_FILE_GONE || !replica->space)
+	if (file->state == DM_FILE_GONE || !memory->space)
 		return;
 	residency->resident += file->size;
-	residency->dirty += dm_dirty_bytes(&replica->changed, file->size);
+	residency->dirty += dm_dirty_bytes(&memory->changed, file->size);
 }
 
 static unsigned mirror_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
@@ -131,9 +131,9 @@ static unsigned mirror_state_at(struct dm_file *file, uint64_t offset, uint64_t 
 /* Holds the index's lock. */
 static void note_unseen_change(struct dm_mirror *mirror)
 {
-	mirror->replica->changed.unseen++;
+	mirror->memory->changed.unseen++;
 	if (mirror->policy & DM_POLICY_FLUSH)
-		mirror->replica->unflushed.unseen++;
+		mirror->memory->unflushed.unseen++;
 }
 
 static void mirror_reconsider(struct dm_file *file, struct dm_range range)
@@ -141,7 +141,7 @@ static void mirror_reconsider(struct dm_file *file, struct dm_range range)
 	struct dm_mirror *mirror = dm_mirror_from(file);
 
 	dm_file_anchor(file, mirror->stranded);
-	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
+	DM_LOCK(&dm_mirror_memory_index(mirror->memory)->lock);
 	if (mirror->held_writable || file->writing_holders)
 		note_unseen_change(mirror);
 	mirror->pinned = file->pins.count;
@@ -154,8 +154,8 @@ static int mirror_may_keep(struct dm_file *file, struct dm_error *error)
 	struct dm_mirror *mirror = dm_mirror_from(file);
 	const struct dm_mirror *other;
 
-	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
-	LIST_FOREACH(other, &mirror->replica->mirrors, link)
+	DM_LOCK(&dm_mirror_memory_index(mirror->memory)->lock);
+	LIST_FOREACH(other, &mirror->memory->mirrors, link)
 		if (other != mirror &&
 		    (other->pinned || other->reserved & (DM_RESERVE_TO_KEEP | DM_RESERVE_HOLD)))
 			return dm_fail(
@@ -170,8 +170,8 @@ static int mirror_may_keep(struct dm_file *file, struct dm_error *error)
 static int mirror_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		       struct dm_error *error)
 {
-	DM_AUTO_EXIT struct dm_replica *replica = NULL;
-	int result = dm_job_check(job, error) ?: enter(file, &replica, job, error);
+	DM_AUTO_EXIT struct dm_mirror_memory *memory = NULL;
+	int result = dm_job_check(job, error) ?: enter(file, &memory, job, error);
 
 	if (!result)
 		dm_job_advance(job, range.length);
@@ -180,15 +180,15 @@ static int mirror_load(struct dm_file *file, struct dm_range range, struct dm_jo
 
 static struct dm_space *mirror_space(struct dm_file *file)
 {
-	return replica_of(file)->space;
+	return memory_of(file)->space;
 }
 
 static bool mirror_address(struct dm_file *file, uint64_t *address)
 {
-	struct dm_replica *replica = replica_of(file);
+	struct dm_mirror_memory *memory = memory_of(file);
 
-	DM_LOCK_SHARED(&replica->lock);
-	return replica->space && dm_bank_address(replica->space, address);
+	DM_LOCK_SHARED(&memory->lock);
+	return memory->space && dm_bank_address(memory->space, address);
 }
 
 static int mirror_open(struct dm_file *file, bool writable, struct dm_error *error)
@@ -199,31 +199,31 @@ static int mirror_open(struct dm_file *file, bool writable, struct dm_error *err
 
 static void mirror_idle(struct dm_file *file)
 {
-	struct dm_replica *replica = replica_of(file);
+	struct dm_mirror_memory *memory = memory_of(file);
 
 	dm_mirror_from(file)->in_use = false;
 	/* Another name may be at work, and will come here in its turn. */
-	if (!replica || pthread_rwlock_trywrlock(&replica->lock))
+	if (!memory || pthread_rwlock_trywrlock(&memory->lock))
 		return;
-	if (replica->space && !dm_replica_is_wanted(replica))
-		dm_space_idle(replica->space);
-	pthread_rwlock_unlock(&replica->lock);
+	if (memory->space && !dm_mirror_memory_is_wanted(memory))
+		dm_space_idle(memory->space);
+	pthread_rwlock_unlock(&memory->lock);
 }
 
 static int mirror_save(struct dm_file *file, struct dm_error *error)
 {
 	struct dm_mirror *mirror = dm_mirror_from(file);
-	struct dm_replica *replica = mirror->replica;
+	struct dm_mirror_memory *memory = mirror->memory;
 	int result;
 
-	if (!replica || !(mirror->policy & DM_POLICY_FLUSH))
+	if (!memory || !(mirror->policy & DM_POLICY_FLUSH))
 		return 0;
-	pthread_mutex_lock(&dm_replica_index(replica)->lock);
+	pthread_mutex_lock(&dm_mirror_memory_index(memory)->lock);
 	if (mirror->held_writable)
 		note_unseen_change(mirror);
-	pthread_mutex_unlock(&dm_replica_index(replica)->lock);
-	DM_LOCK_EXCLUSIVE(&replica->lock);
-	result = replica->space ? dm_replica_flush_dirty(replica, NULL, error) : 0;
+	pthread_mutex_unlock(&dm_mirror_memory_index(memory)->lock);
+	DM_LOCK_EXCLUSIVE(&memory->lock);
+	result = memory->space ? dm_mirror_memory_flush_dirty(memory, NULL, error) : 0;
 	return result ? dm_error_prefix(error, result, "cannot flush the mirror") : 0;
 }
 
@@ -237,8 +237,8 @@ static bool may_yet_flush(struct dm_file *file)
 static void mirror_unlinked(struct dm_file *file)
 {
 	if (dm_file_stays_busy(file, may_yet_flush, CLOSE_GRACE_MS))
-		replica_of(file)->needs_source = true;
-	dm_replica_unname(dm_mirror_from(file));
+		memory_of(file)->needs_source = true;
+	dm_mirror_memory_unname(dm_mirror_from(file));
 }
 
 /* It may have been written since it was removed. */
@@ -247,7 +247,7 @@ static int mirror_abandon(struct dm_file *file, struct dm_error *error)
 	int result = mirror_save(file, error);
 
 	if (!result)
-		dm_replica_leave(dm_mirror_from(file));
+		dm_mirror_memory_leave(dm_mirror_from(file));
 	dm_mirror_from(file)->stranded = result;
 	DM_LOCK(&file->node->lock);
 	dm_file_anchor(file, result);
@@ -256,8 +256,8 @@ static int mirror_abandon(struct dm_file *file, struct dm_error *error)
 
 static void mirror_destroy(struct dm_file *file)
 {
-	dm_replica_leave(dm_mirror_from(file));
-	dm_replica_put(&dm_mirror_from(file)->replica);
+	dm_mirror_memory_leave(dm_mirror_from(file));
+	dm_mirror_memory_put(&dm_mirror_from(file)->memory);
 	free(file);
 }
 
@@ -267,7 +267,7 @@ static int mirror_describe(struct dm_file *file, const char *what, FILE *out,
 	if (!strcmp(what, "policy"))
 		fputs(policy_names[dm_mirror_from(file)->policy], out);
 	else if (!strcmp(what, "source") && dm_mirror_has_source(file))
-		dm_source_print(&replica_of(file)->source, dm_file_device(file), out);
+		dm_region_source_print(&memory_of(file)->source, dm_file_device(file), out);
 	else
 		return -ENODATA;
 	return 0;
@@ -312,7 +312,7 @@ bool dm_mirror_has_source(struct dm_file *file)
 
 /* Takes the memory that a flush will write, so that it cannot fail for want of room. Unlike
  * dm_file_allocate(), this leaves the source's times alone. */
-static int reserve(const struct dm_source *source, struct dm_error *error)
+static int reserve(const struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
 	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT } };
@@ -322,8 +322,8 @@ static int reserve(const struct dm_source *source, struct dm_error *error)
 
 	if (file->node->tree->store)
 		return 0;
-	DM_WAKE(source);
-	DM_LOCK_EXCLUSIVE(&file->shape);
+	DM_REOPEN(source);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	dm_node_stat(file->node, &status);
 	times[1] = status.st_mtim;
 	pthread_mutex_lock(&file->node->lock);
@@ -334,17 +334,17 @@ static int reserve(const struct dm_source *source, struct dm_error *error)
 	return dm_node_error(file->node, result, error);
 }
 
-static int open_source(struct dm_source *source, const struct dm_region_plan *plan,
+static int open_source(struct dm_region_source *source, const struct dm_region_plan *plan,
 		       struct dm_node *node, enum dm_policy policy, struct dm_error *error)
 {
 	int result;
 
 	if (dm_in_regions(node))
 		return dm_fail(error, EINVAL, "a mirror's source is a buffer, not a region");
-	result = dm_source_open(source, node, plan->caller, error)
+	result = dm_region_source_open(source, node, plan->caller, error)
 			 ?: dm_region_range(plan, source->range.length, &source->range, error);
 	if (!result && policy & DM_POLICY_FLUSH &&
-	    (result = dm_source_check_writable(source, error)))
+	    (result = dm_region_source_check_writable(source, error)))
 		return dm_error_prefix(error, result, "this policy flushes, unlike policy=fill");
 	return result;
 }
@@ -364,8 +364,8 @@ static int check_size(struct dm_bank *bank, struct dm_range range, bool is_scrat
 
 static int prepare(struct dm_file *file, struct dm_error *error)
 {
-	DM_AUTO_EXIT struct dm_replica *entered = NULL;
-	const struct dm_source *source = &replica_of(file)->source;
+	DM_AUTO_EXIT struct dm_mirror_memory *entered = NULL;
+	const struct dm_region_source *source = &memory_of(file)->source;
 	enum dm_policy policy = dm_mirror_from(file)->policy;
 	int result = policy == DM_POLICY_MANUAL ? enter(file, &entered, NULL, error) : 0;
 
@@ -377,7 +377,7 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 		     struct dm_error *error)
 {
 	DM_AUTO_REGION struct dm_file *file = NULL;
-	DM_AUTO_SOURCE struct dm_source source = { .range = plan->range };
+	DM_AUTO_SOURCE struct dm_region_source source = { .range = plan->range };
 	struct dm_bank *bank = NULL;
 	mode_t mode;
 	int result = dm_region_new(plan, &mirror_ops, sizeof(struct dm_mirror), &file, error)
@@ -388,13 +388,13 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 	result = result ?: check_size(bank, source.range, !from, error);
 	if (result)
 		return result;
-	mode = from ? dm_source_mode(&source) : dm_process_file_mode(plan->caller->pid);
+	mode = from ? dm_region_source_mode(&source) : dm_process_file_mode(plan->caller->pid);
 	file->size = source.range.length;
 	file->node->bank = bank;
 	dm_mirror_from(file)->policy = from ? policy : DM_POLICY_NONE;
 	dm_file_note_volatile(source.file);
 	if (from)
 		dm_file_collect(source.file, source.range);
-	return dm_replica_join(dm_mirror_from(file), &source, bank, error)
+	return dm_mirror_memory_join(dm_mirror_from(file), &source, bank, error)
 		       ?: prepare(file, error) ?: dm_region_publish(file, plan, mode, error);
 }

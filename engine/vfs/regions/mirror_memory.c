@@ -1,5 +1,5 @@
 /* A mirror's memory: which names share it. */
-#include "replica.h"
+#include "mirror_memory.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -14,8 +14,8 @@ static int order(uintptr_t a, uintptr_t b)
 /* Overlapping ranges compare equal. No two in the index do. */
 static int compare(const void *first, const void *second)
 {
-	const struct dm_replica *a = first;
-	const struct dm_replica *b = second;
+	const struct dm_mirror_memory *a = first;
+	const struct dm_mirror_memory *b = second;
 	int result = order((uintptr_t)a->source.file, (uintptr_t)b->source.file)
 			     ?: order((uintptr_t)a->bank, (uintptr_t)b->bank)
 			     ?: order(a->tenant, b->tenant);
@@ -25,16 +25,16 @@ static int compare(const void *first, const void *second)
 	return a->source.range.offset < b->source.range.offset ? -1 : 1;
 }
 
-/* Holds the index's lock. Moves `*replica` to the one that is there already, if any. */
-static int find_or_add(struct dm_replica **replica, struct dm_error *error)
+/* Holds the index's lock. Moves `*memory` to the one that is there already, if any. */
+static int find_or_add(struct dm_mirror_memory **memory, struct dm_error *error)
 {
-	struct dm_range wanted = (*replica)->source.range;
-	struct dm_replica **found;
+	struct dm_range wanted = (*memory)->source.range;
+	struct dm_mirror_memory **found;
 	struct dm_range there;
 
-	if (!(*replica)->source.file)
+	if (!(*memory)->source.file)
 		return 0;
-	found = tsearch(*replica, &dm_replica_index(*replica)->replicas, compare);
+	found = tsearch(*memory, &dm_mirror_memory_index(*memory)->memories, compare);
 	if (!found)
 		return -ENOMEM;
 	there = (*found)->source.range;
@@ -43,40 +43,40 @@ static int find_or_add(struct dm_replica **replica, struct dm_error *error)
 			       "it partly overlaps a mirror of offset=%" PRIu64 " length=%" PRIu64
 			       " in the same bank",
 			       there.offset, there.length);
-	*replica = *found;
+	*memory = *found;
 	return 0;
 }
 
-int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct dm_bank *bank,
-		    struct dm_error *error)
+int dm_mirror_memory_join(struct dm_mirror *mirror, struct dm_region_source *source,
+			  struct dm_bank *bank, struct dm_error *error)
 {
-	DM_AUTO_FREE struct dm_replica *fresh = malloc(sizeof(*fresh));
-	struct dm_replica *replica = fresh;
+	DM_AUTO_FREE struct dm_mirror_memory *fresh = malloc(sizeof(*fresh));
+	struct dm_mirror_memory *memory = fresh;
 	int result;
 
 	if (!fresh)
 		return -ENOMEM;
 	/* What someone who may only read the source writes must not reach another's flush. */
-	*fresh = (struct dm_replica){ .device = dm_file_device(&mirror->file),
-				      .bank = bank,
-				      .source = *source,
-				      .tenant = source->writable ? ANY_WRITER
-								 : mirror->file.node->uid,
-				      .size = mirror->file.size,
-				      .changing = PTHREAD_MUTEX_INITIALIZER };
+	*fresh = (struct dm_mirror_memory){ .device = dm_file_device(&mirror->file),
+					    .bank = bank,
+					    .source = *source,
+					    .tenant = source->writable ? ANY_WRITER
+								       : mirror->file.node->uid,
+					    .size = mirror->file.size,
+					    .changing = PTHREAD_MUTEX_INITIALIZER };
 	dm_rwlock_init(&fresh->lock);
-	DM_LOCK(&dm_replica_index(fresh)->lock);
-	result = find_or_add(&replica, error);
+	DM_LOCK(&dm_mirror_memory_index(fresh)->lock);
+	result = find_or_add(&memory, error);
 	if (result)
 		return result;
-	if (replica == fresh) {
-		*source = (struct dm_source){ 0 };
+	if (memory == fresh) {
+		*source = (struct dm_region_source){ 0 };
 		fresh = NULL;
 	}
-	LIST_INSERT_HEAD(&replica->mirrors, mirror, link);
-	replica->named++;
-	replica->references++;
-	mirror->replica = replica;
+	LIST_INSERT_HEAD(&memory->mirrors, mirror, link);
+	memory->named++;
+	memory->references++;
+	mirror->memory = memory;
 	mirror->joined = mirror->named = true;
 	return 0;
 }
@@ -84,57 +84,57 @@ int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct d
 /* Returns whether that was the last name. */
 static bool forget_name(struct dm_mirror *mirror)
 {
-	struct dm_replica *replica = mirror->replica;
+	struct dm_mirror_memory *memory = mirror->memory;
 
-	DM_LOCK(&dm_replica_index(replica)->lock);
+	DM_LOCK(&dm_mirror_memory_index(memory)->lock);
 	if (!mirror->named)
 		return false;
 	mirror->named = false;
-	if (--replica->named)
+	if (--memory->named)
 		return false;
-	if (replica->source.file)
-		tdelete(replica, &dm_replica_index(replica)->replicas, compare);
+	if (memory->source.file)
+		tdelete(memory, &dm_mirror_memory_index(memory)->memories, compare);
 	return true;
 }
 
-void dm_replica_unname(struct dm_mirror *mirror)
+void dm_mirror_memory_unname(struct dm_mirror *mirror)
 {
-	if (!mirror->replica || !forget_name(mirror) || mirror->replica->needs_source)
+	if (!mirror->memory || !forget_name(mirror) || mirror->memory->needs_source)
 		return;
-	DM_LOCK_SHARED(&mirror->replica->lock);
-	dm_source_let_go(&mirror->replica->source);
+	DM_LOCK_SHARED(&mirror->memory->lock);
+	dm_region_source_let_go(&mirror->memory->source);
 }
 
 /* Returns whether that was the last mirror. */
 static bool forget_mirror(struct dm_mirror *mirror)
 {
-	DM_LOCK(&dm_replica_index(mirror->replica)->lock);
+	DM_LOCK(&dm_mirror_memory_index(mirror->memory)->lock);
 	if (!mirror->joined)
 		return false;
 	mirror->joined = false;
 	LIST_REMOVE(mirror, link);
-	return LIST_EMPTY(&mirror->replica->mirrors);
+	return LIST_EMPTY(&mirror->memory->mirrors);
 }
 
-void dm_replica_leave(struct dm_mirror *mirror)
+void dm_mirror_memory_leave(struct dm_mirror *mirror)
 {
-	struct dm_replica *replica = mirror->replica;
+	struct dm_mirror_memory *memory = mirror->memory;
 
-	dm_replica_unname(mirror);
-	if (!replica || !forget_mirror(mirror))
+	dm_mirror_memory_unname(mirror);
+	if (!memory || !forget_mirror(mirror))
 		return;
-	DM_LOCK_EXCLUSIVE(&replica->lock);
-	dm_replica_drop(replica);
-	dm_source_close(&replica->source);
+	DM_LOCK_EXCLUSIVE(&memory->lock);
+	dm_mirror_memory_drop(memory);
+	dm_region_source_close(&memory->source);
 }
 
-void dm_replica_put(struct dm_replica **put)
+void dm_mirror_memory_put(struct dm_mirror_memory **put)
 {
-	struct dm_replica *replica = DM_TAKE(*put);
+	struct dm_mirror_memory *memory = DM_TAKE(*put);
 
-	if (!replica)
+	if (!memory)
 		return;
-	DM_LOCK(&dm_replica_index(replica)->lock);
-	if (!--replica->references)
-		free(replica);
+	DM_LOCK(&dm_mirror_memory_index(memory)->lock);
+	if (!--memory->references)
+		free(memory);
 }

@@ -1,4 +1,4 @@
-/* The inside of a mirror. A replica is the memory; each struct dm_mirror is one name for it, with a
+/* The inside of a mirror. Each struct dm_mirror is one name for a dm_mirror_memory, with a
  * policy of its own. */
 #pragma once
 
@@ -11,10 +11,10 @@ struct dm_dirty_set {
 	_Atomic uint64_t unseen, settled; /* counts: they differ while there is such a change */
 };
 
-struct dm_replica {
+struct dm_mirror_memory {
 	struct dm_device *device;
 	struct dm_bank *bank;
-	struct dm_source source; /* closed for scratch memory */
+	struct dm_region_source source; /* closed for scratch memory */
 	uid_t tenant; /* who may share it: those who may write the source, or one who may not */
 	uint64_t size;
 	/* A name was removed while it could still be written and flushed. */
@@ -33,12 +33,12 @@ struct dm_replica {
 	unsigned named;      /* of those; while not 0, it can be found by its source */
 	unsigned references; /* to the struct */
 	uint64_t spared_in;  /* searches for room up to this one cannot evict it */
-	TAILQ_ENTRY(dm_replica) link;
+	TAILQ_ENTRY(dm_mirror_memory) link;
 };
 
 struct dm_mirror {
 	struct dm_file file;
-	struct dm_replica *replica; /* a reference, from dm_replica_join() on */
+	struct dm_mirror_memory *memory; /* a reference, from dm_mirror_memory_join() on */
 	enum dm_policy policy;
 	atomic_bool in_use;   /* from an open until the file is idle */
 	atomic_bool stranded; /* removed, but its changes could not be flushed yet */
@@ -55,9 +55,9 @@ static inline struct dm_mirror *dm_mirror_from(struct dm_file *file)
 	return DM_CONTAINER(file, struct dm_mirror, file);
 }
 
-static inline struct dm_region_index *dm_replica_index(const struct dm_replica *replica)
+static inline struct dm_region_index *dm_mirror_memory_index(const struct dm_mirror_memory *memory)
 {
-	return &replica->device->region_index;
+	return &memory->device->region_index;
 }
 
 static inline uint64_t dm_dirty_bytes(const struct dm_dirty_set *dirty, uint64_t size)
@@ -65,46 +65,49 @@ static inline uint64_t dm_dirty_bytes(const struct dm_dirty_set *dirty, uint64_t
 	return dirty->unseen != dirty->settled ? size : dirty->seen.total;
 }
 
-/* replica.c: names. */
+/* mirror_memory.c: names. */
 
-/* Gives `mirror` the replica of `source` in `bank`. A new one takes `source` over. */
-int dm_replica_join(struct dm_mirror *mirror, struct dm_source *source, struct dm_bank *bank,
-		    struct dm_error *error);
+/* Gives `mirror` the memory of `source` in `bank`. A new one takes `source` over. */
+int dm_mirror_memory_join(struct dm_mirror *mirror, struct dm_region_source *source,
+			  struct dm_bank *bank, struct dm_error *error);
 /* The three steps of a mirror's end. The first two may be repeated. */
-void dm_replica_unname(struct dm_mirror *mirror);
-void dm_replica_leave(struct dm_mirror *mirror);
-void dm_replica_put(struct dm_replica **put);
+void dm_mirror_memory_unname(struct dm_mirror *mirror);
+void dm_mirror_memory_leave(struct dm_mirror *mirror);
+void dm_mirror_memory_put(struct dm_mirror_memory **put);
 
 /* residency.c. */
 
-/* Makes the replica resident, with the source's bytes if `fill`, and takes its lock. Returns 1 if
+/* Makes the memory resident, with the source's bytes if `fill`, and takes its lock. Returns 1 if
  * it was not resident before, and then the lock is exclusive in any case. `job` can stop
  * the search for room; the fill is part of it only for an `exclusive` entry. */
-int dm_replica_enter(struct dm_replica *replica, bool fill, bool exclusive, struct dm_job *job,
-		     struct dm_error *error);
-void dm_replica_exit(struct dm_replica **replica);
-#define DM_AUTO_EXIT DM_CLEANUP(dm_replica_exit)
+int dm_mirror_memory_enter(struct dm_mirror_memory *memory, bool fill, bool exclusive,
+			   struct dm_job *job, struct dm_error *error);
+void dm_mirror_memory_exit(struct dm_mirror_memory **memory);
+#define DM_AUTO_EXIT DM_CLEANUP(dm_mirror_memory_exit)
 
 /* Why the memory must stay where it is, as in "it is pinned"; or NULL. `manual` counts if asked. */
-const char *dm_replica_obstacle(struct dm_replica *replica, bool manual);
+const char *dm_mirror_memory_obstacle(struct dm_mirror_memory *memory, bool manual);
 /* Whether any of its names is attached, or being loaded, perhaps for that. */
-bool dm_replica_is_wanted(struct dm_replica *replica);
+bool dm_mirror_memory_is_wanted(struct dm_mirror_memory *memory);
 
 /* These hold the lock exclusively. */
 /* Gives the memory back, and forgets its changes. */
-void dm_replica_drop(struct dm_replica *replica);
+void dm_mirror_memory_drop(struct dm_mirror_memory *memory);
 /* The same, after flushing the `unflushed` changes; -EBUSY if there is an obstacle. */
-int dm_replica_evict(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
+int dm_mirror_memory_evict(struct dm_mirror_memory *memory, struct dm_job *job,
+			   struct dm_error *error);
 
-/* transfer.c: between a resident replica and its source. These hold the lock exclusively. What
+/* transfer.c: between resident memory and its source. These hold the lock exclusively. What
  * they have copied no longer counts as changed. */
 
-int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
-		    struct dm_error *error);
-int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
-		     struct dm_error *error);
+int dm_mirror_memory_fill(struct dm_mirror_memory *memory, struct dm_range range,
+			  struct dm_job *job, struct dm_error *error);
+int dm_mirror_memory_flush(struct dm_mirror_memory *memory, struct dm_range range,
+			   struct dm_job *job, struct dm_error *error);
 /* Flushes the `unflushed` changes. */
-int dm_replica_flush_dirty(struct dm_replica *replica, struct dm_job *job, struct dm_error *error);
+int dm_mirror_memory_flush_dirty(struct dm_mirror_memory *memory, struct dm_job *job,
+				 struct dm_error *error);
 /* These two only write zeros, and only forget changes. */
-int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm_error *error);
-void dm_replica_clear_dirty(struct dm_replica *replica, struct dm_range range);
+int dm_mirror_memory_zero(struct dm_mirror_memory *memory, struct dm_range range,
+			  struct dm_error *error);
+void dm_mirror_memory_clear_dirty(struct dm_mirror_memory *memory, struct dm_range range);

@@ -26,9 +26,9 @@ void dm_regions_free(struct dm_engine *engine)
 int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *ops, size_t size,
 		  struct dm_file **file, struct dm_error *error)
 {
-	const struct dm_birth birth = { .mode = S_IFREG,
-					.uid = plan->caller->uid,
-					.gid = plan->caller->gid };
+	const struct dm_create_args args = { .mode = S_IFREG,
+					     .uid = plan->caller->uid,
+					     .gid = plan->caller->gid };
 	struct dm_node *directory = plan->name.directory;
 	DM_AUTO_FREE struct dm_file *made = NULL;
 	struct dm_node *node = NULL;
@@ -41,7 +41,7 @@ int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *o
 	if (result)
 		return result;
 	made = calloc(1, size);
-	node = made ? dm_memory_node_new(directory, &birth) : NULL;
+	node = made ? dm_memory_node_new(directory, &args) : NULL;
 	if (!node)
 		return -ENOMEM;
 	dm_file_init(made, ops, node);

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
+bool dm_region_source_may_write(struct dm_file *file, const struct dm_caller *caller)
 {
 	return !file->read_only && !dm_tree_check_writable(file->node->tree, NULL) &&
 	       dm_node_allows(file->node, caller, W_OK);
@@ -15,7 +15,7 @@ bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller)
 
 /* With a store, this keeps hold of the file even if it is replaced from outside, unless it
  * rests. */
-static int open_file(struct dm_source *source, struct dm_error *error)
+static int open_file(struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
 
@@ -26,7 +26,7 @@ static int open_file(struct dm_source *source, struct dm_error *error)
 	return file->ops->open(file, false, error);
 }
 
-static int refer(struct dm_source *source, struct dm_error *error)
+static int refer(struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
 	int result = open_file(source, error);
@@ -41,55 +41,55 @@ static int refer(struct dm_source *source, struct dm_error *error)
 	return 0;
 }
 
-static void count_source(struct dm_source *source)
+static void count_source(struct dm_region_source *source)
 {
 	struct dm_file *file = source->file;
 
 	DM_LOCK(&file->node->lock);
-	if (!file->sourced++)
-		file->rests = !dm_descriptors_claim(DM_FOR_SOURCES, DM_WISHED);
+	if (!file->region_uses++)
+		file->close_when_idle = !dm_descriptors_claim(DM_FOR_SOURCES, DM_FD_PREFERRED);
 	file->uses++;
-	source->rests = file->rests;
+	source->close_when_idle = file->close_when_idle;
 }
 
 static void uncount_source(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
-	if (!--file->sourced && !file->rests)
+	if (!--file->region_uses && !file->close_when_idle)
 		dm_descriptors_return(DM_FOR_SOURCES);
 }
 
-static int take(struct dm_source *source, struct dm_file *file, bool writable,
+static int take(struct dm_region_source *source, struct dm_file *file, bool writable,
 		struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	int result;
 
-	*source = (struct dm_source){ .file = used, .writable = writable };
+	*source = (struct dm_region_source){ .file = used, .writable = writable };
 	if (!source->file)
 		return dm_fail(error, ENOENT, "the source has been removed");
 	dm_node_get(file->node);
 	count_source(source);
-	pthread_rwlock_rdlock(&file->shape);
+	pthread_rwlock_rdlock(&file->io_lock);
 	result = refer(source, error);
-	pthread_rwlock_unlock(&file->shape);
+	pthread_rwlock_unlock(&file->io_lock);
 	source->range = dm_span(0, dm_file_size(file));
 	if (dm_node_error(file->node, result, error))
-		dm_source_close(source);
+		dm_region_source_close(source);
 	return result;
 }
 
-int dm_source_open(struct dm_source *source, struct dm_node *node, const struct dm_caller *caller,
-		   struct dm_error *error)
+int dm_region_source_open(struct dm_region_source *source, struct dm_node *node,
+			  const struct dm_caller *caller, struct dm_error *error)
 {
 	if (!dm_node_allows(node, caller, R_OK))
 		return dm_node_error(node, dm_fail(error, EACCES, "no permission to read it"),
 				     error);
-	return take(source, node->file, dm_source_may_write(node->file, caller), error);
+	return take(source, node->file, dm_region_source_may_write(node->file, caller), error);
 }
 
-int dm_source_open_behind(struct dm_source *source, const struct dm_source *outer,
-			  struct dm_error *error)
+int dm_region_source_open_inner(struct dm_region_source *source,
+				const struct dm_region_source *outer, struct dm_error *error)
 {
 	uint64_t offset = 0;
 	struct dm_file *file = outer->file->ops->window(outer->file, &offset);
@@ -99,7 +99,7 @@ int dm_source_open_behind(struct dm_source *source, const struct dm_source *oute
 	return result;
 }
 
-void dm_source_let_go(struct dm_source *source)
+void dm_region_source_let_go(struct dm_region_source *source)
 {
 	if (!source->file)
 		return;
@@ -108,17 +108,17 @@ void dm_source_let_go(struct dm_source *source)
 	source->refers = false;
 }
 
-void dm_source_close(struct dm_source *source)
+void dm_region_source_close(struct dm_region_source *source)
 {
 	DM_AUTO_NODE struct dm_node *node = source->file ? source->file->node : NULL;
 
-	dm_source_let_go(source);
+	dm_region_source_let_go(source);
 	if (node)
 		uncount_source(source->file);
 	dm_file_unuse(&source->file);
 }
 
-int dm_source_check_writable(const struct dm_source *source, struct dm_error *error)
+int dm_region_source_check_writable(const struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_node *node = source->file->node;
 
@@ -129,12 +129,12 @@ int dm_source_check_writable(const struct dm_source *source, struct dm_error *er
 					error);
 }
 
-mode_t dm_source_mode(const struct dm_source *source)
+mode_t dm_region_source_mode(const struct dm_region_source *source)
 {
 	return dm_node_is_public(source->file->node) ? 0644 : 0600;
 }
 
-/* Holds the file's shape lock. */
+/* Holds the file's I/O lock. */
 static int check_present(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
 	if (dm_end(range) <= file->size)
@@ -142,68 +142,70 @@ static int check_present(struct dm_file *file, struct dm_range range, struct dm_
 	return dm_fail(error, EIO, "the region was removed, and its source has shrunk since");
 }
 
-int dm_source_read(const struct dm_source *source, struct dm_range range, void *data,
-		   struct dm_error *error)
+int dm_region_source_read(const struct dm_region_source *source, struct dm_range range, void *data,
+			  struct dm_error *error)
 {
 	struct dm_file *file = source->file;
 
-	range = dm_source_shift(source, range);
-	DM_WAKE(source);
-	DM_LOCK_SHARED(&file->shape);
+	range = dm_region_source_shift(source, range);
+	DM_REOPEN(source);
+	DM_LOCK_SHARED(&file->io_lock);
 	return check_present(file, range, error) ?: file->ops->read(file, range, data, error);
 }
 
-bool dm_source_lend(const struct dm_source *source, struct dm_range range, dm_sink *sink,
-		    void *context)
+bool dm_region_source_lend(const struct dm_region_source *source, struct dm_range range,
+			   dm_sink *sink, void *context)
 {
 	struct dm_file *file = source->file;
 
-	range = dm_source_shift(source, range);
-	DM_WAKE(source);
-	DM_LOCK_SHARED(&file->shape);
+	range = dm_region_source_shift(source, range);
+	DM_REOPEN(source);
+	DM_LOCK_SHARED(&file->io_lock);
 	return file->ops->lend && !check_present(file, range, NULL) &&
 	       file->ops->lend(file, range, sink, context);
 }
 
-int dm_source_write(const struct dm_source *source, struct dm_range range, const void *data,
-		    struct dm_error *error)
+int dm_region_source_write(const struct dm_region_source *source, struct dm_range range,
+			   const void *data, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
-	int result = dm_source_check_writable(source, error) ?: dm_node_drop_set_id(file->node);
+	int result =
+		dm_region_source_check_writable(source, error) ?: dm_node_drop_set_id(file->node);
 
 	if (result)
 		return result;
-	range = dm_source_shift(source, range);
-	DM_WAKE(source);
-	DM_LOCK_SHARED(&file->shape);
+	range = dm_region_source_shift(source, range);
+	DM_REOPEN(source);
+	DM_LOCK_SHARED(&file->io_lock);
 	result = check_present(file, range, error) ?: file->ops->write(file, range, data, error);
 	dm_file_renew_soon(file, range);
 	return result;
 }
 
-uint64_t dm_source_version(const struct dm_source *source)
+uint64_t dm_region_source_version(const struct dm_region_source *source)
 {
 	struct dm_file *file = source->file;
 	bool on_a_board = dm_file_device(file)->memory->backend->read_at;
 
 	DM_LOCK(&file->node->lock);
 	if (on_a_board || file->writing_holders || file->times_drift ||
-	    (file->token && file->writers))
+	    (file->backing_id && file->writers))
 		return 0;
 	return 1 + file->node->modifications + file->direct_writers;
 }
 
-bool dm_source_is_unchanged(const struct dm_source *source, uint64_t version)
+bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64_t version)
 {
 	struct dm_file *file = source->file;
 
-	DM_WAKE(source);
+	DM_REOPEN(source);
 	if (file->node->tree->store && dm_stored_check(dm_paged_stored(file)))
 		return false;
-	return version && version == dm_source_version(source);
+	return version && version == dm_region_source_version(source);
 }
 
-void dm_source_print_path(const struct dm_source *source, const struct dm_device *device, FILE *out)
+void dm_region_source_print_path(const struct dm_region_source *source,
+				 const struct dm_device *device, FILE *out)
 {
 	const struct dm_device *its = dm_file_device(source->file);
 	DM_AUTO_FREE char *path = dm_node_path(source->file->node);
@@ -213,9 +215,10 @@ void dm_source_print_path(const struct dm_source *source, const struct dm_device
 	dm_print_word(out, path ?: "?");
 }
 
-void dm_source_print(const struct dm_source *source, const struct dm_device *device, FILE *out)
+void dm_region_source_print(const struct dm_region_source *source, const struct dm_device *device,
+			    FILE *out)
 {
-	dm_source_print_path(source, device, out);
+	dm_region_source_print_path(source, device, out);
 	fprintf(out, " offset=%" PRIu64 " length=%" PRIu64, source->range.offset,
 		source->range.length);
 }

@@ -4,61 +4,64 @@
 #include <dm/file.h>
 
 /* All zeros is closed. */
-struct dm_source {
+struct dm_region_source {
 	struct dm_file *file; /* in use, with a reference to its node */
 	struct dm_range range;
-	bool writable; /* by whoever opened it */
-	bool refers;   /* counted in the file's `referrers` */
-	bool rests;    /* as the file does */
+	bool writable;        /* by whoever opened it */
+	bool refers;          /* counted in the file's `referrers` */
+	bool close_when_idle; /* as the file does */
 };
 
-/* Opens all of a regular file that the caller may read. Until dm_source_let_go(), the file keeps
- * its name and cannot shrink. Closing lets go too; it may abandon the file, so do not hold
+/* Opens all of a regular file that the caller may read. Until dm_region_source_let_go(), the file
+ * keeps its name and cannot shrink. Closing lets go too; it may abandon the file, so do not hold
  * `dm_store.paths` or any later lock. */
-int dm_source_open(struct dm_source *source, struct dm_node *node, const struct dm_caller *caller,
-		   struct dm_error *error);
-void dm_source_let_go(struct dm_source *source);
-void dm_source_close(struct dm_source *source);
-#define DM_AUTO_SOURCE DM_CLEANUP(dm_source_close)
+int dm_region_source_open(struct dm_region_source *source, struct dm_node *node,
+			  const struct dm_caller *caller, struct dm_error *error);
+void dm_region_source_let_go(struct dm_region_source *source);
+void dm_region_source_close(struct dm_region_source *source);
+#define DM_AUTO_SOURCE DM_CLEANUP(dm_region_source_close)
 
 /* Keeps the source's file fit for I/O until the end of the block. The functions here do it
  * themselves. */
-#define DM_WAKE(source)                                                                            \
-	DM_AUTO_USE struct dm_file *awake = (source)->rests ? dm_file_use((source)->file) : NULL
+#define DM_REOPEN(source)                                                                          \
+	DM_AUTO_USE struct dm_file *awake =                                                        \
+		(source)->close_when_idle ? dm_file_use((source)->file) : NULL
 
 /* Opens what the window `outer` shows, with no more than the rights of `outer`. */
-int dm_source_open_behind(struct dm_source *source, const struct dm_source *outer,
-			  struct dm_error *error);
+int dm_region_source_open_inner(struct dm_region_source *source,
+				const struct dm_region_source *outer, struct dm_error *error);
 
 /* Whether the caller could write `file` itself. */
-bool dm_source_may_write(struct dm_file *file, const struct dm_caller *caller);
+bool dm_region_source_may_write(struct dm_file *file, const struct dm_caller *caller);
 /* -EROFS or -EACCES unless the source is writable. */
-int dm_source_check_writable(const struct dm_source *source, struct dm_error *error);
+int dm_region_source_check_writable(const struct dm_region_source *source, struct dm_error *error);
 /* The mode for a region that shows the source: others may read it only if all may. */
-mode_t dm_source_mode(const struct dm_source *source);
+mode_t dm_region_source_mode(const struct dm_region_source *source);
 
 /* From a range of the source to the same bytes in its file. */
-static inline struct dm_range dm_source_shift(const struct dm_source *source, struct dm_range range)
+static inline struct dm_range dm_region_source_shift(const struct dm_region_source *source,
+						     struct dm_range range)
 {
 	range = dm_clip(range, source->range.length);
 	return (struct dm_range){ source->range.offset + range.offset, range.length };
 }
 
 /* As in dm_file_ops. They give -EIO for what the file has lost since the source let go. */
-int dm_source_read(const struct dm_source *source, struct dm_range range, void *data,
-		   struct dm_error *error);
-bool dm_source_lend(const struct dm_source *source, struct dm_range range, dm_sink *sink,
-		    void *context);
-int dm_source_write(const struct dm_source *source, struct dm_range range, const void *data,
-		    struct dm_error *error);
+int dm_region_source_read(const struct dm_region_source *source, struct dm_range range, void *data,
+			  struct dm_error *error);
+bool dm_region_source_lend(const struct dm_region_source *source, struct dm_range range,
+			   dm_sink *sink, void *context);
+int dm_region_source_write(const struct dm_region_source *source, struct dm_range range,
+			   const void *data, struct dm_error *error);
 
 /* A number that changes whenever the source's bytes may have; 0 while they can change unseen. */
-uint64_t dm_source_version(const struct dm_source *source);
+uint64_t dm_region_source_version(const struct dm_region_source *source);
 /* Whether it still has the bytes of `version`. May ask its store. */
-bool dm_source_is_unchanged(const struct dm_source *source, uint64_t version);
+bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64_t version);
 
 /* The file's path as a command on `device` would give it. */
-void dm_source_print_path(const struct dm_source *source, const struct dm_device *device,
-			  FILE *out);
+void dm_region_source_print_path(const struct dm_region_source *source,
+				 const struct dm_device *device, FILE *out);
 /* That, and the range. */
-void dm_source_print(const struct dm_source *source, const struct dm_device *device, FILE *out);
+void dm_region_source_print(const struct dm_region_source *source, const struct dm_device *device,
+			    FILE *out);

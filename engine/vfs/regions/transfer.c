@@ -1,5 +1,5 @@
 /* Copying between a mirror's memory and its source. */
-#include "replica.h"
+#include "mirror_memory.h"
 
 #include <dm/guarded.h>
 
@@ -16,7 +16,7 @@ enum direction {
 };
 
 struct transfer {
-	struct dm_replica *replica;
+	struct dm_mirror_memory *memory;
 	enum direction direction;
 	struct dm_job *job;
 	struct dm_error *error;
@@ -38,32 +38,32 @@ static void store_lent(void *context, const void *data, size_t size)
 	struct transfer *transfer = context;
 
 	transfer->result =
-		dm_space_write(transfer->replica->space, transfer->piece, data, transfer->error);
+		dm_space_write(transfer->memory->space, transfer->piece, data, transfer->error);
 }
 
 /* One copy is enough where either side is host memory. */
 static int move_piece(struct transfer *transfer, struct dm_range piece)
 {
-	struct dm_replica *replica = transfer->replica;
-	struct dm_source *source = &replica->source;
+	struct dm_mirror_memory *memory = transfer->memory;
+	struct dm_region_source *source = &memory->source;
 	struct dm_error *error = transfer->error;
-	void *memory = dm_space_map(replica->space, piece);
+	void *buffer = dm_space_map(memory->space, piece);
 	bool fills = transfer->direction == FILL;
 
-	if (memory)
-		return fills ? dm_source_read(source, piece, memory, error)
-			     : dm_source_write(source, piece, memory, error);
+	if (buffer)
+		return fills ? dm_region_source_read(source, piece, buffer, error)
+			     : dm_region_source_write(source, piece, buffer, error);
 	transfer->piece = piece;
-	if (fills && dm_source_lend(source, piece, store_lent, transfer))
+	if (fills && dm_region_source_lend(source, piece, store_lent, transfer))
 		return transfer->result;
-	memory = transfer->bounce = transfer->bounce ?: malloc(dm_min(PIECE, replica->size));
-	if (!memory)
+	buffer = transfer->bounce = transfer->bounce ?: malloc(dm_min(PIECE, memory->size));
+	if (!buffer)
 		return -ENOMEM;
 	if (fills)
-		return dm_source_read(source, piece, memory, error)
-			       ?: dm_space_write(replica->space, piece, memory, error);
-	return dm_space_read(replica->space, piece, memory, error)
-		       ?: dm_source_write(source, piece, memory, error);
+		return dm_region_source_read(source, piece, buffer, error)
+			       ?: dm_space_write(memory->space, piece, buffer, error);
+	return dm_space_read(memory->space, piece, buffer, error)
+		       ?: dm_region_source_write(source, piece, buffer, error);
 }
 
 struct in_place {
@@ -88,18 +88,19 @@ static void copy_out(void *context, const void *lent, size_t size)
 /* Returns whether both sides are host memory, and the copy is done. */
 static bool move_in_place(const struct transfer *transfer, struct dm_range range)
 {
-	struct dm_source *source = &transfer->replica->source;
-	struct in_place copy = { .memory = dm_space_map(transfer->replica->space, range) };
+	struct dm_region_source *source = &transfer->memory->source;
+	struct in_place copy = { .memory = dm_space_map(transfer->memory->space, range) };
 
 	if (!copy.memory)
 		return false;
 	if (transfer->direction == FILL)
-		return dm_source_lend(source, range, copy_in, &copy) && !copy.result;
+		return dm_region_source_lend(source, range, copy_in, &copy) && !copy.result;
 	/* A cache must see its writes, and a device that cannot be mapped lends only a copy.
 	 * Otherwise one byte is enough for the checks and the times. */
 	return !source->file->ops->load && dm_file_device(source->file)->memory->backend->map &&
-	       !dm_source_write(source, (struct dm_range){ range.offset, 1 }, copy.memory, NULL) &&
-	       dm_source_lend(source, range, copy_out, &copy) && !copy.result;
+	       !dm_region_source_write(source, (struct dm_range){ range.offset, 1 }, copy.memory,
+				       NULL) &&
+	       dm_region_source_lend(source, range, copy_out, &copy) && !copy.result;
 }
 
 static int move_in_pieces(struct transfer *transfer, struct dm_range range)
@@ -163,89 +164,90 @@ struct moment {
 	uint64_t changed, unflushed;
 };
 
-static struct moment now(const struct dm_replica *replica)
+static struct moment now(const struct dm_mirror_memory *memory)
 {
-	return (struct moment){ replica->changed.unseen, replica->unflushed.unseen };
+	return (struct moment){ memory->changed.unseen, memory->unflushed.unseen };
 }
 
-static void settle(struct dm_replica *replica, struct dm_range range, struct moment moment)
+static void settle(struct dm_mirror_memory *memory, struct dm_range range, struct moment moment)
 {
-	dm_changes_remove(&replica->changed.seen, range);
-	dm_changes_remove(&replica->unflushed.seen, range);
-	if (range.length >= replica->size) {
-		replica->changed.settled = moment.changed;
-		replica->unflushed.settled = moment.unflushed;
+	dm_changes_remove(&memory->changed.seen, range);
+	dm_changes_remove(&memory->unflushed.seen, range);
+	if (range.length >= memory->size) {
+		memory->changed.settled = moment.changed;
+		memory->unflushed.settled = moment.unflushed;
 	}
-	replica->flushes_all &= replica->unflushed.seen.total != 0;
+	memory->flushes_all &= memory->unflushed.seen.total != 0;
 }
 
-void dm_replica_clear_dirty(struct dm_replica *replica, struct dm_range range)
+void dm_mirror_memory_clear_dirty(struct dm_mirror_memory *memory, struct dm_range range)
 {
-	settle(replica, range, now(replica));
+	settle(memory, range, now(memory));
 }
 
 static int move_and_settle(struct transfer *transfer, struct dm_range range)
 {
-	struct moment moment = now(transfer->replica);
+	struct moment moment = now(transfer->memory);
 	int result = move(transfer, range);
 
 	if (!result)
-		settle(transfer->replica, range, moment);
+		settle(transfer->memory, range, moment);
 	return result;
 }
 
-int dm_replica_fill(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
-		    struct dm_error *error)
+int dm_mirror_memory_fill(struct dm_mirror_memory *memory, struct dm_range range,
+			  struct dm_job *job, struct dm_error *error)
 {
 	AUTO_TRANSFER struct transfer transfer = {
-		.replica = replica, .direction = FILL, .job = job, .error = error
+		.memory = memory, .direction = FILL, .job = job, .error = error
 	};
-	uint64_t version = dm_source_version(&replica->source);
+	uint64_t version = dm_region_source_version(&memory->source);
 	int result = move_and_settle(&transfer, range);
 
-	if (result || range.length >= replica->size)
-		replica->filled_version = result ? 0 : version;
+	if (result || range.length >= memory->size)
+		memory->filled_version = result ? 0 : version;
 	return result;
 }
 
-int dm_replica_flush(struct dm_replica *replica, struct dm_range range, struct dm_job *job,
-		     struct dm_error *error)
+int dm_mirror_memory_flush(struct dm_mirror_memory *memory, struct dm_range range,
+			   struct dm_job *job, struct dm_error *error)
 {
 	AUTO_TRANSFER struct transfer transfer = {
-		.replica = replica, .direction = FLUSH, .job = job, .error = error
+		.memory = memory, .direction = FLUSH, .job = job, .error = error
 	};
 
 	return move_and_settle(&transfer, range);
 }
 
-int dm_replica_flush_dirty(struct dm_replica *replica, struct dm_job *job, struct dm_error *error)
+int dm_mirror_memory_flush_dirty(struct dm_mirror_memory *memory, struct dm_job *job,
+				 struct dm_error *error)
 {
 	AUTO_TRANSFER struct transfer transfer = {
-		.replica = replica, .direction = FLUSH, .job = job, .error = error
+		.memory = memory, .direction = FLUSH, .job = job, .error = error
 	};
-	struct dm_range rest = dm_span(0, replica->size);
+	struct dm_range rest = dm_span(0, memory->size);
 	int result = 0;
 
-	if (replica->flushes_all ||
-	    dm_dirty_bytes(&replica->unflushed, replica->size) == replica->size)
+	if (memory->flushes_all || dm_dirty_bytes(&memory->unflushed, memory->size) == memory->size)
 		return move_and_settle(&transfer, rest);
 	for (struct dm_range run;
-	     !result && (run = dm_changes_first(&replica->unflushed.seen, rest)).length;
-	     rest = dm_span(dm_end(run), replica->size))
+	     !result && (run = dm_changes_first(&memory->unflushed.seen, rest)).length;
+	     rest = dm_span(dm_end(run), memory->size))
 		result = move_and_settle(&transfer, run);
 	return result;
 }
 
 /* Releasing the range would give up room that the mirror must keep. */
-int dm_replica_zero(struct dm_replica *replica, struct dm_range range, struct dm_error *error)
+int dm_mirror_memory_zero(struct dm_mirror_memory *memory, struct dm_range range,
+			  struct dm_error *error)
 {
-	DM_AUTO_FREE void *zeros = calloc(1, dm_min(PIECE, replica->size));
+	DM_AUTO_FREE void *zeros = calloc(1, dm_min(PIECE, memory->size));
 
 	if (!zeros)
 		return -ENOMEM;
-	replica->filled_version = 0;
+	memory->filled_version = 0;
 	DM_FOR_PIECES(piece, range, PIECE) {
-		int result = dm_space_write(replica->space, piece, zeros, error);
+		int result = dm_space_write(memory->space, piece, zeros, error);
 
 		if (result)
 			return result;

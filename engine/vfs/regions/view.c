@@ -5,8 +5,9 @@
 
 struct view {
 	struct dm_file file;
-	struct dm_source source; /* never a view, so that windows nest at no cost */
-	struct dm_source parent; /* the view that this one was made from, while both have names */
+	struct dm_region_source source; /* never a view, so that windows nest at no cost */
+	struct dm_region_source
+		parent; /* the view that this one was made from, while both have names */
 };
 
 static struct view *view_from(struct dm_file *file)
@@ -14,7 +15,7 @@ static struct view *view_from(struct dm_file *file)
 	return DM_CONTAINER(file, struct view, file);
 }
 
-static struct dm_source *source_of(struct dm_file *file)
+static struct dm_region_source *source_of(struct dm_file *file)
 {
 	return &view_from(file)->source;
 }
@@ -22,25 +23,25 @@ static struct dm_source *source_of(struct dm_file *file)
 static int view_read(struct dm_file *file, struct dm_range range, void *data,
 		     struct dm_error *error)
 {
-	return dm_source_read(source_of(file), range, data, error);
+	return dm_region_source_read(source_of(file), range, data, error);
 }
 
 static int view_peek(struct dm_file *file, struct dm_range range, void *data)
 {
-	struct dm_source *source = source_of(file);
+	struct dm_region_source *source = source_of(file);
 
-	DM_WAKE(source);
-	return dm_file_peek(source->file, dm_source_shift(source, range), data);
+	DM_REOPEN(source);
+	return dm_file_peek(source->file, dm_region_source_shift(source, range), data);
 }
 
 static bool view_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
-	return dm_source_lend(source_of(file), range, sink, context);
+	return dm_region_source_lend(source_of(file), range, sink, context);
 }
 
 static void view_advise(struct dm_handle *handle, struct dm_range range)
 {
-	struct dm_source *source = source_of(handle->file);
+	struct dm_region_source *source = source_of(handle->file);
 	pthread_mutex_t *lock = &handle->file->node->lock;
 	struct dm_handle inner;
 
@@ -50,7 +51,7 @@ static void view_advise(struct dm_handle *handle, struct dm_range range)
 	inner = *handle;
 	pthread_mutex_unlock(lock);
 	inner.file = source->file;
-	source->file->ops->advise(&inner, dm_source_shift(source, range));
+	source->file->ops->advise(&inner, dm_region_source_shift(source, range));
 	DM_LOCK(lock);
 	handle->next = inner.next;
 	handle->streak = inner.streak;
@@ -60,37 +61,38 @@ static void view_advise(struct dm_handle *handle, struct dm_range range)
 static int view_write(struct dm_file *file, struct dm_range range, const void *data,
 		      struct dm_error *error)
 {
-	return dm_region_note_write(file, dm_source_write(source_of(file), range, data, error));
+	return dm_region_note_write(file,
+				    dm_region_source_write(source_of(file), range, data, error));
 }
 
 static int view_write_mapped(struct dm_file *file, struct dm_range range, const void *data,
 			     struct dm_error *error)
 {
-	struct dm_source *source = source_of(file);
+	struct dm_region_source *source = source_of(file);
 
 	if (!source->file->ops->write_mapped)
 		return view_write(file, range, data, error);
-	DM_WAKE(source);
+	DM_REOPEN(source);
 	return dm_region_note_write(
-		file,
-		dm_file_write_mapped(source->file, dm_source_shift(source, range), data, error));
+		file, dm_file_write_mapped(source->file, dm_region_source_shift(source, range),
+					   data, error));
 }
 
 static int view_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
 			 struct dm_error *error)
 {
-	struct dm_source *source = source_of(file);
+	struct dm_region_source *source = source_of(file);
 
-	DM_WAKE(source);
-	return dm_file_allocate(source->file, dm_source_shift(source, range), true, error);
+	DM_REOPEN(source);
+	return dm_file_allocate(source->file, dm_region_source_shift(source, range), true, error);
 }
 
 static int view_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
-	struct dm_source *source = source_of(file);
+	struct dm_region_source *source = source_of(file);
 
-	range = dm_source_shift(source, range);
-	DM_WAKE(source);
+	range = dm_region_source_shift(source, range);
+	DM_REOPEN(source);
 	if (!range.length)
 		return 0;
 	return dm_node_drop_set_id(source->file->node)
@@ -100,10 +102,10 @@ static int view_punch(struct dm_file *file, struct dm_range range, struct dm_err
 static int view_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		       struct dm_error *error)
 {
-	struct dm_source *source = source_of(file);
+	struct dm_region_source *source = source_of(file);
 
-	DM_WAKE(source);
-	return dm_file_sync(source->file, dm_source_shift(source, range), job, error);
+	DM_REOPEN(source);
+	return dm_file_sync(source->file, dm_region_source_shift(source, range), job, error);
 }
 
 static struct dm_file *view_window(struct dm_file *file, uint64_t *offset)
@@ -127,22 +129,22 @@ static int view_describe(struct dm_file *file, const char *what, FILE *out, stru
 {
 	if (strcmp(what, "source") != 0)
 		return -ENODATA;
-	dm_source_print(source_of(file), dm_file_device(file), out);
+	dm_region_source_print(source_of(file), dm_file_device(file), out);
 	return 0;
 }
 
 static void view_unlinked(struct dm_file *file)
 {
-	DM_LOCK_EXCLUSIVE(&file->shape);
-	dm_source_let_go(source_of(file));
-	dm_source_close(&view_from(file)->parent);
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
+	dm_region_source_let_go(source_of(file));
+	dm_region_source_close(&view_from(file)->parent);
 }
 
 static int view_abandon(struct dm_file *file, struct dm_error *error)
 {
-	DM_LOCK_EXCLUSIVE(&file->shape);
-	dm_source_close(&view_from(file)->parent);
-	dm_source_close(source_of(file));
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
+	dm_region_source_close(&view_from(file)->parent);
+	dm_region_source_close(source_of(file));
 	return 0;
 }
 
@@ -174,19 +176,19 @@ int dm_view_create(const struct dm_region_plan *plan, struct dm_node *source,
 	DM_AUTO_REGION struct dm_file *file = NULL;
 	int result = dm_region_new(plan, &view_ops, sizeof(struct view), &file, error);
 	bool nested = source->file->ops->window;
-	struct dm_source *named;
+	struct dm_region_source *named;
 
 	if (result)
 		return result;
 	named = nested ? &view_from(file)->parent : source_of(file);
-	result = dm_source_open(named, source, plan->caller, error)
+	result = dm_region_source_open(named, source, plan->caller, error)
 			 ?: dm_region_range(plan, named->range.length, &named->range, error);
 	if (!result && nested)
-		result = dm_source_open_behind(source_of(file), named, error);
+		result = dm_region_source_open_inner(source_of(file), named, error);
 	if (result)
 		return result;
 	file->size = named->range.length;
 	file->read_only = !named->writable;
 	dm_file_note_volatile(source_of(file)->file);
-	return dm_region_publish(file, plan, dm_source_mode(named), error);
+	return dm_region_publish(file, plan, dm_region_source_mode(named), error);
 }

@@ -38,23 +38,24 @@ static struct dm_node *new_node(struct dm_tree *tree, mode_t mode)
 	return node;
 }
 
-static void set_owner(struct dm_node *node, struct dm_node *directory, const struct dm_birth *birth)
+static void set_owner(struct dm_node *node, struct dm_node *directory,
+		      const struct dm_create_args *args)
 {
 	DM_LOCK(&directory->lock);
-	node->uid = birth->uid;
+	node->uid = args->uid;
 	node->bank = directory->bank;
-	node->gid = directory->mode & S_ISGID ? directory->gid : birth->gid;
+	node->gid = directory->mode & S_ISGID ? directory->gid : args->gid;
 	if (S_ISDIR(node->type))
 		node->mode |= directory->mode & S_ISGID;
 }
 
-struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_birth *birth)
+struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_create_args *args)
 {
-	struct dm_node *node = new_node(directory->tree, birth->mode);
+	struct dm_node *node = new_node(directory->tree, args->mode);
 
 	if (node) {
-		set_owner(node, directory, birth);
-		node->rdev = (uint32_t)birth->rdev;
+		set_owner(node, directory, args);
+		node->rdev = (uint32_t)args->rdev;
 	}
 	return node;
 }
@@ -68,10 +69,10 @@ int dm_memory_node_enter(struct dm_name name, struct dm_node *node)
 	return result;
 }
 
-static int memory_create(struct dm_name name, const struct dm_birth *birth,
+static int memory_create(struct dm_name name, const struct dm_create_args *args,
 			 struct dm_node **created)
 {
-	DM_AUTO_NODE struct dm_node *node = dm_memory_node_new(name.directory, birth);
+	DM_AUTO_NODE struct dm_node *node = dm_memory_node_new(name.directory, args);
 	int result = 0;
 
 	if (!node)
@@ -79,8 +80,8 @@ static int memory_create(struct dm_name name, const struct dm_birth *birth,
 	if (S_ISREG(node->type))
 		result = dm_plain_create(node);
 	if (S_ISLNK(node->type)) {
-		node->size = strlen(birth->target);
-		node->target = strdup(birth->target);
+		node->size = strlen(args->target);
+		node->target = strdup(args->target);
 		result = node->target ? 0 : -ENOMEM;
 	}
 	result = result ?: dm_memory_node_enter(name, node);
@@ -89,10 +90,10 @@ static int memory_create(struct dm_name name, const struct dm_birth *birth,
 	return result;
 }
 
-static int memory_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+static int memory_create_unnamed(struct dm_node *directory, const struct dm_create_args *args,
 				 struct dm_node **node)
 {
-	*node = dm_memory_node_new(directory, birth);
+	*node = dm_memory_node_new(directory, args);
 	if (!*node)
 		return -ENOMEM;
 	(*node)->nlink = 0;

@@ -96,7 +96,7 @@ static bool number_holds(struct dm_node *node, const struct stat *status)
 	if (!node->tree->store->remote || status->st_nlink > 1)
 		return true;
 	DM_LOCK(&node->lock);
-	return node->file && dm_paged_stored(node->file)->fds[DM_FD_PLACE] >= 0;
+	return node->file && dm_paged_stored(node->file)->fds[DM_FD_PATH_ONLY] >= 0;
 }
 
 int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,

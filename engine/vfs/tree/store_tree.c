@@ -141,34 +141,34 @@ static int store_list(struct dm_node *node, dm_entry_visitor *visit, void *conte
 }
 
 /* Our capabilities would keep S_ISGID on a file that takes its group from the directory. */
-static mode_t mode_to_make(int directory, const struct dm_birth *birth)
+static mode_t mode_to_make(int directory, const struct dm_create_args *args)
 {
 	struct stat status;
 
-	if (!birth->uid || !(birth->mode & S_ISGID) || S_ISDIR(birth->mode))
-		return birth->mode;
+	if (!args->uid || !(args->mode & S_ISGID) || S_ISDIR(args->mode))
+		return args->mode;
 	if (!fstat(directory, &status) &&
-	    (!(status.st_mode & S_ISGID) || status.st_gid == birth->gid))
-		return birth->mode;
-	return birth->mode & ~(mode_t)S_ISGID;
+	    (!(status.st_mode & S_ISGID) || status.st_gid == args->gid))
+		return args->mode;
+	return args->mode & ~(mode_t)S_ISGID;
 }
 
 /* For a regular file, also sets `*fd` to a descriptor of it. */
-static int make_inode(int directory, const char *name, const struct dm_birth *birth, int *fd)
+static int make_inode(int directory, const char *name, const struct dm_create_args *args, int *fd)
 {
-	mode_t mode = mode_to_make(directory, birth);
+	mode_t mode = mode_to_make(directory, args);
 
-	DM_CREATE_AS(birth->uid, birth->gid);
+	DM_CREATE_AS(args->uid, args->gid);
 	switch (mode & S_IFMT) {
 	case S_IFDIR:
 		return dm_sys(mkdirat(directory, name, mode));
 	case S_IFLNK:
-		return dm_sys(symlinkat(birth->target, directory, name));
+		return dm_sys(symlinkat(args->target, directory, name));
 	case S_IFREG:
 		*fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		return *fd < 0 ? -errno : 0;
 	default:
-		return dm_sys(mknodat(directory, name, mode, birth->rdev));
+		return dm_sys(mknodat(directory, name, mode, args->rdev));
 	}
 }
 
@@ -186,13 +186,13 @@ static int check_is_ours(int fd, struct dm_node **node)
 	return result;
 }
 
-static int make(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+static int make(struct dm_name name, const struct dm_create_args *args, struct dm_node **node,
 		struct dm_node **old)
 {
 	LOCK_NAME(name);
 	DM_AUTO_CLOSE int directory = open_parent(name);
 	DM_AUTO_CLOSE int fd = -1;
-	int result = directory < 0 ? directory : make_inode(directory, name.text, birth, &fd);
+	int result = directory < 0 ? directory : make_inode(directory, name.text, args, &fd);
 
 	if (result)
 		return result;
@@ -201,14 +201,15 @@ static int make(struct dm_name name, const struct dm_birth *birth, struct dm_nod
 	if (!result && fd >= 0)
 		result = check_is_ours(fd, node);
 	if (result && result != -EEXIST)
-		unlinkat(directory, name.text, S_ISDIR(birth->mode) ? AT_REMOVEDIR : 0);
+		unlinkat(directory, name.text, S_ISDIR(args->mode) ? AT_REMOVEDIR : 0);
 	return result;
 }
 
-static int store_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node)
+static int store_create(struct dm_name name, const struct dm_create_args *args,
+			struct dm_node **node)
 {
 	DM_AUTO_NODE struct dm_node *old = NULL;
-	int result = make(name, birth, node, &old);
+	int result = make(name, args, node, &old);
 
 	if (old)
 		dm_store_node_retire(old, NULL);
@@ -219,21 +220,21 @@ static int store_create(struct dm_name name, const struct dm_birth *birth, struc
 	return result;
 }
 
-static int open_unnamed(int directory, const struct dm_birth *birth)
+static int open_unnamed(int directory, const struct dm_create_args *args)
 {
-	mode_t mode = mode_to_make(directory, birth);
+	mode_t mode = mode_to_make(directory, args);
 
-	DM_CREATE_AS(birth->uid, birth->gid);
+	DM_CREATE_AS(args->uid, args->gid);
 	return dm_sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
 }
 
-static int store_create_unnamed(struct dm_node *parent, const struct dm_birth *birth,
+static int store_create_unnamed(struct dm_node *parent, const struct dm_create_args *args,
 				struct dm_node **node)
 {
 	/* A remote store need not keep a file that has no name. */
 	DM_AUTO_CLOSE int directory =
 		parent->tree->store->remote ? -EOPNOTSUPP : dm_store_reach(parent);
-	DM_AUTO_CLOSE int fd = directory < 0 ? directory : open_unnamed(directory, birth);
+	DM_AUTO_CLOSE int fd = directory < 0 ? directory : open_unnamed(directory, args);
 	DM_AUTO_CLOSE int place = fd < 0 ? fd : dm_sys(open(DM_FD_PATH(fd), O_PATH | O_CLOEXEC));
 	struct stat status;
 	int result = place < 0 ? place : dm_sys(fstat(place, &status));
@@ -242,7 +243,7 @@ static int store_create_unnamed(struct dm_node *parent, const struct dm_birth *b
 	if (result)
 		return result;
 	DM_LOCK(&(*node)->lock);
-	dm_paged_stored((*node)->file)->fds[DM_FD_PLACE] = dm_take_fd(&place);
+	dm_paged_stored((*node)->file)->fds[DM_FD_PATH_ONLY] = dm_take_fd(&place);
 	return 0;
 }
 

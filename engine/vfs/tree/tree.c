@@ -49,33 +49,34 @@ int dm_tree_list(struct dm_node *directory, dm_entry_visitor *visit, void *conte
 	return directory->tree->ops->list(directory, visit, context);
 }
 
-static int check_create(struct dm_tree *tree, const struct dm_birth *birth, struct dm_error *error)
+static int check_create(struct dm_tree *tree, const struct dm_create_args *args,
+			struct dm_error *error)
 {
 	int result = dm_tree_check_writable(tree, error);
 
-	if (result || !S_ISREG(birth->mode))
+	if (result || !S_ISREG(args->mode))
 		return result;
 	if (tree == &tree->device->regions)
 		return dm_fail(error, EPERM, "regions are made by commands; files go in buffers/");
 	return dm_device_check_init(tree->device, error);
 }
 
-int dm_tree_create(struct dm_name name, const struct dm_birth *birth, struct dm_node **node,
+int dm_tree_create(struct dm_name name, const struct dm_create_args *args, struct dm_node **node,
 		   struct dm_error *error)
 {
 	struct dm_tree *tree = name.directory->tree;
 
-	return check_name(name) ?: check_create(tree, birth, error) ?: tree->ops->create(name, birth, node);
+	return check_name(name) ?: check_create(tree, args, error) ?: tree->ops->create(name, args, node);
 }
 
-int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_birth *birth,
+int dm_tree_create_unnamed(struct dm_node *directory, const struct dm_create_args *args,
 			   struct dm_node **node, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *made = NULL;
 	struct dm_tree *tree = directory->tree;
 	char name[24];
-	int result = check_create(tree, birth, error)
-			     ?: tree->ops->create_unnamed(directory, birth, &made);
+	int result = check_create(tree, args, error)
+			     ?: tree->ops->create_unnamed(directory, args, &made);
 
 	if (result)
 		return result;
@@ -264,7 +265,7 @@ static bool mode_without_set_id(struct dm_node *node, mode_t *mode)
 int dm_node_drop_set_id(struct dm_node *node)
 {
 	struct dm_attributes change = DM_NO_ATTRIBUTES;
-	struct dm_host *host = node->tree->device->engine->host;
+	struct dm_kernel_ops *kernel = node->tree->device->engine->kernel;
 	int result;
 
 	if (!mode_without_set_id(node, &change.mode))
@@ -273,7 +274,7 @@ int dm_node_drop_set_id(struct dm_node *node)
 	dm_node_refresh(node);
 	change.has_mode = mode_without_set_id(node, &change.mode);
 	result = change.has_mode ? dm_node_set_attributes(node, &change) : 0;
-	host->forget_attributes(host, node);
+	kernel->forget_attributes(kernel, node);
 	return result;
 }
 

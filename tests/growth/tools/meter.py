@@ -69,7 +69,7 @@ class Meter:
         self.most_descriptors = max(self.most_descriptors, self.daemon.descriptors())
 
     def wait(self, name):
-        """For the report: what the keeper spends while nothing happens."""
+        """For the report: what the flusher spends while nothing happens."""
         if self.full:
             with self.step(name):
                 time.sleep(5)

@@ -16,15 +16,15 @@
 	"array regions/deep dtype=float32 extent=64x64x32\n"                                       \
 	"bind regions/flat origin=256,0 extent=256x512 from=buffers/pool\n"
 
-static void drop_nothing(struct dm_host *host, struct dm_node *node, struct dm_range range)
+static void drop_nothing(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range)
 {
 }
 
-static void forget_nothing(struct dm_host *host, struct dm_node *node)
+static void forget_nothing(struct dm_kernel_ops *kernel, struct dm_node *node)
 {
 }
 
-static void tell_nobody(struct dm_host *host)
+static void tell_nobody(struct dm_kernel_ops *kernel)
 {
 }
 
@@ -54,9 +54,9 @@ static pid_t start_caller(int socket)
 
 struct rig *rig(void)
 {
-	static struct dm_host no_kernel = { .invalidate = drop_nothing,
-					    .forget_attributes = forget_nothing,
-					    .jobs_changed = tell_nobody };
+	static struct dm_kernel_ops no_kernel = { .invalidate = drop_nothing,
+						  .forget_attributes = forget_nothing,
+						  .jobs_changed = tell_nobody };
 	static char options[] = "ram0.profile=pva,ram0.size=4M,card.profile=v80,card.size=4M";
 	static struct dm_config config;
 	static struct rig the;
@@ -65,7 +65,7 @@ struct rig *rig(void)
 		return &the;
 	REQUIRE(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, the.sockets));
 	the.caller = start_caller(the.sockets[0]);
-	the.engine = (struct dm_engine){ .host = &no_kernel,
+	the.engine = (struct dm_engine){ .kernel = &no_kernel,
 					 .mountpoint = "/nowhere",
 					 .mountpoint_given = "/nowhere",
 					 .owner = getuid() };
