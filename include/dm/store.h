@@ -3,12 +3,10 @@
 #pragma once
 
 #include <dm/node.h>
+#include <dm/source.h>
 
 /* Our own files, at the top of the store and hidden from the mount. */
 #define DM_STORE_PRIVATE ".devmemfs"
-
-/* The unit of dirty state and of checksums. */
-#define DM_BLOCK (64 * DM_KIB)
 
 /* How long we wait for a remote store's client to give up what it has cached. */
 #define DM_STORE_LAG_MS 1500

@@ -1,0 +1,62 @@
+/* A source: the bytes of one file, as something that can be cached. A store's file is one, and so
+ * is a cached file, which lets caches be stacked as tiers.
+ *
+ * Unless they say otherwise, the operations may wait for I/O, and are called with no mutex held.
+ * A range starts on a block, and ends on one or at the end of the file. The caller runs those that
+ * change the source, and `seal`, one at a time. */
+#pragma once
+
+#include <dm/error.h>
+
+/* The unit of dirty state and of checksums. */
+#define DM_BLOCK (64 * DM_KIB)
+
+struct dm_source {
+	const struct dm_source_ops *ops;
+	_Atomic uint64_t size;      /* past this, it reads as zeros */
+	_Atomic uint64_t allocated; /* on its medium */
+	/* Changed, replaced or removed from outside. It is never written again. */
+	atomic_bool stale;
+	atomic_bool has_changes; /* set by its cache, while that may have newer bytes */
+};
+
+struct dm_source_ops {
+	/* Gives -EIO rather than bytes that fail their checksum. */
+	int (*read)(struct dm_source *source, struct dm_range range, void *data,
+		    struct dm_error *error);
+	/* Reads any range below the size, unchecked, for a hint. */
+	int (*peek)(struct dm_source *source, struct dm_range range, void *data);
+	/* As dm_backend.seek. */
+	uint64_t (*seek)(struct dm_source *source, uint64_t offset, bool hole);
+	/* Looks for changes from outside, and gives -ESTALE if there are any. */
+	int (*revalidate)(struct dm_source *source);
+
+	/* Gives -ESTALE for a stale source, whose changes go to `write_conflict` instead. */
+	int (*write)(struct dm_source *source, struct dm_range range, const void *data,
+		     struct dm_error *error);
+	int (*write_conflict)(struct dm_source *source, struct dm_range range, const void *data,
+			      uint64_t size, struct dm_error *error);
+	/* Waits until `written` has left the host's page cache. */
+	void (*write_behind)(struct dm_source *source, struct dm_range written);
+	/* That, and makes all that was written durable. */
+	int (*sync)(struct dm_source *source, struct dm_range written, struct dm_error *error);
+	int (*resize)(struct dm_source *source, uint64_t size, struct dm_error *error);
+	int (*punch)(struct dm_source *source, struct dm_range range, struct dm_error *error);
+	/* Takes space for any range, without changing the size. */
+	int (*allocate)(struct dm_source *source, struct dm_range range, struct dm_error *error);
+	/* -EFBIG if the source cannot grow to `size`. */
+	int (*check_size)(struct dm_source *source, uint64_t size, struct dm_error *error);
+	/* Whether we removed it, and it may be gone for that reason: nobody is owed its changes. */
+	bool (*was_removed)(struct dm_source *source);
+
+	/* Whether a block's bytes differ from the source's, or may. */
+	bool (*differs)(struct dm_source *source, uint64_t block, const void *data, size_t length);
+	/* Records the checksums of synced data. A failure only leaves the source unchecked. */
+	void (*seal)(struct dm_source *source);
+
+	/* These two never wait, and may hold the cached file's lock. */
+	/* `range` has been punched, and the cache keeps its zeros: `differs` must know them. */
+	void (*note_zeros)(struct dm_source *source, struct dm_range range);
+	/* Whether `sync` or `seal` has anything to do. */
+	bool (*is_unsealed)(struct dm_source *source);
+};
