@@ -10,7 +10,7 @@ static bool may_follow(struct dm_paged *paged)
 {
 	const struct dm_file *file = &paged->file;
 
-	return dm_stored_has_grown(&paged->stored) && file->size == paged->stored.size &&
+	return dm_stored_has_grown(&paged->stored) && file->size == paged->stored.source.size &&
 	       file->opens && !file->writers && !file->holders && !file->referrers;
 }
 

@@ -21,7 +21,7 @@ static struct dm_range stored_part(const struct dm_page *page)
 {
 	DM_LOCK(dm_paged_lock(page->paged));
 	return dm_clip(dm_page_range(page),
-		       dm_min(page->paged->stored.size, page->paged->file.size));
+		       dm_min(page->paged->stored.source.size, page->paged->file.size));
 }
 
 /* Lets the back end see how the file begins before it places the first page. A failure costs only
@@ -37,7 +37,7 @@ static void preview(struct dm_paged *paged)
 	if (!memory->exports || !memory->backend->preview || dm_memory_has_failed(memory))
 		return;
 	pthread_mutex_lock(dm_paged_lock(paged));
-	size = paged->resident_pages ? 0 : paged->stored.size;
+	size = paged->resident_pages ? 0 : paged->stored.source.size;
 	pthread_mutex_unlock(dm_paged_lock(paged));
 	fd = size >= sizeof(start) ? dm_stored_fd(&paged->stored, DM_FD_READ) : -1;
 	if (fd < 0 || dm_read_at(fd, dm_span(0, sizeof(start)), start))

@@ -48,8 +48,8 @@ static uint64_t paged_allocated(struct dm_file *file)
 {
 	struct dm_paged *paged = dm_paged_from(file);
 
-	return dm_max(paged->stored.allocated,
-		      dm_min(paged->stored.allocated + paged->dirty_bytes, file->size));
+	return dm_max(paged->stored.source.allocated,
+		      dm_min(paged->stored.source.allocated + paged->dirty_bytes, file->size));
 }
 
 static void paged_residency(struct dm_file *file, struct dm_residency *residency)
@@ -257,7 +257,7 @@ static void paged_set_times(struct dm_file *file, const struct timespec times[2]
 
 static bool paged_is_stale(struct dm_file *file)
 {
-	return dm_paged_stored(file)->stale;
+	return dm_paged_stored(file)->source.stale;
 }
 
 /* Holds the turn. */

@@ -108,7 +108,7 @@ void dm_paged_account(struct dm_paged *paged)
 	if (dirty != paged->dirty_bytes)
 		dm_paged_device(paged)->stats.dirty += dirty - paged->dirty_bytes;
 	paged->dirty_bytes = dirty;
-	paged->stored.has_changes = dirty || paged->needs_scan;
+	paged->stored.source.has_changes = dirty || paged->needs_scan;
 	dm_file_anchor(&paged->file, paged->pages.root != 0);
 }
 

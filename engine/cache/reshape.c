@@ -208,7 +208,7 @@ static uint64_t seek_newer(struct dm_paged *paged, struct dm_range rest, bool ne
 	struct dm_page *page;
 
 	DM_LOCK(dm_paged_lock(paged));
-	if (paged->file.writing_holders || paged->needs_scan || paged->stored.stale)
+	if (paged->file.writing_holders || paged->needs_scan || paged->stored.source.stale)
 		return newer ? offset : DM_SIZE_MAX;
 	DM_FOR_PAGES(page, paged, rest) {
 		struct dm_range whole = dm_page_range(page);

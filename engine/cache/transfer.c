@@ -182,7 +182,7 @@ static int write_blocks(struct dm_paged *paged, struct dm_range piece, const cha
 	result = dm_stored_write(&paged->stored, blocks, staging, error);
 	DM_LOCK(dm_paged_lock(paged));
 	/* After a failure too, since part may have been written. */
-	paged->file.size = dm_max(paged->file.size, paged->stored.size);
+	paged->file.size = dm_max(paged->file.size, paged->stored.source.size);
 	paged->changed_ms = dm_clock_ms();
 	dm_paged_account(paged);
 	return result;

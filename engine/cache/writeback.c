@@ -176,7 +176,7 @@ static void finish(struct dm_paged *paged, struct dm_range written, int sync_res
 	unsigned next;
 
 	DM_LOCK(dm_paged_lock(paged));
-	next = sync_result ? DM_BLOCK_DIRTY : paged->stored.stale ? DM_BLOCK_PARKED : 0;
+	next = sync_result ? DM_BLOCK_DIRTY : paged->stored.source.stale ? DM_BLOCK_PARKED : 0;
 	DM_FOR_PAGES(page, paged, written) {
 		struct dm_range part = dm_overlap(written, dm_page_range(page));
 

@@ -20,9 +20,9 @@ static void restamp(struct dm_stored *stored, const struct stat *status)
 		stored->sums.changed = true;
 	stored->stamp = stamp;
 	stored->unstamped = false;
-	stored->size = stored->passed_size = stamp.size;
+	stored->source.size = stored->passed_size = stamp.size;
 	stored->passed_mtime = stamp.mtime;
-	stored->allocated = (uint64_t)status->st_blocks * 512;
+	stored->source.allocated = (uint64_t)status->st_blocks * 512;
 	dm_store_show_identity(stored->node, status);
 	if (stored->removed)
 		stored->node->nlink = 0;
@@ -32,6 +32,7 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 {
 	time_t now = dm_now().tv_sec;
 
+	stored->source.ops = &dm_stored_source_ops;
 	stored->node = node;
 	pthread_mutex_init(&stored->inode_lock, NULL);
 	for (size_t i = 0; i < DM_FDS; i++)
@@ -45,7 +46,8 @@ void dm_stored_init(struct dm_stored *stored, struct dm_node *node, const struct
 /* Changes that are not saved yet have first call on the descriptors. */
 static void keep_place(struct dm_stored *stored, bool wanted)
 {
-	enum dm_descriptor_need need = stored->has_changes ? DM_FD_PREFERRED : DM_FD_OPTIONAL;
+	enum dm_descriptor_need need =
+		stored->source.has_changes ? DM_FD_PREFERRED : DM_FD_OPTIONAL;
 
 	if (stored->kept)
 		dm_descriptors_return(DM_FOR_PATH_FDS);
@@ -130,8 +132,8 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 	stored->doubted |= touched;
 	stored->suspect |= touched && has_our_identity(node, status);
 	if (stored->rewritten || (!status->st_nlink && node->nlink) || (strict && stored->suspect))
-		stored->stale = true;
-	if (stored->stale || !touched)
+		stored->source.stale = true;
+	if (stored->source.stale || !touched)
 		return;
 	node->ctime = status->st_ctim;
 	restamp(stored, status);
@@ -141,7 +143,7 @@ static void judge(struct dm_stored *stored, const struct stat *status, bool stri
 static int is_plainly_at(struct dm_stored *stored, const struct stat *status)
 {
 	DM_LOCK(&stored->node->lock);
-	if (stored->stale || stored->node->file->state == DM_FILE_GONE)
+	if (stored->source.stale || stored->node->file->state == DM_FILE_GONE)
 		return false;
 	if (stored->unsure_until_ms && dm_clock_ms() >= stored->unsure_until_ms)
 		stored->doubted = stored->suspect = true;
@@ -163,8 +165,9 @@ bool dm_stored_is_at(struct dm_stored *stored, int directory, const char *name,
 	    !dm_store_is_node(stored->node, &fresh))
 		return false;
 	DM_LOCK(&stored->node->lock);
-	judge(stored, &fresh, !stored->has_changes && !file->writers && !file->writing_holders);
-	return !stored->stale && file->state != DM_FILE_GONE;
+	judge(stored, &fresh,
+	      !stored->source.has_changes && !file->writers && !file->writing_holders);
+	return !stored->source.stale && file->state != DM_FILE_GONE;
 }
 
 static int held_fd(struct dm_stored *stored, enum dm_stored_fd which)
@@ -199,7 +202,7 @@ int dm_stored_find(struct dm_stored *stored)
 	fd = dm_store_reach(stored->node);
 	DM_LOCK(&stored->node->lock);
 	fd = keep_fd(stored, DM_FD_PATH_ONLY, fd);
-	stored->stale |= fd == -ESTALE;
+	stored->source.stale |= fd == -ESTALE;
 	return fd;
 }
 
@@ -207,7 +210,7 @@ int dm_stored_find(struct dm_stored *stored)
  * that it did so by our hand. Holds the node's lock. */
 static void note_loss(struct dm_stored *stored)
 {
-	stored->stale |= !stored->removed && !stored->removing;
+	stored->source.stale |= !stored->removed && !stored->removing;
 }
 
 /* Holds `inode_lock`, as does the next. */
@@ -233,7 +236,7 @@ static int inspect(struct dm_stored *stored)
 	DM_LOCK(&stored->node->lock);
 	if (!result)
 		judge(stored, &status, false);
-	return stored->stale ? -ESTALE : 0;
+	return stored->source.stale ? -ESTALE : 0;
 }
 
 int dm_stored_check(struct dm_stored *stored)
@@ -248,7 +251,7 @@ int dm_stored_check(struct dm_stored *stored)
 	    !dm_store_examine(dm_stored_store(stored), fd, "", &status)) {
 		DM_LOCK(&stored->node->lock);
 		if (is_untouched(stored, &status))
-			return stored->stale ? -ESTALE : 0;
+			return stored->source.stale ? -ESTALE : 0;
 	}
 	DM_LOCK(&stored->inode_lock);
 	return inspect(stored);
@@ -308,7 +311,7 @@ void dm_stored_end(struct dm_stored *stored, bool data_changed)
 	/* Writing removes no name, so someone else has, unless another change of ours is under way.
 	 */
 	else if (data_changed && !status.st_nlink && node->nlink && stored->changing == 1)
-		stored->stale = true;
+		stored->source.stale = true;
 	else
 		restamp(stored, &status);
 	stored->changing--;
@@ -328,7 +331,7 @@ void dm_stored_end_removal(struct dm_stored *stored, bool removed)
 		dm_sums_unseal(dm_stored_store(stored), stored->node->key.number, false);
 	DM_LOCK(&stored->node->lock);
 	stored->removing--;
-	if (!removed || stored->stale || !stored->changing)
+	if (!removed || stored->source.stale || !stored->changing)
 		return;
 	/* The stamp would say so too, but the store may fail before it is taken. */
 	stored->node->nlink = 0;

@@ -22,8 +22,8 @@ struct pass {
 
 bool dm_stored_has_grown(const struct dm_stored *stored)
 {
-	return stored->rewritten && !stored->diverged && !stored->has_changes &&
-	       stored->outside_size > stored->size;
+	return stored->rewritten && !stored->diverged && !stored->source.has_changes &&
+	       stored->outside_size > stored->source.size;
 }
 
 static void end_pass(struct pass *pass)
@@ -41,13 +41,13 @@ static void end_pass(struct pass *pass)
 static int claim(struct pass *pass, struct dm_stored *stored)
 {
 	DM_LOCK(&stored->node->lock);
-	if (!stored->rewritten || stored->diverged || stored->has_changes)
+	if (!stored->rewritten || stored->diverged || stored->source.has_changes)
 		return -ESTALE;
 	if (stored->in_pass)
 		return -EAGAIN;
 	stored->in_pass = true;
 	pass->stored = stored;
-	pass->size = stored->size;
+	pass->size = stored->source.size;
 	return 0;
 }
 
@@ -217,7 +217,7 @@ static struct dm_range window_around(struct dm_stored *stored, struct dm_range r
 	for (uint64_t block = 0; dm_radix_next(&stored->sums.table, &block); block++)
 		margin += DM_BLOCK;
 	return dm_clip(dm_span(range.offset - dm_min(range.offset, margin), dm_end(range) + margin),
-		       stored->size);
+		       stored->source.size);
 }
 
 static int learn_window(const struct pass *pass, struct dm_growth *growth, struct dm_range window)
@@ -282,8 +282,8 @@ int dm_stored_examine_growth(struct dm_stored *stored, struct dm_growth *growth)
 void dm_stored_grow(struct dm_stored *stored, const struct dm_growth *growth)
 {
 	adopt_sums(stored, growth);
-	stored->size = growth->size;
-	stored->allocated = (uint64_t)growth->status.st_blocks * 512;
+	stored->source.size = growth->size;
+	stored->source.allocated = (uint64_t)growth->status.st_blocks * 512;
 	stored->node->mtime = growth->status.st_mtim;
 	stored->node->ctime = growth->status.st_ctim;
 }

@@ -14,7 +14,7 @@
 static uint64_t stored_size(struct dm_stored *stored)
 {
 	DM_LOCK(&stored->node->lock);
-	return stored->size;
+	return stored->source.size;
 }
 
 /* Whether the host's page cache has the start of `range`. */
@@ -111,8 +111,8 @@ static int compare(struct dm_stored *stored, uint64_t block, uint64_t sum, struc
 		dm_sums_set(&stored->sums, block, sum);
 		return 0;
 	}
-	if (stored->stale || stored->doubted || stored->unsure_until_ms) {
-		stored->stale = stored->rewritten = true;
+	if (stored->source.stale || stored->doubted || stored->unsure_until_ms) {
+		stored->source.stale = stored->rewritten = true;
 		stored->diverged |= expected != DM_SUM_UNKNOWN;
 		return fail_stale(error);
 	}
@@ -237,7 +237,7 @@ int dm_stored_verify_next(struct dm_stored *stored, uint64_t *offset, struct dm_
 bool dm_stored_is_checked(struct dm_stored *stored)
 {
 	DM_LOCK(&stored->node->lock);
-	return !stored->size || (stored->sums.lasting && dm_sums_complete(&stored->sums));
+	return !stored->source.size || (stored->sums.lasting && dm_sums_complete(&stored->sums));
 }
 
 void dm_stored_verified(struct dm_stored *stored)

@@ -84,9 +84,9 @@ void dm_stored_prepare_sums(struct dm_stored *stored)
 
 bool dm_stored_needs_seal(const struct dm_stored *stored)
 {
-	return stored->sums.changed && !stored->stale && !stored->doubted && !stored->unstamped &&
-	       !stored->unsure_until_ms && stored->node->nlink && stored->stamp.size &&
-	       !dm_stored_store(stored)->readonly;
+	return stored->sums.changed && !stored->source.stale && !stored->doubted &&
+	       !stored->unstamped && !stored->unsure_until_ms && stored->node->nlink &&
+	       stored->stamp.size && !dm_stored_store(stored)->readonly;
 }
 
 static void *encode(struct dm_stored *stored, size_t *size)

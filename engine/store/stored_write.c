@@ -89,7 +89,7 @@ int dm_stored_write(struct dm_stored *stored, struct dm_range range, const void 
 	pthread_mutex_lock(&stored->node->lock);
 	/* In case the stamp cannot be had. */
 	if (!result)
-		stored->size = dm_max(stored->size, dm_end(range));
+		stored->source.size = dm_max(stored->source.size, dm_end(range));
 	stored->unflushed = dm_stored_store(stored)->remote;
 	pthread_mutex_unlock(&stored->node->lock);
 	dm_stored_end(stored, true);
@@ -232,7 +232,7 @@ static int sum_after_cut(struct dm_stored *stored, uint64_t size, uint64_t *sum,
 	int result;
 
 	pthread_mutex_lock(&stored->node->lock);
-	cuts = size < stored->size && size % DM_BLOCK && !stored->stale;
+	cuts = size < stored->source.size && size % DM_BLOCK && !stored->source.stale;
 	pthread_mutex_unlock(&stored->node->lock);
 	if (!cuts)
 		return 0;
@@ -259,10 +259,10 @@ int dm_stored_resize(struct dm_stored *stored, uint64_t size, struct dm_error *e
 	if (!result) {
 		DM_LOCK(&stored->node->lock);
 		/* A stale file is cut for its remaining users only. */
-		stored->size = fd < 0 ? dm_min(stored->size, size) : size;
+		stored->source.size = fd < 0 ? dm_min(stored->source.size, size) : size;
 		stored->diverged |= fd < 0;
 		dm_sums_zero(&stored->sums, dm_div_up(size, DM_BLOCK), UINT64_MAX);
-		if (sum || (fd < 0 && size % DM_BLOCK && size == stored->size))
+		if (sum || (fd < 0 && size % DM_BLOCK && size == stored->source.size))
 			dm_sums_set(&stored->sums, size / DM_BLOCK, sum ?: DM_SUM_UNKNOWN);
 		dm_node_modified(stored->node);
 	}

@@ -18,24 +18,20 @@ enum dm_stored_fd {
 };
 
 struct dm_stored {
+	struct dm_source source;
 	struct dm_node *node;
 	/* Held from a look at the inode until the stamp agrees with it, and while its times are
 	 * set. It comes before the node's lock, and only those who wait for the store anyway take
 	 * it. */
 	pthread_mutex_t inode_lock;
 	struct dm_stamp stamp;
-	uint64_t size;      /* past this, it reads as zeros */
-	uint64_t allocated; /* on the store's disk */
 	struct dm_sums sums;
 	int fds[DM_FDS];
 	unsigned changing; /* our own changes under way: the stamp is out of date */
 	unsigned removing; /* those of them that may take its last name */
-	bool has_changes;  /* set by the owner: data here is newer */
 	bool unsynced;
 	int flush_failure; /* the kernel reports one once, and the next sync must still fail */
-	/* Changed, replaced or removed from outside. It is never written again. */
-	bool stale;
-	bool rewritten; /* stale, and its bytes are no longer those that we cached */
+	bool rewritten;    /* stale, and its bytes are no longer those that we cached */
 	/* Someone else has changed its ctime, so perhaps its bytes: our sums are never sealed. */
 	bool doubted;
 	bool suspect;   /* nothing else explains that: it is reloaded once that loses nothing */
@@ -58,6 +54,8 @@ struct dm_stored {
 	bool kept;      /* its place has a claim on the daemon's descriptors */
 	uint64_t mismatch_ms; /* when a checksum first failed */
 };
+
+extern const struct dm_source_ops dm_stored_source_ops;
 
 static inline struct dm_store *dm_stored_store(const struct dm_stored *stored)
 {
