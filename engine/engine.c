@@ -20,7 +20,7 @@ static void close_device(struct dm_device *device)
 	dm_tree_free_nodes(&device->buffers);
 	dm_cache_free(&device->cache);
 	dm_failures_free(&device->failures);
-	dm_banks_close(device);
+	dm_banks_close(device->banks);
 	dm_store_close(device->store);
 	free(device);
 }
@@ -36,9 +36,11 @@ static int open_memory(struct dm_device *device, struct dm_error *error)
 		return dm_fail(error, ENODEV, "there is no device type '%s'", config->type);
 	config->memory.name = config->name;
 	config->memory.page_size = config->store ? config->page_size : 0;
-	result = dm_banks_open(device, backend, error);
+	result = dm_banks_open(backend, &config->memory, config->banks, &device->banks, error);
 	if (result)
 		return result;
+	device->memory = dm_banks_memory(device->banks);
+	device->memory->emulated |= config->emulated;
 	if (pin_limit.unit == DM_UNSET)
 		pin_limit =
 			(struct dm_amount){ .unit = DM_PERCENT, .percent = backend->pin_percent };

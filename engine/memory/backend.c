@@ -1,6 +1,5 @@
-/* The list of back ends, and the wrappers through which the engine calls them. */
-#include "backends.h"
-
+/* The wrappers through which the engine calls a back end. */
+#include <dm/backend.h>
 #include <dm/tasks.h>
 
 #include <fcntl.h>
@@ -9,19 +8,6 @@
 #define CAPACITY_UNIT (4 * DM_KIB)
 /* The default size of an integrated GPU, which leaves room for `ram`'s and for the host. */
 #define INTEGRATED_PERCENT 25
-
-const struct dm_backend *const dm_backends[] = {
-	&dm_ram_backend,    &dm_cuda_backend, &dm_opencl_backend,
-	&dm_mapped_backend, &dm_dma_backend,  NULL,
-};
-
-const struct dm_backend *dm_backend_find(const char *type)
-{
-	for (size_t i = 0; dm_backends[i]; i++)
-		if (!strcasecmp(dm_backends[i]->type, type))
-			return dm_backends[i];
-	return NULL;
-}
 
 int dm_memory_charge(struct dm_memory *memory, uint64_t bytes)
 {
@@ -247,8 +233,8 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 	return explain_full(space, range, result, error);
 }
 
-static int fill_through_host(struct dm_space *space, struct dm_range range,
-			     dm_region_source *source, void *context, struct dm_error *error)
+static int fill_through_host(struct dm_space *space, struct dm_range range, dm_filler *fill,
+			     void *context, struct dm_error *error)
 {
 	DM_AUTO_STAGING void *staging = dm_staging_take();
 	int result = 0;
@@ -256,7 +242,7 @@ static int fill_through_host(struct dm_space *space, struct dm_range range,
 	if (!staging)
 		return -ENOMEM;
 	DM_FOR_PIECES(piece, range, DM_STAGING_SIZE) {
-		result = source(context, piece, staging, error)
+		result = fill(context, piece, staging, error)
 				 ?: dm_space_write(space, piece, staging, error);
 		if (result)
 			break;
@@ -264,31 +250,31 @@ static int fill_through_host(struct dm_space *space, struct dm_range range,
 	return result;
 }
 
-static int fill_piece(struct dm_space *space, struct dm_range piece, dm_region_source *source,
-		      void *context, struct dm_error *error)
+static int fill_piece(struct dm_space *space, struct dm_range piece, dm_filler *fill, void *context,
+		      struct dm_error *error)
 {
 	const struct dm_backend *backend = backend_of(space);
 	void *staging = backend->take_staging ? backend->take_staging(space->memory) : NULL;
 	int result;
 
 	if (!staging)
-		return fill_through_host(space, piece, source, context, error);
-	result = source(context, piece, staging, error)
+		return fill_through_host(space, piece, fill, context, error);
+	result = fill(context, piece, staging, error)
 			 ?: dm_space_write(space, piece, staging, error);
 	backend->return_staging(space->memory, staging);
 	return result;
 }
 
-int dm_space_fill(struct dm_space *space, struct dm_range range, dm_region_source *source,
-		  void *context, struct dm_error *error)
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_filler *fill, void *context,
+		  struct dm_error *error)
 {
 	void *memory = dm_space_map(space, range);
 	int result = 0;
 
 	if (memory)
-		return source(context, range, memory, error);
+		return fill(context, range, memory, error);
 	DM_FOR_PIECES(piece, range, DM_FILL_SIZE) {
-		result = fill_piece(space, piece, source, context, error);
+		result = fill_piece(space, piece, fill, context, error);
 		if (result)
 			break;
 	}

@@ -8,12 +8,12 @@
 
 void dm_banks_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_banks_list(device, out);
+	dm_banks_list(device->banks, out);
 }
 
 void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	dm_ports_list(device, out);
+	dm_ports_list(device->banks, out);
 }
 
 int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
@@ -24,7 +24,7 @@ int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
 	context->error.text[0] = '\0';
 	if (writer->skipping)
 		return writer->skipping;
-	if (!dm_banks_are_several(context->device))
+	if (!dm_banks_are_several(context->device->banks))
 		result = dm_fail(&context->error, EOPNOTSUPP, "%s has one bank, and no ports",
 				 context->device->config.name);
 	else if (writer->gathered.size + size > LARGEST_PORTS_FILE)
@@ -45,7 +45,7 @@ static void report_note(const struct dm_command_context *context, const struct d
 
 static int load_ports(struct dm_command_context *context, const struct dm_bytes *file)
 {
-	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(context->device);
+	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(context->device->banks);
 	struct dm_error note = { 0 };
 	int result;
 

@@ -68,8 +68,7 @@ struct dm_space {
 
 typedef void dm_sink(void *context, const void *data, size_t size);
 /* Puts the bytes of a space's `range` into `data`. */
-typedef int dm_region_source(void *context, struct dm_range range, void *data,
-			     struct dm_error *error);
+typedef int dm_filler(void *context, struct dm_range range, void *data, struct dm_error *error);
 
 /* The size of the buffers of `take_staging`: one page, as a rule. */
 #define DM_FILL_SIZE (2 * DM_MIB)
@@ -223,10 +222,10 @@ int dm_space_read(struct dm_space *space, struct dm_range range, void *data,
 		  struct dm_error *error);
 int dm_space_write(struct dm_space *space, struct dm_range range, const void *data,
 		   struct dm_error *error);
-/* Writes what `source` gives to a populated range below the size, with the fewest host copies that
- * the back end allows. It holds no lock while `source` runs, which may take no staging buffer. */
-int dm_space_fill(struct dm_space *space, struct dm_range range, dm_region_source *source,
-		  void *context, struct dm_error *error);
+/* Writes what `fill` gives to a populated range below the size, with the fewest host copies that
+ * the back end allows. It holds no lock while `fill` runs, which may take no staging buffer. */
+int dm_space_fill(struct dm_space *space, struct dm_range range, dm_filler *fill, void *context,
+		  struct dm_error *error);
 uint64_t dm_space_allocated(struct dm_space *space);
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole);
 void *dm_space_map(struct dm_space *space, struct dm_range range);

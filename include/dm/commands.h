@@ -2,8 +2,8 @@
  * the kernel, so they run on tasks. */
 #pragma once
 
-#include <dm/bank.h>
 #include <dm/file.h>
+#include <dm/placement.h>
 #include <dm/tensor.h>
 #include <dm/verbs.h>
 

@@ -7,7 +7,7 @@
 struct dm_ports;
 
 /* Returns NULL without memory. */
-struct dm_ports *dm_ports_new(struct dm_device *device);
+struct dm_ports *dm_ports_new(struct dm_banks *banks);
 void dm_ports_free(struct dm_ports **ports);
 #define DM_AUTO_PORTS DM_CLEANUP(dm_ports_free)
 
@@ -31,4 +31,4 @@ bool dm_ports_note(const struct dm_ports *ports, struct dm_error *note);
 void dm_ports_install(struct dm_ports *ports);
 
 /* A line for each port. */
-void dm_ports_list(struct dm_device *device, FILE *out);
+void dm_ports_list(struct dm_banks *banks, FILE *out);

@@ -1,8 +1,8 @@
 /* Regions: files of a fixed size whose bytes belong to something else. */
 #pragma once
 
-#include <dm/bank.h>
 #include <dm/file.h>
+#include <dm/placement.h>
 #include <dm/tensor.h>
 
 #define DM_TILE (64 * DM_KIB)

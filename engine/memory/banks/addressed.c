@@ -1,25 +1,23 @@
-/* Spaces in a bank with addresses. Each is one run of addresses, at least as long as its size. In a
- * node its bytes lie right there; any other memory keeps them in a space of its own, and the
- * addresses are only an account. */
+/* Spaces in a bank with addresses. Each is one run of addresses, at least as long as its size. If
+ * the device's memory is addressable (its back end has `write_at`), the bytes lie at that run. Any
+ * other memory keeps them in a lower space, and the addresses are only an account. */
 #include "filter.h"
-
-#include <dm/file.h>
 
 #include <inttypes.h>
 
 #define MOVE_STEP DM_MIB
-/* What has had to move gets this share more, until it is idle. Otherwise two files that grow side
- * by side would be copied at every write. */
+/* A space that has had to move gets this share more, until it is idle. Otherwise two files that
+ * grow side by side would be copied at every write. */
 #define SPARE_DIVISOR 4
 
 struct addressed {
 	struct dm_filter filter;
-	struct dm_file *owner; /* NULL if it never moves */
-	/* Shared to reach the bytes, exclusive to change the rest. Comes before the node's lock. */
+	struct dm_space_owner *owner; /* NULL if the space never moves */
+	/* Shared to reach the bytes, exclusive to change the members below. */
 	pthread_rwlock_t lock;
-	uint64_t size; /* in a node, what lies past it is stale */
+	uint64_t size; /* in addressable memory, what lies past it is stale */
 	uint64_t address;
-	uint64_t length;          /* of its run */
+	uint64_t length;          /* of the run */
 	_Atomic uint64_t claimed; /* the part of the run that is not spare */
 };
 
@@ -35,13 +33,13 @@ static struct dm_bank *bank_of(const struct addressed *space)
 
 static struct dm_addresses *addresses_of(const struct addressed *space)
 {
-	return bank_of(space)->device->banks->addresses;
+	return bank_of(space)->banks->addresses;
 }
 
-/* The device's memory, if the bytes lie at their address there. */
-static struct dm_memory *node_of(const struct addressed *space)
+/* The device's memory if it is addressable, or else NULL. */
+static struct dm_memory *addressable(const struct addressed *space)
 {
-	return space->filter.lower ? NULL : bank_of(space)->device->memory;
+	return space->filter.lower ? NULL : bank_of(space)->banks->memory;
 }
 
 static struct dm_range absolute(const struct addressed *space, struct dm_range range)
@@ -52,16 +50,7 @@ static struct dm_range absolute(const struct addressed *space, struct dm_range r
 /* Why the space has to keep its address, or NULL. */
 static const char *reason_to_stay(const struct addressed *space)
 {
-	struct dm_file *file = space->owner;
-
-	if (!file)
-		return "it is in use";
-	DM_LOCK(&file->node->lock);
-	if (file->attachments || file->holders)
-		return file->attachments ? "it is attached" : "it is held";
-	if (file->referrers)
-		return "a region refers to it";
-	return file->pins.count || file->pins_follow ? "it is pinned" : NULL;
+	return space->owner ? space->owner->reason_to_stay(space->owner) : "it is in use";
 }
 
 /* Moves the space's entry in the channels' accounts to `length` bytes at `address`. */
@@ -94,8 +83,8 @@ static void trim(struct addressed *space, uint64_t size)
 {
 	uint64_t length = dm_min(space->claimed, dm_round_up(size, DM_BANK_ALIGN));
 
-	if (node_of(space))
-		dm_memory_refund(node_of(space), space->claimed - length);
+	if (addressable(space))
+		dm_memory_refund(addressable(space), space->claimed - length);
 	account(space, space->address, length);
 	drop_spare(space);
 }
@@ -121,8 +110,8 @@ static int copy_to(const struct addressed *space, uint64_t address, struct dm_er
 		struct dm_range piece = dm_clip((struct dm_range){ at, MOVE_STEP }, space->size);
 		struct dm_range to = { address + at, piece.length };
 
-		result = dm_memory_read_at(node_of(space), absolute(space, piece), bytes, error)
-				 ?: dm_memory_write_at(node_of(space), to, bytes, error);
+		result = dm_memory_read_at(addressable(space), absolute(space, piece), bytes, error)
+				 ?: dm_memory_write_at(addressable(space), to, bytes, error);
 	}
 	return result;
 }
@@ -142,7 +131,7 @@ static int move(struct addressed *space, uint64_t length, struct dm_error *error
 	}
 	if (result)
 		return result == -ENOSPC ? fail_full(space, length, error) : result;
-	result = node_of(space) && space->size ? copy_to(space, run.offset, error) : 0;
+	result = addressable(space) && space->size ? copy_to(space, run.offset, error) : 0;
 	dm_addresses_give(addresses, result ? run : absolute(space, dm_span(0, space->length)));
 	if (result)
 		return result;
@@ -175,20 +164,20 @@ static int claim(struct addressed *space, uint64_t size, struct dm_error *error)
 {
 	uint64_t length = dm_round_up(size, DM_BANK_ALIGN);
 	uint64_t more = length - dm_min(length, space->claimed);
-	struct dm_memory *node = node_of(space);
+	struct dm_memory *memory = addressable(space);
 	int result;
 
 	if (!more)
 		return 0;
 	if (length > dm_bank_capacity(bank_of(space)))
 		return fail_full(space, length, error);
-	if (node && dm_memory_charge(node, more))
-		return dm_memory_fail_full(node, more, error);
+	if (memory && dm_memory_charge(memory, more))
+		return dm_memory_fail_full(memory, more, error);
 	result = length > space->length ? lengthen(space, length, error) : 0;
 	if (!result)
 		account(space, space->address, length);
-	else if (node)
-		dm_memory_refund(node, more);
+	else if (memory)
+		dm_memory_refund(memory, more);
 	return result;
 }
 
@@ -196,7 +185,7 @@ static int addressed_create(struct dm_memory *memory, struct dm_space **created,
 			    struct dm_error *error)
 {
 	DM_AUTO_FREE struct addressed *space = calloc(1, sizeof(*space));
-	struct dm_memory *real = dm_bank_from(memory)->device->memory;
+	struct dm_memory *real = dm_bank_from(memory)->banks->memory;
 	int result = space ? 0 : -ENOMEM;
 
 	if (!result && !real->backend->write_at)
@@ -220,8 +209,9 @@ static void addressed_destroy(struct dm_space *base)
 
 static int zero(const struct addressed *space, struct dm_range range, struct dm_error *error)
 {
-	return node_of(space) ? dm_memory_zero_at(node_of(space), absolute(space, range), error)
-			      : 0;
+	return addressable(space)
+		       ? dm_memory_zero_at(addressable(space), absolute(space, range), error)
+		       : 0;
 }
 
 static int addressed_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
@@ -239,7 +229,7 @@ static int addressed_resize(struct dm_space *base, uint64_t size, struct dm_erro
 		trim(space, before);
 		return result;
 	}
-	/* What must stay keeps a block even while it is empty, as it is after O_TRUNC. */
+	/* A space that must stay keeps a block even while it is empty, as it is after O_TRUNC. */
 	if (size <= space->size)
 		trim(space, size ?: reason_to_stay(space) != NULL);
 	space->size = size;
@@ -284,7 +274,7 @@ static int addressed_read(struct dm_space *base, struct dm_range range, void *da
 	DM_LOCK_SHARED(&space->lock);
 	present = dm_clip(range, space->size);
 	memset((char *)data + present.length, 0, range.length - present.length);
-	return dm_memory_read_at(node_of(space), absolute(space, present), data, error);
+	return dm_memory_read_at(addressable(space), absolute(space, present), data, error);
 }
 
 static int put(const struct addressed *space, struct dm_range range, const void *data,
@@ -292,7 +282,7 @@ static int put(const struct addressed *space, struct dm_range range, const void 
 {
 	if (space->filter.lower)
 		return dm_space_write(space->filter.lower, range, data, error);
-	return dm_memory_write_at(node_of(space), absolute(space, range), data, error);
+	return dm_memory_write_at(addressable(space), absolute(space, range), data, error);
 }
 
 static int put_growing(struct addressed *space, struct dm_range range, const void *data,
@@ -331,7 +321,7 @@ static uint64_t addressed_allocated(struct dm_space *base)
 	return addressed_from(base)->claimed;
 }
 
-/* It runs alone, and under the node's lock. */
+/* `idle` runs alone on its space, so it needs no lock. */
 static void addressed_idle(struct dm_space *base)
 {
 	drop_spare(addressed_from(base));
@@ -339,7 +329,8 @@ static void addressed_idle(struct dm_space *base)
 		dm_space_idle(dm_lower(base));
 }
 
-/* An importer cannot be told that memory has run out, so what was put off is taken now. */
+/* An importer cannot be told that memory has run out, so all of the lower space is populated now.
+ */
 static int addressed_export(struct dm_space *base, bool writable, struct dm_export *export,
 			    struct dm_error *error)
 {
@@ -363,9 +354,9 @@ const struct dm_backend dm_addressed_backend = {
 	DM_FILTER_CALLS,
 };
 
-void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file)
+void dm_addressed_set_owner(struct dm_space *space, struct dm_space_owner *owner)
 {
-	addressed_from(space)->owner = file;
+	addressed_from(space)->owner = owner;
 }
 
 bool dm_bank_address(struct dm_space *base, uint64_t *address)

@@ -1,7 +1,7 @@
 /* What the files of this directory share.
  *
- * A bank that must keep an account of its own stands in front of the device's memory as a back end
- * of its own, so that files, mirrors and attaching reach its spaces as they do any other. */
+ * A bank that keeps its own account is a filter over the device's memory, and a back end itself, so
+ * that files, mirrors and attaching reach its spaces as they do any other. */
 #pragma once
 
 #include "addresses.h"
@@ -11,7 +11,7 @@
 
 struct dm_bank {
 	struct dm_memory memory; /* has no back end if only the device's size binds the bank */
-	struct dm_device *device;
+	struct dm_banks *banks;  /* all of the device's */
 	const struct dm_bank_spec *spec;
 	char name[DM_LONGEST_BANK_NAME + 12];
 	struct dm_area area; /* empty without addresses */
@@ -21,6 +21,8 @@ struct dm_bank {
 };
 
 struct dm_banks {
+	const char *device_name;
+	struct dm_memory *memory; /* the device's */
 	struct dm_bank *items;
 	size_t count;
 	struct dm_bank *default_bank;
@@ -43,16 +45,17 @@ static inline bool dm_bank_is_across(const struct dm_bank *bank)
 	return bank->channels != bank;
 }
 
-/* Fills in the device's banks from its configuration, before its memory is opened. */
-int dm_banks_lay_out(struct dm_device *device, struct dm_error *error);
+/* Fills in zeroed `banks`, before the device's memory is opened. */
+int dm_banks_lay_out(struct dm_banks *banks, const struct dm_memory_config *config,
+		     const struct dm_bank_plan *plan, struct dm_error *error);
 
 /* -ENOENT; or -EINVAL, with a hint, for the name of a whole row. */
-int dm_banks_find(struct dm_device *device, const char *name, struct dm_bank **bank,
+int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **bank,
 		  struct dm_error *error);
 
-/* Lets a space in a bank with addresses move as it grows, whenever `file` allows that. */
-void dm_addressed_set_owner(struct dm_space *space, struct dm_file *file);
+/* Lets a space in a bank with addresses move as it grows, whenever `owner` allows that. */
+void dm_addressed_set_owner(struct dm_space *space, struct dm_space_owner *owner);
 
 /* Settles `*bank`, which is NULL or what bank= names, by the placement's port or argument. */
-int dm_ports_choose(struct dm_device *device, const struct dm_placement *placement,
+int dm_ports_choose(struct dm_banks *banks, const struct dm_placement *placement,
 		    struct dm_bank **bank, struct dm_error *error);

@@ -5,7 +5,7 @@
 
 struct dm_filter {
 	struct dm_space space;
-	struct dm_space *lower; /* NULL if the bytes lie at their address in a node */
+	struct dm_space *lower; /* NULL if the device's memory is reached by address */
 };
 
 static inline struct dm_space *dm_lower(struct dm_space *space)

@@ -50,19 +50,19 @@ static int hint(const struct dm_banks *banks, const struct dm_bank *row, struct 
 		       across ? " for any with room" : "");
 }
 
-int dm_banks_find(struct dm_device *device, const char *name, struct dm_bank **bank,
+int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **bank,
 		  struct dm_error *error)
 {
-	const struct dm_bank *row = find_row(device->banks, name);
+	const struct dm_bank *row = find_row(banks, name);
 	char known[512] = "";
 
-	*bank = find_bank(device->banks, name);
+	*bank = find_bank(banks, name);
 	if (*bank)
 		return 0;
 	if (row)
-		return hint(device->banks, row, error);
-	describe(device->banks, known, sizeof(known));
-	return dm_fail(error, ENOENT, "%s has no bank '%.64s', only %s", device->config.name, name,
+		return hint(banks, row, error);
+	describe(banks, known, sizeof(known));
+	return dm_fail(error, ENOENT, "%s has no bank '%.64s', only %s", banks->device_name, name,
 		       known);
 }
 
@@ -82,14 +82,13 @@ static int check_spec(const struct dm_bank_spec *spec, struct dm_error *error)
 	return 0;
 }
 
-static int add_bank(struct dm_device *device, const struct dm_bank_spec *spec, unsigned index,
+static int add_bank(struct dm_banks *banks, const struct dm_bank_spec *spec, unsigned index,
 		    struct dm_error *error)
 {
-	struct dm_banks *banks = device->banks;
 	struct dm_bank *bank = &banks->items[banks->count];
 
 	*bank = (struct dm_bank){
-		.device = device, .spec = spec, .channels = bank, .channel_count = 1
+		.banks = banks, .spec = spec, .channels = bank, .channel_count = 1
 	};
 	if (spec->count)
 		snprintf(bank->name, sizeof(bank->name), "%s%u", spec->name, index);
@@ -108,7 +107,7 @@ static int add_bank(struct dm_device *device, const struct dm_bank_spec *spec, u
 	return 0;
 }
 
-static int add_banks(struct dm_device *device, const struct dm_bank_spec *specs, size_t count,
+static int add_banks(struct dm_banks *banks, const struct dm_bank_spec *specs, size_t count,
 		     struct dm_error *error)
 {
 	uint64_t total = 0;
@@ -122,12 +121,12 @@ static int add_banks(struct dm_device *device, const struct dm_bank_spec *specs,
 		return result;
 	if (!total || total > DM_MOST_BANKS)
 		return dm_fail(error, E2BIG, "a device has at most %d banks", DM_MOST_BANKS);
-	device->banks->items = calloc(total, sizeof(struct dm_bank));
-	if (!device->banks->items)
+	banks->items = calloc(total, sizeof(struct dm_bank));
+	if (!banks->items)
 		return -ENOMEM;
 	for (size_t i = 0; i < count; i++)
 		for (unsigned j = 0; j < (specs[i].count ?: 1) && !result; j++)
-			result = add_bank(device, &specs[i], j, error);
+			result = add_bank(banks, &specs[i], j, error);
 	return result;
 }
 
@@ -168,15 +167,15 @@ static int check_pair(const struct dm_bank *a, const struct dm_bank *b, struct d
 	return 0;
 }
 
-static int choose_default(struct dm_device *device, const char *name, struct dm_error *error)
+static int choose_default(struct dm_banks *banks, const char *name, bool has_store,
+			  struct dm_error *error)
 {
-	struct dm_banks *banks = device->banks;
-	int result = name ? dm_banks_find(device, name, &banks->default_bank, error) : 0;
+	int result = name ? dm_banks_find(banks, name, &banks->default_bank, error) : 0;
 
 	if (result)
 		return dm_error_prefix(error, result, "default_bank");
 	banks->default_bank = banks->default_bank ?: banks->items;
-	if (!device->config.store || !banks->default_bank->memory.backend)
+	if (!has_store || !banks->default_bank->memory.backend)
 		return 0;
 	if (dm_bank_has_addresses(banks->default_bank))
 		return dm_fail(
@@ -189,18 +188,20 @@ static int choose_default(struct dm_device *device, const char *name, struct dm_
 		       banks->default_bank->name);
 }
 
-int dm_banks_lay_out(struct dm_device *device, struct dm_error *error)
+int dm_banks_lay_out(struct dm_banks *banks, const struct dm_memory_config *config,
+		     const struct dm_bank_plan *plan, struct dm_error *error)
 {
-	const struct dm_bank_plan *plan = device->config.banks;
-	struct dm_banks *banks = device->banks;
-	int result = plan && plan->count ? add_banks(device, plan->specs, plan->count, error)
-					 : add_banks(device, &sole_spec, 1, error);
+	int result = plan && plan->count ? add_banks(banks, plan->specs, plan->count, error)
+					 : add_banks(banks, &sole_spec, 1, error);
 
+	banks->device_name = config->name;
 	for (size_t i = 0; i < banks->count && !result; i++)
 		if (*banks->items[i].spec->across)
 			result = lay_across(banks, &banks->items[i], error);
 	for (size_t i = 0; i < banks->count; i++)
 		for (size_t j = 0; j < i && !result; j++)
 			result = check_pair(&banks->items[j], &banks->items[i], error);
-	return result ?: choose_default(device, plan ? plan->default_bank : NULL, error);
+	return result
+		       ?: choose_default(banks, plan ? plan->default_bank : NULL,
+					 config->page_size != 0, error);
 }

@@ -45,8 +45,8 @@ static int metered_create(struct dm_memory *memory, struct dm_space **space, str
 
 	if (!metered)
 		return -ENOMEM;
-	result = dm_space_create(dm_bank_from(memory)->device->memory, &metered->filter.lower,
-				 error);
+	result =
+		dm_space_create(dm_bank_from(memory)->banks->memory, &metered->filter.lower, error);
 	if (result)
 		return result;
 	pthread_mutex_init(&metered->lock, NULL);

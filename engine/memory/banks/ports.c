@@ -1,6 +1,7 @@
 #include "banks.h"
 
 #include <dm/ports.h>
+#include <dm/table.h>
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -23,7 +24,7 @@ struct entry {
 };
 
 struct dm_ports {
-	struct dm_device *device;
+	struct dm_banks *banks;
 	struct entry *instances, *ports, *arguments;
 	size_t count;
 	size_t ignored;
@@ -90,12 +91,12 @@ static void free_table(struct entry *table)
 	}
 }
 
-struct dm_ports *dm_ports_new(struct dm_device *device)
+struct dm_ports *dm_ports_new(struct dm_banks *banks)
 {
 	struct dm_ports *ports = calloc(1, sizeof(*ports));
 
 	if (ports)
-		ports->device = device;
+		ports->banks = banks;
 	return ports;
 }
 
@@ -137,12 +138,12 @@ int dm_ports_add_instance(struct dm_ports *ports, const char *name, bool complet
 }
 
 /* What the linker calls MEM: the bank that lies across the channels. */
-static struct dm_bank *any_channel(const struct dm_device *device)
+static struct dm_bank *any_channel(const struct dm_banks *banks)
 {
-	for (size_t i = 0; i < device->banks->count; i++)
-		if (dm_bank_is_across(&device->banks->items[i]))
-			return &device->banks->items[i];
-	return device->banks->default_bank;
+	for (size_t i = 0; i < banks->count; i++)
+		if (dm_bank_is_across(&banks->items[i]))
+			return &banks->items[i];
+	return banks->default_bank;
 }
 
 /* Whether `target` is `kind`, with or without a number. */
@@ -154,19 +155,19 @@ static bool is_kind(const char *target, const char *kind)
 	       !target[length + strspn(target + length, DIGITS)];
 }
 
-static int find_target(struct dm_device *device, const char *target, struct dm_bank **bank,
+static int find_target(struct dm_banks *banks, const char *target, struct dm_bank **bank,
 		       struct dm_error *error)
 {
-	if (!dm_banks_find(device, target, bank, NULL) || is_kind(target, "VIRT") ||
+	if (!dm_banks_find(banks, target, bank, NULL) || is_kind(target, "VIRT") ||
 	    is_kind(target, "HOST"))
 		return 0;
 	if (!strcasecmp(target, "MEM")) {
-		*bank = any_channel(device);
+		*bank = any_channel(banks);
 		return 0;
 	}
 	/* The linker's DDR0, DDR1 and so on are ways into one space. */
-	return dm_banks_find(device, is_kind(target, "DDR") ? "ddr" : target, bank, error) ? -EINVAL
-											   : 0;
+	return dm_banks_find(banks, is_kind(target, "DDR") ? "ddr" : target, bank, error) ? -EINVAL
+											  : 0;
 }
 
 static int find_or_add_port(struct dm_ports *ports, const char *instance, const char *name,
@@ -183,7 +184,7 @@ static int find_or_add_port(struct dm_ports *ports, const char *instance, const 
 		return 0;
 	result = add(ports, &ports->ports, dotted(instance, name).text, port, error);
 	if (!result)
-		(*port)->bank = any_channel(ports->device);
+		(*port)->bank = any_channel(ports->banks);
 	return result;
 }
 
@@ -193,7 +194,7 @@ int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *p
 	struct dm_bank *bank = NULL;
 	struct entry *port = NULL;
 	int result = find_or_add_port(ports, instance, port_name, &port, error)
-			     ?: find_target(ports->device, target, &bank, error);
+			     ?: find_target(ports->banks, target, &bank, error);
 
 	if (result)
 		return result;
@@ -251,7 +252,7 @@ bool dm_ports_note(const struct dm_ports *ports, struct dm_error *note)
 
 void dm_ports_install(struct dm_ports *ports)
 {
-	struct dm_banks *banks = ports->device->banks;
+	struct dm_banks *banks = ports->banks;
 	DM_AUTO_PORTS struct dm_ports *old = NULL;
 
 	DM_LOCK(&banks->ports_lock);
@@ -259,12 +260,12 @@ void dm_ports_install(struct dm_ports *ports)
 	banks->ports = ports;
 }
 
-void dm_ports_list(struct dm_device *device, FILE *out)
+void dm_ports_list(struct dm_banks *banks, FILE *out)
 {
-	DM_LOCK(&device->banks->ports_lock);
-	if (!device->banks->ports)
+	DM_LOCK(&banks->ports_lock);
+	if (!banks->ports)
 		return;
-	for (const struct entry *port = device->banks->ports->ports; port; port = port->hh.next) {
+	for (const struct entry *port = banks->ports->ports; port; port = port->hh.next) {
 		fprintf(out, "%s bank=%s", port->name, port->bank ? port->bank->name : "none");
 		for (const struct entry *entry = port->arguments; entry; entry = entry->next)
 			fprintf(out, "%s%s", entry == port->arguments ? " args=" : ",",
@@ -273,7 +274,7 @@ void dm_ports_list(struct dm_device *device, FILE *out)
 	}
 }
 
-/* The rest holds the lock. `name` is INSTANCE.PORT or INSTANCE.ARGUMENT. */
+/* The functions below hold `ports_lock`. `name` is INSTANCE.PORT or INSTANCE.ARGUMENT. */
 
 static int find_instance(const struct dm_ports *ports, const char *name,
 			 const struct entry **instance, struct dm_error *error)
@@ -316,7 +317,7 @@ static int choose_by_port(const struct dm_ports *ports, const char *name, struct
 		return result;
 	if (!port && instance->complete)
 		return dm_fail(error, ENOENT, "there is no port '%.128s'", name);
-	return agree(name, port ? port->bank : any_channel(ports->device), bank, error);
+	return agree(name, port ? port->bank : any_channel(ports->banks), bank, error);
 }
 
 static int choose_by_argument(const struct dm_ports *ports, const char *name, struct dm_bank **bank,
@@ -337,18 +338,18 @@ static int choose_by_argument(const struct dm_ports *ports, const char *name, st
 	return agree(argument->port->name, argument->port->bank, bank, error);
 }
 
-int dm_ports_choose(struct dm_device *device, const struct dm_placement *placement,
+int dm_ports_choose(struct dm_banks *banks, const struct dm_placement *placement,
 		    struct dm_bank **bank, struct dm_error *error)
 {
 	const struct dm_ports *ports;
 	int result;
 
-	DM_LOCK(&device->banks->ports_lock);
-	ports = device->banks->ports;
+	DM_LOCK(&banks->ports_lock);
+	ports = banks->ports;
 	if (!ports)
 		return dm_fail(error, ENOENT,
 			       "%s has no port for '%.128s': nothing has been written to ports",
-			       device->config.name, placement->port ?: placement->argument);
+			       banks->device_name, placement->port ?: placement->argument);
 	result = placement->port ? choose_by_port(ports, placement->port, bank, error) : 0;
 	if (result || !placement->argument)
 		return result;

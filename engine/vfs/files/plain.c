@@ -1,7 +1,7 @@
 /* A buffer with no store: its space is all there is. */
-#include <dm/bank.h>
 #include <dm/file.h>
 #include <dm/pin.h>
+#include <dm/placement.h>
 
 /* A smaller file has nothing to gain from settling. */
 #define WORTH_SETTLING (2 * DM_MIB)
@@ -9,6 +9,7 @@
 
 struct plain {
 	struct dm_file file;
+	struct dm_space_owner owner;
 	struct dm_space *space; /* NULL once abandoned; replaced under both of the locks */
 	/* Under the node's lock. */
 	bool exposed; /* others write the space's file, so that has the true size and times */
@@ -41,7 +42,8 @@ static bool is_bound_by_device(struct dm_file *file)
 /* An empty file may yet change its bank, which it could not under a direct open. */
 static int plain_open(struct dm_file *file, bool writable, struct dm_error *error)
 {
-	bool may_change_bank = dm_banks_are_several(dm_file_device(file)) && !dm_file_size(file);
+	bool may_change_bank =
+		dm_banks_are_several(dm_file_device(file)->banks) && !dm_file_size(file);
 
 	DM_LOCK(&file->node->lock);
 	file->never_direct = may_change_bank || !is_bound_by_device(file);
@@ -268,6 +270,18 @@ static const struct dm_file_ops plain_ops = {
 	.set_times = plain_set_times,
 };
 
+static const char *reason_to_stay(struct dm_space_owner *owner)
+{
+	struct dm_file *file = &DM_CONTAINER(owner, struct plain, owner)->file;
+
+	DM_LOCK(&file->node->lock);
+	if (file->attachments || file->holders)
+		return file->attachments ? "it is attached" : "it is held";
+	if (file->referrers)
+		return "a region refers to it";
+	return file->pins.count || file->pins_follow ? "it is pinned" : NULL;
+}
+
 int dm_plain_create(struct dm_node *node)
 {
 	DM_AUTO_FREE struct plain *plain = calloc(1, sizeof(*plain));
@@ -275,7 +289,8 @@ int dm_plain_create(struct dm_node *node)
 
 	if (!plain)
 		return -ENOMEM;
-	result = dm_bank_create_space(dm_bank_of(node), &plain->file, &plain->space, NULL);
+	plain->owner.reason_to_stay = reason_to_stay;
+	result = dm_bank_create_space(dm_bank_of(node), &plain->owner, &plain->space, NULL);
 	if (!result)
 		dm_file_init(&DM_TAKE(plain)->file, &plain_ops, node);
 	return result;
@@ -323,7 +338,7 @@ int dm_plain_set_bank(struct dm_file *file, struct dm_bank *bank, struct dm_erro
 	if (file->ops != &plain_ops)
 		return dm_fail(error, EINVAL, "a region cannot change its bank");
 	dm_file_stays_busy(file, is_direct, CLOSE_GRACE_MS);
-	result = dm_bank_create_space(bank, file, &space, error)
+	result = dm_bank_create_space(bank, &plain_from(file)->owner, &space, error)
 			 ?: swap_space(file, bank, &space, error);
 	dm_space_destroy(space);
 	return result;

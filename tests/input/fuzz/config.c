@@ -23,15 +23,14 @@ struct group *getgrnam(const char *name)
 	return strcmp(name, "group") != 0 ? NULL : &group;
 }
 
-static void check_banks(struct dm_device *device)
+static void check_banks(struct dm_banks *banks)
 {
-	const struct dm_banks *banks = device->banks;
 	struct dm_bank *last = &banks->items[banks->count - 1];
 	struct dm_bank *found;
 
 	REQUIRE(banks->count && banks->count <= DM_MOST_BANKS);
 	REQUIRE(banks->default_bank >= banks->items && banks->default_bank <= last);
-	REQUIRE(!dm_banks_find(device, last->name, &found, NULL) && found == last);
+	REQUIRE(!dm_banks_find(banks, last->name, &found, NULL) && found == last);
 	for (const struct dm_bank *bank = banks->items; bank <= last; bank++) {
 		struct dm_range range = bank->area.range;
 
@@ -46,13 +45,14 @@ static void check_banks(struct dm_device *device)
 static void print_banks(FILE *out, const struct dm_device_config *config)
 {
 	struct dm_banks banks = { 0 };
-	struct dm_device device = { .config = *config, .banks = &banks };
+	struct dm_memory_config memory = { .name = config->name,
+					   .page_size = config->store ? config->page_size : 0 };
 	struct dm_error error = { 0 };
-	int result = dm_banks_lay_out(&device, &error);
+	int result = dm_banks_lay_out(&banks, &memory, config->banks, &error);
 
 	REQUIRE(!result == !error.text[0]);
 	if (!result)
-		check_banks(&device);
+		check_banks(&banks);
 	fprintf(out, "%zu banks %s\n", banks.count, error.text);
 	free(banks.items);
 }

@@ -5,7 +5,7 @@
 
 static void print_ports(FILE *out, const void *subject)
 {
-	dm_ports_list(rig()->card, out);
+	dm_ports_list(rig()->card->banks, out);
 }
 
 /* Each port that is listed leads `alloc` to the bank that is listed. */
@@ -18,8 +18,8 @@ static void check_listing(const char *listing)
 		int result;
 
 		REQUIRE(sscanf(line, "%511s bank=%63s", port, name) == 2);
-		result = dm_ports_choose(rig()->card, &(struct dm_placement){ .port = port }, &bank,
-					 NULL);
+		result = dm_ports_choose(rig()->card->banks, &(struct dm_placement){ .port = port },
+					 &bank, NULL);
 		REQUIRE(!result || result == -EOPNOTSUPP);
 		REQUIRE_SAME(name, result ? "none" : bank->name);
 	}
@@ -27,7 +27,7 @@ static void check_listing(const char *listing)
 
 static char *read_ports(const char *data, size_t size)
 {
-	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(rig()->card);
+	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(rig()->card->banks);
 	struct dm_error error = { 0 };
 	int result = dm_linker_read(ports, data, size, &error);
 	char *listing;
