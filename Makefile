@@ -61,10 +61,8 @@ uninstall-daemon:
 clean:
 	$(RM) -r $(BUILD)
 
-BATS ?= tests/apart bats
-
 # Each part adds its own prerequisites to `all`, `install`, `uninstall`, `check` and `bench`.
-include $(wildcard */rules.mk tests/*/rules.mk)
+include $(wildcard */rules.mk tests/*/rules.mk tests/*/*/rules.mk)
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
 
 .PHONY: all install install-daemon uninstall uninstall-daemon clean check bench

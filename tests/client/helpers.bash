@@ -2,8 +2,8 @@
 # The kit for real mounts, and clients to run on them. RIG is ram (the default), cuda-stand-in or
 # cuda-gpu.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 : "${RIG:=ram}"
 HOLDERS=()
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # The switches of the stand-in for NVIDIA's driver, on which other tests rely.
 
-load ../mount/helpers
+load ../common/helpers
 
 setup() {
 	common_setup

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # What devmemctl's tests share. Without a path, it sees only the test's own mounts.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 cli_setup() {
 	common_setup

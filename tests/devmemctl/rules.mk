@@ -2,7 +2,7 @@
 
 check: check-devmemctl
 
-check-devmemctl: all mount-tools stand-in
-	BUILD='$(abspath $(BUILD))' $(BATS) tests/devmemctl
+check-devmemctl: test-tools
+	@$(RUN_BATS) tests/devmemctl
 
 .PHONY: check-devmemctl

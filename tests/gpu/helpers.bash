@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Each test gets the GPU kit, unpacked at $KIT in a directory $T that is away from the checkout.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 ARCHIVE=$BUILD/devmemfs-gpu-kit.tar.gz
 

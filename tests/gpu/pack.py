@@ -20,19 +20,18 @@ BUILD = Path(os.environ["BUILD"]).resolve()
 KIT = BUILD / "gpu-kit/devmemfs-gpu-kit"
 NEWEST_GLIBC = 2, 36
 
-# The bats suites that take RIG=cuda-gpu. Any part of tests/ adds one by having a devices/.
-SUITES = (
-    "backends/mounts",
-    *sorted(f"{path.parent.name}/devices" for path in SOURCE.glob("tests/*/devices")),
+SUITES = sorted(
+    path.relative_to(SOURCE)
+    for path in SOURCE.glob("tests/**/*.bats")
+    if re.search("^# variants: .*cuda-gpu", path.read_text(), re.M)
 )
-PARTS = "mount", *(suite.partition("/")[0] for suite in SUITES)
 CHECK_MODULES = "machine", "sharing", "mounts", "frameworks", "benchmarks", "probes"
 SOURCES = (
-    *(f"tests/{suite}/*" for suite in SUITES),
+    *map(str, SUITES),
+    *(f"{path.parent}/{name}" for path in SUITES for name in ("helpers.bash", "*.py", "tools/*")),
     "client/python/devmemfs/*",
     "examples/*.py",
-    "tests/apart",
-    *(f"tests/{part}/{name}" for part in PARTS for name in ("helpers.bash", "tools/*")),
+    "tests/common/*",
     "tests/client/frameworks/*",
     "tests/bench/**/*.py",
     "tests/gpu/checks/*",
@@ -43,7 +42,7 @@ BUILT = (
     "umount.devmemfs",
     "tests/stand-in/libcuda.so.1",
     "tests/bench/timed",
-    *(f"tests/mount/{source.stem}" for source in SOURCE.glob("tests/mount/tools/*.c")),
+    *(f"tests/common/{source.stem}" for source in SOURCE.glob("tests/common/*.c")),
 )
 PROGRAMS = """awk cmp diff fallocate find findmnt flock fusermount3 getfattr getopt grep mount sed
     setfattr setpriv setsid umount unshare xargs"""
@@ -129,7 +128,7 @@ def carry_bats() -> None:
 def lay_out() -> None:
     for pattern in SOURCES:
         for path in SOURCE.glob(pattern):
-            if path.is_file() and path.suffix not in (".c", ".h"):
+            if path.is_file() and path.suffix not in (".c", ".h", ".mk"):
                 copy(path, str(path.relative_to(SOURCE)))
     copy(SOURCE / "tests/gpu/run", "run")
     copy(SOURCE / "docs/gpu-kit.md", "README.md")
@@ -170,9 +169,8 @@ def is_check(value: object) -> bool:
 
 def list_bats_tests() -> dict[str, list[str]]:
     return {
-        str(path.relative_to(SOURCE)): re.findall(r'^@test "(.*)" \{', path.read_text(), re.M)
-        for suite in SUITES
-        for path in sorted(SOURCE.glob(f"tests/{suite}/*.bats"))
+        str(path): re.findall(r'^@test "(.*)" \{', (SOURCE / path).read_text(), re.M)
+        for path in SUITES
     }
 
 

@@ -20,7 +20,7 @@ NO_FRAMEWORK='needs (torch|cupy|jax|pytest)'
 	while read -r file; do
 		jq -e --arg file "$file" '.suites[$file] | length > 0' "$KIT/manifest.json" ||
 			fail "the kit lacks $file"
-	done < <(grep -rl --include='*.bats' 'cuda-[g]pu' tests && ls tests/*/devices/*.bats)
+	done < <(grep -rl --include='*.bats' 'cuda-[g]pu' tests)
 }
 
 @test "a bare root has none of the build's packages" {

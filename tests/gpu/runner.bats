@@ -3,7 +3,7 @@
 
 load helpers
 
-CONFORMANCE=build/tests/backends/conformance
+CONFORMANCE=build/tests/memory/backends/conformance
 
 # conformance_is LINE...: replaces that program with a script.
 conformance_is() {
@@ -55,7 +55,7 @@ assert_nothing_is_left() {
 @test "a test on a mount that fails is named with its command, and its neighbours run" {
 	[[ -r /dev/fuse && -w /dev/fuse ]] || skip "needs access to /dev/fuse"
 	needs_root
-	file=tests/backends/mounts/device.bats
+	file=tests/memory/backends/mounts.bats
 	printf '@test "%s" {\n%s\n}\n' 'one (a.*)' true 'two' 'test 1 = 2' three 'skip why' >"$KIT/$file"
 	jq --arg file "$file" '.suites = {($file): ["one (a.*)", "two", "three"]}' \
 		"$KIT/manifest.json" >manifest && mv manifest "$KIT/manifest.json"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # What the tests here share, beyond those of mounts.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 needs_sandbox() {
 	[[ -n ${SANDBOXED-} ]] || skip "needs root, overlayfs and tests/install/sandbox"

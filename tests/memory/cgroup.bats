@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # The daemon in a memory cgroup. Each test makes a child of the cgroup that it runs in.
 
-load ../mount/helpers
+load ../common/helpers
 
 setup() {
 	local own

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # The kit for real mounts, with a stand-in GPU of 64 MiB that the test's processes share.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 setup() {
 	common_setup

@@ -3,14 +3,11 @@
 CGROUP_TEST := $(BUILD)/tests/memory/cgroups
 
 $(CGROUP_TEST): $(CGROUP_TEST).o $(BUILD)/libengine.a
-	$(CC) $(DM_CFLAGS) $(LDFLAGS) $^ $(DM_LDLIBS) $$($(PKG_CONFIG) --libs check) -o $@
+	$(LINK_CHECK)
 
 check: check-memory
 
-check-memory: all mount-tools stand-in $(CGROUP_TEST)
-	@export BUILD='$(abspath $(BUILD))'; status=0; \
-	$(CGROUP_TEST) || status=1; \
-	$(BATS) tests/memory || status=1; \
-	exit $$status
+check-memory: test-tools $(CGROUP_TEST)
+	@$(call then_bats,$(CGROUP_TEST),tests/memory)
 
 .PHONY: check-memory

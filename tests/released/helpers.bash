@@ -2,8 +2,8 @@
 # On top of the kit for mounts. RELEASE is the released version's source with its build/, which
 # run.py makes.
 
-# shellcheck source=../mount/helpers.bash
-source "${BASH_SOURCE[0]%/*}/../mount/helpers.bash"
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 setup() {
 	[[ -n ${RELEASE-} ]] || skip "is run by make check-released"

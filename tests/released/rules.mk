@@ -3,7 +3,7 @@
 #
 #	make check-released RELEASED_TESTS='mount/store.bats regions/access/*'
 
-run_released = BUILD='$(abspath $(BUILD))' CC='$(CC)' tests/apart $(PYTHON) -B tests/released/run.py \
+run_released = BUILD='$(abspath $(BUILD))' CC='$(CC)' tests/common/apart $(PYTHON) -B tests/released/run.py \
 	--framework-python='$(FRAMEWORK_PYTHON)'
 
 check: check-released-quick

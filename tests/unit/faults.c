@@ -1,7 +1,7 @@
 /* Each call to the back end fails in turn, under a life of writes, evictions and pins. A step may
  * fail; tried again it must work, and the store must end up right. */
 #include "../../engine/cache/paging.h"
-#include "../backends/faulty.h"
+#include "../memory/backends/faulty.h"
 #include "unit.h"
 
 #define SIZE (6 * PAGE + 1000)

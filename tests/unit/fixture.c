@@ -1,4 +1,4 @@
-#include "../backends/faulty.h"
+#include "../memory/backends/faulty.h"
 #include "unit.h"
 
 #include <dm/io.h>

@@ -1,5 +1,5 @@
 /* What stays resident, and what gives way when the device is full. */
-#include "../backends/faulty.h"
+#include "../memory/backends/faulty.h"
 #include "unit.h"
 
 #include <dm/regions.h>

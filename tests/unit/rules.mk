@@ -4,9 +4,9 @@
 
 UNIT := $(BUILD)/tests/unit/unit
 
-$(UNIT): $(call objects,$(wildcard tests/unit/*.c) tests/backends/faulty.c) $(BUILD)/libengine.a
-	$(CC) $(DM_CFLAGS) $(LDFLAGS) -Wl,--wrap=clock_gettime $^ $(DM_LDLIBS) \
-		$$($(PKG_CONFIG) --libs check) -o $@
+$(UNIT): $(call objects,$(wildcard tests/unit/*.c) tests/memory/backends/faulty.c) \
+		$(BUILD)/libengine.a
+	$(LINK_CHECK) -Wl,--wrap=clock_gettime
 
 check: check-unit
 

@@ -1,5 +1,5 @@
 /* The types and constants that we use of the CUDA driver API, under its own names, so that no SDK
- * is needed. tests/backends/declarations.bats compares them with cuda.h. */
+ * is needed. tests/memory/backends/declarations.bats compares them with cuda.h. */
 #pragma once
 
 #include <stddef.h>

@@ -4,7 +4,7 @@ from harness import BUILD, GB_S, MIB, Failure, Row, Skip, make_file, rate, run
 
 
 def bare_loop(direction, size):
-    return size / float(run(BUILD / "tests/backends/opencl-loop", direction, size // MIB))
+    return size / float(run(BUILD / "tests/memory/backends/opencl-loop", direction, size // MIB))
 
 
 def opencl(scene):

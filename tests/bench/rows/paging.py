@@ -47,7 +47,7 @@ def distant_store(scene):
     disk, faults, scene.store = scene.directory(), scene.directory(), scene.directory()
     for fault in "late-read", "page-cache":
         (faults / fault).touch()
-    command = [BUILD / "tests/mount/faultfs", disk, faults, scene.store]
+    command = [BUILD / "tests/common/faultfs", disk, faults, scene.store]
     server = scene.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
     scene.callback(server.terminate)
     deadline = time.monotonic() + PATIENCE

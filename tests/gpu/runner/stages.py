@@ -20,7 +20,7 @@ PYTHON_PARTS = (
 )
 PACKAGE_PARTS = *PYTHON_PARTS, "client/python/"
 UNMOUNTED_PARTS = *PACKAGE_PARTS, "build/tests/gpu/"
-MOUNT_PARTS = "build/devmemfs", "build/libdevmemfs", "client/python/", "carried/", "tests/apart"
+MOUNT_PARTS = "build/devmemfs", "build/libdevmemfs", "client/python/", "carried/", "tests/common/"
 BENCH_PARTS = *PYTHON_PARTS, *MOUNT_PARTS, "tests/bench/", "build/tests/bench/", "build/umount"
 
 
@@ -79,7 +79,7 @@ def machine(setting: Setting) -> list[Step]:
 
 
 def conformance(setting: Setting) -> list[Step]:
-    program = "build/tests/backends/conformance"
+    program = "build/tests/memory/backends/conformance"
     # Check itself ends a test that hangs, after a fifth of the suite's two minutes, and goes on.
     options = {
         "CK_TAP_LOG_FILE_NAME": "-",
@@ -101,16 +101,13 @@ def sharing(setting: Setting) -> list[Step]:
 
 def suites(setting: Setting) -> Iterator[Step]:
     """A few tests make a step, so that they run side by side and share the start of bats."""
-    helpers = (
-        "tests/mount/",
-        "tests/client/helpers.bash",
-        "tests/client/tools/",
-        "build/tests/mount/",
-    )
+    helpers = "tests/client/helpers.bash", "tests/client/tools/", "build/tests/common/"
     environment = {"TEST_TIMEOUT": "40", "PATIENCE": "20", "STAND_IN_CUDA_STATE": None}
     for file, names in setting.manifest["suites"].items():
-        _, suite, *_ = file.split("/")
-        parts = *MOUNT_PARTS, *helpers, file, f"tests/{suite}/helpers", f"tests/{suite}/tools/"
+        directory = os.path.dirname(file)
+        suite = os.path.basename(directory)
+        own = file.removesuffix("bats"), f"{directory}/helpers", f"{directory}/tools/"
+        parts = *MOUNT_PARTS, *helpers, *own
         for first in range(0, len(names), TESTS_A_STEP):
             some = names[first : first + TESTS_A_STEP]
             pattern = "|".join(re.sub("[^A-Za-z0-9]+", "[^A-Za-z0-9]+", name) for name in some)

@@ -125,7 +125,7 @@ class Workspace:
         directory = self.root / str(next(self._numbers))
         directory.mkdir()
         words = [word.replace("{kit}", str(self.kit)) for word in step.command]
-        apart = ["bash", f"{self.kit}/tests/apart"] if step.mounts else []
+        apart = ["bash", f"{self.kit}/tests/common/apart"] if step.mounts else []
         return subprocess.Popen(
             [*apart, *supervised(directory, words)],
             env=self.environment(step, setting, directory),

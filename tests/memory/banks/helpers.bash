@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# What the tests of banks share, on top of the kit for real mounts.
+
+# shellcheck source=../../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../../common/helpers.bash"
+
+SAMPLES=$(cd "${BASH_SOURCE[0]%/*}/samples" && pwd)
+HBM=$((0x4000000000))
+DDR=$((0x60000000000))
+CHANNEL=$((512 * M))
+export SAMPLES HBM DDR CHANNEL
+
+# mount_card OPTIONS: mounts a device whose name gives no type, and enters its directory.
+mount_card() {
+	DEV=$MNT/card
+	mount_fs card -o "$1" && cd "$DEV" || return
+}
+
+# A sparse file that reaches past the V80's DDR.
+make_node() {
+	truncate -s 7T "$T/node" 2>/dev/null || skip "needs a filesystem that takes a sparse file of 7 TiB"
+}
+
+# mount_v80 [OPTIONS]: on what RIG says: emulated, dma, mapped or cuda (the stand-in driver).
+mount_v80() {
+	local options=profile=v80${1:+,$1}
+	[[ ${RIG:=emulated} != mapped ]] || ! grep -q __tsan_init "$DEVMEMFS" ||
+		skip "TSan has no room for a mapping of 6 TiB"
+	case $RIG in
+	dma | mapped) make_node && options+=,type=$RIG,path=$T/node ;;
+	cuda) options+=,type=cuda && export LD_LIBRARY_PATH=$BUILD/tests/stand-in ;;
+	esac
+	mount_card "$options"
+}
+
+used_in() {
+	sed -n "s/^$1 .*used=//p" "$DEV/banks"
+}
+
+# assert_used BANK BYTES: reads afresh each time, so it suits `eventually`.
+assert_used() {
+	assert "$(used_in "$1")" -eq "$2" || fail "(used in $1)"
+}
+
+address_of() {
+	local address
+	address=$(attr address "$1") && echo $((address))
+}
+
+assert_address() {
+	assert "$(attr address "$1")" = "$(printf 0x%x "$2")" || fail "(address of $1)"
+}
+
+set_bank() {
+	setfattr -n user.devmem.bank -v "$1" "$2"
+}
+
+# append PATH FILE
+append() {
+	dd if="$2" of="$1" bs=1M oflag=append conv=notrunc status=none
+}
+
+# load_ports [FILE]: from standard input without one. Reports what close(2) says.
+load_ports() {
+	cat "$@" >"$DEV/ports"
+}
+
+# shellcheck disable=SC2034
+FORMS=(crlf cr marked utf-16 utf-16be-marked utf-16le utf-16be unended padded)

@@ -1,0 +1,226 @@
+"""The daemon, its injected faults and its disk, in a scratch directory from helpers.bash."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import glob
+import mmap
+import os
+import struct
+import subprocess
+import sys
+import time
+
+K = 1024
+T, MNT, STORE, DEV, BUILD = (os.environ[name] for name in ("T", "MNT", "STORE", "DEV", "BUILD"))
+BUFFERS = f"{DEV}/buffers"
+PATIENCE = int(os.environ.get("PATIENCE", "30"))
+
+
+class Broken(Exception):
+    """A promise was not kept."""
+
+
+def require(condition, complaint):
+    if not condition:
+        raise Broken(complaint)
+
+
+def eventually(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        require(time.monotonic() < deadline, f"waited {PATIENCE} s for {what}")
+        time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def opened(path, flags):
+    fd = os.open(path, flags, 0o644)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def slurp(path):
+    """The file's contents, or None if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+def write_all(fd, data, offset):
+    while data:
+        count = os.pwrite(fd, data, offset)
+        data, offset = data[count:], offset + count
+
+
+def write_mapped(mapping, data, offset):
+    """The kernel does the storing, so that a dead daemon means an error and not SIGBUS."""
+    with open(os.memfd_create("source"), "r+b", buffering=0) as source:
+        source.write(data)
+        with memoryview(mapping) as whole, whole[offset : offset + len(data)] as part:
+            if os.preadv(source.fileno(), [part], 0) != len(data):
+                raise OSError(errno.EFAULT, "a page could not be had")
+
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def call(function, *arguments):
+    if function(*arguments):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def fallocate(fd, mode, offset, length):
+    call(LIBC.fallocate64, fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length))
+
+
+def punch(fd, offset, length):
+    keep_size, punch_hole = 1, 2
+    fallocate(fd, keep_size | punch_hole, offset, length)
+
+
+def fsync(path):
+    with opened(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
+
+
+def ctl(command):
+    with opened(f"{DEV}/ctl", os.O_WRONLY) as fd:
+        os.write(fd, f"{command}\n".encode())
+
+
+def stat_of(key):
+    lines = slurp(f"{DEV}/stats").decode().splitlines()
+    return int(dict(line.split(" ", 1) for line in lines)[key])
+
+
+def is_mounted(path):
+    return f" {path} ".encode() in slurp("/proc/self/mounts")
+
+
+class Injector:
+    """The `struct plan` of inject.c."""
+
+    KINDS = (
+        *("nothing", "store", "allocation", "store-write"),
+        *("no-file-sync", "no-directory-sync", "device"),
+    )
+    FOREVER = 2**31 - 1
+
+    class Plan(ctypes.Structure):
+        _fields_ = (
+            *((name, ctypes.c_int) for name in ("kind", "calls", "first", "last", "error")),
+            ("prefix", ctypes.c_char * 4096),
+            ("failed_call", ctypes.c_char * 32),
+            ("failed_path", ctypes.c_char * 4096),
+        )
+
+    def __init__(self):
+        self.environment = {
+            "INJECT_PLAN": f"{T}/plan",
+            "LD_PRELOAD": f"{BUILD}/tests/promises/safety/inject.so",
+            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+        }
+        with opened(f"{T}/plan", os.O_RDWR | os.O_CREAT) as fd:
+            os.ftruncate(fd, ctypes.sizeof(self.Plan))
+            self.plan = self.Plan.from_buffer(mmap.mmap(fd, 0))
+
+    def arm(self, kind, first=1, last=FOREVER, error=errno.EIO, prefix=STORE):
+        plan = self.plan
+        plan.calls, plan.first, plan.last, plan.error = 0, first, last, error
+        plan.prefix, plan.failed_call, plan.failed_path = prefix.encode(), b"", b""
+        plan.kind = self.KINDS.index(kind)
+
+    def disarm(self):
+        """Returns the call that was failed first, if any."""
+        self.plan.kind = 0
+        return self.plan.failed_call.decode()
+
+
+class Daemon:
+    """Mounts ram0. `mounted` is false if it gave up instead."""
+
+    def __init__(self, options, injector=None):
+        environment = {**os.environ, **(injector.environment if injector else {})}
+        with open(f"{T}/log", "wb") as log:
+            command = [f"{BUILD}/devmemfs", "ram0", MNT, "-f", "-o", options]
+            self.process = subprocess.Popen(command, cwd=T, env=environment, stdout=log, stderr=log)
+        started = slurp(f"/proc/{self.process.pid}/stat").rsplit(b") ", 1)[1].split()[19]
+        with open(f"{T}/pids", "a") as pids:
+            print(self.process.pid, int(started), file=pids)
+        eventually(lambda: self.answers() or not self.is_alive(), "the mount")
+        self.mounted = self.is_alive()
+        self.first_descriptors = self.descriptors() if self.mounted else 0
+
+    def answers(self):
+        """Changing directory is its last step in mounting."""
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return os.readlink(f"/proc/{self.process.pid}/cwd") == "/" and is_mounted(MNT)
+
+    def is_alive(self):
+        return self.process.poll() is None
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def said(self):
+        return slurp(f"{T}/log").decode(errors="replace")
+
+    @staticmethod
+    def detach():
+        if os.geteuid() == 0:
+            call(LIBC.umount2, MNT.encode(), 2)
+        else:
+            subprocess.run(["fusermount3", "-uz", MNT], check=True)
+
+    def wait(self):
+        try:
+            eventually(lambda: not self.is_alive(), "the daemon to end")
+        except Broken:
+            for stack in glob.glob(f"/proc/{self.process.pid}/task/*/stack"):
+                with contextlib.suppress(OSError):
+                    print(stack, slurp(stack).decode(), sep="\n", file=sys.stderr)
+            raise
+        return self.process.returncode
+
+    def unmount(self):
+        self.detach()
+        require(self.wait() == 0, f"the daemon ended with {self.process.returncode}")
+
+    def kill(self):
+        self.process.kill()
+        require(self.wait() == -9, f"the daemon had ended with {self.process.returncode}")
+
+
+class Disk:
+    """A store on a disk image, which the caller has made and mounted."""
+
+    SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
+    LOOP_MAJOR = 7
+
+    def cut_power(self):
+        with opened(STORE, os.O_RDONLY) as fd:
+            # On any other filesystem, this would stop the machine's own.
+            ours = os.path.ismount(STORE) and os.major(os.fstat(fd).st_dev) == self.LOOP_MAJOR
+            require(ours, "the store is not on a disk image")
+            fcntl.ioctl(fd, self.SHUTDOWN, struct.pack("I", self.WITHOUT_FLUSHING))
+
+    def restart(self):
+        image = f"{T}/image"
+        is_xfs = f" {STORE} xfs ".encode() in slurp("/proc/self/mounts")
+        subprocess.run(["umount", STORE], check=True)
+        # Another mount namespace may keep the dead filesystem, which a new mount would then join.
+        if subprocess.check_output(["losetup", "--associated", image]):
+            subprocess.run(["cp", "--sparse=always", image, f"{image}.new"], check=True)
+            os.rename(f"{image}.new", image)
+        options = "loop,nouuid" if is_xfs else "loop"
+        subprocess.run(["mount", "-o", options, image, STORE], check=True)
+
+    def flush(self):
+        with opened(STORE, os.O_RDONLY) as fd:
+            call(LIBC.syncfs, fd)

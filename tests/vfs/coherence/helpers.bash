@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+# On top of the kit for load tests.
+
+# shellcheck source=../../promises/load/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../../promises/load/helpers.bash"
+
+# scene NAME [ARGUMENT]: one of tools/scenes.py.
+scene() {
+	"$PYTHON" -BS "$SOURCE/tests/vfs/coherence/tools/scenes.py" "$@"
+}

@@ -1,0 +1,38 @@
+#!/usr/bin/env bats
+# One thing at a time, beside a live mapping.
+# variants: ACCESS=direct,copy,cached STORED=,1
+
+load helpers
+
+setup() {
+	common_setup
+	mount_device size=16M,page_size=64K
+}
+
+@test "nothing drops a mapped page whose bytes have not changed" {
+	scene pages_stay
+}
+
+@test "no write is undone by a mapping of the same page" {
+	scene writes_stay
+}
+
+@test "a write to a view shows in its source at once, while both are being written" {
+	scene view_beside_source
+}
+
+@test "a write to an array reaches the mappings and the open readers of its pool" {
+	scene array_write_reaches_pool
+}
+
+@test "a write through a mapping moves the mtime" {
+	scene mapped_write_moves_mtime
+}
+
+@test "it does so by the close, with no sync, and moves the ctime too" {
+	scene unsynced_mapped_write_moves_times
+}
+
+@test "O_APPEND can be cleared and set again" {
+	scene append_flag_follows_fcntl
+}
