@@ -58,7 +58,7 @@ uint64_t next_random(uint64_t *state);
 /* Noise is a function of `seed` and the offset, and has no zero byte. Seed 0 is zeros. */
 void make_noise(char *data, struct dm_range range, unsigned seed);
 /* Its context points at the seed. */
-dm_source noise_source;
+dm_filler noise_source;
 int try_write(struct dm_space *space, struct dm_range range, unsigned seed);
 void write_noise(struct dm_space *space, struct dm_range range, unsigned seed);
 /* Likewise, a `step` at a time. */
