@@ -47,6 +47,25 @@ static int open_memory(struct dm_device *device, struct dm_error *error)
 	return dm_device_set_pin_limit(device, pin_limit, error);
 }
 
+static struct dm_unevictable count_unevictable(struct dm_cache *cache)
+{
+	struct dm_device *device = DM_CONTAINER(cache, struct dm_device, cache);
+
+	return (struct dm_unevictable){ device->pins.pinned, dm_holds_bytes(device) };
+}
+
+static int open_cache(struct dm_device *device)
+{
+	device->cache =
+		(struct dm_cache){ .memory = device->memory,
+				   .page_size = device->config.page_size,
+				   .commit_interval_ms = device->config.commit_interval * 1000,
+				   .has_pages = device->store,
+				   .unevictable = count_unevictable,
+				   .evict_mirror = dm_regions_evict_mirror };
+	return dm_cache_init(&device->cache);
+}
+
 static int open_device(struct dm_device *device, struct dm_error *error)
 {
 	struct dm_device_config *config = &device->config;
@@ -60,7 +79,6 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	pthread_cond_init(&device->pins.released, NULL);
 	pthread_mutex_init(&device->failures.lock, NULL);
 	dm_regions_init(device);
-	device->cache.evict_mirror = dm_regions_evict_mirror;
 	dm_holds_init(&device->holds);
 	dm_flusher_init(&device->flusher);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */
@@ -70,7 +88,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	result = result ?: open_memory(device, error) ?: dm_monitor_init(device, error);
 	if (result)
 		return result;
-	return dm_cache_init(&device->cache, device->memory->capacity / config->page_size)
+	return open_cache(device)
 		       ?: dm_tree_open(&device->buffers, device, "buffers", device->store, &config->root)
 		       ?: dm_tree_open(&device->regions, device, "regions", NULL, &config->root);
 }

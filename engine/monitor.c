@@ -1,3 +1,4 @@
+#include <dm/cached_file.h>
 #include <dm/device.h>
 
 #define CACHE_PERIOD_MS 100
@@ -7,7 +8,7 @@
 
 static void report_failure(struct dm_device *device)
 {
-	uint64_t dirty = device->stats.dirty;
+	uint64_t dirty = device->cache.stats.dirty;
 	struct dm_error text;
 
 	if (device->store)
@@ -38,7 +39,7 @@ static uint64_t find_ceiling(struct dm_device *device)
 static bool is_idle(struct dm_device *device)
 {
 	struct dm_monitor *monitor = &device->monitor;
-	uint64_t accesses = device->stats.hits + device->stats.misses;
+	uint64_t accesses = device->cache.stats.hits + device->cache.stats.misses;
 	uint64_t now = dm_clock_ms();
 
 	if (accesses != monitor->accesses)
@@ -56,7 +57,7 @@ static bool tick(struct dm_ticker *ticker)
 
 	/* Once its page is gone, a read or write goes through to the store. */
 	device->cache.ceiling = has_failed ? 0 : ceiling;
-	dm_reclaim_headroom(device, has_failed || is_idle(device));
+	dm_reclaim_headroom(&device->cache, has_failed || is_idle(device));
 	if (has_failed && !device->monitor.has_reported_failure)
 		report_failure(device);
 	device->monitor.has_reported_failure = has_failed;

@@ -138,7 +138,7 @@ static void notify_stopping(const struct dm_engine *engine)
 	uint64_t dirty = 0;
 
 	for (unsigned i = 0; i < engine->device_count; i++)
-		dirty += engine->devices[i]->stats.dirty;
+		dirty += engine->devices[i]->cache.stats.dirty;
 	dm_notify("STOPPING=1", "Saving %s, and what mappings have changed", DM_HUMAN(dirty));
 }
 

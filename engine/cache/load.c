@@ -1,84 +1,82 @@
-/* Bringing pages in from the store: on demand, by command, and ahead of a sequential reader. */
-#include "paging.h"
+/* Bringing pages in from the source: on demand, by command, and ahead of a sequential reader. */
+#include "page.h"
 
-#include <dm/io.h>
 #include <dm/safetensors.h>
 
 /* A longer header is left for the first attach to read. */
 #define LONGEST_PREVIEW DM_MIB
 #define MOST_READ_AHEAD (32 * DM_MIB)
 #define MOST_READ_AHEAD_TASKS 16
-/* The kernel's own read-ahead arrives slightly out of order. */
+/* The kernel's own readahead arrives slightly out of order. */
 #define SEQUENTIAL_SLACK (2 * DM_MIB)
 
-static int read_store(void *stored, struct dm_range range, void *data, struct dm_error *error)
+static int read_source(void *context, struct dm_range range, void *data, struct dm_error *error)
 {
-	return dm_stored_read(stored, range, data, error);
+	struct dm_source *source = context;
+
+	return source->ops->read(source, range, data, error);
 }
 
-/* What the store has of a page. The rest is zeros, as new memory is. */
-static struct dm_range stored_part(const struct dm_page *page)
+/* What the source has of a page. The rest is zeros, as new memory is. */
+static struct dm_range source_part(const struct dm_page *page)
 {
-	DM_LOCK(dm_paged_lock(page->paged));
-	return dm_clip(dm_page_range(page),
-		       dm_min(page->paged->stored.source.size, page->paged->file.size));
+	DM_LOCK(page->cached->lock);
+	return dm_clip(dm_page_range(page), dm_min(page->cached->source->size, page->cached->size));
 }
 
 /* Lets the back end see how the file begins before it places the first page. A failure costs only
  * time at the first attach. */
-static void preview(struct dm_paged *paged)
+static void preview(struct dm_cached_file *cached)
 {
-	const struct dm_memory *memory = dm_paged_device(paged)->memory;
+	const struct dm_memory *memory = cached->cache->memory;
 	char start[DM_SAFETENSORS_START + 1];
 	DM_AUTO_FREE char *head = NULL;
+	struct dm_source *source = cached->source;
 	uint64_t size, length;
-	int fd;
 
 	if (!memory->exports || !memory->backend->preview || dm_memory_has_failed(memory))
 		return;
-	pthread_mutex_lock(dm_paged_lock(paged));
-	size = paged->resident_pages ? 0 : paged->stored.source.size;
-	pthread_mutex_unlock(dm_paged_lock(paged));
-	fd = size >= sizeof(start) ? dm_stored_fd(&paged->stored, DM_FD_READ) : -1;
-	if (fd < 0 || dm_read_at(fd, dm_span(0, sizeof(start)), start))
+	pthread_mutex_lock(cached->lock);
+	size = cached->resident_pages ? 0 : cached->source->size;
+	pthread_mutex_unlock(cached->lock);
+	if (size < sizeof(start) || source->ops->peek(source, dm_span(0, sizeof(start)), start))
 		return;
 	length = dm_end(dm_safetensors_header(start, sizeof(start)));
 	head = length && length <= dm_min(size, LONGEST_PREVIEW) ? malloc(length) : NULL;
-	if (head && !dm_read_at(fd, dm_span(0, length), head))
-		dm_space_preview(paged->space, head, length);
+	if (head && !source->ops->peek(source, dm_span(0, length), head))
+		dm_space_preview(cached->space, head, length);
 	else
-		dm_space_preview(paged->space, start, sizeof(start));
+		dm_space_preview(cached->space, start, sizeof(start));
 }
 
 int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_range write,
 		 const void *data, struct dm_error *error)
 {
-	struct dm_paged *paged = page->paged;
-	struct dm_range there = stored_part(page);
-	struct dm_range needed =
-		dm_clip(dm_page_range(page), dm_max(paged->file.size, dm_end(write)));
+	struct dm_cached_file *cached = page->cached;
+	struct dm_range there = source_part(page);
+	struct dm_range needed = dm_clip(dm_page_range(page), dm_max(cached->size, dm_end(write)));
 	int result;
 
-	preview(paged);
-	result = dm_reclaim_populate(reclaim, paged->space, needed, error);
+	preview(cached);
+	result = dm_reclaim_populate(reclaim, cached->space, needed, error);
 	if (!result && dm_overlap(write, there).length < there.length)
-		result = dm_space_fill(paged->space, there, read_store, &paged->stored, error);
+		result = dm_space_fill(cached->space, there, read_source, cached->source, error);
 	if (!result)
-		result = dm_space_write(paged->space, write, data, error);
+		result = dm_space_write(cached->space, write, data, error);
 	if (result) {
-		dm_space_release(paged->space, dm_page_range(page), NULL);
+		dm_space_release(cached->space, dm_page_range(page), NULL);
 		return result;
 	}
-	DM_LOCK(dm_paged_lock(paged));
+	DM_LOCK(cached->lock);
 	page->resident = true;
-	paged->resident_pages++;
+	cached->resident_pages++;
 	dm_page_reconsider(page);
-	pthread_cond_broadcast(&paged->changed);
+	pthread_cond_broadcast(&cached->changed);
 	return 0;
 }
 
 struct load {
-	struct dm_paged *paged;
+	struct dm_cached_file *cached;
 	struct dm_range range;
 	struct dm_job *job;
 	bool ahead;         /* nobody asked: gives up easily */
@@ -87,41 +85,40 @@ struct load {
 
 static int load_page(const struct load *load, struct dm_range piece, struct dm_error *error)
 {
-	struct dm_paged *paged = load->paged;
-	struct dm_reclaim reclaim =
-		DM_RECLAIM(dm_paged_device(paged), load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_ALL,
-			   load->job);
+	struct dm_cached_file *cached = load->cached;
+	struct dm_reclaim reclaim = DM_RECLAIM(
+		cached->cache, load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_ALL, load->job);
 	DM_AUTO_PAGE struct dm_page *page = NULL;
-	int result = dm_page_take(paged, piece.offset / dm_page_size(paged), &page, error);
+	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, error);
 
 	if (result)
 		return result;
 	if (!load->ahead) {
-		DM_LOCK(dm_paged_lock(paged));
+		DM_LOCK(cached->lock);
 		page->favoured = true;
 		dm_page_reconsider(page);
 	}
 	if (!page->resident)
 		return dm_page_fill(page, reclaim, dm_span(0, 0), NULL, error);
 	/* A resident page lacks memory where the file has grown or been punched since. */
-	return load->ahead ? 0 : dm_reclaim_populate(reclaim, paged->space, piece, error);
+	return load->ahead ? 0 : dm_reclaim_populate(reclaim, cached->space, piece, error);
 }
 
-static bool is_resident_or_claimed(struct dm_paged *paged, uint64_t offset)
+static bool is_resident_or_claimed(struct dm_cached_file *cached, uint64_t offset)
 {
-	DM_LOCK(dm_paged_lock(paged));
-	return dm_page_find(paged, offset / dm_page_size(paged));
+	DM_LOCK(cached->lock);
+	return dm_page_find(cached, offset / cached->cache->page_size);
 }
 
 static int load_part(const struct load *load, struct dm_range page, struct dm_error *error)
 {
-	struct dm_paged *paged = load->paged;
+	struct dm_cached_file *cached = load->cached;
 	int result;
 
-	DM_LOCK_SHARED(&paged->file.io_lock);
-	if (load->ahead && load->evictions != paged->evictions)
+	DM_LOCK_SHARED(cached->io_lock);
+	if (load->ahead && load->evictions != cached->evictions)
 		return -ECANCELED;
-	page = dm_clip(page, paged->file.size);
+	page = dm_clip(page, cached->size);
 	result = page.length ? load_page(load, page, error) : 0;
 	if (!result)
 		dm_job_advance(load->job, page.length);
@@ -131,28 +128,28 @@ static int load_part(const struct load *load, struct dm_range page, struct dm_er
 static int load_one(uint64_t index, void *context, struct dm_error *error)
 {
 	const struct load *load = context;
-	struct dm_paged *paged = load->paged;
-	struct dm_load_throttle *throttle = &dm_paged_device(paged)->cache.throttle;
-	struct dm_range page = { load->range.offset + index * dm_page_size(paged),
-				 dm_page_size(paged) };
+	struct dm_cached_file *cached = load->cached;
+	struct dm_load_throttle *throttle = &cached->cache->throttle;
+	struct dm_range page = { load->range.offset + index * cached->cache->page_size,
+				 cached->cache->page_size };
 	int result = dm_job_check(load->job, error);
 	uint64_t began_us;
 
 	if (result)
 		return result;
-	if (!load->job || is_resident_or_claimed(paged, page.offset))
+	if (!load->job || is_resident_or_claimed(cached, page.offset))
 		return load_part(load, page, error);
 	began_us = dm_throttle_begin_bulk(throttle);
 	result = dm_job_check(load->job, error) ?: load_part(load, page, error);
-	dm_throttle_end_bulk(throttle, began_us, dm_clip(page, paged->file.size).length);
+	dm_throttle_end_bulk(throttle, began_us, dm_clip(page, cached->size).length);
 	return result;
 }
 
 static int run(struct load *load, struct dm_error *error)
 {
-	uint64_t page_size = dm_page_size(load->paged);
+	uint64_t page_size = load->cached->cache->page_size;
 
-	load->range = dm_widen(dm_clip(load->range, load->paged->file.size), page_size);
+	load->range = dm_widen(dm_clip(load->range, load->cached->size), page_size);
 	return dm_parallel((struct dm_loop){ .count = load->range.length / page_size,
 					     .width = DM_LOADS_IN_FLIGHT,
 					     .run = load_one,
@@ -160,30 +157,28 @@ static int run(struct load *load, struct dm_error *error)
 			   error);
 }
 
-int dm_paged_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
-		  struct dm_error *error)
+int dm_cached_load(struct dm_cached_file *cached, struct dm_range range, struct dm_job *job,
+		   struct dm_error *error)
 {
-	struct load load = { .paged = dm_paged_from(file), .range = range, .job = job };
+	struct load load = { .cached = cached, .range = range, .job = job };
 
 	return run(&load, error);
 }
 
 static _Atomic uint64_t read_ahead_tasks;
 
-static void end_read_ahead(struct load *ended)
+static void end_read_ahead(struct load *load)
 {
-	DM_AUTO_FREE struct load *load = ended;
-	DM_AUTO_NODE struct dm_node *node = load->paged->file.node;
-	DM_AUTO_USE struct dm_file *file = &load->paged->file;
-
 	read_ahead_tasks--;
+	load->cached->owner->unuse(load->cached);
+	free(load);
 }
 
 /* A failure is left for the reader to meet. */
 static void read_ahead(void *argument)
 {
 	struct load *load = argument;
-	struct dm_load_throttle *throttle = &dm_paged_device(load->paged)->cache.throttle;
+	struct dm_load_throttle *throttle = &load->cached->cache->throttle;
 
 	dm_throttle_begin_demand(throttle);
 	run(load, NULL);
@@ -192,41 +187,41 @@ static void read_ahead(void *argument)
 }
 
 /* Follows the reader, and returns what to load ahead of it now. */
-static struct dm_range plan(struct dm_handle *handle, struct dm_range range)
+static struct dm_range plan(struct dm_cached_file *cached, struct dm_readahead *reader,
+			    struct dm_range range)
 {
-	struct dm_paged *paged = dm_paged_from(handle->file);
-	uint64_t page_size = dm_page_size(paged);
+	uint64_t page_size = cached->cache->page_size;
 	/* More than half of probation, and pages would be evicted before they were read. */
-	uint64_t most = dm_min(MOST_READ_AHEAD, dm_paged_device(paged)->memory->capacity / 10);
+	uint64_t most = dm_min(MOST_READ_AHEAD, cached->cache->memory->capacity / 10);
 	bool sequential;
 	uint64_t window;
 	uint64_t start;
 	uint64_t end;
 
-	DM_LOCK(dm_paged_lock(paged));
-	sequential = handle->next && range.offset <= handle->next + SEQUENTIAL_SLACK / 2 &&
-		     range.offset + SEQUENTIAL_SLACK >= handle->next;
-	handle->streak = sequential ? handle->streak + range.length : range.length;
-	handle->next = dm_end(range);
+	DM_LOCK(cached->lock);
+	sequential = reader->next && range.offset <= reader->next + SEQUENTIAL_SLACK / 2 &&
+		     range.offset + SEQUENTIAL_SLACK >= reader->next;
+	reader->streak = sequential ? reader->streak + range.length : range.length;
+	reader->next = dm_end(range);
 	if (!sequential)
-		handle->ahead = 0;
-	if (!sequential || handle->streak < page_size / 2)
+		reader->ahead = 0;
+	if (!sequential || reader->streak < page_size / 2)
 		return dm_span(0, 0);
-	window = dm_max(page_size, dm_min(2 * handle->streak, most));
-	start = dm_max(handle->ahead, dm_round_up(handle->next, page_size));
-	end = dm_min(dm_round_down(handle->next + window, page_size) + page_size, paged->file.size);
-	if (page_size > 2 * most || start > handle->next + dm_max(window / 2, page_size))
+	window = dm_max(page_size, dm_min(2 * reader->streak, most));
+	start = dm_max(reader->ahead, dm_round_up(reader->next, page_size));
+	end = dm_min(dm_round_down(reader->next + window, page_size) + page_size, cached->size);
+	if (page_size > 2 * most || start > reader->next + dm_max(window / 2, page_size))
 		return dm_span(0, 0);
-	handle->ahead = dm_round_up(end, page_size);
-	while (start < end && dm_page_find(paged, start / page_size))
+	reader->ahead = dm_round_up(end, page_size);
+	while (start < end && dm_page_find(cached, start / page_size))
 		start += page_size;
 	return dm_span(start, end);
 }
 
-void dm_paged_advise(struct dm_handle *handle, struct dm_range range)
+void dm_cached_advise(struct dm_cached_file *cached, struct dm_readahead *reader,
+		      struct dm_range range)
 {
-	struct dm_paged *paged = dm_paged_from(handle->file);
-	struct dm_range wanted = plan(handle, range);
+	struct dm_range wanted = plan(cached, reader, range);
 	struct load *load = wanted.length ? malloc(sizeof(*load)) : NULL;
 
 	if (!load || !dm_add_within(&read_ahead_tasks, 1, MOST_READ_AHEAD_TASKS)) {
@@ -234,9 +229,10 @@ void dm_paged_advise(struct dm_handle *handle, struct dm_range range)
 		return;
 	}
 	*load = (struct load){
-		.paged = paged, .range = wanted, .ahead = true, .evictions = paged->evictions
+		.cached = cached, .range = wanted, .ahead = true, .evictions = cached->evictions
 	};
-	dm_node_get(dm_file_use(handle->file)->node);
+	cached->owner->get(cached);
+	cached->owner->use(cached);
 	if (dm_task_start(read_ahead, load))
 		end_read_ahead(load);
 }

@@ -1,30 +1,30 @@
-/* The page table of a paged file. */
-#include "paging.h"
+/* The page table of a cached file. */
+#include "eviction/policy.h"
 
-struct dm_page *dm_page_find(const struct dm_paged *paged, uint64_t index)
+struct dm_page *dm_page_find(const struct dm_cached_file *cached, uint64_t index)
 {
-	return dm_radix_pointer(dm_radix_get(&paged->pages, index));
+	return dm_radix_pointer(dm_radix_get(&cached->pages, index));
 }
 
-struct dm_page *dm_page_next(const struct dm_paged *paged, uint64_t *index, struct dm_range range)
+struct dm_page *dm_page_next(const struct dm_cached_file *cached, uint64_t *index,
+			     struct dm_range range)
 {
-	struct dm_page *page = dm_radix_pointer(dm_radix_next(&paged->pages, index));
+	struct dm_page *page = dm_radix_pointer(dm_radix_next(&cached->pages, index));
 
 	return page && dm_overlap(dm_page_range(page), range).length ? page : NULL;
 }
 
 bool dm_page_is_evictable(const struct dm_page *page)
 {
-	const struct dm_paged *paged = page->paged;
+	struct dm_cached_file *cached = page->cached;
 
-	return !page->parked && !paged->needs_scan && !paged->scanning &&
-	       !dm_file_is_reserved(&paged->file, dm_page_range(page));
+	return !page->parked && !cached->needs_scan && !cached->scanning &&
+	       !cached->owner->is_reserved(cached, dm_page_range(page));
 }
 
 void dm_page_reconsider(struct dm_page *page)
 {
-	dm_cache_place(dm_paged_device(page->paged), page,
-		       page->resident && dm_page_is_evictable(page));
+	dm_policy_update(page, page->resident && dm_page_is_evictable(page));
 }
 
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set)
@@ -32,7 +32,7 @@ void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, u
 	struct dm_range whole = dm_page_range(page);
 	struct dm_range blocks = dm_widen(dm_overlap(range, whole), DM_BLOCK);
 
-	page->paged->unsaved_blocks -= page->unsaved;
+	page->cached->unsaved_blocks -= page->unsaved;
 	DM_FOR_PIECES(block, blocks, DM_BLOCK) {
 		uint8_t *flags = &page->blocks[(block.offset - whole.offset) / DM_BLOCK];
 
@@ -40,28 +40,37 @@ void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, u
 		*flags = (uint8_t)((*flags & ~clear) | set);
 		page->unsaved += (*flags & DM_BLOCK_UNSAVED) != 0;
 	}
-	page->paged->unsaved_blocks += page->unsaved;
+	page->cached->unsaved_blocks += page->unsaved;
 	if (set & DM_BLOCK_PARKED) {
 		page->parked = true;
 		dm_page_reconsider(page);
 	}
 }
 
+void dm_cached_set_dirty(struct dm_cached_file *cached, struct dm_range range, unsigned clear)
+{
+	struct dm_page *page;
+
+	DM_FOR_PAGES(page, cached, range)
+		dm_page_mark(page, range, clear, DM_BLOCK_DIRTY);
+	dm_cached_account(cached);
+}
+
 void dm_page_forget(struct dm_page *page)
 {
-	struct dm_paged *paged = page->paged;
+	struct dm_cached_file *cached = page->cached;
 
-	dm_cache_place(dm_paged_device(paged), page, false);
-	paged->resident_pages -= page->resident;
-	paged->unsaved_blocks -= page->unsaved;
-	dm_radix_set(&paged->pages, page->index, 0);
+	dm_policy_update(page, false);
+	cached->resident_pages -= page->resident;
+	cached->unsaved_blocks -= page->unsaved;
+	dm_radix_set(&cached->pages, page->index, 0);
 	free(page);
-	dm_paged_account(paged);
+	dm_cached_account(cached);
 }
 
 int dm_page_drop(struct dm_page *page, struct dm_error *error)
 {
-	int result = dm_space_release(page->paged->space, dm_page_range(page), error);
+	int result = dm_space_release(page->cached->space, dm_page_range(page), error);
 
 	if (!result)
 		dm_page_forget(page);
@@ -69,100 +78,99 @@ int dm_page_drop(struct dm_page *page, struct dm_error *error)
 }
 
 /* The page that has the file's last byte, if any. */
-static struct dm_page *last_page(const struct dm_paged *paged)
+static struct dm_page *last_page(const struct dm_cached_file *cached)
 {
-	uint64_t size = paged->file.size;
+	uint64_t size = cached->size;
 
-	return size ? dm_page_find(paged, (size - 1) / dm_page_size(paged)) : NULL;
+	return size ? dm_page_find(cached, (size - 1) / cached->cache->page_size) : NULL;
 }
 
-uint64_t dm_paged_resident_bytes(const struct dm_paged *paged)
+uint64_t dm_cached_resident_bytes(const struct dm_cached_file *cached)
 {
-	const struct dm_page *last = last_page(paged);
-	uint64_t bytes = paged->resident_pages * dm_page_size(paged);
+	const struct dm_page *last = last_page(cached);
+	uint64_t bytes = cached->resident_pages * cached->cache->page_size;
 
 	if (last && last->resident)
-		bytes -= dm_end(dm_page_range(last)) - paged->file.size;
-	return dm_min(bytes, paged->file.size);
+		bytes -= dm_end(dm_page_range(last)) - cached->size;
+	return dm_min(bytes, cached->size);
 }
 
-static uint64_t dirty_bytes(const struct dm_paged *paged)
+static uint64_t dirty_bytes(const struct dm_cached_file *cached)
 {
-	uint64_t size = paged->file.size;
-	const struct dm_page *last = paged->unsaved_blocks ? last_page(paged) : NULL;
-	uint64_t bytes = paged->unsaved_blocks * DM_BLOCK;
+	uint64_t size = cached->size;
+	const struct dm_page *last = cached->unsaved_blocks ? last_page(cached) : NULL;
+	uint64_t bytes = cached->unsaved_blocks * DM_BLOCK;
 
-	if (last && last->blocks[(size - 1) % dm_page_size(paged) / DM_BLOCK] & DM_BLOCK_UNSAVED)
+	if (last && dm_block_flags(last, size - 1) & DM_BLOCK_UNSAVED)
 		bytes -= dm_round_up(size, DM_BLOCK) - size;
 	return bytes;
 }
 
-void dm_paged_account(struct dm_paged *paged)
+void dm_cached_account(struct dm_cached_file *cached)
 {
-	uint64_t dirty = dirty_bytes(paged);
+	uint64_t dirty = dirty_bytes(cached);
 
-	if (dirty && !paged->dirty_bytes && !paged->file.writing_holders)
-		paged->dirty_since_ms = dm_clock_ms();
-	if (dirty)
-		dm_flusher_watch(&paged->file);
-	if (dirty != paged->dirty_bytes)
-		dm_paged_device(paged)->stats.dirty += dirty - paged->dirty_bytes;
-	paged->dirty_bytes = dirty;
-	paged->stored.source.has_changes = dirty || paged->needs_scan;
-	dm_file_anchor(&paged->file, paged->pages.root != 0);
+	if (dirty && !cached->dirty_bytes && !cached->held_writable)
+		cached->dirty_since_ms = dm_clock_ms();
+	if (dirty != cached->dirty_bytes)
+		cached->cache->stats.dirty += dirty - cached->dirty_bytes;
+	cached->dirty_bytes = dirty;
+	cached->source->has_changes = dirty || cached->needs_scan;
+	cached->owner->update(cached);
 }
 
-int dm_paged_size_space(struct dm_paged *paged, uint64_t size, bool exactly, struct dm_error *error)
+int dm_cached_size_space(struct dm_cached_file *cached, uint64_t size, bool exactly,
+			 struct dm_error *error)
 {
 	int result = 0;
 
-	if (!paged->space) {
-		result = dm_space_create(dm_paged_device(paged)->memory, &paged->space, error);
-		paged->space_size = 0;
+	if (!cached->space) {
+		result = dm_space_create(cached->cache->memory, &cached->space, error);
+		cached->space_size = 0;
 	}
-	if (result || size == paged->space_size || (size < paged->space_size && !exactly))
+	if (result || size == cached->space_size || (size < cached->space_size && !exactly))
 		return result;
-	result = dm_space_resize(paged->space, size, error);
+	result = dm_space_resize(cached->space, size, error);
 	if (!result)
-		paged->space_size = size;
+		cached->space_size = size;
 	return result;
 }
 
-static struct dm_page *claim(struct dm_paged *paged, uint64_t index)
+static struct dm_page *claim(struct dm_cached_file *cached, uint64_t index)
 {
-	struct dm_page *page = calloc(1, sizeof(*page) + dm_page_size(paged) / DM_BLOCK);
+	struct dm_page *page = calloc(1, sizeof(*page) + cached->cache->page_size / DM_BLOCK);
 
-	if (!page || dm_radix_set(&paged->pages, index, (uintptr_t)page)) {
+	if (!page || dm_radix_set(&cached->pages, index, (uintptr_t)page)) {
 		free(page);
 		return NULL;
 	}
-	page->paged = paged;
+	page->cached = cached;
 	page->index = index;
-	dm_paged_account(paged);
+	dm_cached_account(cached);
 	return page;
 }
 
-bool dm_paged_is_resident(struct dm_paged *paged, uint64_t offset)
+bool dm_cached_is_resident(struct dm_cached_file *cached, uint64_t offset)
 {
 	const struct dm_page *page;
 
-	DM_LOCK(dm_paged_lock(paged));
-	page = dm_page_find(paged, offset / dm_page_size(paged));
+	DM_LOCK(cached->lock);
+	page = dm_page_find(cached, offset / cached->cache->page_size);
 	return page && page->resident;
 }
 
-int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **taken,
+int dm_page_take(struct dm_cached_file *cached, uint64_t index, struct dm_page **taken,
 		 struct dm_error *error)
 {
 	struct dm_page *page;
 
-	DM_LOCK(dm_paged_lock(paged));
-	while ((page = dm_page_find(paged, index)) && !page->resident)
-		pthread_cond_wait(&paged->changed, dm_paged_lock(paged));
+	DM_LOCK(cached->lock);
+	while ((page = dm_page_find(cached, index)) && !page->resident)
+		pthread_cond_wait(&cached->changed, cached->lock);
 	if (!page) {
-		int result = dm_paged_size_space(paged, paged->file.size, false, error);
+		int result = dm_cached_size_space(cached, cached->size, false, error);
 
-		page = result ? NULL : claim(paged, index);
+		page = result ? NULL : claim(cached, index);
 		if (!page)
 			return result ?: -ENOMEM;
 	}
@@ -174,36 +182,36 @@ int dm_page_take(struct dm_paged *paged, uint64_t index, struct dm_page **taken,
 void dm_page_put(struct dm_page **taken)
 {
 	struct dm_page *page = DM_TAKE(*taken);
-	struct dm_paged *paged = page ? page->paged : NULL;
+	struct dm_cached_file *cached = page ? page->cached : NULL;
 
 	if (!page)
 		return;
-	DM_LOCK(dm_paged_lock(paged));
+	DM_LOCK(cached->lock);
 	page->users--;
 	if (page->resident)
 		return;
 	dm_page_forget(page);
-	pthread_cond_broadcast(&paged->changed);
+	pthread_cond_broadcast(&cached->changed);
 }
 
-struct dm_paged *dm_paged_take_turn(struct dm_paged *paged, bool wait)
+struct dm_cached_file *dm_cached_lock_writeback(struct dm_cached_file *cached, bool wait)
 {
-	DM_LOCK(dm_paged_lock(paged));
-	while (paged->turn_taken && wait)
-		pthread_cond_wait(&paged->changed, dm_paged_lock(paged));
-	if (paged->turn_taken)
+	DM_LOCK(cached->lock);
+	while (cached->writeback_locked && wait)
+		pthread_cond_wait(&cached->changed, cached->lock);
+	if (cached->writeback_locked)
 		return NULL;
-	paged->turn_taken = true;
-	return paged;
+	cached->writeback_locked = true;
+	return cached;
 }
 
-void dm_paged_end_turn(struct dm_paged **turn)
+void dm_cached_unlock_writeback(struct dm_cached_file **locked)
 {
-	struct dm_paged *paged = DM_TAKE(*turn);
+	struct dm_cached_file *cached = DM_TAKE(*locked);
 
-	if (!paged)
+	if (!cached)
 		return;
-	DM_LOCK(dm_paged_lock(paged));
-	paged->turn_taken = false;
-	pthread_cond_broadcast(&paged->changed);
+	DM_LOCK(cached->lock);
+	cached->writeback_locked = false;
+	pthread_cond_broadcast(&cached->changed);
 }

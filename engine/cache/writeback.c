@@ -1,128 +1,24 @@
-/* Finding what has changed, and getting it safely to the store. */
-#include "paging.h"
+/* Getting dirty blocks safely to the source: by command, and on the timer. */
+#include "page.h"
 
-/* Small enough to be hashed while it is still in the processor's cache. */
-#define SCAN_PIECE (256 * DM_KIB)
 /* Between one and two of these are on their way to the disk, so the page cache stays small. */
 #define WRITE_BEHIND (32 * DM_MIB)
+#define RETRY_MS 10000
+/* A file with a writable direct open is scanned this often, or as often as this rate allows. */
+#define QUICKEST_SCAN_MS 500
+#define SCANNED_PER_MS (256 * DM_KIB)
 
-static uint8_t flags_at(const struct dm_page *page, uint64_t offset)
-{
-	return page->blocks[(offset - dm_page_range(page).offset) / DM_BLOCK];
-}
-
-static void set_dirty(struct dm_paged *paged, struct dm_range range, unsigned clear)
-{
-	struct dm_page *page;
-
-	DM_FOR_PAGES(page, paged, range)
-		dm_page_mark(page, range, clear, DM_BLOCK_DIRTY);
-	dm_paged_account(paged);
-}
-
-static int scan_piece(struct dm_paged *paged, struct dm_range piece, struct dm_error *error)
-{
-	/* A copy: a holder can punch a hole under a pointer, and touching that may be SIGBUS. */
-	DM_AUTO_STAGING char *data = dm_staging_take();
-	int result = data ? dm_space_read(paged->space, piece, data, error) : -ENOMEM;
-
-	if (result)
-		return result;
-	DM_FOR_PIECES(block, piece, DM_BLOCK) {
-		if (!dm_stored_differs(&paged->stored, block.offset / DM_BLOCK,
-				       data + (block.offset - piece.offset), block.length))
-			continue;
-		DM_LOCK(dm_paged_lock(paged));
-		/* A block that write() has made dirty has its time already. */
-		if (!flags_at(dm_page_find(paged, block.offset / dm_page_size(paged)),
-			      block.offset)) {
-			paged->found_by_scans++;
-			if (!paged->mtime_was_set)
-				dm_node_touch(paged->file.node);
-		}
-		set_dirty(paged, block, 0);
-	}
-	return 0;
-}
-
-static struct timespec space_mtime(struct dm_paged *paged)
-{
-	struct stat status;
-
-	return paged->space && !dm_space_stat(paged->space, &status) ? status.st_mtim
-								     : (struct timespec){ 0 };
-}
-
-/* A block that is dirty already has no sum to differ from. But a mapping that writes it moves the
- * mtime of the space's file. Holds the node's lock. */
-static void follow_space_mtime(struct dm_paged *paged)
-{
-	struct timespec mtime = space_mtime(paged);
-
-	if (paged->unsaved_blocks && !paged->mtime_was_set &&
-	    !dm_same_time(mtime, paged->space_mtime) && dm_earlier(paged->file.node->mtime, mtime))
-		dm_node_touch(paged->file.node);
-	paged->space_mtime = mtime;
-}
-
-static bool begin_scan(struct dm_paged *paged, struct dm_range range)
-{
-	DM_LOCK(dm_paged_lock(paged));
-	paged->scanning = paged->needs_scan;
-	if (paged->scanning)
-		follow_space_mtime(paged);
-	/* A hold that begins or ends from here on asks for another scan. */
-	if (paged->scanning && range.length >= paged->file.size)
-		dm_paged_set_needs_scan(paged, paged->file.writing_holders);
-	return paged->scanning;
-}
-
-static void end_scan(struct dm_paged *paged, struct dm_range range, int result)
+/* Holds the file's lock. */
+static uint64_t first_dirty(struct dm_cached_file *cached, struct dm_range range)
 {
 	struct dm_page *page;
 
-	DM_LOCK(dm_paged_lock(paged));
-	paged->scanning = false;
-	paged->scan_failed = result && result != -ECANCELED && result != -EINTR;
-	dm_paged_set_needs_scan(paged, paged->needs_scan || result);
-	paged->mtime_was_set &= result || range.length < paged->file.size;
-	paged->file.times_drift &= paged->needs_scan;
-	if (!paged->needs_scan)
-		DM_FOR_PAGES(page, paged, DM_WHOLE)
-			dm_page_reconsider(page);
-	dm_paged_account(paged);
-}
-
-int dm_paged_scan(struct dm_paged *paged, struct dm_range range, struct dm_job *job,
-		  struct dm_error *error)
-{
-	int result = 0;
-
-	range = dm_clip(dm_widen(range, DM_BLOCK), paged->file.size);
-	if (!begin_scan(paged, range))
-		return 0;
-	DM_FOR_PIECES(piece, range, dm_min(SCAN_PIECE, dm_page_size(paged))) {
-		result = dm_job_check(job, error);
-		if (!result && dm_paged_is_resident(paged, piece.offset))
-			result = scan_piece(paged, piece, error);
-		if (result)
-			break;
-	}
-	end_scan(paged, range, result);
-	return result;
-}
-
-/* Holds the node's lock. */
-static uint64_t first_dirty(struct dm_paged *paged, struct dm_range range)
-{
-	struct dm_page *page;
-
-	DM_FOR_PAGES(page, paged, range) {
+	DM_FOR_PAGES(page, cached, range) {
 		struct dm_range part = dm_overlap(range, dm_page_range(page));
 
 		if (page->unsaved)
 			DM_FOR_PIECES(block, part, DM_BLOCK)
-				if (flags_at(page, block.offset) & DM_BLOCK_DIRTY)
+				if (dm_block_flags(page, block.offset) & DM_BLOCK_DIRTY)
 					return block.offset;
 	}
 	return dm_end(range);
@@ -130,21 +26,22 @@ static uint64_t first_dirty(struct dm_paged *paged, struct dm_range range)
 
 /* Takes the next run of dirty blocks that fits the staging buffer, and marks it as being written.
  */
-static struct dm_range take_run(struct dm_paged *paged, struct dm_range range)
+static struct dm_range take_run(struct dm_cached_file *cached, struct dm_range range)
 {
 	struct dm_range run = { 0 };
 	struct dm_range most;
 
-	DM_LOCK(dm_paged_lock(paged));
-	if (!paged->unsaved_blocks)
+	DM_LOCK(cached->lock);
+	if (!cached->unsaved_blocks)
 		return run;
-	run.offset = first_dirty(paged, range);
-	most = dm_first_piece(dm_clip(dm_span(run.offset, dm_end(range)), paged->file.size),
+	run.offset = first_dirty(cached, range);
+	most = dm_first_piece(dm_clip(dm_span(run.offset, dm_end(range)), cached->size),
 			      DM_STAGING_SIZE);
 	DM_FOR_PIECES(block, most, DM_BLOCK) {
-		struct dm_page *page = dm_page_find(paged, block.offset / dm_page_size(paged));
+		struct dm_page *page =
+			dm_page_find(cached, block.offset / cached->cache->page_size);
 
-		if (!page || !(flags_at(page, block.offset) & DM_BLOCK_DIRTY))
+		if (!page || !(dm_block_flags(page, block.offset) & DM_BLOCK_DIRTY))
 			break;
 		dm_page_mark(page, block, DM_BLOCK_DIRTY, DM_BLOCK_WRITING);
 		run.length += block.length;
@@ -153,46 +50,46 @@ static struct dm_range take_run(struct dm_paged *paged, struct dm_range range)
 }
 
 /* Writers carry on meanwhile, so what is hashed and written is one private copy. */
-static int write_run(struct dm_paged *paged, struct dm_range run, struct dm_error *error)
+static int write_run(struct dm_cached_file *cached, struct dm_range run, struct dm_error *error)
 {
 	DM_AUTO_STAGING void *copy = dm_staging_take();
-	int result = copy ? dm_space_read(paged->space, run, copy, error) : -ENOMEM;
+	int result = copy ? dm_space_read(cached->space, run, copy, error) : -ENOMEM;
 
-	result = result ?: dm_stored_write(&paged->stored, run, copy, error);
+	result = result ?: cached->source->ops->write(cached->source, run, copy, error);
 	/* A descriptor can go stale while its file is well. The data then stays dirty. */
-	if (result == -ESTALE && dm_stored_check(&paged->stored) == -ESTALE)
-		result = dm_stored_write_conflict(&paged->stored, run, copy, paged->file.size,
-						  error);
+	if (result == -ESTALE && cached->source->ops->revalidate(cached->source) == -ESTALE)
+		result = cached->source->ops->write_conflict(cached->source, run, copy,
+							     cached->size, error);
 	if (result) {
-		DM_LOCK(dm_paged_lock(paged));
-		set_dirty(paged, run, DM_BLOCK_WRITING);
+		DM_LOCK(cached->lock);
+		dm_cached_set_dirty(cached, run, DM_BLOCK_WRITING);
 	}
 	return result;
 }
 
-static void finish(struct dm_paged *paged, struct dm_range written, int sync_result)
+static void finish(struct dm_cached_file *cached, struct dm_range written, int sync_result)
 {
 	struct dm_page *page;
 	unsigned next;
 
-	DM_LOCK(dm_paged_lock(paged));
-	next = sync_result ? DM_BLOCK_DIRTY : paged->stored.source.stale ? DM_BLOCK_PARKED : 0;
-	DM_FOR_PAGES(page, paged, written) {
+	DM_LOCK(cached->lock);
+	next = sync_result ? DM_BLOCK_DIRTY : cached->source->stale ? DM_BLOCK_PARKED : 0;
+	DM_FOR_PAGES(page, cached, written) {
 		struct dm_range part = dm_overlap(written, dm_page_range(page));
 
 		DM_FOR_PIECES(block, part, DM_BLOCK)
-			if (flags_at(page, block.offset) & DM_BLOCK_WRITING)
+			if (dm_block_flags(page, block.offset) & DM_BLOCK_WRITING)
 				dm_page_mark(page, block, DM_BLOCK_WRITING, next);
 	}
 	/* The kernel reports a failed sync once, and may have dropped the data. */
-	if (sync_result && paged->wrote_through)
-		paged->file.lost_write = sync_result;
-	paged->wrote_through = false;
-	dm_paged_account(paged);
+	if (sync_result && cached->wrote_through)
+		cached->lost_write = sync_result;
+	cached->wrote_through = false;
+	dm_cached_account(cached);
 }
 
-int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm_job *job,
-			struct dm_error *error)
+int dm_cached_write_back(struct dm_cached_file *cached, struct dm_range range, struct dm_job *job,
+			 struct dm_error *error)
 {
 	struct dm_range written = { 0 };
 	uint64_t since_mark = 0;
@@ -203,9 +100,9 @@ int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm
 
 	range = dm_widen(range, DM_BLOCK);
 	while (!(result = dm_job_check(job, error))) {
-		struct dm_range run = take_run(paged, range);
+		struct dm_range run = take_run(cached, range);
 
-		if (!run.length || (result = write_run(paged, run, error)))
+		if (!run.length || (result = write_run(cached, run, error)))
 			break;
 		written = dm_span(written.length ? written.offset : run.offset, dm_end(run));
 		range = dm_span(dm_round_up(dm_end(run), DM_BLOCK), dm_end(range));
@@ -214,27 +111,109 @@ int dm_paged_write_back(struct dm_paged *paged, struct dm_range range, struct dm
 		if (since_mark < WRITE_BEHIND)
 			continue;
 		if (mark)
-			dm_stored_let_go(&paged->stored,
-					 dm_span(dm_max(cached_from, written.offset), mark));
+			cached->source->ops->write_behind(
+				cached->source, dm_span(dm_max(cached_from, written.offset), mark));
 		cached_from = mark;
 		mark = dm_end(run);
 		since_mark = 0;
 	}
-	sync_result = dm_stored_sync(&paged->stored, written, result ? NULL : error);
-	finish(paged, written, sync_result);
+	sync_result = cached->source->ops->sync(cached->source, written, result ? NULL : error);
+	finish(cached, written, sync_result);
 	return result ?: sync_result;
 }
 
-void dm_paged_set_needs_scan(struct dm_paged *paged, bool needs_scan)
+/* A remote store may not keep a file that we removed. Its data then stays dirty, and nobody is owed
+ * it. */
+static int unless_removed(struct dm_cached_file *cached, int result)
 {
-	bool awaited =
-		(needs_scan || paged->scanning) && !paged->scan_failed && !paged->file.holders;
+	return result == -ESTALE && cached->source->ops->was_removed(cached->source) ? 0 : result;
+}
 
-	if (needs_scan && !paged->needs_scan && !paged->scanning)
-		paged->space_mtime = space_mtime(paged);
-	paged->needs_scan = needs_scan;
-	dm_paged_device(paged)->cache.rescans += (unsigned)awaited - paged->scan_awaited;
-	paged->scan_awaited = awaited;
-	if (needs_scan)
-		dm_flusher_watch(&paged->file);
+int dm_cached_flush(struct dm_cached_file *cached, struct dm_range scanned, struct dm_range written,
+		    struct dm_job *job, struct dm_error *error)
+{
+	return dm_cached_scan(cached, scanned, job, error)
+		       ?: unless_removed(cached, dm_cached_write_back(cached, written, job, error));
+}
+
+/* Holds the file's lock, as do the next three. */
+static bool write_back_is_due(struct dm_cached_file *cached, uint64_t now_ms, bool scan_often,
+			      bool hurry)
+{
+	uint64_t interval_ms = cached->cache->commit_interval_ms;
+
+	if (!interval_ms)
+		return false;
+	if (cached->dirty_bytes && hurry)
+		return true;
+	if (scan_often)
+		interval_ms = dm_min(interval_ms,
+				     dm_max(QUICKEST_SCAN_MS, cached->size / SCANNED_PER_MS));
+	/* Looking for changes means reading all of it, which is not done unasked across a bus. */
+	return (cached->dirty_bytes || (cached->needs_scan && cached->cache->memory->is_host)) &&
+	       now_ms >= cached->dirty_since_ms + interval_ms;
+}
+
+static bool seal_is_wanted(struct dm_cached_file *cached)
+{
+	return !cached->dirty_bytes && cached->source->ops->is_unsealed(cached->source);
+}
+
+static bool seal_is_due(struct dm_cached_file *cached, uint64_t now_ms)
+{
+	return seal_is_wanted(cached) && now_ms >= cached->changed_ms + DM_QUIET_MS;
+}
+
+enum dm_due dm_cached_background_due(struct dm_cached_file *cached, uint64_t now_ms,
+				     struct dm_writeback_pace pace)
+{
+	cached->urgent &= cached->dirty_bytes || cached->needs_scan || cached->scanning;
+	if (write_back_is_due(cached, now_ms, pace.scan_often, false))
+		return DM_DUE_NOW;
+	if (now_ms < cached->retry_ms)
+		return DM_DUE_LATER;
+	if ((cached->needs_scan && !cached->held_writable) || seal_is_due(cached, now_ms) ||
+	    write_back_is_due(cached, now_ms, pace.scan_often, pace.hurry || cached->urgent))
+		return DM_DUE_NOW;
+	/* Until the checksums are sealed, this answer also keeps them in memory. */
+	if (cached->dirty_bytes || cached->needs_scan || seal_is_wanted(cached))
+		return DM_DUE_LATER;
+	return DM_DUE_NEVER;
+}
+
+int dm_cached_run_background(struct dm_cached_file *cached, struct dm_writeback_pace pace,
+			     bool *found, struct dm_job *job, struct dm_error *error)
+{
+	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, false);
+	uint64_t now_ms = dm_clock_ms();
+	bool write_back, scan, seal;
+	uint64_t found_before;
+	int result;
+
+	if (!locked)
+		return 0;
+	pthread_mutex_lock(cached->lock);
+	write_back =
+		write_back_is_due(cached, now_ms, pace.scan_often, pace.hurry || cached->urgent);
+	scan = !cached->held_writable || (write_back && cached->cache->memory->is_host);
+	seal = seal_is_due(cached, now_ms);
+	if (write_back)
+		cached->dirty_since_ms = now_ms;
+	/* What a hold has changed is yet to be found. */
+	cached->urgent &= !write_back || cached->needs_scan;
+	pthread_mutex_unlock(cached->lock);
+	found_before = cached->found_by_scans;
+	result = scan ? dm_cached_scan(cached, DM_WHOLE, job, error) : 0;
+	*found = cached->found_by_scans != found_before;
+	if (!result && (write_back || seal))
+		result = dm_cached_write_back(cached, write_back ? DM_WHOLE : dm_span(0, 0), job,
+					      error);
+	if (!result && seal)
+		cached->source->ops->seal(cached->source);
+	/* Only the timer tries again soon, or a failing source would be asked without pause. */
+	if (result) {
+		DM_LOCK(cached->lock);
+		cached->retry_ms = dm_clock_ms() + RETRY_MS;
+	}
+	return unless_removed(cached, result);
 }

@@ -142,14 +142,15 @@ static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t
 		return dm_fail(error, ENOSPC,
 			       "its holes need %s, but %s of the device (%s) is free",
 			       DM_HUMAN(missing), DM_HUMAN(left), DM_HUMAN(capacity));
-	return dm_reclaim_populate(DM_RECLAIM(device, DM_RECLAIM_ALL, job), space, dm_span(0, size),
-				   error);
+	return dm_reclaim_populate(DM_RECLAIM(&device->cache, DM_RECLAIM_ALL, job), space,
+				   dm_span(0, size), error);
 }
 
 static int share(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
 		 struct dm_error *error)
 {
-	struct dm_reclaim reclaim = DM_RECLAIM(dm_file_device(attempt->file), DM_RECLAIM_ALL, job);
+	struct dm_reclaim reclaim =
+		DM_RECLAIM(&dm_file_device(attempt->file)->cache, DM_RECLAIM_ALL, job);
 	int result;
 
 	do

@@ -65,7 +65,7 @@ int dm_device_set_size(struct dm_device *device, struct dm_amount size, struct d
 {
 	uint64_t capacity = dm_amount_of(size, device->memory->total);
 	uint64_t fixed = dm_max(device->pins.pinned, dm_holds_bytes(device));
-	struct dm_reclaim reclaim = DM_RECLAIM(device, DM_RECLAIM_PAGES, NULL);
+	struct dm_reclaim reclaim = DM_RECLAIM(&device->cache, DM_RECLAIM_PAGES, NULL);
 	int result;
 
 	if (device->store && fixed > capacity)
@@ -99,7 +99,7 @@ int dm_device_statfs(struct dm_device *device, struct statvfs *status)
 	}
 	if (fstatvfs(device->store->root, status))
 		return -errno;
-	dirty = dm_div_up(device->stats.dirty, status->f_frsize ?: STATFS_BLOCK);
+	dirty = dm_div_up(device->cache.stats.dirty, status->f_frsize ?: STATFS_BLOCK);
 	status->f_bfree -= dm_min(dirty, status->f_bfree);
 	status->f_bavail -=
 		device->config.readonly ? status->f_bavail : dm_min(dirty, status->f_bavail);

@@ -60,7 +60,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
-	const struct dm_stats *stats = &device->stats;
+	const struct dm_cache_stats *stats = &device->cache.stats;
 
 	print_count(out, "capacity", device->memory->capacity);
 	print_count(out, "used", dm_memory_used(device->memory));
@@ -72,9 +72,9 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "misses", stats->misses);
 	print_count(out, "evictions", stats->evictions);
 	print_count(out, "dirty_evictions", stats->dirty_evictions);
-	print_count(out, "store_read_bytes", stats->store_read_bytes);
-	print_count(out, "store_write_bytes", stats->store_write_bytes);
-	print_count(out, "checksum_errors", stats->checksum_errors);
+	print_count(out, "store_read_bytes", device->stats.store_read_bytes);
+	print_count(out, "store_write_bytes", device->stats.store_write_bytes);
+	print_count(out, "checksum_errors", device->stats.checksum_errors);
 }
 
 static void print_size(struct dm_device *device, const struct dm_caller *reader, FILE *out)

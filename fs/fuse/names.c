@@ -3,8 +3,8 @@
 #include "kernel.h"
 #include "own_open.h"
 
+#include <dm/cached_buffer.h>
 #include <dm/pagecache.h>
-#include <dm/paged.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
@@ -86,7 +86,7 @@ static void on_forget_many(fuse_req_t request, size_t count, struct fuse_forget_
 
 static int run_follow_growth(struct dm_deferred *deferred)
 {
-	dm_paged_follow_growth(dm_node_of(deferred->id)->file);
+	dm_cached_buffer_follow_growth(dm_node_of(deferred->id)->file);
 	return 0;
 }
 
@@ -109,7 +109,7 @@ static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 	} else {
 		dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
 	}
-	if (node && node->file && node->tree->store && dm_paged_has_grown(node->file))
+	if (node && node->file && node->tree->store && dm_cached_buffer_has_grown(node->file))
 		dm_defer(request,
 			 &(struct dm_deferred){
 				 .run = run_follow_growth, .reply = reply_attributes, .id = id },

@@ -7,7 +7,7 @@
 #include <dm/failures.h>
 #include <dm/flusher.h>
 #include <dm/hold.h>
-#include <dm/job.h>
+#include <dm/jobs.h>
 #include <dm/kernel_ops.h>
 #include <dm/monitor.h>
 #include <dm/reclaim.h>
@@ -39,7 +39,6 @@ struct dm_device_config {
 		.page_size = 2 * DM_MIB, .commit_interval = 30, .root = DM_NO_ATTRIBUTES })
 
 struct dm_stats {
-	_Atomic uint64_t dirty, hits, misses, evictions, dirty_evictions;
 	_Atomic uint64_t store_read_bytes, store_write_bytes, checksum_errors;
 };
 

@@ -2,6 +2,7 @@
  * functions below, which do the locking, the clipping and the book-keeping that all share. */
 #pragma once
 
+#include <dm/cached_file.h>
 #include <dm/descriptors.h>
 #include <dm/device.h>
 #include <dm/ranges.h>
@@ -75,26 +76,14 @@ struct dm_handle {
 	bool direct_io;                 /* read(2) and write(2) come straight to us */
 	struct dm_holder *holder;
 	struct dm_ticket ticket; /* if it was the first open */
-	/* For read-ahead, under the node's lock. */
-	uint64_t next, streak, ahead;
-	LIST_ENTRY(dm_handle) link; /* under that lock too */
-};
-
-enum dm_due {
-	DM_DUE_NEVER,
-	DM_DUE_LATER,
-	DM_DUE_NOW
+	/* Under the node's lock. */
+	struct dm_readahead readahead;
+	LIST_ENTRY(dm_handle) link;
 };
 
 /* In bytes, never more than the file's size. */
 struct dm_residency {
 	uint64_t resident, dirty, pinned;
-};
-
-enum {
-	DM_RESIDENT = 1,
-	DM_DIRTY = 2,
-	DM_PINNED = 4
 };
 
 /* The file is in use during every call but those marked "at any time". */

@@ -1,14 +1,14 @@
 /* The reclaimer: makes room on a device, one victim at a time.
  *
  * Whoever needs memory tries to take it, and after -ENOSPC calls dm_reclaim() and tries again. The
- * cache's policy (cache.h) says which page goes. Nobody waits for a pin or a reservation to end.
+ * cache's eviction policy says which page goes. Nobody waits for a pin or a reservation to end.
  * These functions may hold a file's I/O lock, and no later one. */
 #pragma once
 
 #include <dm/error.h>
 
 struct dm_admission;
-struct dm_device;
+struct dm_cache;
 struct dm_job;
 struct dm_space;
 
@@ -27,7 +27,7 @@ enum {
 
 /* One caller's search for room. */
 struct dm_reclaim {
-	struct dm_device *device;
+	struct dm_cache *cache;
 	unsigned flags;
 	struct dm_job *job;             /* or NULL */
 	struct dm_admission *admission; /* if the room is for a mirror */
@@ -37,11 +37,12 @@ struct dm_reclaim {
 	unsigned pauses;                  /* since the last of those */
 };
 
-#define DM_RECLAIM(device_, flags_, job_)                                                          \
-	((struct dm_reclaim){ .device = (device_), .flags = (flags_), .job = (job_) })
+#define DM_RECLAIM(cache_, flags_, job_)                                                           \
+	((struct dm_reclaim){ .cache = (cache_), .flags = (flags_), .job = (job_) })
 
 /* Evicts one victim. Gives what dm_job_check() does, or -ENOSPC if nothing can go or the search has
- * evicted about twice what the device holds. Without a store, the caller's sentence stands. */
+ * evicted about twice what the device holds. Where there are no pages, the caller's sentence
+ * stands. */
 int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error);
 
 /* Takes memory for `range` of a space, evicting as needed. */
@@ -50,4 +51,4 @@ int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struc
 
 /* Evicts clean pages down to the cache's ceiling, and waits for none. Unless the cache `is_idle`,
  * enough of them stay for readers and their readahead. */
-void dm_reclaim_headroom(struct dm_device *device, bool is_idle);
+void dm_reclaim_headroom(struct dm_cache *cache, bool is_idle);

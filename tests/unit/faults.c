@@ -1,8 +1,10 @@
 /* Each call to the back end fails in turn, under a life of writes, evictions and pins. A step may
  * fail; tried again it must work, and the store must end up right. */
-#include "../../engine/cache/paging.h"
+#include "../../engine/cache/page.h"
 #include "../memory/backends/faulty.h"
 #include "unit.h"
+
+#include <dm/cached_buffer.h>
 
 #define SIZE (6 * PAGE + 1000)
 #define CALLS_TRIED 25
@@ -45,20 +47,20 @@ START_TEST(a_back_end_failure_loses_and_invents_nothing)
 		OK(run(dm_verify, handle->file->node));
 		ck_assert_msg(store_has("f", model, SIZE), "call %d, number %u", call, nth);
 		dm_file_close(handle);
-		ck_assert_uint_eq(device->stats.dirty + device->pins.spoken_for, 0);
+		ck_assert_uint_eq(device->cache.stats.dirty + device->pins.spoken_for, 0);
 	}
 }
 
 /* Evicts the first page, once a writer has found it resident and is looking for room. */
 static void *evict_under_writer(void *file)
 {
-	struct dm_paged *paged = dm_paged_from(file);
+	struct dm_cached_file *cached = &dm_cached_buffer_from(file)->cached;
 
 	for (bool done = false; !done; dm_sleep_ms(1)) {
-		DM_LOCK(dm_paged_lock(paged));
-		struct dm_page *page = dm_page_find(paged, 0);
+		DM_LOCK(cached->lock);
+		struct dm_page *page = dm_page_find(cached, 0);
 
-		done = device->stats.hits && !page->users && !dm_page_drop(page, NULL);
+		done = device->cache.stats.hits && !page->users && !dm_page_drop(page, NULL);
 	}
 	device->cache.rescans--;
 	return NULL;

@@ -202,7 +202,7 @@ START_TEST(a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again)
 	put_in_store("f", "theirs", 6);
 	dm_node_refresh(file->node);
 	dm_file_close(handle);
-	for (unsigned waits = 0; device->stats.dirty && waits < 3000; waits++)
+	for (unsigned waits = 0; device->cache.stats.dirty && waits < 3000; waits++)
 		dm_sleep_ms(10);
 	ck_assert(!access(in_store("f.conflict-1"), F_OK));
 }

@@ -55,7 +55,7 @@ START_TEST(memory_comes_back_with_the_last_name_and_the_last_open)
 	ck_assert_uint_gt(dm_memory_used(device->memory), 0);
 	dm_file_close(handle);
 	ck_assert_uint_eq(dm_memory_used(device->memory), 0);
-	ck_assert_uint_eq(device->stats.dirty, 0);
+	ck_assert_uint_eq(device->cache.stats.dirty, 0);
 }
 
 START_TEST(a_selection_follows_links_in_the_tree_and_has_each_file_once)

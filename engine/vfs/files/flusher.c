@@ -61,8 +61,9 @@ static int run_background(uint64_t index, void *context, struct dm_error *error)
 static bool tick(struct dm_ticker *ticker)
 {
 	struct dm_flusher *flusher = DM_CONTAINER(ticker, struct dm_flusher, ticker);
+	struct dm_device *device = DM_CONTAINER(flusher, struct dm_device, flusher);
 	struct round round = { .flusher = flusher,
-			       .hurry = atomic_exchange(&flusher->hurry, false) };
+			       .hurry = atomic_exchange(&device->cache.hurry, false) };
 	uint64_t now = dm_clock_ms();
 	unsigned waiting = 0;
 

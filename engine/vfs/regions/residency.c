@@ -79,8 +79,8 @@ int dm_mirror_memory_evict(struct dm_mirror_memory *memory, struct dm_job *job,
 	if (result)
 		return result;
 	dm_mirror_memory_drop(memory);
-	memory->device->stats.evictions++;
-	memory->device->stats.dirty_evictions += was_dirty;
+	memory->device->cache.stats.evictions++;
+	memory->device->cache.stats.dirty_evictions += was_dirty;
 	return 0;
 }
 
@@ -194,9 +194,11 @@ static bool evict_for_mirror(struct dm_admission *admission)
 
 bool dm_regions_evict_mirror(struct dm_reclaim *reclaim)
 {
+	struct dm_device *device = DM_CONTAINER(reclaim->cache, struct dm_device, cache);
+
 	if (reclaim->admission)
 		return evict_for_mirror(reclaim->admission);
-	return reclaim->device->store && evict_for_pages(&reclaim->device->region_index);
+	return device->store && evict_for_pages(&device->region_index);
 }
 
 /* make_resident() without evicting. Says in `reclaim` what might help. Holds `room`. */
@@ -230,7 +232,7 @@ static int admit(struct dm_reclaim *reclaim, struct dm_error *error)
  * only with `room` held, since another's try takes memory for a moment. Holds `room`. */
 static int make_room(struct dm_reclaim *reclaim, unsigned *setbacks, struct dm_error *error)
 {
-	struct dm_region_index *index = &reclaim->device->region_index;
+	struct dm_region_index *index = dm_mirror_memory_index(reclaim->admission->wanted);
 	uint64_t admissions = index->admissions;
 	int result;
 
@@ -249,7 +251,7 @@ static int make_resident(struct dm_mirror_memory *memory, struct dm_job *job,
 {
 	struct dm_region_index *index = dm_mirror_memory_index(memory);
 	struct dm_admission admission = { .wanted = memory, .search = ++index->searches };
-	struct dm_reclaim reclaim = { .device = memory->device,
+	struct dm_reclaim reclaim = { .cache = &memory->device->cache,
 				      .job = job,
 				      .admission = &admission };
 	unsigned setbacks = 0;
@@ -282,7 +284,7 @@ static bool enter_if_resident(struct dm_mirror_memory *memory, bool exclusive)
 		pthread_rwlock_unlock(&memory->lock);
 		return false;
 	}
-	memory->device->stats.hits++;
+	memory->device->cache.stats.hits++;
 	if (index->latest != memory) {
 		DM_LOCK(&index->lock);
 		TAILQ_REMOVE(&index->resident, memory, link);
@@ -303,8 +305,8 @@ int dm_mirror_memory_enter(struct dm_mirror_memory *memory, bool fill, bool excl
 	} while ((result = make_resident(memory, job, error)) == -EAGAIN);
 	if (result)
 		return result;
-	memory->device->stats.misses++;
-	dm_reclaim_headroom(memory->device, false);
+	memory->device->cache.stats.misses++;
+	dm_reclaim_headroom(&memory->device->cache, false);
 	if (fill)
 		result = dm_mirror_memory_fill(memory, dm_span(0, memory->size),
 					       exclusive ? job : NULL, error);

@@ -53,9 +53,7 @@ static void view_advise(struct dm_handle *handle, struct dm_range range)
 	inner.file = source->file;
 	source->file->ops->advise(&inner, dm_region_source_shift(source, range));
 	DM_LOCK(lock);
-	handle->next = inner.next;
-	handle->streak = inner.streak;
-	handle->ahead = inner.ahead;
+	handle->readahead = inner.readahead;
 }
 
 static int view_write(struct dm_file *file, struct dm_range range, const void *data,

@@ -24,9 +24,9 @@ struct dm_inode dm_inode_open(struct dm_node *node, bool for_change)
 	else if (!inode.file)
 		inode.fd = inode.own_fd = dm_store_reach(node);
 	else if (for_change)
-		inode.fd = dm_stored_begin(dm_paged_stored(inode.file));
+		inode.fd = dm_stored_begin(dm_file_stored(inode.file));
 	else
-		inode.fd = dm_stored_find(dm_paged_stored(inode.file));
+		inode.fd = dm_stored_find(dm_file_stored(inode.file));
 	inode.changing = for_change && inode.fd >= 0;
 	return inode;
 }
@@ -38,7 +38,7 @@ void dm_inode_close(struct dm_inode *inode)
 	if (inode->changing) {
 		dm_store_node_changed(inode->node);
 		if (inode->file)
-			dm_stored_end(dm_paged_stored(inode->file), false);
+			dm_stored_end(dm_file_stored(inode->file), false);
 		else if (!inode->node->file && !fstat(inode->fd, &status))
 			dm_store_node_show(inode->node, &status);
 	}
@@ -70,7 +70,7 @@ bool dm_store_node_is_at(struct dm_node *node, int directory, const char *name,
 			 const struct stat *status)
 {
 	if (node->file)
-		return dm_stored_is_at(dm_paged_stored(node->file), directory, name, status);
+		return dm_stored_is_at(dm_file_stored(node->file), directory, name, status);
 	if (!dm_store_is_node(node, status))
 		return false;
 	dm_store_node_show(node, status);
@@ -81,10 +81,12 @@ static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_n
 {
 	DM_AUTO_NODE struct dm_node *node = dm_node_new(tree, status->st_mode);
 
-	if (!node || (S_ISREG(node->type) && dm_paged_create(node, status)))
+	if (!node)
 		return -ENOMEM;
 	node->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
 	node->id = dm_device_store_id(tree->device, node->key);
+	if (S_ISREG(node->type) && dm_cached_buffer_create(node, status))
+		return -ENOMEM;
 	dm_store_node_show(node, status);
 	*created = DM_TAKE(node);
 	return 0;
@@ -96,7 +98,7 @@ static bool number_holds(struct dm_node *node, const struct stat *status)
 	if (!node->tree->store->remote || status->st_nlink > 1)
 		return true;
 	DM_LOCK(&node->lock);
-	return node->file && dm_paged_stored(node->file)->fds[DM_FD_PATH_ONLY] >= 0;
+	return node->file && dm_file_stored(node->file)->fds[DM_FD_PATH_ONLY] >= 0;
 }
 
 int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
@@ -128,7 +130,7 @@ static void retire_file(struct dm_file *old, struct dm_node *heir)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(old);
 	struct dm_error error = { 0 };
-	bool stale = !used || dm_stored_check(dm_paged_stored(old)) == -ESTALE;
+	bool stale = !used || dm_stored_check(dm_file_stored(old)) == -ESTALE;
 	int result;
 
 	if (heir && heir->file && (stale || !dm_node_is_named(old->node)))
@@ -173,7 +175,7 @@ void dm_store_node_refresh(struct dm_node *node)
 	struct stat status;
 
 	if (file)
-		dm_stored_check(dm_paged_stored(file));
+		dm_stored_check(dm_file_stored(file));
 	else if (fd >= 0 && !fstat(fd, &status))
 		dm_store_node_show(node, &status);
 }
@@ -218,7 +220,7 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	if (node->file)
 		dm_file_set_times(node->file, attributes->times);
 	/* Under the lock, so that write-back cannot put an older time on top. */
-	DM_LOCK(node->file ? &dm_paged_stored(node->file)->inode_lock : &no_file_lock);
+	DM_LOCK(node->file ? &dm_file_stored(node->file)->inode_lock : &no_file_lock);
 	result = inode.fd < 0 ? inode.fd : change_inode(inode.fd, attributes);
 	DM_LOCK(&node->lock);
 	/* What is no longer in the store changes for its remaining users only. */

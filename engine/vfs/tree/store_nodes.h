@@ -1,7 +1,7 @@
 /* The nodes of a tree over a store: matching them to what is there, and reaching their inodes. */
 #pragma once
 
-#include <dm/paged.h>
+#include <dm/cached_buffer.h>
 
 /* A node's inode in the store, for one operation. */
 struct dm_inode {

@@ -243,7 +243,7 @@ static int store_create_unnamed(struct dm_node *parent, const struct dm_create_a
 	if (result)
 		return result;
 	DM_LOCK(&(*node)->lock);
-	dm_paged_stored((*node)->file)->fds[DM_FD_PATH_ONLY] = dm_take_fd(&place);
+	dm_file_stored((*node)->file)->fds[DM_FD_PATH_ONLY] = dm_take_fd(&place);
 	return 0;
 }
 
@@ -294,8 +294,8 @@ static struct dm_stored *begin_removal(struct dm_node *node)
 {
 	if (!node || !node->file || !had_one_name(node))
 		return NULL;
-	dm_stored_begin_removal(dm_paged_stored(node->file));
-	return dm_paged_stored(node->file);
+	dm_stored_begin_removal(dm_file_stored(node->file));
+	return dm_file_stored(node->file);
 }
 
 /* `node` is yet to be stamped. Holds no lock, and returns `result`. */

@@ -1,6 +1,5 @@
-#include "paging.h"
-
-#include <dm/rights.h>
+/* The reclaimer: see reclaim.h. */
+#include "policy.h"
 
 /* A victim's dirty neighbours go with it, so that one sync pays for many evictions. */
 #define WRITE_BACK_SPAN (32 * DM_MIB)
@@ -27,19 +26,20 @@ enum verdict {
 
 /* The search for one page to evict. */
 struct search {
-	struct dm_device *device;
+	struct dm_cache *cache;
 	unsigned flags;
 	bool saw_io, saw_use; /* in the last sweep */
 	unsigned failed_writes;
 	struct dm_error failure;
 };
 
-static enum verdict evict_if_clean(struct search *search, struct dm_paged *paged, uint64_t index)
+static enum verdict evict_if_clean(struct search *search, struct dm_cached_file *cached,
+				   uint64_t index)
 {
 	struct dm_page *page;
 
-	DM_LOCK(dm_paged_lock(paged));
-	page = dm_page_find(paged, index);
+	DM_LOCK(cached->lock);
+	page = dm_page_find(cached, index);
 	/* Someone else has made the room. */
 	if (!page)
 		return EVICTED;
@@ -49,60 +49,60 @@ static enum verdict evict_if_clean(struct search *search, struct dm_paged *paged
 		return IN_USE;
 	if (page->unsaved)
 		return DIRTY;
-	dm_cache_note_eviction(page);
+	dm_policy_note_eviction(page);
 	if (dm_page_drop(page, &search->failure))
 		return UNEVICTABLE;
-	search->device->stats.evictions++;
+	search->cache->stats.evictions++;
 	return EVICTED;
 }
 
-static enum verdict write_and_evict(struct search *search, struct dm_paged *paged, uint64_t index)
+static enum verdict write_and_evict(struct search *search, struct dm_cached_file *cached,
+				    uint64_t index)
 {
-	struct dm_range span = { index * dm_page_size(paged),
-				 dm_max(WRITE_BACK_SPAN, dm_page_size(paged)) };
-	DM_AUTO_TURN struct dm_paged *turn = dm_paged_take_turn(paged, false);
+	struct dm_range span = { index * cached->cache->page_size,
+				 dm_max(WRITE_BACK_SPAN, cached->cache->page_size) };
+	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, false);
 	enum verdict verdict;
 	int result;
 
-	if (!turn)
+	if (!locked)
 		return IN_IO;
-	search->device->flusher.hurry = true;
-	result = dm_paged_write_back(paged, span, NULL, &search->failure);
+	search->cache->hurry = true;
+	result = dm_cached_write_back(cached, span, NULL, &search->failure);
 	if (result) {
 		search->failed_writes++;
-		dm_node_error(paged->file.node, result, &search->failure);
+		cached->owner->name_error(cached, result, &search->failure);
 	}
-	verdict = evict_if_clean(search, paged, index);
-	search->device->stats.dirty_evictions += verdict == EVICTED;
+	verdict = evict_if_clean(search, cached, index);
+	search->cache->stats.dirty_evictions += verdict == EVICTED;
 	/* A writer has made it dirty again. */
 	return verdict == DIRTY && !result ? IN_USE : verdict;
 }
 
-static enum verdict try_next_page(struct search *search, bool main_first)
+static enum verdict try_next_page(struct search *search, bool second_pass)
 {
 	uint64_t index = 0;
-	DM_AUTO_NODE struct dm_node *node =
-		dm_cache_next_victim(&search->device->cache, main_first, &index);
-	DM_AUTO_USE struct dm_file *file = node ? dm_file_use(node->file) : NULL;
+	struct dm_cached_file *cached =
+		dm_policy_next_victim(search->cache->policy, second_pass, &index);
 	enum verdict verdict;
 
-	if (!file)
-		return node ? IN_IO : UNEVICTABLE;
-	verdict = evict_if_clean(search, dm_paged_from(file), index);
+	if (!cached || !cached->owner->use(cached))
+		return cached ? IN_IO : UNEVICTABLE;
+	verdict = evict_if_clean(search, cached, index);
 	if (verdict == DIRTY && search->flags & DM_EVICT_DIRTY &&
 	    search->failed_writes < MOST_FAILED_WRITES)
-		verdict = write_and_evict(search, dm_paged_from(file), index);
+		verdict = write_and_evict(search, cached, index);
+	cached->owner->unuse(cached);
 	return verdict;
 }
 
-/* Tries the queues in their order; then the main one, in case probation is stuck. */
 static bool sweep(struct search *search)
 {
 	uint64_t tries;
 
 	search->saw_use = false;
-	search->saw_io = search->device->cache.rescans;
-	tries = dm_cache_evictable_pages(&search->device->cache);
+	search->saw_io = search->cache->rescans;
+	tries = dm_policy_evictable_pages(search->cache->policy);
 	if (!(search->flags & DM_EVICT_WAIT))
 		tries = dm_min(tries, NOWAIT_TRIES);
 	for (uint64_t i = 0; i < 2 * tries; i++) {
@@ -118,30 +118,32 @@ static bool sweep(struct search *search)
 
 static int explain_full(const struct search *search, struct dm_error *error)
 {
-	struct dm_device *device = search->device;
+	struct dm_cache *cache = search->cache;
+	struct dm_unevictable fixed;
 
 	if (!error)
 		return -ENOSPC;
 	if (search->failure.text[0])
 		return dm_error_from(error, -ENOSPC, "the device is full, and cannot evict ",
 				     &search->failure);
-	if (dm_memory_explain_driver_full(device->memory, error))
-		return dm_error_prefix(
-			error, -ENOSPC, "nothing more can be evicted (%s is pinned and %s held)",
-			DM_HUMAN(device->pins.pinned), DM_HUMAN(dm_holds_bytes(device)));
+	fixed = cache->unevictable(cache);
+	if (dm_memory_explain_driver_full(cache->memory, error))
+		return dm_error_prefix(error, -ENOSPC,
+				       "nothing more can be evicted (%s is pinned and %s held)",
+				       DM_HUMAN(fixed.pinned), DM_HUMAN(fixed.held));
 	return dm_fail(error, ENOSPC,
 		       "the device (%s) is full, and nothing more can be evicted: %s is "
 		       "pinned and %s held%s",
-		       DM_HUMAN(device->memory->capacity), DM_HUMAN(device->pins.pinned),
-		       DM_HUMAN(dm_holds_bytes(device)),
-		       device->cache.mirrors ? "; its mirrors go only with evict or rm" : "");
+		       DM_HUMAN(cache->memory->capacity), DM_HUMAN(fixed.pinned),
+		       DM_HUMAN(fixed.held),
+		       cache->mirrors ? "; its mirrors go only with evict or rm" : "");
 }
 
 /* Write-back and scans are waited for as long as they run, like any other I/O, and not once they
  * have failed. Every other wait has a limit. */
 static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
 {
-	struct search search = { .device = reclaim->device, .flags = reclaim->flags };
+	struct search search = { .cache = reclaim->cache, .flags = reclaim->flags };
 
 	for (; !sweep(&search); dm_sleep_ms(1)) {
 		unsigned most = search.saw_use ? PAUSES_FOR_USERS : PAUSES_FOR_LOADS;
@@ -161,14 +163,14 @@ static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
  * again. */
 static bool may_evict_page(struct dm_reclaim *reclaim)
 {
-	struct dm_device *device = reclaim->device;
-	uint64_t pages = device->memory->capacity / device->config.page_size;
+	struct dm_cache *cache = reclaim->cache;
+	uint64_t pages = cache->memory->capacity / cache->page_size;
 
-	if (!device->store || !(reclaim->flags & DM_EVICT_CLEAN))
+	if (!cache->has_pages || !(reclaim->flags & DM_EVICT_CLEAN))
 		return false;
 	if (!reclaim->most_evictions)
 		reclaim->most_evictions =
-			2 * (dm_cache_evictable_pages(&device->cache) + pages) + SPARE_EVICTIONS;
+			2 * (dm_policy_evictable_pages(cache->policy) + pages) + SPARE_EVICTIONS;
 	return reclaim->evicted++ < reclaim->most_evictions;
 }
 
@@ -183,7 +185,7 @@ int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error)
 	result = may_evict_page(reclaim) ? evict_page(reclaim, error) : -ENOSPC;
 	if (result != -ENOSPC || !(reclaim->flags & DM_EVICT_MIRRORS))
 		return result;
-	if (reclaim->device->cache.evict_mirror(reclaim)) {
+	if (reclaim->cache->evict_mirror(reclaim)) {
 		reclaim->evicted = 0;
 		return 0;
 	}
@@ -199,44 +201,42 @@ int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struc
 
 	do
 		result = dm_space_populate(space, range, error);
-	while (result == -ENOSPC && range.length <= reclaim.device->memory->capacity &&
+	while (result == -ENOSPC && range.length <= reclaim.cache->memory->capacity &&
 	       !(result = dm_reclaim(&reclaim, error)));
 	if (!result && !reclaim.evicted)
-		dm_reclaim_headroom(reclaim.device, false);
+		dm_reclaim_headroom(reclaim.cache, false);
 	return result;
 }
 
 /* At most: a page with one dirty block counts for the rest. */
-static uint64_t clean_bytes(struct dm_device *device)
+static uint64_t clean_bytes(struct dm_cache *cache)
 {
-	uint64_t evictable = dm_cache_evictable_bytes(&device->cache);
+	uint64_t evictable = dm_policy_evictable_bytes(cache->policy);
 
-	return evictable - dm_min(evictable, device->stats.dirty);
+	return evictable - dm_min(evictable, cache->stats.dirty);
 }
 
-static uint64_t working_set(const struct dm_device *device)
+static uint64_t working_set(const struct dm_cache *cache)
 {
-	return dm_max(dm_min(WORKING_SET, device->memory->capacity / WORKING_SHARE),
-		      WORKING_PAGES * device->config.page_size);
+	return dm_max(dm_min(WORKING_SET, cache->memory->capacity / WORKING_SHARE),
+		      WORKING_PAGES * cache->page_size);
 }
 
-static bool is_over_ceiling(struct dm_device *device)
+static bool is_over_ceiling(struct dm_cache *cache)
 {
-	return device->cache.ceiling != UINT64_MAX &&
-	       dm_memory_used(device->memory) > device->cache.ceiling;
+	return cache->ceiling != UINT64_MAX && dm_memory_used(cache->memory) > cache->ceiling;
 }
 
-void dm_reclaim_headroom(struct dm_device *device, bool is_idle)
+void dm_reclaim_headroom(struct dm_cache *cache, bool is_idle)
 {
-	struct dm_reclaim reclaim = DM_RECLAIM(device, DM_EVICT_CLEAN, NULL);
-	uint64_t spared = is_idle ? 0 : working_set(device);
+	struct dm_reclaim reclaim = DM_RECLAIM(cache, DM_EVICT_CLEAN, NULL);
+	uint64_t spared = is_idle ? 0 : working_set(cache);
 
 	/* Several at once would each evict for the same excess. */
-	if (!is_over_ceiling(device) || atomic_exchange(&device->cache.trimming, true))
+	if (!is_over_ceiling(cache) || atomic_exchange(&cache->trimming, true))
 		return;
-	reclaim.most_evictions = dm_cache_evictable_pages(&device->cache);
-	while (is_over_ceiling(device) && clean_bytes(device) > spared &&
-	       !dm_reclaim(&reclaim, NULL))
+	reclaim.most_evictions = dm_policy_evictable_pages(cache->policy);
+	while (is_over_ceiling(cache) && clean_bytes(cache) > spared && !dm_reclaim(&reclaim, NULL))
 		;
-	device->cache.trimming = false;
+	cache->trimming = false;
 }

@@ -37,6 +37,12 @@ static void announce(const struct dm_device *device)
 	device->engine->kernel->jobs_changed(device->engine->kernel);
 }
 
+static void announce_progress(struct dm_job *job)
+{
+	if (dm_clock_ms() - jobs_of(job->device)->announced_ms >= ANNOUNCE_EVERY_MS)
+		announce(job->device);
+}
+
 void dm_jobs_init(struct dm_jobs *jobs)
 {
 	pthread_mutex_init(&jobs->lock, NULL);
@@ -133,6 +139,7 @@ static int admit(struct dm_jobs *jobs, struct dm_job *job, struct dm_error *erro
 	if (jobs->closed)
 		return dm_fail(error, ECANCELED, "the filesystem is being unmounted");
 	job->serial = ++jobs->last_serial;
+	job->advanced = announce_progress;
 	return 0;
 }
 
@@ -257,30 +264,6 @@ int dm_job_submit(struct dm_job *job, struct dm_error *error)
 	if (result)
 		job->free(job);
 	return result;
-}
-
-int dm_job_check(struct dm_job *job, struct dm_error *error)
-{
-	if (job && job->cancelled)
-		return dm_fail(error, ECANCELED, "cancelled");
-	if (job && job->interrupt && job->interrupt->wanted(job->interrupt))
-		return dm_fail(error, EINTR, "interrupted");
-	return 0;
-}
-
-void dm_job_expect(struct dm_job *job, uint64_t bytes)
-{
-	if (job)
-		job->total += bytes;
-}
-
-void dm_job_advance(struct dm_job *job, uint64_t bytes)
-{
-	if (!job)
-		return;
-	job->done += bytes;
-	if (job->serial && dm_clock_ms() - jobs_of(job->device)->announced_ms >= ANNOUNCE_EVERY_MS)
-		announce(job->device);
 }
 
 static bool is_meant(const struct dm_job_filter *filter, const struct dm_device *device,

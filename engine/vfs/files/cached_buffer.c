@@ -1,0 +1,387 @@
+/* A buffer with a store: what its cached file asks of the node, and its table of operations. */
+#include <dm/cached_buffer.h>
+#include <dm/pin.h>
+#include <dm/rights.h>
+
+static struct dm_cached_file *cached_of(struct dm_file *file)
+{
+	return &dm_cached_buffer_from(file)->cached;
+}
+
+static struct dm_file *file_of(struct dm_cached_file *cached)
+{
+	return &DM_CONTAINER(cached, struct dm_cached_buffer, cached)->file;
+}
+
+static bool is_reserved(struct dm_cached_file *cached, struct dm_range range)
+{
+	return dm_file_is_reserved(file_of(cached), range);
+}
+
+static void update(struct dm_cached_file *cached)
+{
+	struct dm_file *file = file_of(cached);
+
+	file->size = cached->size;
+	file->lost_write = cached->lost_write ?: file->lost_write;
+	cached->lost_write = 0;
+	if (file->times_drift && !cached->needs_scan && !cached->scanning)
+		file->times_drift = false;
+	if (cached->dirty_bytes || cached->needs_scan)
+		dm_flusher_watch(file);
+	dm_file_anchor(file, cached->pages.root != 0);
+}
+
+static void modified(struct dm_cached_file *cached)
+{
+	dm_node_modified(file_of(cached)->node);
+}
+
+static void touched(struct dm_cached_file *cached, const struct timespec *when)
+{
+	struct dm_node *node = file_of(cached)->node;
+
+	if (!when || dm_earlier(node->mtime, *when))
+		dm_node_touch(node);
+}
+
+/* A file that has pages is anchored, so its node is alive. */
+static void get(struct dm_cached_file *cached)
+{
+	dm_node_get(file_of(cached)->node);
+}
+
+static bool use(struct dm_cached_file *cached)
+{
+	if (dm_file_use(file_of(cached)))
+		return true;
+	dm_node_put(file_of(cached)->node);
+	return false;
+}
+
+static void unuse(struct dm_cached_file *cached)
+{
+	DM_AUTO_NODE struct dm_node *node = file_of(cached)->node;
+	DM_AUTO_USE struct dm_file *file = file_of(cached);
+}
+
+/* A page that was pinned before the file grew may need memory that there is no way to get. The
+ * write matters more than the pin. */
+static bool give_up_pin(struct dm_cached_file *cached, struct dm_range page)
+{
+	struct dm_file *file = file_of(cached);
+	struct dm_error note;
+	bool unpinned;
+
+	pthread_mutex_lock(&file->node->lock);
+	unpinned = !file->holders && dm_ranges_overlap(&file->pins, page) &&
+		   !dm_pins_remove(file, page);
+	pthread_mutex_unlock(&file->node->lock);
+	if (unpinned) {
+		dm_explain(&note, "the device is full, so a page that grew is no longer pinned");
+		dm_report_node(file->node, geteuid(), "pin", -ENOSPC, &note);
+	}
+	return unpinned;
+}
+
+static int name_error(struct dm_cached_file *cached, int result, struct dm_error *error)
+{
+	return dm_node_error(file_of(cached)->node, result, error);
+}
+
+static const struct dm_cached_owner owner = {
+	.is_reserved = is_reserved,
+	.update = update,
+	.modified = modified,
+	.touched = touched,
+	.get = get,
+	.use = use,
+	.unuse = unuse,
+	.give_up_pin = give_up_pin,
+	.name_error = name_error,
+};
+
+static void buffer_destroy(struct dm_file *file)
+{
+	dm_cached_free(cached_of(file));
+	dm_stored_free(dm_file_stored(file));
+	free(dm_cached_buffer_from(file));
+}
+
+static int buffer_read(struct dm_file *file, struct dm_range range, void *data,
+		       struct dm_error *error)
+{
+	return dm_cached_read(cached_of(file), range, data, error);
+}
+
+static int buffer_write(struct dm_file *file, struct dm_range range, const void *data,
+			struct dm_error *error)
+{
+	return dm_cached_write(cached_of(file), range, data, error);
+}
+
+static uint64_t buffer_seek(struct dm_file *file, uint64_t offset, bool hole)
+{
+	return dm_cached_seek(cached_of(file), offset, hole);
+}
+
+static bool buffer_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
+{
+	return dm_cached_lend(cached_of(file), range, sink, context);
+}
+
+/* Whether it has grown in the store before anything of it was read. */
+static bool grew_unread(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return dm_stored_has_grown(dm_file_stored(file)) && !dm_file_stored(file)->sums.loaded;
+}
+
+static int buffer_open(struct dm_file *file, bool writable, struct dm_error *error)
+{
+	struct dm_stored *stored = dm_file_stored(file);
+	int result = dm_stored_open(stored);
+
+	/* An open through /proc/PID/fd means the old file. A remote store keeps that only while it
+	 * is open; otherwise this open has raced its removal, and the kernel must look again. */
+	if (result == -ESTALE && !dm_node_is_named(file->node) &&
+	    (!dm_stored_store(stored)->remote || dm_stored_is_open(stored)))
+		return 0;
+	/* A busy log grows after every lookup, so looking again would not help. */
+	if (result == -ESTALE && !writable && grew_unread(file))
+		return 0;
+	if (!result && writable)
+		result = dm_stored_fd(stored, DM_FD_WRITE);
+	return result < 0 ? dm_fail_call(error, result, "cannot open it in the store") : 0;
+}
+
+static int buffer_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
+{
+	return dm_cached_resize(cached_of(file), size, error);
+}
+
+static int buffer_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
+			   struct dm_error *error)
+{
+	return dm_cached_allocate(cached_of(file), range, keep_size, error);
+}
+
+static int buffer_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
+{
+	return dm_cached_punch(cached_of(file), range, error);
+}
+
+static uint64_t buffer_allocated(struct dm_file *file)
+{
+	return dm_cached_allocated(cached_of(file));
+}
+
+static void buffer_residency(struct dm_file *file, struct dm_residency *residency)
+{
+	residency->resident += dm_cached_resident_bytes(cached_of(file));
+	residency->dirty += cached_of(file)->dirty_bytes;
+}
+
+static unsigned buffer_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
+{
+	return dm_cached_state_at(cached_of(file), offset, until);
+}
+
+static void buffer_reconsider(struct dm_file *file, struct dm_range range)
+{
+	bool held = file->holders;
+
+	/* A hold changes nothing for pages that are pinned. */
+	if (file->pins.total == file->size && cached_of(file)->held != held)
+		range.length = 0;
+	dm_cached_reconsider(cached_of(file), range, held, file->writing_holders);
+}
+
+static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, bool hurry)
+{
+	return dm_cached_background_due(cached_of(file), now_ms,
+					(struct dm_writeback_pace){ hurry, file->times_drift });
+}
+
+static void buffer_idle(struct dm_file *file)
+{
+	dm_stored_idle(dm_file_stored(file), cached_of(file)->pages.root);
+	dm_cached_idle(cached_of(file));
+}
+
+static void buffer_writer_closed(struct dm_file *file)
+{
+	struct dm_cached_file *cached = cached_of(file);
+
+	cached->urgent |= cached->fresh && file->node->nlink;
+	/* Programs often create or truncate by one open, and write by the next. */
+	cached->fresh &= file->writers || !file->size || !dm_cached_allocated(cached);
+}
+
+static struct dm_space *buffer_space(struct dm_file *file)
+{
+	return dm_cached_space(cached_of(file));
+}
+
+static bool buffer_is_stale(struct dm_file *file)
+{
+	return cached_of(file)->source->stale;
+}
+
+static bool was_removed_here(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return !file->node->nlink;
+}
+
+static int buffer_save(struct dm_file *file, struct dm_error *error)
+{
+	return was_removed_here(file) ? 0 : dm_cached_save(cached_of(file), error);
+}
+
+static int buffer_abandon(struct dm_file *file, struct dm_error *error)
+{
+	int result = buffer_save(file, error);
+
+	if (!result)
+		dm_cached_discard(cached_of(file));
+	return result;
+}
+
+static bool is_mapped_directly(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->writing_holders && !file->attachments;
+}
+
+static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
+				 struct dm_error *error)
+{
+	struct dm_writeback_pace pace = { hurry, file->times_drift };
+	bool found = false;
+	int result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
+	struct dm_error note;
+
+	/* Changes that no fsync(2) asked for may be ones that a program thinks its msync(2) has
+	 * saved. */
+	if (!found || !is_mapped_directly(file) ||
+	    atomic_exchange(&dm_cached_buffer_from(file)->warned_of_msync, true))
+		return result;
+	dm_explain(&note, "it is written through a direct mapping, which only the timer, fsync or "
+			  "commit saves; if its writer relies on msync, unpin it");
+	dm_report_node(file->node, geteuid(), "msync", -EOPNOTSUPP, &note);
+	return result;
+}
+
+static void buffer_set_times(struct dm_file *file, const struct timespec times[2])
+{
+	struct dm_cached_file *cached = cached_of(file);
+
+	DM_LOCK(&file->node->lock);
+	cached->mtime_was_set |=
+		times[1].tv_nsec != UTIME_OMIT && (cached->needs_scan || cached->scanning);
+}
+
+static void buffer_advise(struct dm_handle *handle, struct dm_range range)
+{
+	dm_cached_advise(cached_of(handle->file), &handle->readahead, range);
+}
+
+static int buffer_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
+		       struct dm_error *error)
+{
+	return dm_cached_load(cached_of(file), range, job, error);
+}
+
+static int buffer_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
+			 struct dm_error *error)
+{
+	return dm_cached_commit(cached_of(file), range, job, error);
+}
+
+static int buffer_evict(struct dm_file *file, struct dm_range range, struct dm_job *job,
+			struct dm_error *error)
+{
+	return dm_cached_evict(cached_of(file), range, job, error);
+}
+
+static int verify_next(struct dm_file *file, uint64_t *offset, struct dm_error *error)
+{
+	DM_LOCK_WRITEBACK(cached_of(file));
+	return dm_stored_verify_next(dm_file_stored(file), offset, error);
+}
+
+static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *job,
+			 struct dm_error *error)
+{
+	struct dm_stored *stored = dm_file_stored(file);
+	int result = dm_stored_check(stored);
+	uint64_t size = file->size;
+
+	if (result)
+		return dm_fail_call(error, result, "cannot find it in the store");
+	dm_stored_renew_sums(stored);
+	result = dm_stored_require_sums(stored, error);
+	if (result)
+		return result;
+	*unchecked = !dm_stored_is_checked(stored);
+	for (uint64_t offset = 0; offset < size && !result;) {
+		uint64_t start = offset;
+
+		result = dm_job_check(job, error) ?: verify_next(file, &offset, error);
+		dm_job_advance(job, dm_min(offset, size) - start);
+	}
+	if (!result && *unchecked)
+		dm_stored_verified(stored);
+	return result;
+}
+
+static const struct dm_file_ops buffer_ops = {
+	.kind = "buffer",
+	.destroy = buffer_destroy,
+	.read = buffer_read,
+	.write = buffer_write,
+	.seek = buffer_seek,
+	.lend = buffer_lend,
+	.open = buffer_open,
+	.resize = buffer_resize,
+	.allocate = buffer_allocate,
+	.punch = buffer_punch,
+	.allocated = buffer_allocated,
+	.residency = buffer_residency,
+	.state_at = buffer_state_at,
+	.reconsider = buffer_reconsider,
+	.background_due = buffer_background_due,
+	.idle = buffer_idle,
+	.writer_closed = buffer_writer_closed,
+	.space = buffer_space,
+	.is_stale = buffer_is_stale,
+	.abandon = buffer_abandon,
+	.run_background = buffer_run_background,
+	.set_times = buffer_set_times,
+	.advise = buffer_advise,
+	.load = buffer_load,
+	.commit = buffer_commit,
+	.evict = buffer_evict,
+	.verify = buffer_verify,
+	.save = buffer_save,
+};
+
+int dm_cached_buffer_create(struct dm_node *node, const struct stat *status)
+{
+	struct dm_cached_buffer *buffer = calloc(1, sizeof(*buffer));
+
+	if (!buffer)
+		return -ENOMEM;
+	dm_stored_init(&buffer->stored, node, status);
+	dm_file_init(&buffer->file, &buffer_ops, node);
+	buffer->cached = (struct dm_cached_file){ .owner = &owner,
+						  .cache = &node->tree->device->cache,
+						  .source = &buffer->stored.source,
+						  .id = node->id,
+						  .lock = &node->lock,
+						  .io_lock = &buffer->file.io_lock };
+	dm_cached_init(&buffer->cached);
+	buffer->file.size = buffer->cached.size;
+	return 0;
+}

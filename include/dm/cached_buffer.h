@@ -1,0 +1,31 @@
+/* A buffer with a store: a cached file, whose source is its file there. */
+#pragma once
+
+#include <dm/file.h>
+#include <dm/stored.h>
+
+struct dm_cached_buffer {
+	struct dm_file file;
+	struct dm_cached_file cached;
+	struct dm_stored stored;
+	atomic_bool warned_of_msync;
+};
+
+static inline struct dm_cached_buffer *dm_cached_buffer_from(struct dm_file *file)
+{
+	return DM_CONTAINER(file, struct dm_cached_buffer, file);
+}
+
+static inline struct dm_stored *dm_file_stored(struct dm_file *file)
+{
+	return &dm_cached_buffer_from(file)->stored;
+}
+
+/* Makes `node` the store file that has `status`. */
+int dm_cached_buffer_create(struct dm_node *node, const struct stat *status);
+
+/* Whether the file was last seen longer in the store, and its readers may be owed that. */
+bool dm_cached_buffer_has_grown(struct dm_file *file);
+/* Extends such a file if it was only appended to. It may read all of it, and wait for the kernel.
+ */
+void dm_cached_buffer_follow_growth(struct dm_file *file);
