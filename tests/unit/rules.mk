@@ -1,6 +1,6 @@
 # The engine on its own, with no FUSE and no privilege. One suite by hand:
 #
-#	make build/tests/unit/unit && CK_RUN_CASE=paging build/tests/unit/unit
+#	make build/tests/unit/unit && CK_RUN_CASE=cache build/tests/unit/unit
 
 UNIT := $(BUILD)/tests/unit/unit
 

@@ -197,7 +197,7 @@ START_TEST(a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again)
 	ops = *real_ops;
 	ops.abandon = abandon_late_and_in_vain;
 	file->ops = &ops;
-	device->config.commit_interval = 1;
+	device->cache.commit_interval_ms = 1000;
 	OK(dm_file_write(file, dm_span(0, 4), "ours", &error));
 	put_in_store("f", "theirs", 6);
 	dm_node_refresh(file->node);
@@ -245,9 +245,9 @@ START_TEST(a_stalled_load_does_not_hold_up_the_next_for_ever)
 	ck_assert_uint_eq(throttle.bulk, 2);
 }
 
-TCase *paging_tests(void)
+TCase *cached_buffer_tests(void)
 {
-	TCase *tests = tcase_create("paging");
+	TCase *tests = tcase_create("cached_buffer");
 
 	tcase_add_checked_fixture(tests, start, remove_scratch);
 	tcase_add_test(tests, commit_sends_only_the_changed_block_and_then_nothing);
