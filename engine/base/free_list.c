@@ -131,18 +131,6 @@ int dm_free_list_take_at(struct dm_free_list *list, struct dm_range range)
 	return 0;
 }
 
-int dm_free_list_take(struct dm_free_list *list, uint64_t length, uint64_t *address)
-{
-	const struct dm_free_range *node = list->root;
-
-	while (node && (longest_in(node->low) >= length || node->range.length < length))
-		node = longest_in(node->low) >= length ? node->low : node->high;
-	if (!node)
-		return -ENOSPC;
-	*address = node->range.offset;
-	return dm_free_list_take_at(list, (struct dm_range){ *address, length });
-}
-
 uint64_t dm_free_list_longest(const struct dm_free_list *list)
 {
 	return longest_in(list->root);
@@ -170,6 +158,13 @@ bool dm_free_list_find_within(const struct dm_free_list *list, struct dm_range w
 			      uint64_t length, uint64_t *address)
 {
 	return find_within(list->root, within, length, address);
+}
+
+int dm_free_list_take(struct dm_free_list *list, uint64_t length, uint64_t *address)
+{
+	if (!find_within(list->root, dm_span(0, UINT64_MAX), length, address))
+		return -ENOSPC;
+	return dm_free_list_take_at(list, (struct dm_range){ *address, length });
 }
 
 static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range within,

@@ -8,60 +8,19 @@
 #include <fcntl.h>
 
 struct gpu {
-	struct dm_pool pool;
 	struct dm_cuda_queue queue;
 	const struct dm_libcuda *cuda;
 	CUdevice device;
 	CUmemAllocationProp properties;
 };
 
-/* Physical memory, mapped at an address of its own. It is never reused, because a process that
- * once imported it may still reach it. */
-struct allocation {
-	CUmemGenericAllocationHandle handle;
-	CUdeviceptr address;
-	uint64_t length;
-	bool was_exported;
-};
-
 static struct gpu *gpu_from(struct dm_pool *pool)
 {
-	return DM_CONTAINER(pool, struct gpu, pool);
+	return DM_CONTAINER(pool, struct gpu, queue.pool);
 }
 
-static CUdeviceptr address_of(struct dm_spot place)
-{
-	return ((const struct allocation *)place.allocation)->address + place.offset;
-}
-
-static struct dm_range addresses_of(struct dm_spot place, uint64_t length)
-{
-	return (struct dm_range){ address_of(place), length };
-}
-
-/* An importer's writes do not pass through our queue, so its memory is never fetched ahead. */
-static CUdeviceptr fetch_limit(struct dm_spot place)
-{
-	const struct allocation *allocation = place.allocation;
-
-	return allocation->was_exported ? 0 : allocation->address + allocation->length;
-}
-
-/* Every result of the driver passes through here, so that no sticky error goes unnoticed. */
-static int failure(struct gpu *gpu, CUresult result, const char *action, struct dm_error *error)
-{
-	struct dm_error cause;
-
-	if (!result)
-		return 0;
-	dm_explain(&cause, "the NVIDIA driver cannot %s: %s", action,
-		   dm_libcuda_describe(gpu->cuda, result));
-	if (dm_libcuda_is_sticky(result) || gpu->queue.broken)
-		dm_memory_set_failed(&gpu->pool.memory, cause.text);
-	return dm_fail(error, EIO, "%s", cause.text);
-}
-
-static CUresult map_allocation(struct gpu *gpu, struct allocation *allocation, uint64_t length)
+static CUresult map_allocation(struct gpu *gpu, struct dm_cuda_allocation *allocation,
+			       uint64_t length)
 {
 	const struct dm_libcuda *cuda = gpu->cuda;
 	CUmemAccessDesc access = { gpu->properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
@@ -80,11 +39,11 @@ static CUresult map_allocation(struct gpu *gpu, struct allocation *allocation, u
 	return result;
 }
 
-static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
+static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
-	DM_AUTO_FREE struct allocation *allocation = calloc(1, sizeof(*allocation));
+	DM_AUTO_FREE struct dm_cuda_allocation *allocation = calloc(1, sizeof(*allocation));
 	CUresult result;
 
 	if (!allocation)
@@ -101,84 +60,27 @@ static int gpu_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *p
 	if (result == CUDA_ERROR_OUT_OF_MEMORY && !gpu->queue.broken)
 		return -ENOSPC;
 	if (!result)
-		*place = (struct dm_spot){ DM_TAKE(allocation), 0 };
-	return failure(gpu, result, "allocate memory", error);
+		*spot = (struct dm_spot){ DM_TAKE(allocation), 0 };
+	return dm_cuda_check(&gpu->queue, result, "allocate memory", error);
 }
 
-static void gpu_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
+static void gpu_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length)
 {
 	struct gpu *gpu = gpu_from(pool);
-	DM_AUTO_FREE struct allocation *allocation = place.allocation;
+	DM_AUTO_FREE struct dm_cuda_allocation *allocation = spot.allocation;
 
-	dm_cuda_forget(&gpu->queue, addresses_of(place, length));
+	dm_cuda_forget(&gpu->queue, (struct dm_range){ allocation->address, length });
 	/* Unmapping does not wait for copies that are still on their way. */
-	failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", NULL);
+	dm_cuda_finish(pool, NULL);
 	gpu->cuda->cuMemUnmap(allocation->address, length);
 	gpu->cuda->cuMemAddressFree(allocation->address, length);
 	gpu->cuda->cuMemRelease(allocation->handle);
 }
 
-static int gpu_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
-		    struct dm_error *error)
-{
-	struct gpu *gpu = gpu_from(pool);
-
-	return failure(
-		gpu, dm_cuda_read(&gpu->queue, addresses_of(from, length), fetch_limit(from), data),
-		"read", error);
-}
-
-static bool gpu_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
-		     void *context)
-{
-	struct gpu *gpu = gpu_from(pool);
-	CUresult result;
-
-	if (length > DM_CUDA_STAGE_SIZE)
-		return false;
-	result = dm_cuda_lend(&gpu->queue, addresses_of(from, length), fetch_limit(from), sink,
-			      context);
-	return !failure(gpu, result, "read", NULL);
-}
-
-static int gpu_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
-		     struct dm_error *error)
-{
-	struct gpu *gpu = gpu_from(pool);
-
-	return failure(gpu, dm_cuda_write(&gpu->queue, addresses_of(to, length), data), "write",
-		       error);
-}
-
-static int gpu_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length,
-		    struct dm_error *error)
-{
-	struct gpu *gpu = gpu_from(pool);
-
-	return failure(gpu, dm_cuda_zero(&gpu->queue, addresses_of(to, length)), "zero memory",
-		       error);
-}
-
-static int gpu_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
-		    struct dm_error *error)
-{
-	struct gpu *gpu = gpu_from(pool);
-
-	return failure(gpu, dm_cuda_copy(&gpu->queue, addresses_of(to, length), address_of(from)),
-		       "copy", error);
-}
-
-static int gpu_finish(struct dm_pool *pool, struct dm_error *error)
-{
-	struct gpu *gpu = gpu_from(pool);
-
-	return failure(gpu, dm_cuda_finish(&gpu->queue), "finish a copy", error);
-}
-
 static int gpu_export(struct dm_pool *pool, void *exported, struct dm_error *error)
 {
 	struct gpu *gpu = gpu_from(pool);
-	struct allocation *allocation = exported;
+	struct dm_cuda_allocation *allocation = exported;
 	CUresult result = dm_cuda_enter(&gpu->queue);
 	int fd = -1;
 
@@ -188,7 +90,7 @@ static int gpu_export(struct dm_pool *pool, void *exported, struct dm_error *err
 		result = gpu->cuda->cuMemExportToShareableHandle(
 			&fd, allocation->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
 	if (result)
-		return failure(gpu, result, "export memory", error);
+		return dm_cuda_check(&gpu->queue, result, "export memory", error);
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
 	return fd;
 }
@@ -196,12 +98,12 @@ static int gpu_export(struct dm_pool *pool, void *exported, struct dm_error *err
 static const struct dm_driver gpu_driver = {
 	.allocate = gpu_allocate,
 	.free = gpu_free,
-	.read = gpu_read,
-	.write = gpu_write,
-	.lend = gpu_lend,
-	.zero = gpu_zero,
-	.copy = gpu_copy,
-	.finish = gpu_finish,
+	.read = dm_cuda_read,
+	.write = dm_cuda_write,
+	.lend = dm_cuda_lend,
+	.zero = dm_cuda_zero,
+	.copy = dm_cuda_copy,
+	.finish = dm_cuda_finish,
 	.export = gpu_export,
 };
 
@@ -213,7 +115,7 @@ static bool has(const struct gpu *gpu, CUdevice_attribute attribute)
 static CUresult describe_gpu(struct gpu *gpu, size_t *granule)
 {
 	const struct dm_libcuda *cuda = gpu->cuda;
-	struct dm_memory *memory = &gpu->pool.memory;
+	struct dm_memory *memory = &gpu->queue.pool.memory;
 	size_t total = 0;
 	CUresult result = cuda->cuDeviceTotalMem(&total, gpu->device);
 
@@ -243,28 +145,14 @@ static int cuda_available(struct dm_memory *memory, uint64_t *bytes)
 	CUresult result = dm_cuda_enter(&gpu->queue) ?: gpu->cuda->cuMemGetInfo(&available, &total);
 
 	*bytes = available;
-	return failure(gpu, result, "reach the GPU", NULL);
-}
-
-static void *cuda_take_staging(struct dm_memory *memory)
-{
-	struct gpu *gpu = gpu_from(dm_pool_from(memory));
-	void *buffer = NULL;
-
-	failure(gpu, dm_cuda_take_load(&gpu->queue, &buffer), "write", NULL);
-	return buffer;
-}
-
-static void cuda_return_staging(struct dm_memory *memory, void *buffer)
-{
-	dm_cuda_return_load(&gpu_from(dm_pool_from(memory))->queue, buffer);
+	return dm_cuda_check(&gpu->queue, result, "reach the GPU", NULL);
 }
 
 static void cuda_close(struct dm_memory *memory)
 {
 	struct gpu *gpu = gpu_from(dm_pool_from(memory));
 
-	dm_pool_destroy(&gpu->pool);
+	dm_pool_destroy(&gpu->queue.pool);
 	dm_cuda_queue_close(&gpu->queue);
 	gpu->cuda->cuCtxSetCurrent(NULL);
 	gpu->cuda->cuDevicePrimaryCtxRelease(gpu->device);
@@ -279,19 +167,17 @@ static int retain_context(struct gpu *gpu, CUcontext *context, struct dm_error *
 		return dm_fail(error, EBUSY,
 			       "the GPU is in exclusive-process compute mode, and another process "
 			       "is using it");
-	return failure(gpu, result, "open the GPU", error);
+	return dm_cuda_check(&gpu->queue, result, "open the GPU", error);
 }
 
 static CUresult prepare_gpu(struct gpu *gpu, CUcontext context,
 			    const struct dm_memory_config *config, size_t *granule)
 {
-	struct dm_memory *memory = &gpu->pool.memory;
+	struct dm_memory *memory = &gpu->queue.pool.memory;
 	CUresult result = gpu->cuda->cuCtxSetCurrent(context) ?: describe_gpu(gpu, granule);
 	uint64_t cache_size = config->page_size ? dm_amount_of(config->size, memory->total) : 0;
 
-	result = result ?: dm_cuda_queue_open(&gpu->queue, context, cache_size);
-	memory->staging_bytes = dm_cuda_pinned_bytes(&gpu->queue);
-	return result;
+	return result ?: dm_cuda_queue_open(&gpu->queue, context, cache_size);
 }
 
 static int cuda_open(const struct dm_memory_config *config, struct dm_memory **memory,
@@ -313,10 +199,10 @@ static int cuda_open(const struct dm_memory_config *config, struct dm_memory **m
 			 ?: retain_context(gpu, &context, error);
 	if (result)
 		return result;
-	result =
-		failure(gpu, prepare_gpu(gpu, context, config, &granule), "prepare the GPU", error);
-	dm_pool_init(&gpu->pool, &gpu_driver, granule, config);
-	*memory = &DM_TAKE(gpu)->pool.memory;
+	result = dm_cuda_check(&gpu->queue, prepare_gpu(gpu, context, config, &granule),
+			       "prepare the GPU", error);
+	dm_pool_init(&gpu->queue.pool, &gpu_driver, granule, config);
+	*memory = &DM_TAKE(gpu)->queue.pool.memory;
 	if (result)
 		cuda_close(*memory);
 	return result;
@@ -332,7 +218,7 @@ const struct dm_backend dm_cuda_backend = {
 	.discover = dm_cuda_discover,
 	.set_capacity = dm_pool_check_capacity,
 	.available = cuda_available,
-	.take_staging = cuda_take_staging,
-	.return_staging = cuda_return_staging,
+	.take_staging = dm_cuda_take_staging,
+	.return_staging = dm_cuda_return_staging,
 	DM_SPARSE_CALLS,
 };

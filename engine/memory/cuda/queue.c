@@ -3,7 +3,32 @@
 #include <dm/tasks.h>
 
 #define STAGES 8
+#define STAGE_SIZE DM_MIB
 #define WORTH_FETCHING (64 * DM_KIB)
+
+static struct dm_cuda_queue *queue_from(struct dm_pool *pool)
+{
+	return DM_CONTAINER(pool, struct dm_cuda_queue, pool);
+}
+
+static CUdeviceptr address_of(struct dm_spot spot)
+{
+	return ((const struct dm_cuda_allocation *)spot.allocation)->address + spot.offset;
+}
+
+int dm_cuda_check(struct dm_cuda_queue *queue, CUresult result, const char *action,
+		  struct dm_error *error)
+{
+	struct dm_error cause;
+
+	if (!result)
+		return 0;
+	dm_explain(&cause, "the NVIDIA driver cannot %s: %s", action,
+		   dm_libcuda_describe(queue->cuda, result));
+	if (dm_libcuda_is_sticky(result) || queue->broken)
+		dm_memory_set_failed(&queue->pool.memory, cause.text);
+	return dm_fail(error, EIO, "%s", cause.text);
+}
 
 CUresult dm_cuda_enter(struct dm_cuda_queue *queue)
 {
@@ -16,9 +41,10 @@ CUresult dm_cuda_queue_open(struct dm_cuda_queue *queue, CUcontext context, uint
 	unsigned loads = dm_min(dm_div_up(cache_size, DM_FILL_SIZE), DM_CUDA_MOST_STAGES);
 
 	queue->context = context;
+	queue->pool.memory.staging_bytes = STAGES * STAGE_SIZE + loads * DM_FILL_SIZE;
 	return dm_cuda_enter(queue)
 		       ?: cuda->cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING)
-		       ?: dm_cuda_stages_open(&queue->stages, cuda, STAGES, DM_CUDA_STAGE_SIZE)
+		       ?: dm_cuda_stages_open(&queue->stages, cuda, STAGES, STAGE_SIZE)
 		       ?: dm_cuda_stages_open(&queue->loads, cuda, loads, DM_FILL_SIZE);
 }
 
@@ -26,15 +52,10 @@ void dm_cuda_queue_close(struct dm_cuda_queue *queue)
 {
 	if (!queue->stream)
 		return;
-	dm_cuda_finish(queue);
+	dm_cuda_finish(&queue->pool, NULL);
 	queue->cuda->cuStreamDestroy(queue->stream);
 	dm_cuda_stages_close(&queue->stages, queue->cuda);
 	dm_cuda_stages_close(&queue->loads, queue->cuda);
-}
-
-uint64_t dm_cuda_pinned_bytes(const struct dm_cuda_queue *queue)
-{
-	return queue->stages.count * queue->stages.size + queue->loads.count * queue->loads.size;
 }
 
 /* Notes the outcome of waiting for queued work. */
@@ -47,11 +68,13 @@ static CUresult waited(struct dm_cuda_queue *queue, CUresult result)
 	return result;
 }
 
-CUresult dm_cuda_finish(struct dm_cuda_queue *queue)
+int dm_cuda_finish(struct dm_pool *pool, struct dm_error *error)
 {
+	struct dm_cuda_queue *queue = queue_from(pool);
 	CUresult entered = dm_cuda_enter(queue);
+	CUresult result = waited(queue, queue->cuda->cuStreamSynchronize(queue->stream));
 
-	return waited(queue, queue->cuda->cuStreamSynchronize(queue->stream)) ?: entered;
+	return dm_cuda_check(queue, result ?: entered, "finish a copy", error);
 }
 
 static CUresult mark(struct dm_cuda_queue *queue, struct dm_cuda_stage *stage)
@@ -143,10 +166,15 @@ static struct reading begin_reading(struct dm_cuda_stages *stages, struct dm_ran
 	return reading;
 }
 
-CUresult dm_cuda_lend(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
-		      dm_sink *sink, void *context)
+/* Reads at most a stage's worth. An importer's writes do not pass through our queue, so its memory
+ * is never fetched ahead. */
+static CUresult read_piece(struct dm_cuda_queue *queue, struct dm_spot spot, uint64_t length,
+			   dm_sink *sink, void *context)
 {
-	struct dm_range next = dm_clip((struct dm_range){ dm_end(from), from.length }, limit);
+	const struct dm_cuda_allocation *allocation = spot.allocation;
+	CUdeviceptr limit = allocation->was_exported ? 0 : allocation->address + allocation->length;
+	struct dm_range from = { address_of(spot), length };
+	struct dm_range next = dm_clip((struct dm_range){ dm_end(from), length }, limit);
 	CUresult result = dm_cuda_enter(queue);
 	struct reading reading;
 
@@ -164,25 +192,30 @@ CUresult dm_cuda_lend(struct dm_cuda_queue *queue, struct dm_range from, CUdevic
 	return result;
 }
 
+bool dm_cuda_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
+		  void *context)
+{
+	struct dm_cuda_queue *queue = queue_from(pool);
+
+	return length <= STAGE_SIZE &&
+	       !dm_cuda_check(queue, read_piece(queue, from, length, sink, context), "read", NULL);
+}
+
 static void copy_out(void *into, const void *data, size_t size)
 {
 	memcpy(into, data, size);
 }
 
-/* The stage's worth of `range` that follows the first `done` bytes. */
-static struct dm_range piece_of(struct dm_range range, uint64_t done)
-{
-	return dm_clip((struct dm_range){ range.offset + done, DM_CUDA_STAGE_SIZE }, dm_end(range));
-}
-
-CUresult dm_cuda_read(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
-		      char *data)
+int dm_cuda_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
+		 struct dm_error *error)
 {
 	CUresult result = CUDA_SUCCESS;
 
-	for (uint64_t done = 0; done < from.length && !result; done += DM_CUDA_STAGE_SIZE)
-		result = dm_cuda_lend(queue, piece_of(from, done), limit, copy_out, data + done);
-	return result;
+	for (uint64_t done = 0; done < length && !result; done += STAGE_SIZE)
+		result = read_piece(queue_from(pool), dm_spot_plus(from, done),
+				    dm_min(length - done, STAGE_SIZE), copy_out,
+				    (char *)data + done);
+	return dm_cuda_check(queue_from(pool), result, "read", error);
 }
 
 /* `data` lies in the stage. */
@@ -204,37 +237,46 @@ static CUresult write_piece(struct dm_cuda_queue *queue, struct dm_range to, con
 	return result;
 }
 
-CUresult dm_cuda_write(struct dm_cuda_queue *queue, struct dm_range to, const char *data)
+int dm_cuda_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
+		  struct dm_error *error)
 {
+	struct dm_cuda_queue *queue = queue_from(pool);
 	struct dm_cuda_stage *load = dm_cuda_stages_find(&queue->loads, data);
+	struct dm_range range = { address_of(to), length };
 	CUresult result = dm_cuda_enter(queue);
 
 	if (load)
-		result = result ?: start_write(queue, load, to, data);
-	else
-		for (uint64_t done = 0; done < to.length && !result; done += DM_CUDA_STAGE_SIZE)
-			result = write_piece(queue, piece_of(to, done), data + done);
-	dm_cuda_forget(queue, to);
-	return result;
+		result = result ?: start_write(queue, load, range, data);
+	for (uint64_t done = 0; !load && done < length && !result; done += STAGE_SIZE) {
+		struct dm_range piece = { range.offset + done, dm_min(length - done, STAGE_SIZE) };
+
+		result = write_piece(queue, piece, (const char *)data + done);
+	}
+	dm_cuda_forget(queue, range);
+	return dm_cuda_check(queue, result, "write", error);
 }
 
-CUresult dm_cuda_zero(struct dm_cuda_queue *queue, struct dm_range to)
+int dm_cuda_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length, struct dm_error *error)
 {
+	struct dm_cuda_queue *queue = queue_from(pool);
 	CUresult result = dm_cuda_enter(queue);
 
-	result = result ?: queue->cuda->cuMemsetD8Async(to.offset, 0, to.length, queue->stream);
-	dm_cuda_forget(queue, to);
-	return result;
+	result = result ?: queue->cuda->cuMemsetD8Async(address_of(to), 0, length, queue->stream);
+	dm_cuda_forget(queue, (struct dm_range){ address_of(to), length });
+	return dm_cuda_check(queue, result, "zero memory", error);
 }
 
-CUresult dm_cuda_copy(struct dm_cuda_queue *queue, struct dm_range to, CUdeviceptr from)
+int dm_cuda_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
+		 struct dm_error *error)
 {
+	struct dm_cuda_queue *queue = queue_from(pool);
 	CUresult result = dm_cuda_enter(queue);
 
 	if (!result)
-		result = queue->cuda->cuMemcpyDtoDAsync(to.offset, from, to.length, queue->stream);
-	dm_cuda_forget(queue, to);
-	return result;
+		result = queue->cuda->cuMemcpyDtoDAsync(address_of(to), address_of(from), length,
+							queue->stream);
+	dm_cuda_forget(queue, (struct dm_range){ address_of(to), length });
+	return dm_cuda_check(queue, result, "copy", error);
 }
 
 static struct dm_cuda_stage *take_unless_stalled(struct dm_cuda_stages *stages)
@@ -252,22 +294,21 @@ static struct dm_cuda_stage *take_unless_stalled(struct dm_cuda_stages *stages)
 	return stage;
 }
 
-CUresult dm_cuda_take_load(struct dm_cuda_queue *queue, void **buffer)
+void *dm_cuda_take_staging(struct dm_memory *memory)
 {
+	struct dm_cuda_queue *queue = queue_from(dm_pool_from(memory));
 	CUresult result = dm_cuda_enter(queue);
 	struct dm_cuda_stage *stage = result ? NULL : take_unless_stalled(&queue->loads);
 
-	if (!stage)
-		return result;
-	result = await(queue, stage);
-	if (result)
-		put_stage(&queue->loads, stage);
-	else
-		*buffer = stage->host;
-	return result;
+	if (stage && (result = await(queue, stage)))
+		put_stage(&queue->loads, DM_TAKE(stage));
+	dm_cuda_check(queue, result, "write", NULL);
+	return stage ? stage->host : NULL;
 }
 
-void dm_cuda_return_load(struct dm_cuda_queue *queue, void *buffer)
+void dm_cuda_return_staging(struct dm_memory *memory, void *buffer)
 {
-	put_stage(&queue->loads, dm_cuda_stages_find(&queue->loads, buffer));
+	struct dm_cuda_stages *loads = &queue_from(dm_pool_from(memory))->loads;
+
+	put_stage(loads, dm_cuda_stages_find(loads, buffer));
 }

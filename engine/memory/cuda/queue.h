@@ -6,15 +6,21 @@
  * that stalls may keep them all. */
 #pragma once
 
+#include "../sparse/pool.h"
 #include "stages.h"
 
-#include <dm/backend.h>
-
-/* The longest that dm_cuda_lend() takes. */
-#define DM_CUDA_STAGE_SIZE DM_MIB
+/* Physical memory, mapped at an address of its own. It is never reused, because a process that
+ * once imported it may still reach it. */
+struct dm_cuda_allocation {
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr address;
+	uint64_t length;
+	bool was_exported;
+};
 
 /* Starts zeroed, but for `cuda`. */
 struct dm_cuda_queue {
+	struct dm_pool pool;
 	const struct dm_libcuda *cuda;
 	CUcontext context;
 	CUstream stream;
@@ -27,22 +33,28 @@ struct dm_cuda_queue {
 /* Must be closed even if it fails. `cache_size` is 0 without a store. */
 CUresult dm_cuda_queue_open(struct dm_cuda_queue *queue, CUcontext context, uint64_t cache_size);
 void dm_cuda_queue_close(struct dm_cuda_queue *queue);
-uint64_t dm_cuda_pinned_bytes(const struct dm_cuda_queue *queue);
 
 /* Drops what was fetched ahead of these device addresses, once they may change without us. */
 void dm_cuda_forget(struct dm_cuda_queue *queue, struct dm_range range);
-void dm_cuda_return_load(struct dm_cuda_queue *queue, void *buffer);
 
-/* Each of the rest makes the context current on the calling thread. Ranges are of device
- * addresses, and nothing is fetched ahead at or past `limit`. */
+/* Makes the context current on the calling thread. */
 CUresult dm_cuda_enter(struct dm_cuda_queue *queue);
-CUresult dm_cuda_read(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
-		      char *data);
-CUresult dm_cuda_lend(struct dm_cuda_queue *queue, struct dm_range from, CUdeviceptr limit,
-		      dm_sink *sink, void *context);
-CUresult dm_cuda_write(struct dm_cuda_queue *queue, struct dm_range to, const char *data);
-CUresult dm_cuda_zero(struct dm_cuda_queue *queue, struct dm_range to);
-CUresult dm_cuda_copy(struct dm_cuda_queue *queue, struct dm_range to, CUdeviceptr from);
-CUresult dm_cuda_finish(struct dm_cuda_queue *queue);
-/* As `take_staging` in struct dm_backend. `*buffer` is left alone if there is none. */
-CUresult dm_cuda_take_load(struct dm_cuda_queue *queue, void **buffer);
+
+/* 0, or -EIO with a sentence. Every result of the driver passes through here, so that no sticky
+ * error goes unnoticed. */
+int dm_cuda_check(struct dm_cuda_queue *queue, CUresult result, const char *action,
+		  struct dm_error *error);
+
+/* For struct dm_driver and struct dm_backend. */
+int dm_cuda_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
+		 struct dm_error *error);
+bool dm_cuda_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
+		  void *context);
+int dm_cuda_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
+		  struct dm_error *error);
+int dm_cuda_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length, struct dm_error *error);
+int dm_cuda_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
+		 struct dm_error *error);
+int dm_cuda_finish(struct dm_pool *pool, struct dm_error *error);
+void *dm_cuda_take_staging(struct dm_memory *memory);
+void dm_cuda_return_staging(struct dm_memory *memory, void *buffer);

@@ -7,12 +7,12 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-static char *pointer_to(const struct dm_devnode *node, struct dm_spot place)
+static char *pointer_to(const struct dm_devnode *node, struct dm_spot spot)
 {
-	return node->window + (place.offset - node->window_range.offset);
+	return node->window + (spot.offset - node->window_range.offset);
 }
 
-static int failure(const struct dm_devnode *node, int result, struct dm_spot place,
+static int failure(const struct dm_devnode *node, int result, struct dm_spot spot,
 		   struct dm_error *error)
 {
 	if (!result)
@@ -20,7 +20,7 @@ static int failure(const struct dm_devnode *node, int result, struct dm_spot pla
 	return dm_fail(error, EIO,
 		       "bus error near address 0x%" PRIx64
 		       " of %s: it has shrunk or failed, or its filesystem is full",
-		       place.offset, node->path);
+		       spot.offset, node->path);
 }
 
 static int mapped_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,

@@ -213,21 +213,21 @@ int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct d
 	return 0;
 }
 
-int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
+int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
 
 	DM_LOCK(&node->lock);
-	place->allocation = NULL;
-	return dm_free_list_take(&node->unused, length, &place->offset);
+	spot->allocation = NULL;
+	return dm_free_list_take(&node->unused, length, &spot->offset);
 }
 
-void dm_devnode_free(struct dm_pool *pool, struct dm_spot place, uint64_t length)
+void dm_devnode_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
 
 	DM_LOCK(&node->lock);
 	/* With no host memory to note it in, the range stays in use. */
-	dm_free_list_give(&node->unused, (struct dm_range){ place.offset, length });
+	dm_free_list_give(&node->unused, (struct dm_range){ spot.offset, length });
 }

@@ -1,4 +1,4 @@
-/* A range of a device node, or of a file that stands in for one, as a pool. A place's offset is its
+/* A range of a device node, or of a file that stands in for one, as a pool. A spot's offset is its
  * address in the node. `mapped` and `dma` differ only in how bytes get there. */
 #pragma once
 
@@ -39,9 +39,9 @@ int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct d
 	.write_at = dm_devnode_write_at, .zero_at = dm_devnode_zero_at, DM_SPARSE_CALLS
 
 /* For struct dm_driver. */
-int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
+int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error);
-void dm_devnode_free(struct dm_pool *pool, struct dm_spot place, uint64_t length);
+void dm_devnode_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length);
 
 /* A number from the sysfs directory of a character device; 0 if it has no such attribute. */
 uint64_t dm_devnode_attribute(const struct dm_devnode *node, const char *name);

@@ -5,17 +5,35 @@
 #define HUGE_PAGE (2 * DM_MIB)
 #define WORTH_FETCHING (64 * DM_KIB)
 
-int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
-			 cl_context context, cl_device_id device)
+static int failure(struct dm_cl_queue *queue, int32_t result, const char *action,
+		   struct dm_error *error)
+{
+	struct dm_error cause;
+
+	if (!result)
+		return 0;
+	dm_explain(&cause, "the OpenCL driver cannot %s: error %d", action, result);
+	if (queue->broken)
+		dm_memory_set_failed(&queue->pool.memory, cause.text);
+	return dm_fail(error, EIO, "%s", cause.text);
+}
+
+int dm_cl_queue_open(struct dm_cl_queue *queue, cl_device_id device, struct dm_error *error)
 {
 	DM_AUTO_FREE char *staging = aligned_alloc(HUGE_PAGE, DM_CL_STAGING_SIZE);
-	int32_t result = CL_OUT_OF_HOST_MEMORY;
+	int32_t result;
 
-	*queue = (struct dm_cl_queue){ .cl = cl, .lock = PTHREAD_MUTEX_INITIALIZER };
-	if (staging)
-		queue->handle = cl->clCreateCommandQueue(context, device, 0, &result);
+	if (!staging)
+		return -ENOMEM;
+	queue->context = queue->cl->clCreateContext(NULL, 1, &device, NULL, NULL, &result);
 	if (result)
-		return result;
+		return failure(queue, result, "open the device", error);
+	queue->handle = queue->cl->clCreateCommandQueue(queue->context, device, 0, &result);
+	if (result) {
+		queue->cl->clReleaseContext(queue->context);
+		return failure(queue, result, "make a queue", error);
+	}
+	pthread_mutex_init(&queue->lock, NULL);
 	madvise(staging, DM_CL_STAGING_SIZE, MADV_HUGEPAGE);
 	for (size_t i = 0; i < DM_CL_SLOTS; i++) {
 		queue->writes[i].bytes = staging + i * DM_CL_SLOT_SIZE;
@@ -25,7 +43,7 @@ int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *c
 	return 0;
 }
 
-/* Static functions hold the lock. */
+/* The driver's calls, cl_read() and its like, take the lock. Their helpers hold it. */
 
 static int32_t await(struct dm_cl_queue *queue, struct dm_cl_slot *slot)
 {
@@ -110,9 +128,10 @@ static const void *take_fetched(struct dm_cl_queue *queue, struct dm_spot from, 
 	return slot->bytes;
 }
 
-bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
-		      dm_sink *sink, void *context)
+static bool cl_lend(struct dm_pool *pool, struct dm_spot from, uint64_t length, dm_sink *sink,
+		    void *context)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
 	const void *bytes;
 
 	DM_LOCK(&queue->lock);
@@ -122,9 +141,10 @@ bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t l
 	return bytes;
 }
 
-int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
-			 void *data)
+static int cl_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
+		   struct dm_error *error)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
 	const void *bytes;
 	int32_t result;
 
@@ -137,12 +157,13 @@ int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_
 	result = await_writes(queue) ?: read_now(queue, from, length, data);
 	if (!result && length >= WORTH_FETCHING && length <= DM_CL_SLOT_SIZE)
 		follow(queue, from, length);
-	return result;
+	return failure(queue, result, "read", error);
 }
 
-int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t length,
-			  const void *data)
+static int cl_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
+		    struct dm_error *error)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
 	int32_t result = 0;
 
 	DM_LOCK(&queue->lock);
@@ -161,61 +182,98 @@ int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t
 		if (result)
 			break;
 	}
-	return result;
+	return failure(queue, result, "write", error);
 }
 
 /* A command's failure is in its event, and clFinish need not tell of it. So a copy takes a slot. */
-int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_spot to, struct dm_spot from,
-			 uint64_t length)
+static int cl_copy(struct dm_pool *pool, struct dm_spot to, struct dm_spot from, uint64_t length,
+		   struct dm_error *error)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
 	struct dm_cl_slot *slot;
+	int32_t result;
 
 	DM_LOCK(&queue->lock);
 	queue->fetched = 0;
 	slot = next_write_slot(queue);
-	return await_write(queue, slot)
-		       ?: queue->cl->clEnqueueCopyBuffer(queue->handle, from.allocation,
-							 to.allocation, from.offset, to.offset,
-							 length, 0, NULL, &slot->event);
+	result = await_write(queue, slot)
+			 ?: queue->cl->clEnqueueCopyBuffer(queue->handle, from.allocation,
+							   to.allocation, from.offset, to.offset,
+							   length, 0, NULL, &slot->event);
+	return failure(queue, result, "copy", error);
 }
 
-int32_t dm_cl_queue_finish(struct dm_cl_queue *queue)
+static int32_t drain(struct dm_cl_queue *queue)
 {
-	DM_LOCK(&queue->lock);
 	queue->broken = await_writes(queue) ?: queue->cl->clFinish(queue->handle);
 	return queue->broken;
 }
 
-int32_t dm_cl_queue_allocate(struct dm_cl_queue *queue, cl_context context, uint64_t length,
-			     cl_mem *buffer)
+static int cl_finish(struct dm_pool *pool, struct dm_error *error)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
+
+	DM_LOCK(&queue->lock);
+	return failure(queue, drain(queue), "finish a copy", error);
+}
+
+static bool is_out_of_memory(struct dm_cl_queue *queue, int32_t result)
+{
+	/* A device that has faulted may give this too, but then its queue no longer works. */
+	if (result == CL_OUT_OF_RESOURCES)
+		return !drain(queue);
+	return result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY ||
+	       result == CL_INVALID_BUFFER_SIZE;
+}
+
+static int cl_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
+		       struct dm_error *error)
+{
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
 	const struct dm_libopencl *cl = queue->cl;
+	cl_mem buffer;
 	int32_t result;
 
 	DM_LOCK(&queue->lock);
-	*buffer = cl->clCreateBuffer(context, CL_MEM_READ_WRITE, length, NULL, &result);
-	if (result)
-		return result;
-	/* Drivers take the memory at first use, and only then find that there is none. */
-	result = cl->clEnqueueWriteBuffer(queue->handle, *buffer, CL_TRUE, 0, 1, "", 0, NULL, NULL);
-	if (result)
-		cl->clReleaseMemObject(*buffer);
-	return result;
+	buffer = cl->clCreateBuffer(queue->context, CL_MEM_READ_WRITE, length, NULL, &result);
+	if (!result) {
+		/* Drivers take the memory at first use, and only then find that there is none. */
+		result = cl->clEnqueueWriteBuffer(queue->handle, buffer, CL_TRUE, 0, 1, "", 0, NULL,
+						  NULL);
+		if (result)
+			cl->clReleaseMemObject(buffer);
+	}
+	*spot = (struct dm_spot){ buffer, 0 };
+	return is_out_of_memory(queue, result) ? -ENOSPC
+					       : failure(queue, result, "allocate memory", error);
 }
 
-void dm_cl_queue_free(struct dm_cl_queue *queue, cl_mem buffer)
+static void cl_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length)
 {
+	struct dm_cl_queue *queue = dm_cl_queue_from(pool);
+
 	DM_LOCK(&queue->lock);
 	/* The next buffer may get the same handle. */
 	queue->expected.allocation = NULL;
-	queue->cl->clReleaseMemObject(buffer);
+	queue->cl->clReleaseMemObject(spot.allocation);
 }
+
+const struct dm_driver dm_cl_driver = {
+	.allocate = cl_allocate,
+	.free = cl_free,
+	.read = cl_read,
+	.write = cl_write,
+	.lend = cl_lend,
+	.copy = cl_copy,
+	.finish = cl_finish,
+};
 
 void dm_cl_queue_close(struct dm_cl_queue *queue)
 {
-	dm_cl_queue_finish(queue);
+	drain(queue);
 	for (size_t i = 0; i < DM_CL_SLOTS; i++)
 		await(queue, &queue->reads[i]);
 	queue->cl->clReleaseCommandQueue(queue->handle);
+	queue->cl->clReleaseContext(queue->context);
 	free(queue->staging);
 }

@@ -19,35 +19,29 @@ struct dm_cl_slot {
 	cl_event event; /* of the transfer that is using them, or NULL */
 };
 
+/* Starts zeroed, but for `cl`. */
 struct dm_cl_queue {
+	struct dm_pool pool;
 	const struct dm_libopencl *cl;
+	cl_context context;
 	cl_command_queue handle;
 	char *staging;
 	_Atomic int32_t broken; /* the first late failure; set under the lock */
 
-	pthread_mutex_t lock; /* for the rest */
+	pthread_mutex_t lock; /* for the members below */
 	struct dm_cl_slot writes[DM_CL_SLOTS], reads[DM_CL_SLOTS];
 	unsigned next_write, next_read;
 	struct dm_spot expected; /* where the last large read ended */
 	uint64_t fetched; /* bytes from there that are in reads[next_read], or on their way */
 };
 
-/* Each returns OpenCL's status. */
-int32_t dm_cl_queue_open(struct dm_cl_queue *queue, const struct dm_libopencl *cl,
-			 cl_context context, cl_device_id device);
-int32_t dm_cl_queue_allocate(struct dm_cl_queue *queue, cl_context context, uint64_t length,
-			     cl_mem *buffer);
-int32_t dm_cl_queue_read(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
-			 void *data);
-int32_t dm_cl_queue_write(struct dm_cl_queue *queue, struct dm_spot to, uint64_t length,
-			  const void *data);
-int32_t dm_cl_queue_copy(struct dm_cl_queue *queue, struct dm_spot to, struct dm_spot from,
-			 uint64_t length);
-int32_t dm_cl_queue_finish(struct dm_cl_queue *queue);
+static inline struct dm_cl_queue *dm_cl_queue_from(struct dm_pool *pool)
+{
+	return DM_CONTAINER(pool, struct dm_cl_queue, pool);
+}
 
-/* Hands `sink` the bytes if they were fetched ahead, or returns false. */
-bool dm_cl_queue_lend(struct dm_cl_queue *queue, struct dm_spot from, uint64_t length,
-		      dm_sink *sink, void *context);
+extern const struct dm_driver dm_cl_driver;
 
-void dm_cl_queue_free(struct dm_cl_queue *queue, cl_mem buffer);
+/* Only a queue that has opened is closed. */
+int dm_cl_queue_open(struct dm_cl_queue *queue, cl_device_id device, struct dm_error *error);
 void dm_cl_queue_close(struct dm_cl_queue *queue);

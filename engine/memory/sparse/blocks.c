@@ -5,17 +5,13 @@
 /* The first block from `block` on that is in the set, or is not; `end` or more if none is below. */
 static uint64_t next_block(const struct dm_radix *blocks, uint64_t block, uint64_t end, bool is_set)
 {
-	while (block < end) {
-		uint64_t word = block / WORD_BITS;
-		uint64_t bits = is_set ? dm_radix_next(blocks, &word) : ~dm_radix_get(blocks, word);
+	if (is_set)
+		return dm_bits_next(blocks, &block) ? block : end;
+	for (; block < end; block = dm_round_up(block + 1, WORD_BITS)) {
+		uint64_t clear = ~dm_radix_get(blocks, block / WORD_BITS) >> block % WORD_BITS;
 
-		if (is_set && !bits)
-			return end;
-		if (word == block / WORD_BITS)
-			bits &= UINT64_MAX << block % WORD_BITS;
-		if (bits)
-			return word * WORD_BITS + (unsigned)__builtin_ctzll(bits);
-		block = (word + 1) * WORD_BITS;
+		if (clear)
+			return block + (unsigned)__builtin_ctzll(clear);
 	}
 	return end;
 }
@@ -28,6 +24,5 @@ struct dm_range dm_blocks_find(const struct dm_radix *blocks, struct dm_range wi
 	if (first >= end || !within.length)
 		return (struct dm_range){ dm_end(within), 0 };
 	end = dm_min(end, next_block(blocks, first, end, !is_set));
-	return dm_span(dm_max(first * DM_POOL_BLOCK, within.offset),
-		       dm_min(end * DM_POOL_BLOCK, dm_end(within)));
+	return dm_overlap(dm_span(first * DM_POOL_BLOCK, end * DM_POOL_BLOCK), within);
 }

@@ -78,7 +78,7 @@ static int describe(struct dm_sparse *space, uint64_t end, struct dm_export *exp
 	export->start = space->shift;
 	for (uint64_t position = 0; position < end && !result;) {
 		const struct dm_lot *lot = &dm_extents_next(&space->extents, position)->lot;
-		int fd = pool->driver->export(pool, lot->place.allocation, error);
+		int fd = pool->driver->export(pool, lot->spot.allocation, error);
 
 		result = fd < 0 ? fd : dm_export_add(export, fd, lot->length);
 		position += lot->length;

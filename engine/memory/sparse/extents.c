@@ -10,11 +10,6 @@ static uint64_t key_for(uint64_t end)
 	return end / DM_POOL_BLOCK - 1;
 }
 
-static struct dm_range overlap(struct dm_range a, struct dm_range b)
-{
-	return dm_span(dm_max(a.offset, b.offset), dm_min(dm_end(a), dm_end(b)));
-}
-
 struct dm_extent *dm_extents_next(const struct dm_extents *extents, uint64_t position)
 {
 	uint64_t block = position / DM_POOL_BLOCK;
@@ -151,7 +146,7 @@ int dm_extents_cover(struct dm_extents *extents, struct dm_range range,
 void dm_extents_cut(struct dm_extents *extents, struct dm_extent *extent, struct dm_range range)
 {
 	struct dm_lot lot = extent->lot;
-	struct dm_range cut = overlap(range, dm_extent_range(extent));
+	struct dm_range cut = dm_overlap(range, dm_extent_range(extent));
 	struct dm_range tail;
 
 	if (!cut.length)
@@ -179,17 +174,17 @@ static struct dm_extent *next_below(const struct dm_extents *extents, uint64_t p
 	return extent && extent->start < end ? extent : NULL;
 }
 
-static int copy_into(struct dm_extents *extents, struct dm_range range, struct dm_spot place,
+static int copy_into(struct dm_extents *extents, struct dm_range range, struct dm_spot spot,
 		     struct dm_error *error)
 {
 	struct dm_pool *pool = extents->pool;
 
 	for (const struct dm_extent *extent = next_below(extents, range.offset, dm_end(range));
 	     extent; extent = next_below(extents, end_of(extent), dm_end(range))) {
-		struct dm_range part = overlap(range, dm_extent_range(extent));
+		struct dm_range part = dm_overlap(range, dm_extent_range(extent));
 		int result = pool->driver->copy(
-			pool, dm_spot_plus(place, part.offset - range.offset),
-			dm_spot_plus(extent->lot.place, part.offset - extent->start), part.length,
+			pool, dm_spot_plus(spot, part.offset - range.offset),
+			dm_spot_plus(extent->lot.spot, part.offset - extent->start), part.length,
 			error);
 
 		if (result)
@@ -226,7 +221,7 @@ int dm_extents_replace(struct dm_extents *extents, struct dm_range old, struct d
 	result = dm_pool_take(extents->pool, range.length, prepaid, &lot, error);
 	if (result)
 		return result;
-	result = copy_into(extents, range, lot.place, error) ?: insert(extents, range.offset, lot);
+	result = copy_into(extents, range, lot.spot, error) ?: insert(extents, range.offset, lot);
 	if (result) {
 		dm_pool_give(extents->pool, lot);
 		return result;

@@ -6,7 +6,7 @@
 
 /* One granule that holds small lots of any spaces. It is never exported. */
 struct slab {
-	struct dm_spot place;
+	struct dm_spot spot;
 	uint64_t used;
 };
 
@@ -57,7 +57,7 @@ static int take_granules(struct dm_pool *pool, uint64_t length, uint64_t prepaid
 		pool->memory.driver_is_full = false;
 		return -ENOSPC;
 	}
-	result = pool->driver->allocate(pool, length, &lot->place, error);
+	result = pool->driver->allocate(pool, length, &lot->spot, error);
 	pool->memory.driver_is_full = result == -ENOSPC;
 	if (result)
 		dm_memory_refund(&pool->memory, lot->charge);
@@ -79,7 +79,7 @@ static void remove_slab(struct dm_pool *pool, uint64_t serial, struct slab *slab
 {
 	dm_free_list_take_at(&pool->unused, slab_range(pool, serial));
 	dm_radix_set(&pool->slabs, serial, 0);
-	pool->driver->free(pool, slab->place, pool->granule);
+	pool->driver->free(pool, slab->spot, pool->granule);
 	dm_memory_refund(&pool->memory, pool->granule);
 	free(slab);
 }
@@ -95,7 +95,7 @@ static int add_slab(struct dm_pool *pool, struct dm_error *error)
 		free(slab);
 		return result;
 	}
-	slab->place = lot.place;
+	slab->spot = lot.spot;
 	serial = ++pool->serial;
 	result = dm_radix_set(&pool->slabs, serial, (uintptr_t)slab)
 			 ?: dm_free_list_give(&pool->unused, slab_range(pool, serial));
@@ -118,7 +118,7 @@ static int take_packed(struct dm_pool *pool, uint64_t length, struct dm_lot *lot
 		return result;
 	slab = dm_radix_pointer(dm_radix_get(&pool->slabs, address / slab_stride(pool)));
 	slab->used += length;
-	*lot = (struct dm_lot){ .place = dm_spot_plus(slab->place, address % slab_stride(pool)),
+	*lot = (struct dm_lot){ .spot = dm_spot_plus(slab->spot, address % slab_stride(pool)),
 				.length = length,
 				.slab_address = address };
 	return 0;
@@ -153,7 +153,7 @@ void dm_pool_give(struct dm_pool *pool, struct dm_lot lot)
 		give_packed(pool, lot);
 		return;
 	}
-	pool->driver->free(pool, lot.place, lot.length);
+	pool->driver->free(pool, lot.spot, lot.length);
 	dm_memory_refund(&pool->memory, lot.charge);
 }
 
@@ -178,7 +178,7 @@ bool dm_lot_is_divisible(const struct dm_pool *pool, const struct dm_lot *lot)
 struct dm_lot dm_lot_part(const struct dm_lot *lot, struct dm_range part)
 {
 	return (struct dm_lot){
-		.place = dm_spot_plus(lot->place, part.offset),
+		.spot = dm_spot_plus(lot->spot, part.offset),
 		.length = part.length,
 		.slab_address = lot->slab_address ? lot->slab_address + part.offset : 0,
 		.charge = lot->slab_address ? 0 : part.length,
@@ -190,6 +190,6 @@ bool dm_lot_adjoins(const struct dm_pool *pool, const struct dm_lot *first,
 {
 	if (first->slab_address)
 		return first->slab_address + first->length == second->slab_address;
-	return dm_pool_is_exact(pool) && first->place.allocation == second->place.allocation &&
-	       first->place.offset + first->length == second->place.offset;
+	return dm_pool_is_exact(pool) && first->spot.allocation == second->spot.allocation &&
+	       first->spot.offset + first->length == second->spot.offset;
 }

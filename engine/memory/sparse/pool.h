@@ -15,9 +15,9 @@ struct dm_spot {
 	uint64_t offset;
 };
 
-static inline struct dm_spot dm_spot_plus(struct dm_spot place, uint64_t bytes)
+static inline struct dm_spot dm_spot_plus(struct dm_spot spot, uint64_t bytes)
 {
-	return (struct dm_spot){ place.allocation, place.offset + bytes };
+	return (struct dm_spot){ spot.allocation, spot.offset + bytes };
 }
 
 struct dm_pool;
@@ -26,10 +26,10 @@ struct dm_pool;
  * which they return. Errors are as in struct dm_backend. */
 struct dm_driver {
 	/* Whole granules, which may hold anything. */
-	int (*allocate)(struct dm_pool *pool, uint64_t length, struct dm_spot *place,
+	int (*allocate)(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error);
 	/* A whole allocation. With a granule of one block: any run of allocated blocks. */
-	void (*free)(struct dm_pool *pool, struct dm_spot place, uint64_t length);
+	void (*free)(struct dm_pool *pool, struct dm_spot spot, uint64_t length);
 	int (*read)(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		    struct dm_error *error);
 	int (*write)(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
@@ -64,7 +64,7 @@ struct dm_pool {
 
 /* Contiguous device memory that belongs to one space. */
 struct dm_lot {
-	struct dm_spot place;
+	struct dm_spot spot;
 	uint64_t length;
 	uint64_t slab_address; /* 0 unless it is packed into a slab */
 	uint64_t charge;       /* what giving it back refunds; slabs are charged whole instead */

@@ -111,9 +111,9 @@ static int move_run(struct dm_sparse *space, struct dm_range run, unsigned shift
 		length = dm_min(run.length - done, scratch->length);
 		offset = shift > space->shift ? dm_end(run) - done - length : run.offset + done;
 		result = bounce(space, (struct dm_range){ offset + space->shift, length },
-				scratch->place, false, error)
+				scratch->spot, false, error)
 				 ?: bounce(space, (struct dm_range){ offset + shift, length },
-					   scratch->place, true, error);
+					   scratch->spot, true, error);
 	}
 	return result;
 }

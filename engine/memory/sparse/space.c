@@ -47,8 +47,7 @@ static struct dm_range first_in_use(const struct dm_sparse *space, struct dm_ran
 	struct dm_range run =
 		dm_blocks_find(&space->populated, dm_span(start, dm_end(within)), true);
 
-	run = positions_of(space, run);
-	return dm_span(dm_max(run.offset, within.offset), dm_min(dm_end(run), dm_end(within)));
+	return dm_overlap(positions_of(space, run), within);
 }
 
 /* Moves what is in use of an extent to a smaller one, if that is at most `worthwhile` bytes. */

@@ -45,9 +45,8 @@ struct dm_range dm_blocks_find(const struct dm_radix *blocks, struct dm_range wi
 /* Populates every block that `range` touches, or nothing. Takes `lock`. */
 int dm_sparse_take(struct dm_sparse *space, struct dm_range range, struct dm_error *error);
 
-/* The place of the first byte of `positions`, and how many of them follow it there. */
-uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions,
-			  struct dm_spot *place);
+/* The spot of the first byte of `positions`, and how many of them follow it there. */
+uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *spot);
 /* Reads a range of the file. */
 int dm_sparse_fetch(struct dm_sparse *space, struct dm_range range, void *data,
 		    struct dm_error *error);

@@ -1,13 +1,13 @@
 /* Reading and writing a sparse space. */
 #include "space.h"
 
-uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *place)
+uint64_t dm_sparse_locate(struct dm_sparse *space, struct dm_range positions, struct dm_spot *spot)
 {
 	const struct dm_extent *extent;
 
 	DM_LOCK(&space->lock);
 	extent = dm_extents_next(&space->extents, positions.offset);
-	*place = dm_spot_plus(extent->lot.place, positions.offset - extent->start);
+	*spot = dm_spot_plus(extent->lot.spot, positions.offset - extent->start);
 	return dm_clip(positions, dm_end(dm_extent_range(extent))).length;
 }
 
@@ -19,16 +19,16 @@ static int transfer(struct dm_sparse *space, struct dm_range positions, char *in
 	int result = 0;
 
 	for (uint64_t done = 0, length; done < positions.length && !result; done += length) {
-		struct dm_spot place;
+		struct dm_spot spot;
 
 		length = dm_sparse_locate(
-			space, dm_span(positions.offset + done, dm_end(positions)), &place);
+			space, dm_span(positions.offset + done, dm_end(positions)), &spot);
 		if (into)
-			result = pool->driver->read(pool, place, length, into + done, error);
+			result = pool->driver->read(pool, spot, length, into + done, error);
 		else if (from)
-			result = pool->driver->write(pool, place, length, from + done, error);
+			result = pool->driver->write(pool, spot, length, from + done, error);
 		else
-			result = dm_pool_zero(pool, place, length, error);
+			result = dm_pool_zero(pool, spot, length, error);
 	}
 	/* An importer does not wait in the driver's queue as our own reads do. */
 	if (!result && !into && space->exports)
@@ -94,13 +94,13 @@ bool dm_sparse_lend(struct dm_space *base, struct dm_range range, dm_sink *sink,
 {
 	struct dm_sparse *space = dm_sparse_from(base);
 	struct dm_pool *pool = space->extents.pool;
-	struct dm_spot place;
+	struct dm_spot spot;
 
 	DM_LOCK_SHARED(&space->layout);
 	return pool->driver->lend && range.length && !dm_memory_has_failed(base->memory) &&
 	       !find_written(space, range, false).length &&
-	       dm_sparse_locate(space, shifted(space, range), &place) == range.length &&
-	       pool->driver->lend(pool, place, range.length, sink, context);
+	       dm_sparse_locate(space, shifted(space, range), &spot) == range.length &&
+	       pool->driver->lend(pool, spot, range.length, sink, context);
 }
 
 /* What `range` leaves of its first block, and of its last. */
