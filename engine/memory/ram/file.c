@@ -134,13 +134,8 @@ static int take_present(struct dm_ram_space *space)
 {
 	int result = 0;
 
-	for (uint64_t word = 0, bits; (bits = dm_radix_next(&space->present, &word)); word++)
-		for (; bits && !result; bits &= bits - 1) {
-			uint64_t page = word * 64 + (unsigned)__builtin_ctzll(bits);
-
-			result =
-				dm_ram_anon_take(space, (struct dm_range){ page * DM_RAM_PAGE, 1 });
-		}
+	for (uint64_t page = 0; !result && dm_bits_next(&space->present, &page); page++)
+		result = dm_ram_anon_take(space, (struct dm_range){ page * DM_RAM_PAGE, 1 });
 	return result;
 }
 
@@ -191,16 +186,19 @@ uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range)
 	return (pages.length - there) * DM_RAM_PAGE;
 }
 
-void dm_ram_recharge(struct dm_ram_space *space)
+uint64_t dm_ram_taken(struct dm_ram_space *space)
 {
-	uint64_t taken = space->anon_count * DM_RAM_PAGE;
 	struct stat status;
 
-	if (dm_ram_on_tmpfs(dm_ram_of(space)) ||
-	    (space->serial && dm_ram_stat_file(space, &status)))
-		return;
-	if (space->serial)
-		taken = (uint64_t)status.st_blocks * 512;
+	if (!space->serial)
+		return space->anon_count * DM_RAM_PAGE;
+	return dm_ram_stat_file(space, &status) ? space->charged : (uint64_t)status.st_blocks * 512;
+}
+
+void dm_ram_recharge(struct dm_ram_space *space)
+{
+	uint64_t taken = dm_ram_on_tmpfs(dm_ram_of(space)) ? 0 : dm_ram_taken(space);
+
 	space->space.memory->used += taken - space->charged;
 	space->charged = taken;
 }

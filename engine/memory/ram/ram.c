@@ -1,7 +1,5 @@
-/* The device: its tmpfs, its capacity and its table. */
+/* The device: its tmpfs and its capacity. */
 #include "ram.h"
-
-#include "../backends.h"
 
 #include <inttypes.h>
 #include <linux/mount.h>
@@ -35,8 +33,8 @@ static void mount_tmpfs(struct dm_ram *ram, bool huge)
 	ram->root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
 }
 
-static int ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
-		    struct dm_error *error)
+int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
+		struct dm_error *error)
 {
 	struct dm_ram *ram = calloc(1, sizeof(*ram));
 
@@ -60,7 +58,7 @@ static int ram_open(const struct dm_memory_config *config, struct dm_memory **me
 	return 0;
 }
 
-static void ram_close(struct dm_memory *memory)
+void dm_ram_close(struct dm_memory *memory)
 {
 	struct dm_ram *ram = dm_ram_from(memory);
 
@@ -69,7 +67,7 @@ static void ram_close(struct dm_memory *memory)
 	free(ram);
 }
 
-static int ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
+int dm_ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
 {
 	struct dm_ram *ram = dm_ram_from(memory);
 	DM_AUTO_CLOSE int context = -1;
@@ -86,7 +84,7 @@ static int ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct 
 	return result == -EINVAL ? -EBUSY : dm_ram_failure(error, result, "resize");
 }
 
-static uint64_t ram_used(struct dm_memory *memory)
+uint64_t dm_ram_used(struct dm_memory *memory)
 {
 	struct dm_ram *ram = dm_ram_from(memory);
 	struct statfs status;
@@ -95,30 +93,3 @@ static uint64_t ram_used(struct dm_memory *memory)
 		return memory->used;
 	return (status.f_blocks - status.f_bfree) * (uint64_t)status.f_bsize;
 }
-
-const struct dm_backend dm_ram_backend = {
-	.type = "ram",
-	.size_percent = 50,
-	.pin_percent = 50,
-	.open = ram_open,
-	.close = ram_close,
-	.create = dm_ram_create,
-	.destroy = dm_ram_destroy,
-	.resize = dm_ram_resize,
-	.populate = dm_ram_populate,
-	.release = dm_ram_release,
-	.read = dm_ram_read,
-	.write = dm_ram_write,
-	.allocated = dm_ram_allocated,
-	.set_capacity = ram_set_capacity,
-	.used = ram_used,
-	.seek = dm_ram_seek,
-	.map = dm_ram_map,
-	.map_to_overwrite = dm_ram_map_to_overwrite,
-	.descriptor = dm_ram_descriptor,
-	.stat = dm_ram_stat,
-	.idle = dm_ram_idle,
-	.settle = dm_ram_settle,
-	.export = dm_ram_export,
-	.unexport = dm_ram_unexport,
-};

@@ -92,24 +92,14 @@ struct dm_ram_number {
 };
 struct dm_ram_number dm_ram_number(uint64_t number);
 
-/* space.c, seek.c and windows.c: the calls of struct dm_backend. */
+/* ram.c, seek.c and windows.c: calls of the struct dm_backend in space.c. */
 
-int dm_ram_create(struct dm_memory *memory, struct dm_space **created, struct dm_error *error);
-void dm_ram_destroy(struct dm_space *base);
-int dm_ram_resize(struct dm_space *base, uint64_t size, struct dm_error *error);
-int dm_ram_populate(struct dm_space *base, struct dm_range range, struct dm_error *error);
-int dm_ram_release(struct dm_space *base, struct dm_range range, struct dm_error *error);
-int dm_ram_read(struct dm_space *base, struct dm_range range, void *data, struct dm_error *error);
-int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
-		 struct dm_error *error);
-uint64_t dm_ram_allocated(struct dm_space *base);
+int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
+		struct dm_error *error);
+void dm_ram_close(struct dm_memory *memory);
+int dm_ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
+uint64_t dm_ram_used(struct dm_memory *memory);
 uint64_t dm_ram_seek(struct dm_space *base, uint64_t offset, bool hole);
-int dm_ram_descriptor(struct dm_space *base, struct dm_error *error);
-int dm_ram_stat(struct dm_space *base, struct stat *status);
-void dm_ram_idle(struct dm_space *base);
-int dm_ram_export(struct dm_space *base, bool writable, struct dm_export *export,
-		  struct dm_error *error);
-void dm_ram_unexport(struct dm_space *base);
 void *dm_ram_map(struct dm_space *base, struct dm_range range);
 void *dm_ram_map_to_overwrite(struct dm_space *base, struct dm_range range);
 bool dm_ram_settle(struct dm_space *base);
@@ -134,7 +124,9 @@ void dm_ram_remove_file(struct dm_ram_space *space);
 int dm_ram_stat_file(struct dm_ram_space *space, struct stat *status);
 /* The bytes of the pages of `range` that the space is not known to have. */
 uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range);
-/* Without the tmpfs, brings the space's charge to what it really takes. */
+/* The bytes of memory that the space really takes. */
+uint64_t dm_ram_taken(struct dm_ram_space *space);
+/* Without the tmpfs, brings the space's charge to that. */
 void dm_ram_recharge(struct dm_ram_space *space);
 
 /* anon_pages.c, which keeps no account. */

@@ -2,12 +2,14 @@
  * file stays until the space is idle, and is read and written with no lock. */
 #include "ram.h"
 
+#include "../backends.h"
+
 #include <dm/guarded.h>
 #include <dm/io.h>
 
 #include <fcntl.h>
 
-int dm_ram_create(struct dm_memory *memory, struct dm_space **created, struct dm_error *error)
+static int ram_create(struct dm_memory *memory, struct dm_space **created, struct dm_error *error)
 {
 	struct dm_ram_space *space = calloc(1, sizeof(*space));
 
@@ -19,7 +21,7 @@ int dm_ram_create(struct dm_memory *memory, struct dm_space **created, struct dm
 	return 0;
 }
 
-void dm_ram_idle(struct dm_space *base)
+static void ram_idle(struct dm_space *base)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 
@@ -28,7 +30,7 @@ void dm_ram_idle(struct dm_space *base)
 	dm_ram_close_file(space);
 }
 
-void dm_ram_destroy(struct dm_space *base)
+static void ram_destroy(struct dm_space *base)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 
@@ -61,7 +63,7 @@ static int resize_file(struct dm_ram_space *space, uint64_t size, uint64_t *befo
 	return dm_sys(ftruncate(fd, (off_t)size));
 }
 
-int dm_ram_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
+static int ram_resize(struct dm_space *base, uint64_t size, struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	uint64_t before;
@@ -115,13 +117,13 @@ static int populate(struct dm_ram_space *space, struct dm_range range)
 	return result;
 }
 
-int dm_ram_populate(struct dm_space *base, struct dm_range range, struct dm_error *error)
+static int ram_populate(struct dm_space *base, struct dm_range range, struct dm_error *error)
 {
 	DM_LOCK(&dm_ram_space_from(base)->lock);
 	return dm_ram_failure(error, populate(dm_ram_space_from(base), range), "allocate");
 }
 
-int dm_ram_release(struct dm_space *base, struct dm_range range, struct dm_error *error)
+static int ram_release(struct dm_space *base, struct dm_range range, struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	int result;
@@ -136,7 +138,8 @@ int dm_ram_release(struct dm_space *base, struct dm_range range, struct dm_error
 	return dm_ram_failure(error, result, "release");
 }
 
-int dm_ram_read(struct dm_space *base, struct dm_range range, void *data, struct dm_error *error)
+static int ram_read(struct dm_space *base, struct dm_range range, void *data,
+		    struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	int fd;
@@ -152,8 +155,8 @@ int dm_ram_read(struct dm_space *base, struct dm_range range, void *data, struct
 	return dm_ram_failure(error, fd < 0 ? fd : dm_read_at(fd, range, data), "read");
 }
 
-int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
-		 struct dm_error *error)
+static int ram_write(struct dm_space *base, struct dm_range range, const void *data,
+		     struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	void *address;
@@ -175,23 +178,19 @@ int dm_ram_write(struct dm_space *base, struct dm_range range, const void *data,
 	return dm_ram_failure(error, fd < 0 ? fd : dm_write_at(fd, range, data), "write");
 }
 
-int dm_ram_stat(struct dm_space *base, struct stat *status)
+static int ram_stat(struct dm_space *base, struct stat *status)
 {
 	DM_LOCK(&dm_ram_space_from(base)->lock);
 	return dm_ram_stat_file(dm_ram_space_from(base), status);
 }
 
-uint64_t dm_ram_allocated(struct dm_space *base)
+static uint64_t ram_allocated(struct dm_space *base)
 {
-	struct dm_ram_space *space = dm_ram_space_from(base);
-	struct stat status;
-
-	DM_LOCK(&space->lock);
-	return dm_ram_stat_file(space, &status) ? space->anon_count * DM_RAM_PAGE
-						: (uint64_t)status.st_blocks * 512;
+	DM_LOCK(&dm_ram_space_from(base)->lock);
+	return dm_ram_taken(dm_ram_space_from(base));
 }
 
-int dm_ram_descriptor(struct dm_space *base, struct dm_error *error)
+static int ram_descriptor(struct dm_space *base, struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	int fd;
@@ -228,8 +227,8 @@ static int export_file(struct dm_ram_space *space, bool writable, struct dm_expo
 	return dm_export_add(export, fd, (uint64_t)status.st_size);
 }
 
-int dm_ram_export(struct dm_space *base, bool writable, struct dm_export *export,
-		  struct dm_error *error)
+static int ram_export(struct dm_space *base, bool writable, struct dm_export *export,
+		      struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	int result;
@@ -240,8 +239,35 @@ int dm_ram_export(struct dm_space *base, bool writable, struct dm_export *export
 	return result;
 }
 
-void dm_ram_unexport(struct dm_space *base)
+static void ram_unexport(struct dm_space *base)
 {
 	DM_LOCK(&dm_ram_space_from(base)->lock);
 	dm_ram_space_from(base)->exports--;
 }
+
+const struct dm_backend dm_ram_backend = {
+	.type = "ram",
+	.size_percent = 50,
+	.pin_percent = 50,
+	.open = dm_ram_open,
+	.close = dm_ram_close,
+	.create = ram_create,
+	.destroy = ram_destroy,
+	.resize = ram_resize,
+	.populate = ram_populate,
+	.release = ram_release,
+	.read = ram_read,
+	.write = ram_write,
+	.allocated = ram_allocated,
+	.set_capacity = dm_ram_set_capacity,
+	.used = dm_ram_used,
+	.seek = dm_ram_seek,
+	.map = dm_ram_map,
+	.map_to_overwrite = dm_ram_map_to_overwrite,
+	.descriptor = ram_descriptor,
+	.stat = ram_stat,
+	.idle = ram_idle,
+	.settle = dm_ram_settle,
+	.export = ram_export,
+	.unexport = ram_unexport,
+};
