@@ -160,6 +160,12 @@ static const struct dm_backend *backend_of(const struct dm_space *space)
 	return space->memory->backend;
 }
 
+/* The space that has the bytes. */
+static struct dm_space *unfiltered(struct dm_space *space)
+{
+	return space->lower ?: space;
+}
+
 static int check_range(struct dm_range range, struct dm_error *error)
 {
 	if (range.offset > DM_SIZE_MAX || range.length > DM_SIZE_MAX - range.offset)
@@ -219,6 +225,7 @@ int dm_space_read(struct dm_space *space, struct dm_range range, void *data, str
 
 	if (result || !range.length)
 		return result;
+	space = unfiltered(space);
 	return backend_of(space)->read(space, range, data, error);
 }
 
@@ -250,31 +257,25 @@ static int fill_through_host(struct dm_space *space, struct dm_range range, dm_f
 	return result;
 }
 
-static int fill_piece(struct dm_space *space, struct dm_range piece, dm_filler *fill, void *context,
-		      struct dm_error *error)
-{
-	const struct dm_backend *backend = backend_of(space);
-	void *staging = backend->take_staging ? backend->take_staging(space->memory) : NULL;
-	int result;
-
-	if (!staging)
-		return fill_through_host(space, piece, fill, context, error);
-	result = fill(context, piece, staging, error)
-			 ?: dm_space_write(space, piece, staging, error);
-	backend->return_staging(space->memory, staging);
-	return result;
-}
-
 int dm_space_fill(struct dm_space *space, struct dm_range range, dm_filler *fill, void *context,
 		  struct dm_error *error)
 {
+	const struct dm_backend *backend = backend_of(space);
 	void *memory = dm_space_map(space, range);
 	int result = 0;
 
 	if (memory)
 		return fill(context, range, memory, error);
 	DM_FOR_PIECES(piece, range, DM_FILL_SIZE) {
-		result = fill_piece(space, piece, fill, context, error);
+		void *staging = backend->take_staging ? backend->take_staging(space->memory) : NULL;
+
+		if (staging) {
+			result = fill(context, piece, staging, error)
+					 ?: dm_space_write(space, piece, staging, error);
+			backend->return_staging(space->memory, staging);
+		} else {
+			result = fill_through_host(space, piece, fill, context, error);
+		}
 		if (result)
 			break;
 	}
@@ -288,6 +289,7 @@ uint64_t dm_space_allocated(struct dm_space *space)
 
 uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole)
 {
+	space = unfiltered(space);
 	if (!backend_of(space)->seek)
 		return hole ? DM_SIZE_MAX : offset;
 	return backend_of(space)->seek(space, offset, hole);
@@ -295,6 +297,7 @@ uint64_t dm_space_seek(struct dm_space *space, uint64_t offset, bool hole)
 
 void *dm_space_map(struct dm_space *space, struct dm_range range)
 {
+	space = unfiltered(space);
 	if (!backend_of(space)->map || !range.length)
 		return NULL;
 	return backend_of(space)->map(space, range);
@@ -331,12 +334,14 @@ int dm_space_stat(struct dm_space *space, struct stat *status)
 
 void dm_space_idle(struct dm_space *space)
 {
-	if (backend_of(space)->idle)
-		backend_of(space)->idle(space);
+	for (; space; space = space->lower)
+		if (backend_of(space)->idle)
+			backend_of(space)->idle(space);
 }
 
 bool dm_space_settle(struct dm_space *space)
 {
+	space = unfiltered(space);
 	return backend_of(space)->settle && backend_of(space)->settle(space);
 }
 
@@ -361,12 +366,14 @@ int dm_space_export(struct dm_space *space, bool writable, struct dm_export *exp
 
 void dm_space_unexport(struct dm_space *space)
 {
+	space = unfiltered(space);
 	if (backend_of(space)->unexport)
 		backend_of(space)->unexport(space);
 }
 
 void dm_space_preview(struct dm_space *space, const void *head, size_t length)
 {
+	space = unfiltered(space);
 	if (backend_of(space)->preview)
 		backend_of(space)->preview(space, head, length);
 }

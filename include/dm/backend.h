@@ -62,6 +62,9 @@ struct dm_memory {
  * A back end embeds it in its own state. */
 struct dm_space {
 	struct dm_memory *memory; /* set by the wrapper */
+	/* Set by a filter that keeps its bytes in another space. The wrappers send `read`, `seek`,
+	 * `map`, `settle`, `unexport` and `preview` straight there, and `idle` to both. */
+	struct dm_space *lower;
 };
 
 #define DM_MOST_FOUND 64

@@ -1,7 +1,7 @@
 /* Spaces in a bank with addresses. Each is one run of addresses, at least as long as its size. If
  * the device's memory is addressable (its back end has `write_at`), the bytes lie at that run. Any
  * other memory keeps them in a lower space, and the addresses are only an account. */
-#include "filter.h"
+#include "banks.h"
 
 #include <inttypes.h>
 
@@ -11,7 +11,7 @@
 #define SPARE_DIVISOR 4
 
 struct addressed {
-	struct dm_filter filter;
+	struct dm_space base;
 	struct dm_space_owner *owner; /* NULL if the space never moves */
 	/* Shared to reach the bytes, exclusive to change the members below. */
 	pthread_rwlock_t lock;
@@ -23,23 +23,23 @@ struct addressed {
 
 static struct addressed *addressed_from(struct dm_space *space)
 {
-	return DM_CONTAINER(space, struct addressed, filter.space);
+	return DM_CONTAINER(space, struct addressed, base);
 }
 
 static struct dm_bank *bank_of(const struct addressed *space)
 {
-	return dm_bank_from(space->filter.space.memory);
+	return dm_bank_from(space->base.memory);
 }
 
 static struct dm_addresses *addresses_of(const struct addressed *space)
 {
-	return bank_of(space)->banks->addresses;
+	return &bank_of(space)->banks->addresses;
 }
 
 /* The device's memory if it is addressable, or else NULL. */
 static struct dm_memory *addressable(const struct addressed *space)
 {
-	return space->filter.lower ? NULL : bank_of(space)->banks->memory;
+	return space->base.lower ? NULL : bank_of(space)->banks->memory;
 }
 
 static struct dm_range absolute(const struct addressed *space, struct dm_range range)
@@ -189,11 +189,11 @@ static int addressed_create(struct dm_memory *memory, struct dm_space **created,
 	int result = space ? 0 : -ENOMEM;
 
 	if (!result && !real->backend->write_at)
-		result = dm_space_create(real, &space->filter.lower, error);
+		result = dm_space_create(real, &space->base.lower, error);
 	if (result)
 		return result;
 	dm_rwlock_init(&space->lock);
-	*created = &DM_TAKE(space)->filter.space;
+	*created = &DM_TAKE(space)->base;
 	return 0;
 }
 
@@ -202,7 +202,7 @@ static void addressed_destroy(struct dm_space *base)
 	struct addressed *space = addressed_from(base);
 
 	trim(space, 0);
-	dm_space_destroy(space->filter.lower);
+	dm_space_destroy(space->base.lower);
 	pthread_rwlock_destroy(&space->lock);
 	free(space);
 }
@@ -223,8 +223,8 @@ static int addressed_resize(struct dm_space *base, uint64_t size, struct dm_erro
 	DM_LOCK_EXCLUSIVE(&space->lock);
 	before = space->claimed;
 	result = claim(space, size, error) ?: zero(space, dm_span(space->size, size), error);
-	if (!result && space->filter.lower)
-		result = dm_space_resize(space->filter.lower, size, error);
+	if (!result && space->base.lower)
+		result = dm_space_resize(space->base.lower, size, error);
 	if (result) {
 		trim(space, before);
 		return result;
@@ -246,8 +246,8 @@ static int addressed_populate(struct dm_space *base, struct dm_range range, stru
 	before = space->claimed;
 	result = claim(space, dm_end(range), error);
 	/* Host RAM may be standing in for far more than there is, so it is taken as it is used. */
-	if (!result && space->filter.lower && !base->memory->is_host)
-		result = dm_space_populate(space->filter.lower, range, error);
+	if (!result && space->base.lower && !base->memory->is_host)
+		result = dm_space_populate(space->base.lower, range, error);
 	if (result)
 		trim(space, before);
 	return result;
@@ -257,8 +257,8 @@ static int addressed_release(struct dm_space *base, struct dm_range range, struc
 {
 	struct addressed *space = addressed_from(base);
 
-	if (space->filter.lower)
-		return dm_space_release(space->filter.lower, range, error);
+	if (space->base.lower)
+		return dm_space_release(space->base.lower, range, error);
 	DM_LOCK_SHARED(&space->lock);
 	return zero(space, dm_clip(range, space->size), error);
 }
@@ -269,8 +269,6 @@ static int addressed_read(struct dm_space *base, struct dm_range range, void *da
 	struct addressed *space = addressed_from(base);
 	struct dm_range present;
 
-	if (space->filter.lower)
-		return dm_space_read(space->filter.lower, range, data, error);
 	DM_LOCK_SHARED(&space->lock);
 	present = dm_clip(range, space->size);
 	memset((char *)data + present.length, 0, range.length - present.length);
@@ -280,8 +278,8 @@ static int addressed_read(struct dm_space *base, struct dm_range range, void *da
 static int put(const struct addressed *space, struct dm_range range, const void *data,
 	       struct dm_error *error)
 {
-	if (space->filter.lower)
-		return dm_space_write(space->filter.lower, range, data, error);
+	if (space->base.lower)
+		return dm_space_write(space->base.lower, range, data, error);
 	return dm_memory_write_at(addressable(space), absolute(space, range), data, error);
 }
 
@@ -325,8 +323,6 @@ static uint64_t addressed_allocated(struct dm_space *base)
 static void addressed_idle(struct dm_space *base)
 {
 	drop_spare(addressed_from(base));
-	if (dm_lower(base))
-		dm_space_idle(dm_lower(base));
 }
 
 /* An importer cannot be told that memory has run out, so all of the lower space is populated now.
@@ -336,11 +332,12 @@ static int addressed_export(struct dm_space *base, bool writable, struct dm_expo
 {
 	struct dm_range all = dm_span(0, addressed_from(base)->claimed);
 
-	return dm_space_populate(dm_lower(base), all, error)
-		       ?: dm_space_export(dm_lower(base), writable, export, error);
+	return dm_space_populate(base->lower, all, error)
+		       ?: dm_space_export(base->lower, writable, export, error);
 }
 
 const struct dm_backend dm_addressed_backend = {
+	.explains_full = true,
 	.create = addressed_create,
 	.destroy = addressed_destroy,
 	.resize = addressed_resize,
@@ -351,7 +348,6 @@ const struct dm_backend dm_addressed_backend = {
 	.allocated = addressed_allocated,
 	.idle = addressed_idle,
 	.export = addressed_export,
-	DM_FILTER_CALLS,
 };
 
 void dm_addressed_set_owner(struct dm_space *space, struct dm_space_owner *owner)

@@ -1,30 +1,5 @@
 #include "addresses.h"
 
-#include <dm/free_list.h>
-
-struct dm_addresses {
-	pthread_mutex_t lock;
-	struct dm_free_list unused;
-};
-
-struct dm_addresses *dm_addresses_new(void)
-{
-	struct dm_addresses *addresses = calloc(1, sizeof(*addresses));
-
-	if (addresses)
-		pthread_mutex_init(&addresses->lock, NULL);
-	return addresses;
-}
-
-void dm_addresses_free(struct dm_addresses *addresses)
-{
-	if (!addresses)
-		return;
-	dm_free_list_clear(&addresses->unused);
-	pthread_mutex_destroy(&addresses->lock);
-	free(addresses);
-}
-
 int dm_addresses_give(struct dm_addresses *addresses, struct dm_range range)
 {
 	DM_LOCK(&addresses->lock);

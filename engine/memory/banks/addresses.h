@@ -1,19 +1,19 @@
 /* Which addresses of a device are free. Calls may come from any thread. */
 #pragma once
 
-#include <dm/base.h>
+#include <dm/free_list.h>
 
-struct dm_addresses;
+/* All zeros but the lock has nothing free. */
+struct dm_addresses {
+	pthread_mutex_t lock;
+	struct dm_free_list unused;
+};
 
 /* Where something may lie: one channel, or several of one size side by side. */
 struct dm_area {
 	struct dm_range range;
 	uint64_t channel_size;
 };
-
-/* Starts with nothing free. Returns NULL without memory. */
-struct dm_addresses *dm_addresses_new(void);
-void dm_addresses_free(struct dm_addresses *addresses);
 
 /* Frees a range, none of which is free yet. After -ENOMEM it stays in use. */
 int dm_addresses_give(struct dm_addresses *addresses, struct dm_range range);

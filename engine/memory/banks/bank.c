@@ -5,19 +5,6 @@
 
 #include <inttypes.h>
 
-static int open_addresses(struct dm_banks *banks)
-{
-	int result = 0;
-
-	banks->addresses = dm_addresses_new();
-	if (!banks->addresses)
-		return -ENOMEM;
-	for (size_t i = 0; i < banks->count && !result; i++)
-		if (!dm_bank_is_across(&banks->items[i]))
-			result = dm_addresses_give(banks->addresses, banks->items[i].area.range);
-	return result;
-}
-
 /* For memory that is reached by address: the banks say which part of it is used, and are all the
  * memory that the device has. */
 static int open_addressable(struct dm_banks *banks, const struct dm_backend *backend,
@@ -51,12 +38,14 @@ static int open_addressable(struct dm_banks *banks, const struct dm_backend *bac
 static int open_memory(struct dm_banks *banks, const struct dm_backend *backend,
 		       const struct dm_memory_config *config, struct dm_error *error)
 {
-	bool has_addresses = dm_bank_has_addresses(banks->default_bank);
-	int result = has_addresses ? open_addresses(banks) : 0;
+	int result = 0;
 
+	for (size_t i = 0; i < banks->count && !result; i++)
+		if (!dm_bank_is_across(&banks->items[i]))
+			result = dm_addresses_give(&banks->addresses, banks->items[i].area.range);
 	if (result)
 		return result;
-	if (has_addresses && backend->write_at)
+	if (dm_bank_has_addresses(banks->default_bank) && backend->write_at)
 		return open_addressable(banks, backend, *config, error);
 	return dm_memory_open(backend, config, &banks->memory, error);
 }
@@ -70,6 +59,7 @@ int dm_banks_open(const struct dm_backend *backend, const struct dm_memory_confi
 	if (!banks)
 		return -ENOMEM;
 	pthread_mutex_init(&banks->ports_lock, NULL);
+	pthread_mutex_init(&banks->addresses.lock, NULL);
 	result = dm_banks_lay_out(banks, config, plan, error)
 			 ?: open_memory(banks, backend, config, error);
 	for (size_t i = 0; i < banks->count && !result; i++) {
@@ -86,7 +76,7 @@ void dm_banks_close(struct dm_banks *banks)
 	if (banks->memory)
 		dm_memory_close(banks->memory);
 	dm_ports_free(&banks->ports);
-	dm_addresses_free(banks->addresses);
+	dm_free_list_clear(&banks->addresses.unused);
 	pthread_mutex_destroy(&banks->ports_lock);
 	free(banks->items);
 	free(banks);

@@ -26,7 +26,7 @@ struct dm_banks {
 	struct dm_bank *items;
 	size_t count;
 	struct dm_bank *default_bank;
-	struct dm_addresses *addresses; /* either all banks have addresses, or none has */
+	struct dm_addresses addresses; /* either all banks have addresses, or none has */
 
 	pthread_mutex_t ports_lock; /* no other is taken under it */
 	struct dm_ports *ports;     /* or NULL */

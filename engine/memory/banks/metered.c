@@ -1,10 +1,10 @@
 /* Spaces in a bank that has only a capacity. Each block that is written or populated counts. */
-#include "filter.h"
+#include "banks.h"
 
 #include <dm/radix.h>
 
 struct metered {
-	struct dm_filter filter;
+	struct dm_space space;
 	pthread_mutex_t lock; /* held while blocks come or go */
 	struct dm_radix blocks;
 	uint64_t size;
@@ -12,7 +12,7 @@ struct metered {
 
 static struct metered *metered_from(struct dm_space *space)
 {
-	return DM_CONTAINER(space, struct metered, filter.space);
+	return DM_CONTAINER(space, struct metered, space);
 }
 
 static struct dm_range in_blocks(struct dm_range bytes)
@@ -20,7 +20,7 @@ static struct dm_range in_blocks(struct dm_range bytes)
 	return (struct dm_range){ bytes.offset / DM_BANK_ALIGN, bytes.length / DM_BANK_ALIGN };
 }
 
-/* These three hold the lock, and take whole blocks. */
+/* counted(), missing() and forget() hold the lock, and take whole blocks. */
 
 static uint64_t counted(const struct metered *metered, struct dm_range range)
 {
@@ -34,7 +34,7 @@ static uint64_t missing(const struct metered *metered, struct dm_range range)
 
 static void forget(struct metered *metered, struct dm_range range)
 {
-	dm_memory_refund(metered->filter.space.memory, counted(metered, range));
+	dm_memory_refund(metered->space.memory, counted(metered, range));
 	dm_bits_clear(&metered->blocks, in_blocks(range));
 }
 
@@ -45,12 +45,11 @@ static int metered_create(struct dm_memory *memory, struct dm_space **space, str
 
 	if (!metered)
 		return -ENOMEM;
-	result =
-		dm_space_create(dm_bank_from(memory)->banks->memory, &metered->filter.lower, error);
+	result = dm_space_create(dm_bank_from(memory)->banks->memory, &metered->space.lower, error);
 	if (result)
 		return result;
 	pthread_mutex_init(&metered->lock, NULL);
-	*space = &DM_TAKE(metered)->filter.space;
+	*space = &DM_TAKE(metered)->space;
 	return 0;
 }
 
@@ -58,7 +57,7 @@ static void metered_destroy(struct dm_space *space)
 {
 	struct metered *metered = metered_from(space);
 
-	dm_space_destroy(dm_lower(space));
+	dm_space_destroy(space->lower);
 	forget(metered, dm_span(0, DM_SIZE_MAX + 1));
 	pthread_mutex_destroy(&metered->lock);
 	free(metered);
@@ -70,7 +69,7 @@ static int metered_resize(struct dm_space *space, uint64_t size, struct dm_error
 	int result;
 
 	DM_LOCK(&metered->lock);
-	result = dm_space_resize(dm_lower(space), size, error);
+	result = dm_space_resize(space->lower, size, error);
 	if (result)
 		return result;
 	if (size <= metered->size)
@@ -91,15 +90,15 @@ static int fail_full(struct dm_bank *bank, uint64_t needed, struct dm_error *err
 static int take(struct metered *metered, struct dm_range range, const void *data,
 		struct dm_error *error)
 {
-	struct dm_memory *memory = metered->filter.space.memory;
+	struct dm_memory *memory = metered->space.memory;
 	struct dm_range whole = dm_widen(range, DM_BANK_ALIGN);
 	uint64_t needed = missing(metered, whole);
 	int result;
 
 	if (dm_memory_charge(memory, needed))
 		return fail_full(dm_bank_from(memory), needed, error);
-	result = data ? dm_space_write(metered->filter.lower, range, data, error)
-		      : dm_space_populate(metered->filter.lower, range, error);
+	result = data ? dm_space_write(metered->space.lower, range, data, error)
+		      : dm_space_populate(metered->space.lower, range, error);
 	if (!result && data)
 		metered->size = dm_max(metered->size, dm_end(range));
 	result = result ?: dm_bits_set(&metered->blocks, in_blocks(whole));
@@ -124,7 +123,7 @@ static int metered_write(struct dm_space *space, struct dm_range range, const vo
 			 struct dm_error *error)
 {
 	if (only_overwrites(metered_from(space), range))
-		return dm_space_write(dm_lower(space), range, data, error);
+		return dm_space_write(space->lower, range, data, error);
 	DM_LOCK(&metered_from(space)->lock);
 	return take(metered_from(space), range, data, error);
 }
@@ -134,44 +133,31 @@ static int metered_release(struct dm_space *space, struct dm_range range, struct
 	int result;
 
 	DM_LOCK(&metered_from(space)->lock);
-	result = dm_space_release(dm_lower(space), range, error);
+	result = dm_space_release(space->lower, range, error);
 	if (!result)
 		forget(metered_from(space), dm_narrow(range, DM_BANK_ALIGN));
 	return result;
 }
 
-static int metered_read(struct dm_space *space, struct dm_range range, void *data,
-			struct dm_error *error)
-{
-	return dm_space_read(dm_lower(space), range, data, error);
-}
-
 static uint64_t metered_allocated(struct dm_space *space)
 {
-	return dm_space_allocated(dm_lower(space));
-}
-
-static void metered_idle(struct dm_space *space)
-{
-	dm_space_idle(dm_lower(space));
+	return dm_space_allocated(space->lower);
 }
 
 static int metered_export(struct dm_space *space, bool writable, struct dm_export *export,
 			  struct dm_error *error)
 {
-	return dm_space_export(dm_lower(space), writable, export, error);
+	return dm_space_export(space->lower, writable, export, error);
 }
 
 const struct dm_backend dm_metered_backend = {
+	.explains_full = true,
 	.create = metered_create,
 	.destroy = metered_destroy,
 	.resize = metered_resize,
 	.populate = metered_populate,
 	.release = metered_release,
-	.read = metered_read,
 	.write = metered_write,
 	.allocated = metered_allocated,
-	.idle = metered_idle,
 	.export = metered_export,
-	DM_FILTER_CALLS,
 };

@@ -138,7 +138,8 @@ static void step(struct model *model)
 
 START_TEST(every_run_is_the_first_fit_and_everything_comes_back)
 {
-	struct model model = { .addresses = dm_addresses_new(), .seed = (uint64_t)_i };
+	struct dm_addresses addresses = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	struct model model = { .addresses = &addresses, .seed = (uint64_t)_i };
 
 	DM_FOR_PIECES(channel, dm_span(0, BLOCKS), CHANNEL_BLOCKS)
 		EXPECT(!dm_addresses_give(model.addresses, in_bytes(channel)));
@@ -149,7 +150,7 @@ START_TEST(every_run_is_the_first_fit_and_everything_comes_back)
 		shorten(&model, &model.slots[i], 0);
 	ck_assert_uint_eq(dm_addresses_longest(model.addresses, area_of(dm_span(0, BLOCKS))),
 			  BLOCKS * BLOCK);
-	dm_addresses_free(model.addresses);
+	dm_free_list_clear(&addresses.unused);
 }
 END_TEST
 
