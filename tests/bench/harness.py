@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ MICROSECONDS = Unit("us", 1e-6)
 MILLISECONDS = Unit("ms", 1e-3)
 KIBIBYTES = Unit("KiB", KIB)
 MEBIBYTES = Unit("MiB", MIB)
+PERCENT = Unit("%", 0.01)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ def timed(loop, path, n=1):
 
 
 def rate(loop, path, n=1):
-    """Bytes a second, for a loop that covers the file once."""
+    """Bytes a second, for a loop that covers the file once, with none of it in the page cache."""
+    drop_clean_pages(path)
     return path.stat().st_size / timed(loop, path, n)
 
 
@@ -104,11 +107,27 @@ def make_file(path, size):
     return path
 
 
+def drop_clean_pages(path):
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def drop_cache(path):
     """Writes out and forgets this one file's page cache."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    drop_clean_pages(path)
+
+
+def memory_sum(path, *keys):
+    """Bytes, from a file such as /proc/meminfo."""
+    fields = dict(line.split(":", 1) for line in Path(path).read_text().splitlines())
+    return sum(int(fields[key].split()[0]) * KIB for key in keys)
+
+
+def page_cache():
+    """Of the whole machine, without shared memory."""
+    return memory_sum("/proc/meminfo", "Active(file)", "Inactive(file)")
 
 
 def warm_cache(path):
@@ -151,6 +170,10 @@ class Device:
     def stat(self, key):
         return int(self._lookup("stats", key))
 
+    def daemon_memory(self):
+        """Device memory is shared memory, so it is not in this sum."""
+        return memory_sum(f"/proc/{self.info('pid')}/status", "RssAnon", "VmPTE")
+
 
 class Scene(contextlib.ExitStack):
     """Owns directories and mounts until it closes. A fixture keeps its own things on it too."""
@@ -174,6 +197,15 @@ class Scene(contextlib.ExitStack):
     def shm(self):
         return self.directory("/dev/shm")
 
+    def bindfs(self, source):
+        if not shutil.which("bindfs"):
+            raise Skip("needs bindfs")
+        point = Path(tempfile.mkdtemp(prefix="devmemfs-bench."))
+        self.callback(point.rmdir)
+        run("bindfs", "--no-allow-other", source, point)
+        self.callback(run, "fusermount3", "-u", point)
+        return point
+
     def mount(self, source="ram0", **options):
         """Returns the first device of `source`; the others are beside it."""
         # Not a TemporaryDirectory, which would empty a mount that failed to go away.
@@ -183,7 +215,8 @@ class Scene(contextlib.ExitStack):
         try:
             self.mount_seconds = seconds(run, BUILD / "devmemfs", source, point, "-o", text)
         except Failure as failure:
-            if options.get("access") == "direct" and "direct" in str(failure):
+            lacks_direct = options.get("access") == "direct" and "direct" in str(failure)
+            if lacks_direct or "unknown option" in str(failure):
                 raise Skip(failure) from None
             raise
         self.callback(run, BUILD / "umount.devmemfs", point)

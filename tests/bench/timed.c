@@ -1,6 +1,8 @@
 /* The benchmark's timed loops. Runs one over a whole file and prints the seconds it took.
  *
- *	timed LOOP FILE [N]
+ *	timed [open-]LOOP FILE [N]
+ *
+ * With `open-`, the time includes open(2).
  */
 #include "dm/base.h"
 
@@ -11,6 +13,7 @@
 
 #define SMALL (4 * DM_KIB)
 #define MAX_THREADS 64
+#define WITH_OPEN "open-"
 
 struct job {
 	int fd;
@@ -181,16 +184,19 @@ static const struct loop {
 	{ "write", stream, O_RDWR },  /* likewise */
 	{ "read-direct", stream, O_RDONLY | O_DIRECT },
 	{ "write-only", stream, O_WRONLY },
-	{ "read-4k", scatter, O_RDONLY },         /* N times, at random */
-	{ "write-4k", scatter, O_RDWR },          /* likewise */
+	{ "read-4k", scatter, O_RDONLY }, /* N times, at random */
+	{ "write-4k", scatter, O_RDWR },  /* likewise */
+	{ "read-4k-direct", scatter, O_RDONLY | O_DIRECT },
 	{ "map", map_stream, O_RDONLY },          /* map, read in order, unmap */
 	{ "map-write", map_write, O_RDWR },       /* map, fill in order, msync, unmap */
 	{ "map-threads", map_scatter, O_RDONLY }, /* N threads share the pages, in random order */
 };
 
-static double run(const struct loop *loop, const char *path, uint64_t n)
+static double run(const struct loop *loop, const char *path, uint64_t n, bool with_open)
 {
+	double start = now();
 	DM_AUTO_CLOSE int fd = open(path, loop->flags);
+	double opening = now() - start;
 	DM_AUTO_FREE uint32_t *noise = aligned_alloc(SMALL, DM_MIB);
 	uint64_t state = (uint64_t)(now() * 1e9);
 	struct stat status;
@@ -201,20 +207,23 @@ static double run(const struct loop *loop, const char *path, uint64_t n)
 		errx(1, "%s is not a whole number of MiB", path);
 	for (size_t i = 0; i < DM_MIB / sizeof(*noise); i++)
 		noise[i] = (uint32_t)next_random(&state);
-	return loop->run(&(struct job){ fd, status.st_size, n, (char *)noise },
+	return (with_open ? opening : 0) +
+	       loop->run(&(struct job){ fd, status.st_size, n, (char *)noise },
 			 (loop->flags & O_ACCMODE) != O_RDONLY);
 }
 
 int main(int argc, char **argv)
 {
 	if (argc != 3 && argc != 4)
-		errx(1, "usage: timed LOOP FILE [N]");
+		errx(1, "usage: timed [open-]LOOP FILE [N]");
 
 	uint64_t n = argc == 4 ? strtoull(argv[3], NULL, 0) : 1;
+	bool with_open = strncmp(argv[1], WITH_OPEN, strlen(WITH_OPEN)) == 0;
+	const char *name = argv[1] + (with_open ? strlen(WITH_OPEN) : 0);
 
 	for (size_t i = 0; i < DM_COUNT(loops); i++) {
-		if (strcmp(argv[1], loops[i].name) == 0) {
-			printf("%.9f\n", run(&loops[i], argv[2], n));
+		if (strcmp(name, loops[i].name) == 0) {
+			printf("%.9f\n", run(&loops[i], argv[2], n, with_open));
 			return 0;
 		}
 	}

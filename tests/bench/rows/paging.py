@@ -14,17 +14,16 @@ from harness import (
     KIB,
     MIB,
     MILLISECONDS,
+    PERCENT,
     Failure,
     Row,
     Skip,
-    Unit,
     drop_cache,
     make_file,
     run,
     seconds,
 )
 
-PERCENT = Unit("%", 0.01)
 SMALL_FILE = 128 * KIB
 SMALL_FILES = 400
 PATIENCE = 30

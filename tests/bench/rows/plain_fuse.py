@@ -1,31 +1,17 @@
 """Against a plain FUSE mount with a page cache: bindfs over /dev/shm."""
 
-import shutil
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
-from harness import BUILD, GB_S, MICROSECONDS, Row, Skip, make_file, rate, run
+from harness import BUILD, GB_S, MICROSECONDS, Row, make_file, rate, run
 
 FILES = 5000
 # Both let the kernel trust a name for one second.
 EXPIRY_SECONDS = 1.1
 
 
-def bindfs(scene):
-    if not shutil.which("bindfs"):
-        raise Skip("needs bindfs")
-    source = scene.shm()
-    point = Path(tempfile.mkdtemp(prefix="devmemfs-bench."))
-    scene.callback(point.rmdir)
-    run("bindfs", "--no-allow-other", source, point)
-    scene.callback(run, "fusermount3", "-u", point)
-    return point
-
-
 def directories(access, scene):
-    scene.theirs = bindfs(scene)
+    scene.theirs = scene.bindfs(scene.shm())
     scene.ours = scene.mount(access=access, size=2 * scene.size).buffers
 
 
@@ -36,7 +22,6 @@ def files(scene):
 
 
 def mapping(loop, side, scene):
-    """A new open empties the page cache of both."""
     return rate(loop, getattr(scene, side) / "file")
 
 

@@ -16,7 +16,6 @@ from harness import (
     rate,
     seconds,
 )
-from rows.upkeep import own_memory
 
 WIDTH = 16384
 
@@ -87,9 +86,9 @@ def registrations(count, scene):
 def unbound_array(scene):
     with scene.inner() as inner:
         device = inner.mount(size="64M")
-        before = own_memory(device)
+        before = device.daemon_memory()
         device.ctl("array regions/a dtype=uint8 extent=65536x65536")
-        return own_memory(device) - before + device.stat("used")
+        return device.daemon_memory() - before + device.stat("used")
 
 
 def transfer_row(verb):

@@ -1,19 +1,15 @@
-"""What the daemon itself costs: its memory, and the time it takes to mount."""
+"""What the daemon itself costs: its memory and page cache, and the time it takes to mount."""
 
 import os
 from functools import partial
-from pathlib import Path
 
-from harness import KIB, MEBIBYTES, MIB, MILLISECONDS, Failure, Row, make_file, timed
+from harness import KIB, MEBIBYTES, MIB, MILLISECONDS, Failure, Row, make_file, page_cache, timed
 
 FILES = 100_000
 
 
-def own_memory(device):
-    """Device memory is RssShmem, so it is not in this sum."""
-    lines = Path("/proc", device.info("pid"), "status").read_text().splitlines()
-    fields = dict(line.split(":", 1) for line in lines)
-    return sum(int(fields[key].split()[0]) * KIB for key in ("RssAnon", "VmPTE"))
+def cost(device, cached_before):
+    return device.daemon_memory() + max(page_cache() - cached_before, 0)
 
 
 def allowance(data, files):
@@ -42,6 +38,7 @@ def large_store(scene):
 
 def after_data(access, stored, scene):
     """Writes and reads one file. With a store, it is four times the size of the device."""
+    cached = page_cache()
     with scene.inner() as inner:
         options = {"size": 2 * scene.size}
         if stored:
@@ -49,23 +46,25 @@ def after_data(access, stored, scene):
         device = inner.mount(access=access, **options)
         timed("read", make_file(device.buffers / "file", scene.size))
         device.ctl("commit .")
-        return own_memory(device)
+        return cost(device, cached)
 
 
 def after_creating_files(scene):
+    cached = page_cache()
     with scene.inner() as inner:
         device = inner.mount(size="1G")
         make_files(device.buffers, b"x")
-        return own_memory(device)
+        return cost(device, cached)
 
 
 def after_listing_files(scene):
+    cached = page_cache()
     with scene.inner() as inner:
         device = inner.mount(store=scene.full)
         seen = sum(path.is_file() for path in device.buffers.glob("*/*"))
         if seen != FILES:
             raise Failure(f"the mount shows {seen} of {FILES} files")
-        return own_memory(device)
+        return cost(device, cached)
 
 
 def mount_time(store, scene):
@@ -83,6 +82,11 @@ def for_data(scene):
     return allowance(scene.size, 1)
 
 
+def for_cached_data(scene):
+    """A file that is not direct is read through the page cache, as on a disk."""
+    return for_data(scene) + scene.size
+
+
 def for_files(scene):
     return allowance(0, FILES)
 
@@ -91,8 +95,8 @@ MOUNTS = partial(mount_time, "full"), partial(mount_time, "empty")
 
 ROWS = [
     memory_row("direct", nothing, partial(after_data, "direct", False), for_data),
-    memory_row("copy", nothing, partial(after_data, "copy", False), for_data),
-    memory_row("store", nothing, partial(after_data, "auto", True), for_data),
+    memory_row("copy", nothing, partial(after_data, "copy", False), for_cached_data),
+    memory_row("store", nothing, partial(after_data, "auto", True), for_cached_data),
     memory_row("100k-files", nothing, after_creating_files, for_files),
     memory_row("100k-stored-files", large_store, after_listing_files, for_files),
     # Two equal times come out on either side of 1, so a tenth is allowed for noise.
