@@ -324,11 +324,3 @@ void dm_engine_close(struct dm_engine *engine)
 		close_device(engine->devices[--engine->device_count]);
 	dm_cgroup_free(&engine->cgroup);
 }
-
-struct dm_device *dm_engine_find(struct dm_engine *engine, const char *name)
-{
-	for (unsigned i = 0; i < engine->device_count; i++)
-		if (!strcmp(engine->devices[i]->config.name, name))
-			return engine->devices[i];
-	return NULL;
-}

@@ -38,13 +38,6 @@ int dm_device_check_init(const struct dm_device *device, struct dm_error *error)
 		       device->config.name);
 }
 
-int dm_tree_check_writable(const struct dm_tree *tree, struct dm_error *error)
-{
-	if (!tree->device->config.readonly || tree != &tree->device->buffers)
-		return 0;
-	return dm_fail(error, EROFS, "%s is readonly", tree->device->config.name);
-}
-
 int dm_device_set_pin_limit(struct dm_device *device, struct dm_amount setting,
 			    struct dm_error *error)
 {
@@ -104,4 +97,12 @@ int dm_device_statfs(struct dm_device *device, struct statvfs *status)
 	status->f_bavail -=
 		device->config.readonly ? status->f_bavail : dm_min(dirty, status->f_bavail);
 	return 0;
+}
+
+struct dm_device *dm_engine_find(struct dm_engine *engine, const char *name)
+{
+	for (unsigned i = 0; i < engine->device_count; i++)
+		if (!strcmp(engine->devices[i]->config.name, name))
+			return engine->devices[i];
+	return NULL;
 }

@@ -189,6 +189,13 @@ static inline struct dm_device *dm_file_device(const struct dm_file *file)
 	return file->node->tree->device;
 }
 
+/* Brings the size and the node's times up to date. Holds the node's lock. */
+static inline void dm_file_refresh(struct dm_file *file)
+{
+	if (file->ops->refresh)
+		file->ops->refresh(file);
+}
+
 /* Makes `node` an empty file that lives in device memory alone. */
 int dm_plain_create(struct dm_node *node);
 
@@ -231,8 +238,6 @@ bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *fi
 /* At any time. */
 uint64_t dm_file_size(struct dm_file *file);
 void dm_file_set_times(struct dm_file *file, const struct timespec times[2]);
-/* Fills in the size and blocks, and brings the node's times up to date. Holds the node's lock. */
-void dm_file_stat(struct dm_file *file, struct stat *status);
 /* Adds the file's figures to `sum`. */
 void dm_file_residency(struct dm_file *file, struct dm_residency *sum);
 /* The flags at `offset`, and where they next change. */

@@ -76,6 +76,7 @@ struct dm_tree {
 	const struct dm_tree_ops *ops;
 	struct dm_store *store; /* or NULL */
 	struct dm_node *root;
+	void (*destroy_file)(struct dm_file *file); /* when its node goes */
 	/* Nodes that went away before their changes were synced; and that count at the last syncfs.
 	 */
 	_Atomic uint64_t forgotten, forgotten_synced;

@@ -23,7 +23,7 @@ lint_python = $(call lint_scripts,%.py,python)
 lint_each = @echo '$(1): $(words $(2)) files'; \
 	echo $(2) | xargs -r -P $(LINT_JOBS) -n $(or $(3),1000) $(1)
 
-lint: lint-format lint-tidy lint-werror lint-shell lint-bats lint-python lint-types
+lint: lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python lint-types
 
 lint-format:
 	$(call lint_each,clang-format --dry-run --Werror,$(filter %.c %.h,$(lint_files)))
@@ -37,6 +37,10 @@ lint-tidy:
 lint-werror:
 	@echo '$(CC) -Werror'
 	@$(MAKE) -s BUILD=$(BUILD)/werror CFLAGS='$(CFLAGS) -Werror' all
+
+lint-layers: $(call objects,$(ENGINE_SOURCES))
+	@echo 'layers: $(words $^) files'
+	@tests/lint/layers.py $(BUILD)/engine $^
 
 lint-shell:
 	$(call lint_each,$(SHELLCHECK),$(filter-out %.bats,$(lint_shell)),4)
@@ -52,4 +56,4 @@ lint-python:
 lint-types:
 	$(call lint_each,$(MYPY) --scripts-are-modules,$(filter-out tests/%,$(lint_python)))
 
-.PHONY: lint lint-format lint-tidy lint-werror lint-shell lint-bats lint-python lint-types
+.PHONY: lint lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python lint-types

@@ -3,27 +3,6 @@
 #include <dm/guarded.h>
 #include <dm/pin.h>
 
-/* Holds the node's lock. */
-static void refresh(struct dm_file *file)
-{
-	if (file->ops->refresh)
-		file->ops->refresh(file);
-}
-
-uint64_t dm_file_size(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	refresh(file);
-	return file->size;
-}
-
-void dm_file_stat(struct dm_file *file, struct stat *status)
-{
-	refresh(file);
-	status->st_size = (off_t)(file->size - dm_min(file->size, file->withheld));
-	status->st_blocks = (blkcnt_t)dm_div_up(file->ops->allocated(file), 512);
-}
-
 void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
 {
 	DM_AUTO_USE struct dm_file *used = file->ops->set_times ? dm_file_use(file) : NULL;
@@ -60,7 +39,7 @@ void dm_file_residency(struct dm_file *file, struct dm_residency *sum)
 		return;
 	}
 	DM_LOCK(&file->node->lock);
-	refresh(file);
+	dm_file_refresh(file);
 	sum->pinned += file->pins.total;
 	if (file->ops->residency)
 		file->ops->residency(file, sum);
@@ -220,7 +199,7 @@ int dm_file_write_mapped(struct dm_file *file, struct dm_range range, const void
 static int check_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 {
 	DM_LOCK(&file->node->lock);
-	refresh(file);
+	dm_file_refresh(file);
 	if (file->fixed_size && size != file->size)
 		return dm_fail(error, EINVAL, "its size is fixed, at %s", DM_HUMAN(file->size));
 	if (size < file->size && (file->attachments || file->referrers))

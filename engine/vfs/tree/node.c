@@ -1,8 +1,6 @@
 /* The life of a node. */
 #include "xattrs.h"
 
-#include <dm/file.h>
-
 struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode)
 {
 	struct dm_node *node = calloc(1, sizeof(*node));
@@ -57,7 +55,7 @@ static bool unreference(struct dm_node *node, uint64_t count)
 static void destroy(struct dm_node *node)
 {
 	if (node->file)
-		dm_file_destroy(node->file);
+		node->tree->destroy_file(node->file);
 	dm_xattrs_free(node->xattrs);
 	pthread_mutex_destroy(&node->lock);
 	free(node->target);

@@ -1,0 +1,208 @@
+/* The kernel's opens of a file, and which of them are direct. */
+#include <dm/pagecache.h>
+
+#include <fcntl.h>
+
+/* The kernel cannot mix direct and other opens of one file, so the first open chooses for all. */
+static bool should_be_direct(const struct dm_handle *handle)
+{
+	struct dm_file *file = handle->file;
+	struct dm_residency residency = { 0 };
+
+	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space ||
+	    file->never_direct || file->pagecache)
+		return false;
+	if (!file->ops->load || file->holders)
+		return true;
+	/* Such an open cannot be mapped, and a hold would only stop the file outgrowing the device.
+	 */
+	if (!handle->readable)
+		return false;
+	file->ops->residency(file, &residency);
+	return (file->pins.count || file->pins_follow) && file->pins.total == file->size &&
+	       residency.resident == file->size;
+}
+
+static int expose(struct dm_file *file, struct dm_error *error)
+{
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
+	struct dm_space *space = file->ops->space(file);
+	int result = space ? dm_space_descriptor(space, error) : -ENOMEM;
+
+	if (result >= 0)
+		result = kernel->expose(kernel, result);
+	if (result < 0)
+		return dm_fail_call(error, result, "cannot give the kernel its memory");
+	file->backing_id = result;
+	return 0;
+}
+
+/* Holds the node's lock. */
+static void count_close(struct dm_handle *handle)
+{
+	struct dm_file *file = handle->file;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
+
+	LIST_REMOVE(handle, link);
+	file->writers -= handle->writable;
+	if (!--file->opens && file->backing_id) {
+		kernel->withdraw(kernel, file->backing_id);
+		file->backing_id = 0;
+		/* With a store, the scan that follows the last hold settles this. */
+		if (file->times_drift && !file->ops->load)
+			file->times_drift = dm_space_is_shared(file->ops->space(file));
+	}
+}
+
+static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
+		      struct dm_error *error)
+{
+	struct dm_file *file = handle->file;
+	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
+	int result = 0;
+
+	DM_LOCK(&file->node->lock);
+	if (!file->opens && should_be_direct(handle))
+		result = expose(file, error);
+	if (result)
+		return result;
+	LIST_INSERT_HEAD(&file->handles, handle, link);
+	file->opens++;
+	file->writers += handle->writable;
+	file->direct_writers += handle->writable && file->backing_id;
+	handle->backing_id = file->backing_id;
+	if (file->backing_id && handle->readable && handle->writable &&
+	    !atomic_exchange(&file->times_drift, true))
+		kernel->forget_attributes(kernel, file->node);
+	if (!file->backing_id || !file->ops->load)
+		return 0;
+	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
+	if (result)
+		count_close(handle);
+	return result;
+}
+
+/* With a store: one for its place, one for its memory, two to read it and one to write it. */
+static unsigned descriptors_for(const struct dm_device *device, bool loads, bool writable)
+{
+	return device->store ? 2U + 2 * loads + writable : device->access == DM_ACCESS_DIRECT;
+}
+
+int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle,
+		  const struct dm_caller *caller, struct dm_ticket *ticket, struct dm_error *error)
+{
+	unsigned cost =
+		descriptors_for(device, handle && handle->file->size, !handle || handle->writable);
+
+	if (!cost || !dm_descriptors_admit(caller->pid, cost, ticket))
+		return 0;
+	return dm_fail(
+		error, EMFILE,
+		"too many files are open for the daemon's limit on descriptors (ulimit -Hn)");
+}
+
+static bool is_open(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->opens;
+}
+
+static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
+		       struct dm_handle **opened, struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
+	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
+	int result = 0;
+
+	if (!used || !handle)
+		return used ? -ENOMEM : -ESTALE;
+	handle->file = file;
+	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
+	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
+	DM_LOCK_SHARED(&file->io_lock);
+	if (!is_open(file))
+		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
+	if (!result && handle->writable)
+		result = dm_tree_check_writable(file->node->tree, error);
+	if (!result && handle->writable && file->read_only)
+		result = dm_fail(error, EACCES,
+				 "its source was not open to writing when it was made");
+	if (!result && file->ops->open)
+		result = file->ops->open(file, handle->writable, error);
+	result = result ?: count_open(handle, caller, error);
+	if (result)
+		return result;
+	handle->ticket = ticket;
+	ticket = (struct dm_ticket){ 0 };
+	dm_node_get(DM_TAKE(used)->node);
+	*opened = DM_TAKE(handle);
+	return 0;
+}
+
+/* With a store we must see every write(2). And the kernel's own descriptor of the memory would keep
+ * O_APPEND, whatever fcntl(2) does later. */
+static bool passes_writes_through(const struct dm_handle *handle, int flags)
+{
+	return !handle->writable || !(handle->holder || flags & O_APPEND);
+}
+
+int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
+		 struct dm_handle **opened, struct dm_error *error)
+{
+	int result = open_handle(file, flags, caller, opened, error);
+
+	if (result)
+		return result;
+	if ((*opened)->backing_id)
+		(*opened)->direct_io = !passes_writes_through(*opened, flags);
+	else if ((result = dm_pagecache_open(*opened)))
+		dm_file_close(DM_TAKE(*opened));
+	return result;
+}
+
+struct dm_handle *dm_handle_get(struct dm_handle *handle)
+{
+	handle->extra_references++;
+	return handle;
+}
+
+static void close_handle(struct dm_handle *closed)
+{
+	DM_AUTO_FREE struct dm_handle *handle = closed;
+	DM_AUTO_NODE struct dm_node *node = handle->file->node;
+	DM_AUTO_USE struct dm_file *file = handle->file;
+	struct dm_pagecache *cache = dm_pagecache_close(handle);
+
+	pthread_mutex_lock(&node->lock);
+	count_close(handle);
+	if (handle->writable && file->ops->writer_closed)
+		file->ops->writer_closed(file);
+	if (handle->writable && file->ops->background_due &&
+	    file->ops->background_due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
+		dm_flusher_watch(file);
+	pthread_mutex_unlock(&node->lock);
+	dm_descriptors_dismiss(&handle->ticket);
+	dm_pagecache_drop(cache);
+	if (handle->holder)
+		dm_hold_linger(handle->holder);
+}
+
+void dm_file_close(struct dm_handle *handle)
+{
+	if (!handle->extra_references--)
+		close_handle(handle);
+}
+
+void dm_file_destroy(struct dm_file *file)
+{
+	/* After SIGTERM, the kernel never closes what was open. */
+	for (struct dm_handle *handle, *next = LIST_FIRST(&file->handles); (handle = next);) {
+		next = LIST_NEXT(handle, link);
+		free(handle);
+	}
+	dm_pagecache_free(file->pagecache);
+	dm_ranges_remove(&file->pins, DM_WHOLE);
+	pthread_rwlock_destroy(&file->io_lock);
+	file->ops->destroy(file);
+}
