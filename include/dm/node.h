@@ -2,10 +2,10 @@
 #pragma once
 
 #include <dm/error.h>
+#include <dm/inode.h>
 #include <dm/table.h>
 
 #include <sys/queue.h>
-#include <sys/stat.h>
 
 struct dm_bank;
 struct dm_device;
@@ -30,10 +30,6 @@ struct dm_entry {
 	struct dm_node *node;
 	struct dm_entry *next, *previous; /* the node's other names */
 	char name[];
-};
-
-struct dm_inode_key {
-	uint64_t device, number;
 };
 
 struct dm_node {
@@ -162,8 +158,6 @@ struct dm_node *dm_entry_remove_any(struct dm_node *directory);
 /* With renameat2()'s flags. Sets `*replaced` to the node that had the new name, if any. */
 int dm_entry_move(struct dm_name from, struct dm_name to, unsigned flags,
 		  struct dm_node **replaced);
-
-typedef int dm_entry_visitor(void *context, const char *name, uint64_t id, mode_t type);
 
 /* Visits the names that are in memory, under the tree's lock, until one gives a failure. */
 int dm_entries_visit(struct dm_node *directory, dm_entry_visitor *visit, void *context);

@@ -6,30 +6,6 @@
 
 #include <sys/statvfs.h>
 
-/* What a new node is to be. */
-struct dm_create_args {
-	mode_t mode; /* with the type */
-	dev_t rdev;
-	const char *target; /* of a symbolic link */
-	uid_t uid;
-	gid_t gid;
-};
-
-/* What to change. Set `uid` and `gid` to -1, and a time to UTIME_OMIT, to leave it. */
-struct dm_attributes {
-	bool has_mode;
-	mode_t mode;
-	uid_t uid;
-	gid_t gid;
-	struct timespec times[2]; /* access, modification */
-};
-
-#define DM_NO_ATTRIBUTES                                                                           \
-	((struct dm_attributes){                                                                   \
-		.uid = (uid_t)-1,                                                                  \
-		.gid = (gid_t)-1,                                                                  \
-		.times = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_OMIT } } })
-
 /* Where a tree keeps its names and attributes: in memory, or in a store. The functions below have
  * made the checks that both share. */
 struct dm_tree_ops {
