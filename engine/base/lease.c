@@ -1,0 +1,27 @@
+/* A lease is one futex word, since every store file has some. */
+#include <dm/lease.h>
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+enum {
+	FREE,
+	TAKEN,
+	AWAITED
+};
+
+struct dm_lease *dm_lease_take(struct dm_lease *lease)
+{
+	unsigned expected = FREE;
+
+	if (lease && !atomic_compare_exchange_strong(&lease->state, &expected, TAKEN))
+		while (atomic_exchange(&lease->state, AWAITED) != FREE)
+			syscall(SYS_futex, &lease->state, FUTEX_WAIT_PRIVATE, AWAITED, NULL);
+	return lease;
+}
+
+void dm_lease_end(struct dm_lease **lease)
+{
+	if (*lease && atomic_exchange(&(*lease)->state, FREE) == AWAITED)
+		syscall(SYS_futex, &(*lease)->state, FUTEX_WAKE_PRIVATE, 1);
+}

@@ -1,0 +1,17 @@
+/* A lease: mutual exclusion across I/O. A mutex is never held that long, so anyone may take one; a
+ * lease is taken only by those who would wait for the same I/O anyway. */
+#pragma once
+
+#include <dm/base.h>
+
+/* All zeros is a free lease. */
+struct dm_lease {
+	atomic_uint state;
+};
+
+/* Holds `lease`, unless it is NULL, until the end of the enclosing block. */
+#define DM_LEASE(lease)                                                                            \
+	DM_CLEANUP(dm_lease_end) struct dm_lease *DM_JOIN(leased, __LINE__) = dm_lease_take(lease)
+
+struct dm_lease *dm_lease_take(struct dm_lease *lease);
+void dm_lease_end(struct dm_lease **lease);
