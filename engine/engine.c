@@ -21,8 +21,21 @@ static void close_device(struct dm_device *device)
 	dm_cache_free(&device->cache);
 	dm_failures_free(&device->failures);
 	dm_banks_close(device->banks);
-	dm_store_close(device->store);
+	if (device->store)
+		device->store->ops->close(device->store);
 	free(device);
+}
+
+static int open_store(struct dm_device *device, struct dm_error *error)
+{
+	const struct dm_store_config config = { .path = device->config.store,
+						.mountpoint = device->engine->mountpoint,
+						.name = device->config.name,
+						.readonly = device->config.readonly,
+						.upcalls = &dm_tree_upcalls,
+						.stats = &device->stats };
+
+	return dm_posix_store_open(&config, &device->store, error);
 }
 
 static int open_memory(struct dm_device *device, struct dm_error *error)
@@ -83,8 +96,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	dm_flusher_init(&device->flusher);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */
 	if (config->store)
-		result = dm_store_open(config->store, config->readonly, engine->mountpoint,
-				       &device->store, error);
+		result = open_store(device, error);
 	result = result ?: open_memory(device, error) ?: dm_monitor_init(device, error);
 	if (result)
 		return result;
@@ -199,7 +211,7 @@ void dm_engine_quiesce(struct dm_engine *engine)
 {
 	for (unsigned i = 0; i < engine->device_count; i++)
 		if (engine->devices[i]->store)
-			dm_store_announce_leaving(engine->devices[i]->store);
+			engine->devices[i]->store->ops->announce_leaving(engine->devices[i]->store);
 	dm_jobs_close(&engine->jobs);
 	dm_sweeper_stop(&engine->sweeper);
 	for (unsigned i = 0; i < engine->device_count; i++) {

@@ -25,7 +25,7 @@ uint64_t dm_device_store_id(const struct dm_device *device, struct dm_inode_key 
 	uint64_t id = key.number;
 
 	/* Inode numbers repeat between the filesystems and subvolumes of one store. */
-	if (key.device != device->store->filesystem)
+	if (key.device != device->store->root.st_dev)
 		id ^= key.device * UINT64_C(0x9e3779b97f4a7c15) << 32;
 	return id ^ STORE_ID_FLAG ^ device_bits(device);
 }
@@ -79,6 +79,7 @@ int dm_device_statfs(struct dm_device *device, struct statvfs *status)
 {
 	uint64_t capacity = device->memory->capacity;
 	uint64_t dirty;
+	int result;
 
 	if (!device->store) {
 		*status = (struct statvfs){ .f_bsize = STATFS_BLOCK,
@@ -90,8 +91,9 @@ int dm_device_statfs(struct dm_device *device, struct statvfs *status)
 			STATFS_BLOCK;
 		return 0;
 	}
-	if (fstatvfs(device->store->root, status))
-		return -errno;
+	result = device->store->ops->statfs(device->store, status);
+	if (result)
+		return result;
 	dirty = dm_div_up(device->cache.stats.dirty, status->f_frsize ?: STATFS_BLOCK);
 	status->f_bfree -= dm_min(dirty, status->f_bfree);
 	status->f_bavail -=

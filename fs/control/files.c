@@ -72,8 +72,8 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "misses", stats->misses);
 	print_count(out, "evictions", stats->evictions);
 	print_count(out, "dirty_evictions", stats->dirty_evictions);
-	print_count(out, "store_read_bytes", device->stats.store_read_bytes);
-	print_count(out, "store_write_bytes", device->stats.store_write_bytes);
+	print_count(out, "store_read_bytes", device->stats.read_bytes);
+	print_count(out, "store_write_bytes", device->stats.write_bytes);
 	print_count(out, "checksum_errors", device->stats.checksum_errors);
 }
 

@@ -1,13 +1,13 @@
-/* A buffer with a store: a cached file, whose source is its file there. */
+/* A buffer with a store: a cached file, whose source is its file there, through the checksums. */
 #pragma once
 
+#include <dm/checksums.h>
 #include <dm/file.h>
-#include <dm/stored.h>
 
 struct dm_cached_buffer {
 	struct dm_file file;
 	struct dm_cached_file cached;
-	struct dm_stored stored;
+	struct dm_checksums checksums;
 	atomic_bool warned_of_msync;
 };
 
@@ -16,13 +16,14 @@ static inline struct dm_cached_buffer *dm_cached_buffer_from(struct dm_file *fil
 	return DM_CONTAINER(file, struct dm_cached_buffer, file);
 }
 
-static inline struct dm_stored *dm_file_stored(struct dm_file *file)
+static inline struct dm_checksums *dm_file_checksums(struct dm_file *file)
 {
-	return &dm_cached_buffer_from(file)->stored;
+	return &dm_cached_buffer_from(file)->checksums;
 }
 
-/* Makes `node` the store file that has `status`. */
-int dm_cached_buffer_create(struct dm_node *node, const struct stat *status);
+/* Makes `node` the owner of `stored`, and a cache of it. After a failure that is still the
+ * caller's. */
+int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *stored);
 
 /* Whether the file was last seen longer in the store, and its readers may be owed that. */
 bool dm_cached_buffer_has_grown(struct dm_file *file);

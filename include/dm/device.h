@@ -11,6 +11,7 @@
 #include <dm/kernel_ops.h>
 #include <dm/monitor.h>
 #include <dm/reclaim.h>
+#include <dm/store.h>
 #include <dm/tree.h>
 
 #define DM_MOST_DEVICES 64
@@ -37,10 +38,6 @@ struct dm_device_config {
 #define DM_DEFAULT_DEVICE_CONFIG                                                                   \
 	((struct dm_device_config){                                                                \
 		.page_size = 2 * DM_MIB, .commit_interval = 30, .root = DM_NO_ATTRIBUTES })
-
-struct dm_stats {
-	_Atomic uint64_t store_read_bytes, store_write_bytes, checksum_errors;
-};
 
 struct dm_pin_budget {
 	pthread_mutex_t lock;
@@ -82,7 +79,7 @@ struct dm_device {
 	struct dm_tree buffers, regions;
 	struct dm_region_index region_index;
 
-	struct dm_stats stats;
+	struct dm_store_stats stats;
 	struct dm_pin_budget pins;
 	struct dm_cache cache;
 	struct dm_holds holds;

@@ -136,6 +136,9 @@ struct dm_file_ops {
 	/* With the node's lock. */
 	/* The last use is ending, or the last but those that rest. */
 	void (*idle)(struct dm_file *file);
+	/* Optional, and with no lock, after any use has ended: what `idle` left to do that may
+	 * wait. */
+	void (*close_idle)(struct dm_file *file);
 	/* Optional: an open for writing has ended. */
 	void (*writer_closed)(struct dm_file *file);
 	/* Optional: the space that holds all of the file, for others to reach; or NULL. */

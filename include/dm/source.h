@@ -13,6 +13,7 @@
 
 struct dm_source {
 	const struct dm_source_ops *ops;
+	struct dm_source *filter;   /* over this source, or NULL: it shows the same next three */
 	_Atomic uint64_t size;      /* past this, it reads as zeros */
 	_Atomic uint64_t allocated; /* on its medium */
 	/* Changed, replaced or removed from outside. It is never written again. */

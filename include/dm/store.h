@@ -1,79 +1,232 @@
-/* A store: a directory of ordinary files. Others may write it, so everything in it is reached by
- * descriptor, beneath its root, and through no symbolic link. */
+/* A store: where files last. It knows an inode only by its owner, an opaque pointer that it passes
+ * to the upcalls. Each kind of store is a folder of engine/store/ that fills in dm_store_ops.
+ *
+ * Operations and upcalls may wait, and hold no mutex, unless they say otherwise. */
 #pragma once
 
-#include <dm/node.h>
+#include <dm/inode.h>
+#include <dm/lease.h>
 #include <dm/source.h>
+
+#include <sys/statvfs.h>
 
 /* Our own files, at the top of the store and hidden from the mount. */
 #define DM_STORE_PRIVATE ".devmemfs"
 
-/* How long we wait for a remote store's client to give up what it has cached. */
-#define DM_STORE_LAG_MS 1500
-
-/* For opening by name what should be a regular file, but may have been replaced by anything. */
-#define DM_OPEN_WARILY (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC)
-
-struct dm_store {
-	int root;
-	int lock; /* a writer's lock file, or negative */
-	dev_t filesystem;
-	bool readonly;
-	/* Not a local filesystem that we know. Its names and attributes may be out of date, an
-	 * O_PATH descriptor does not keep a file there, a flush may change times, and an inode may
-	 * get another number once the kernel has forgotten it. */
-	bool remote;
-	pthread_rwlock_t paths;
-	pthread_mutex_t names[61];
+struct dm_store_stats {
+	_Atomic uint64_t read_bytes, write_bytes, checksum_errors;
 };
 
-/* Takes the right to write, unless `readonly`. Waits for a daemon that is still saving. */
-int dm_store_open(const char *path, bool readonly, const char *mountpoint, struct dm_store **opened,
-		  struct dm_error *error);
-/* Tells new mounts to wait for us, rather than give up. */
-void dm_store_announce_leaving(struct dm_store *store);
-void dm_store_close(struct dm_store *store);
+struct dm_store_config {
+	const char *path, *mountpoint;
+	const char *name; /* for the log */
+	bool readonly;
+	const struct dm_store_upcalls *upcalls;
+	struct dm_store_stats *stats;
+};
 
-bool dm_store_is_remote(int root);
+struct dm_store {
+	const struct dm_store_ops *ops;
+	struct dm_store_config config;
+	struct stat root;          /* when it was opened */
+	unsigned lag_ms;           /* how long its caches may give outdated answers */
+	bool splits_links;         /* it may take each hard link for a file of its own */
+	pthread_rwlock_t paths;    /* shared to follow a route, exclusive to rename */
+	struct dm_lease names[61]; /* by hash: one name, across its lookup or change */
+};
 
-/* The status of `name` in the directory `fd`, or with "", of `fd` itself: from the server, where
- * there is one. A file that is no longer there gives -ESTALE. */
-int dm_store_examine(const struct dm_store *store, int fd, const char *name, struct stat *status);
+/* What others have done to a store file, as far as we know. Only DM_RACY is ever left for an
+ * earlier state. docs/internals.md has the diagram. */
+enum dm_coherence {
+	DM_CURRENT, /* nothing: its version identifies its bytes */
+	DM_RACY,    /* its times are coarse and recent, and a change could leave them as they are */
+	DM_TOUCHED, /* its mode, owner or links were changed, which could hide a rewrite */
+	DM_AMBIGUOUS, /* renamed, or rewritten with its mtime put back */
+	/* In the last two it is stale. */
+	DM_DETACHED,  /* replaced, removed or given up, but not known to have other bytes */
+	DM_REWRITTEN, /* in place, though perhaps only appended to */
+};
 
-/* After an answer that an outdated cache would explain: pauses, and says whether to ask again.
- * `*since_ms` is 0 the first time. */
-bool dm_store_lags(const struct dm_store *store, uint64_t *since_ms);
+/* One regular file. It is in use during every call that does I/O. As a source it has no checksums:
+ * those are a filter over it. */
+struct dm_store_file {
+	struct dm_source source;
+	struct dm_store *store;
+	void *owner;
+	/* Held from a look at the inode until the version agrees with it, and while its times are
+	 * set. */
+	struct dm_lease inode_lease;
+	pthread_mutex_t lock;
+	_Atomic enum dm_coherence coherence;
+	_Atomic uint64_t generation;   /* from 1: rises with each new version */
+	_Atomic uint64_t data_changes; /* ours, with those that failed halfway */
+	_Atomic uint64_t outside_size; /* in the store, when we last looked */
+};
 
-/* fsync(), on a store that may have none for directories. */
-int dm_store_sync_directory(int fd);
+/* What a store file was when we last saw or changed it. */
+struct dm_version {
+	uint8_t opaque[48];
+	uint64_t tiebreak; /* where two files may have the same `opaque`; otherwise 0 */
+	uint64_t size, generation;
+};
 
-/* Opens `route` from the root, with O_NOFOLLOW added. */
-int dm_store_open_route(struct dm_store *store, const char *route, int flags);
+enum dm_store_purpose {
+	DM_TO_LOOK,
+	DM_TO_USE_NAMES, /* in a directory, with `paths` held until the handle is put */
+	DM_TO_CHANGE,    /* so that the change is not taken for someone else's */
+	DM_TO_UNLINK,    /* a change that may take a name */
+};
 
-/* A node is one inode. A directory is also any other that takes its path and has the same rights,
- * so that the pins below it carry over. */
-bool dm_store_is_node(struct dm_node *node, const struct stat *status);
+/* An inode, held for one operation whatever becomes of its names. */
+struct dm_store_handle {
+	struct dm_store *store;
+	void *owner;
+	struct dm_store_file *file; /* if it is a regular one */
+	enum dm_store_purpose purpose;
+	int id;        /* means something to the store alone; or -errno */
+	bool unlinked; /* set by the caller once it has taken a name */
+	bool removing; /* set by the store: that name would be its last */
+};
 
-/* An O_PATH descriptor for the node, or -ESTALE if none of its names leads to it any more. The
- * second form holds the `paths` lock. */
-int dm_store_reach(struct dm_node *node);
-int dm_store_reach_locked(struct dm_node *node);
-/* The same, but open for reading, which makes a remote store check the name with its server. */
-int dm_store_open_node(struct dm_node *node);
+struct dm_store_ops {
+	/* Tells new mounts to wait for us, rather than give up. */
+	void (*announce_leaving)(struct dm_store *store);
+	void (*close)(struct dm_store *store);
+	int (*statfs)(struct dm_store *store, struct statvfs *status);
+	int (*sync_all)(struct dm_store *store);
 
-/* Opens the file behind `fd` again in spite of its mode, if we own it. A daemon without privilege
- * needs this: data is written back after its writer has made the file read-only, as git does. */
-int dm_store_force_open(int fd, int flags);
+	/* Sets the handle's `id`: to -ESTALE if no name leads to the inode any more, or for a
+	 * change, if the file is stale. Every handle is put, but only a good one is passed on. */
+	void (*get)(struct dm_store_handle *handle);
+	void (*put)(struct dm_store_handle *handle);
 
-/* Until the end of the block, what this thread creates belongs to `uid` and `gid`. */
-#define DM_CREATE_AS(uid, gid)                                                                     \
-	DM_CLEANUP(dm_store_act_as_self) bool acting = dm_store_act_as(uid, gid)
-bool dm_store_act_as(uid_t uid, gid_t gid);
-void dm_store_act_as_self(const bool *acting);
+	/* Names. */
+	/* Sets `*same` if the name still leads to the inode of `owner` and `file`, which may be
+	 * NULL. A stale file is never the same. */
+	int (*lookup)(const struct dm_store_handle *directory, const char *name, void *owner,
+		      struct dm_store_file *file, struct stat *status, bool *same);
+	/* The same question, for a new name whose `status` has the number of an inode we know. */
+	bool (*is_link)(const struct dm_store_handle *directory, const char *name, void *owner,
+			struct dm_store_file *file, const struct stat *status);
+	/* Visits with inode numbers for ids. */
+	int (*list)(const struct dm_store_handle *directory, dm_entry_visitor *visit,
+		    void *context);
+	int (*create)(const struct dm_store_handle *directory, const char *name,
+		      const struct dm_create_args *args, struct stat *status);
+	int (*create_unnamed)(const struct dm_store_handle *directory,
+			      const struct dm_create_args *args, struct stat *status,
+			      struct dm_store_file **file);
+	int (*link)(const struct dm_store_handle *directory, const char *name,
+		    const struct dm_store_handle *inode);
+	int (*remove)(const struct dm_store_handle *directory, const char *name, mode_t type);
+	int (*rename)(const struct dm_store_handle *source, const char *from,
+		      const struct dm_store_handle *target, const char *to, unsigned flags);
 
-/* Creates NAME.conflict-N beside the node, and returns a descriptor to write it. It is for the
- * node's owner alone, since the old file may have had an ACL that went with it. */
-int dm_store_create_conflict(struct dm_node *node, char *name, size_t size);
+	/* Attributes, with the system calls' results. */
+	int (*stat)(const struct dm_store_handle *inode, struct stat *status);
+	int (*set_attributes)(const struct dm_store_handle *inode,
+			      const struct dm_attributes *change);
+	int (*read_link)(const struct dm_store_handle *inode, char **target);
+	/* A NULL name lists them. */
+	int (*get_xattr)(const struct dm_store_handle *inode, const char *name, void *value,
+			 size_t size);
+	/* A NULL value removes it. */
+	int (*set_xattr)(const struct dm_store_handle *inode, const char *name, const void *value,
+			 size_t size, int flags);
+	/* Makes a file's attributes, or a directory's names, durable. */
+	int (*sync)(const struct dm_store_handle *inode);
 
-/* Shows the mode, owner and link count in `status`. Holds the node's lock. */
-void dm_store_show_identity(struct dm_node *node, const struct stat *status);
+	/* Files. Their bytes are reached through `source`. */
+	/* Returns NULL without memory. The caller sets the `owner`. */
+	struct dm_store_file *(*new_file)(struct dm_store *store, const struct stat *status);
+	void (*free_file)(struct dm_store_file *file);
+	/* An open must get the file that has the name now, and keep it; or -ESTALE. */
+	int (*open_file)(struct dm_store_file *file, bool writable);
+	/* Whether the store will keep the file for us without a name. */
+	bool (*outlives_names)(struct dm_store_file *file);
+	/* Nobody is using the file. This never waits, and is called under the lock that keeps new
+	 * users out. Then, with no lock, `close_idle` gives up what none of them has claimed. */
+	void (*idle)(struct dm_store_file *file, bool has_pages, bool has_changes);
+	void (*close_idle)(struct dm_store_file *file);
+	/* As `source`'s read, but from the medium itself. */
+	int (*read_uncached)(struct dm_store_file *file, struct dm_range range, void *data,
+			     struct dm_error *error);
+	/* These two, like `source`'s peek, see a stale file as it is now, past its old size too. */
+	int (*stat_now)(struct dm_store_file *file, struct stat *status);
+	uint64_t (*next_data)(struct dm_store_file *file, uint64_t offset);
+
+	/* A file may have one record, which a filter keeps with it. The store removes that durably
+	 * before the file's data changes. The first two never wait. */
+	/* Whether a record of the version would be true and of use, once the file is synced. */
+	bool (*is_recordable)(struct dm_store_file *file);
+	/* Returns whether a record of it may be written now. */
+	bool (*get_version)(struct dm_store_file *file, struct dm_version *version);
+	/* Leaves `*record` NULL if there is none of at most `*size` bytes. The caller frees it. */
+	int (*read_record)(struct dm_store_file *file, void **record, size_t *size);
+	int (*write_record)(struct dm_store_file *file, const void *record, size_t size);
+};
+
+enum dm_store_event {
+	DM_STORE_WILL_CHANGE, /* we are about to give the file a new version */
+	DM_STORE_MODIFIED,    /* we have resized it or punched it, so its mtime is now */
+	DM_STORE_CHANGED,     /* it may need syncing or sealing */
+	DM_STORE_AMBIGUOUS,   /* degrade it to DM_DETACHED, if a reload would lose nothing */
+	DM_STORE_GREW,        /* it has been appended to from outside */
+};
+
+/* What a store needs of the owners of its inodes. These never wait for the store, except as they
+ * say, and may be called with the file's `inode_lease`. */
+struct dm_store_upcalls {
+	/* "./a/b", through the inode's name number `which`. Gives -ENOENT if it has no such name,
+	 * and -ESTALE if that name is in a removed directory. */
+	int (*route)(void *owner, unsigned which, char **route);
+	/* Its path for people, even after its removal, or NULL. The caller frees it. */
+	char *(*path)(void *owner);
+	/* Gets a handle to look at the directory that it is or was in. Holds no lease. */
+	struct dm_store_handle (*get_parent)(void *owner);
+	/* Whether `status` is of the owner's inode. */
+	bool (*matches)(void *owner, const struct stat *status);
+	/* What the owner shows. Returns its count of changes to that, for `synced`. */
+	uint32_t (*get_attributes)(void *owner, struct dm_attributes *attributes);
+	void (*synced)(void *owner, uint32_t changes);
+	/* The file has this mode, owner and link count; and if `touched` from outside, this ctime.
+	 */
+	void (*show)(void *owner, const struct stat *status, bool touched);
+	/* DM_STORE_WILL_CHANGE holds no lease, and may wait for the store. */
+	void (*notify)(void *owner, enum dm_store_event event);
+	void (*report_conflict)(void *owner, struct dm_error *note);
+};
+
+/* A directory, local or remote. Takes the writer's lease unless it is `readonly`, and waits for a
+ * daemon that is still saving. */
+int dm_posix_store_open(const struct dm_store_config *config, struct dm_store **opened,
+			struct dm_error *error);
+
+/* Moves a file on to `state`, unless it is further already. Takes no lock. */
+void dm_store_file_degrade(struct dm_store_file *file, enum dm_coherence state);
+/* Shows the sizes in the file's source and its filters. Holds the file's lock. */
+void dm_store_file_set_size(struct dm_store_file *file, uint64_t size, uint64_t allocated);
+/* Explains -ESTALE from a read. */
+int dm_store_fail_stale(struct dm_error *error);
+
+static inline bool dm_store_file_is_stale(const struct dm_store_file *file)
+{
+	return file->coherence >= DM_DETACHED;
+}
+
+static inline int dm_store_file_revalidate(struct dm_store_file *file)
+{
+	return file->source.ops->revalidate(&file->source);
+}
+
+static inline void dm_store_file_notify(struct dm_store_file *file, enum dm_store_event event)
+{
+	file->store->config.upcalls->notify(file->owner, event);
+}
+
+static inline void dm_store_put(struct dm_store_handle *handle)
+{
+	if (handle->store)
+		handle->store->ops->put(handle);
+}
+#define DM_AUTO_STORE_HANDLE DM_CLEANUP(dm_store_put)

@@ -31,6 +31,9 @@ struct dm_tree_ops {
 	int (*sync)(struct dm_node *node, struct dm_error *error);
 };
 
+/* What the store under a tree must be opened with. */
+extern const struct dm_store_upcalls dm_tree_upcalls;
+
 /* Makes a tree in memory, or over `store`. The root takes the attributes given; a store's root
  * shows its own where none are. */
 int dm_tree_open(struct dm_tree *tree, struct dm_device *device, const char *name,

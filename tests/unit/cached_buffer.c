@@ -37,7 +37,7 @@ START_TEST(commit_sends_only_the_changed_block_and_then_nothing)
 	ck_assert_uint_eq(residency_of(handle->file).dirty, 64 * DM_KIB);
 	OK(run(dm_commit, handle->file->node));
 	OK(run(dm_commit, handle->file->node));
-	ck_assert_uint_eq(device->stats.store_write_bytes, 64 * DM_KIB);
+	ck_assert_uint_eq(device->stats.write_bytes, 64 * DM_KIB);
 	ck_assert_uint_eq(residency_of(handle->file).resident, PAGE);
 	ck_assert(store_has("f", data, 4 * PAGE));
 	dm_file_close(handle);
@@ -150,7 +150,7 @@ START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 	data[2 * PAGE] = 0;
 	dm_hold_end(holder);
 	OK(run(dm_evict, file->node));
-	ck_assert_uint_eq(device->stats.store_write_bytes, 64 * DM_KIB);
+	ck_assert_uint_eq(device->stats.write_bytes, 64 * DM_KIB);
 	ck_assert(store_has("f", data, 4 * PAGE));
 	ck_assert_uint_eq(dm_memory_used(device->memory), 0);
 	dm_file_close(handle);

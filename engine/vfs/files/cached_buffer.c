@@ -104,7 +104,7 @@ static const struct dm_cached_owner owner = {
 static void buffer_destroy(struct dm_file *file)
 {
 	dm_cached_free(cached_of(file));
-	dm_stored_free(dm_file_stored(file));
+	dm_checksums_free(dm_file_checksums(file));
 	free(dm_cached_buffer_from(file));
 }
 
@@ -130,29 +130,23 @@ static bool buffer_lend(struct dm_file *file, struct dm_range range, dm_sink *si
 	return dm_cached_lend(cached_of(file), range, sink, context);
 }
 
-/* Whether it has grown in the store before anything of it was read. */
-static bool grew_unread(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return dm_stored_has_grown(dm_file_stored(file)) && !dm_file_stored(file)->sums.loaded;
-}
-
 static int buffer_open(struct dm_file *file, bool writable, struct dm_error *error)
 {
-	struct dm_stored *stored = dm_file_stored(file);
-	int result = dm_stored_open(stored);
+	struct dm_checksums *checksums = dm_file_checksums(file);
+	const struct dm_store_ops *ops = checksums->file->store->ops;
+	int result = ops->open_file(checksums->file, writable);
 
-	/* An open through /proc/PID/fd means the old file. A remote store keeps that only while it
-	 * is open; otherwise this open has raced its removal, and the kernel must look again. */
+	/* An open through /proc/PID/fd means the old file. If the store has not kept that, this
+	 * open has raced its removal, and the kernel must look again. */
 	if (result == -ESTALE && !dm_node_is_named(file->node) &&
-	    (!dm_stored_store(stored)->remote || dm_stored_is_open(stored)))
+	    ops->outlives_names(checksums->file))
 		return 0;
-	/* A busy log grows after every lookup, so looking again would not help. */
-	if (result == -ESTALE && !writable && grew_unread(file))
+	/* A busy log grows after every lookup, so looking again would not help. Nothing of it has
+	 * been read yet. */
+	if (result == -ESTALE && !writable && dm_checksums_may_have_grown(checksums) &&
+	    !checksums->loaded)
 		return 0;
-	if (!result && writable)
-		result = dm_stored_fd(stored, DM_FD_WRITE);
-	return result < 0 ? dm_fail_call(error, result, "cannot open it in the store") : 0;
+	return result ? dm_fail_call(error, result, "cannot open it in the store") : 0;
 }
 
 static int buffer_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
@@ -205,8 +199,18 @@ static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, 
 
 static void buffer_idle(struct dm_file *file)
 {
-	dm_stored_idle(dm_file_stored(file), cached_of(file)->pages.root);
-	dm_cached_idle(cached_of(file));
+	struct dm_store_file *stored = dm_file_checksums(file)->file;
+	struct dm_cached_file *cached = cached_of(file);
+
+	stored->store->ops->idle(stored, cached->pages.root, cached->source->has_changes);
+	dm_cached_idle(cached);
+}
+
+static void buffer_close_idle(struct dm_file *file)
+{
+	struct dm_store_file *stored = dm_file_checksums(file)->file;
+
+	stored->store->ops->close_idle(stored);
 }
 
 static void buffer_writer_closed(struct dm_file *file)
@@ -308,23 +312,15 @@ static int buffer_evict(struct dm_file *file, struct dm_range range, struct dm_j
 static int verify_next(struct dm_file *file, uint64_t *offset, struct dm_error *error)
 {
 	DM_LOCK_WRITEBACK(cached_of(file));
-	return dm_stored_verify_next(dm_file_stored(file), offset, error);
+	return dm_checksums_verify_next(dm_file_checksums(file), offset, error);
 }
 
 static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *job,
 			 struct dm_error *error)
 {
-	struct dm_stored *stored = dm_file_stored(file);
-	int result = dm_stored_check(stored);
+	int result = dm_checksums_begin_verify(dm_file_checksums(file), unchecked, error);
 	uint64_t size = file->size;
 
-	if (result)
-		return dm_fail_call(error, result, "cannot find it in the store");
-	dm_stored_renew_sums(stored);
-	result = dm_stored_require_sums(stored, error);
-	if (result)
-		return result;
-	*unchecked = !dm_stored_is_checked(stored);
 	for (uint64_t offset = 0; offset < size && !result;) {
 		uint64_t start = offset;
 
@@ -332,7 +328,7 @@ static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *j
 		dm_job_advance(job, dm_min(offset, size) - start);
 	}
 	if (!result && *unchecked)
-		dm_stored_verified(stored);
+		dm_checksums_verified(dm_file_checksums(file));
 	return result;
 }
 
@@ -353,6 +349,7 @@ static const struct dm_file_ops buffer_ops = {
 	.reconsider = buffer_reconsider,
 	.background_due = buffer_background_due,
 	.idle = buffer_idle,
+	.close_idle = buffer_close_idle,
 	.writer_closed = buffer_writer_closed,
 	.space = buffer_space,
 	.is_stale = buffer_is_stale,
@@ -367,17 +364,18 @@ static const struct dm_file_ops buffer_ops = {
 	.save = buffer_save,
 };
 
-int dm_cached_buffer_create(struct dm_node *node, const struct stat *status)
+int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *stored)
 {
 	struct dm_cached_buffer *buffer = calloc(1, sizeof(*buffer));
 
 	if (!buffer)
 		return -ENOMEM;
-	dm_stored_init(&buffer->stored, node, status);
+	stored->owner = node;
+	dm_checksums_init(&buffer->checksums, stored);
 	dm_file_init(&buffer->file, &buffer_ops, node);
 	buffer->cached = (struct dm_cached_file){ .owner = &owner,
 						  .cache = &node->tree->device->cache,
-						  .source = &buffer->stored.source,
+						  .source = &buffer->checksums.source,
 						  .id = node->id,
 						  .lock = &node->lock,
 						  .io_lock = &buffer->file.io_lock };

@@ -7,10 +7,10 @@
  * would lie over the new bytes. */
 static bool may_follow(struct dm_file *file)
 {
-	struct dm_stored *stored = dm_file_stored(file);
+	struct dm_checksums *checksums = dm_file_checksums(file);
 
-	return dm_stored_has_grown(stored) && file->size == stored->source.size && file->opens &&
-	       !file->writers && !file->holders && !file->referrers;
+	return dm_checksums_may_have_grown(checksums) && file->size == checksums->source.size &&
+	       file->opens && !file->writers && !file->holders && !file->referrers;
 }
 
 bool dm_cached_buffer_has_grown(struct dm_file *file)
@@ -37,7 +37,9 @@ static int extend(struct dm_file *file, const struct dm_growth *growth, struct d
 		return result;
 	if (dm_file_is_reserved(file, last))
 		*reserved = last;
-	dm_stored_grow(dm_file_stored(file), growth);
+	dm_checksums_grow(dm_file_checksums(file), growth);
+	file->node->mtime = growth->status.st_mtim;
+	file->node->ctime = growth->status.st_ctim;
 	file->withheld += growth->size - growth->old_size;
 	return 0;
 }
@@ -49,7 +51,7 @@ void dm_cached_buffer_follow_growth(struct dm_file *file)
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	struct dm_range reserved = { 0 };
 
-	if (!used || dm_stored_examine_growth(dm_file_stored(file), &growth) ||
+	if (!used || dm_checksums_examine_growth(dm_file_checksums(file), &growth) ||
 	    extend(file, &growth, &reserved))
 		return;
 	dm_file_show_growth(file, dm_span(growth.old_size, growth.size));

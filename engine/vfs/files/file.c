@@ -103,6 +103,8 @@ void dm_file_unuse(struct dm_file **used)
 		file->ops->save(file, NULL);
 	if (file && leave(file))
 		abandon(file);
+	if (file && file->ops->close_idle)
+		file->ops->close_idle(file);
 }
 
 void dm_file_outlive_name(struct dm_file *file)

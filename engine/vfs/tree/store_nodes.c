@@ -1,48 +1,48 @@
 #include "store_nodes.h"
 
-#include <dm/io.h>
 #include <dm/pagecache.h>
 #include <dm/pin.h>
 #include <dm/rights.h>
 
-#include <fcntl.h>
-#include <limits.h>
-#include <sys/xattr.h>
-
 #define FILES_AT_ONCE 16
 
-struct dm_inode dm_inode_open(struct dm_node *node, bool for_change)
+struct dm_inode dm_inode_open(struct dm_node *node, enum dm_store_purpose purpose)
 {
-	struct dm_inode inode = { .node = node, .fd = -ENOENT, .own_fd = -1 };
+	struct dm_inode inode = { .handle.id = -ENOENT };
 
 	if (!node)
 		return inode;
 	inode.file = dm_file_use(node->file);
 	/* Its name and its inode number may both be another file's by now. */
-	if (node->file && !inode.file)
-		inode.fd = -ESTALE;
-	else if (!inode.file)
-		inode.fd = inode.own_fd = dm_store_reach(node);
-	else if (for_change)
-		inode.fd = dm_stored_begin(dm_file_stored(inode.file));
-	else
-		inode.fd = dm_stored_find(dm_file_stored(inode.file));
-	inode.changing = for_change && inode.fd >= 0;
+	if (node->file && !inode.file) {
+		inode.handle.id = -ESTALE;
+		return inode;
+	}
+	inode.handle = (struct dm_store_handle){ .store = node->tree->store,
+						 .owner = node,
+						 .file = dm_node_store_file(node),
+						 .purpose = purpose };
+	inode.handle.store->ops->get(&inode.handle);
 	return inode;
+}
+
+/* Shows the store's attributes in a node that is not a regular file. */
+static void refresh_inode(const struct dm_inode *inode)
+{
+	struct stat status;
+
+	if (!DM_INODE_CALL(*inode, stat, &status))
+		dm_store_node_show(inode->handle.owner, &status);
 }
 
 void dm_inode_close(struct dm_inode *inode)
 {
-	struct stat status;
-
-	if (inode->changing) {
-		dm_store_node_changed(inode->node);
-		if (inode->file)
-			dm_stored_end(dm_file_stored(inode->file), false);
-		else if (!inode->node->file && !fstat(inode->fd, &status))
-			dm_store_node_show(inode->node, &status);
+	if (inode->handle.id >= 0 && inode->handle.purpose >= DM_TO_CHANGE) {
+		dm_store_node_changed(inode->handle.owner);
+		if (!inode->file)
+			refresh_inode(inode);
 	}
-	dm_cleanup_close(&inode->own_fd);
+	dm_store_put(&inode->handle);
 	dm_file_unuse(&inode->file);
 }
 
@@ -56,7 +56,7 @@ void dm_store_node_changed(struct dm_node *node)
 void dm_store_node_show(struct dm_node *node, const struct stat *status)
 {
 	DM_LOCK(&node->lock);
-	dm_store_show_identity(node, status);
+	dm_store_node_show_identity(node, status);
 	node->rdev = (uint32_t)status->st_rdev;
 	node->size = (uint64_t)status->st_size;
 	node->atime = status->st_atim;
@@ -66,46 +66,43 @@ void dm_store_node_show(struct dm_node *node, const struct stat *status)
 	node->ctime = status->st_ctim;
 }
 
-bool dm_store_node_is_at(struct dm_node *node, int directory, const char *name,
-			 const struct stat *status)
+bool dm_store_node_confirm(struct dm_node *node, const struct stat *status)
 {
-	if (node->file)
-		return dm_stored_is_at(dm_file_stored(node->file), directory, name, status);
-	if (!dm_store_is_node(node, status))
-		return false;
-	dm_store_node_show(node, status);
-	return true;
+	if (!node->file) {
+		dm_store_node_show(node, status);
+		return true;
+	}
+	DM_LOCK(&node->lock);
+	return node->file->state != DM_FILE_GONE;
 }
 
-static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_node **created)
+static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_store_file *file,
+		    struct dm_node **created)
 {
+	const struct dm_store_ops *ops = tree->store->ops;
 	DM_AUTO_NODE struct dm_node *node = dm_node_new(tree, status->st_mode);
 
-	if (!node)
+	if (!file && S_ISREG(status->st_mode) && !(file = ops->new_file(tree->store, status)))
 		return -ENOMEM;
-	node->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
-	node->id = dm_device_store_id(tree->device, node->key);
-	if (S_ISREG(node->type) && dm_cached_buffer_create(node, status))
+	if (node) {
+		node->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
+		node->id = dm_device_store_id(tree->device, node->key);
+	}
+	if (!node || (file && dm_cached_buffer_create(node, file))) {
+		if (file)
+			ops->free_file(file);
 		return -ENOMEM;
+	}
 	dm_store_node_show(node, status);
 	*created = DM_TAKE(node);
 	return 0;
 }
 
-/* Whether a node's inode number can be taken to mean the same file under another name. */
-static bool number_holds(struct dm_node *node, const struct stat *status)
-{
-	if (!node->tree->store->remote || status->st_nlink > 1)
-		return true;
-	DM_LOCK(&node->lock);
-	return node->file && dm_file_stored(node->file)->fds[DM_FD_PATH_ONLY] >= 0;
-}
-
-int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
-		      const struct stat *status, bool is_new, struct dm_node **found)
+int dm_store_node_for(struct dm_tree *tree, const struct dm_store_sighting *seen,
+		      struct dm_node **found)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
-	int result = new_node(tree, status, &node);
+	int result = new_node(tree, &seen->status, seen->file, &node);
 
 	/* Hard links share one node. An inode number may also have been used again. */
 	while (!result && !S_ISDIR(node->type)) {
@@ -114,8 +111,10 @@ int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
 		result = dm_node_index(node, &other);
 		if (!other)
 			break;
-		if (!is_new && number_holds(other, status) &&
-		    dm_store_node_is_at(other, directory, name, status)) {
+		if (seen->directory &&
+		    tree->store->ops->is_link(seen->directory, seen->name, other,
+					      dm_node_store_file(other), &seen->status) &&
+		    dm_store_node_confirm(other, &seen->status)) {
 			*found = DM_TAKE(other);
 			return 0;
 		}
@@ -130,7 +129,7 @@ static void retire_file(struct dm_file *old, struct dm_node *heir)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(old);
 	struct dm_error error = { 0 };
-	bool stale = !used || dm_stored_check(dm_file_stored(old)) == -ESTALE;
+	bool stale = !used || dm_store_file_revalidate(dm_node_store_file(old->node)) == -ESTALE;
 	int result;
 
 	if (heir && heir->file && (stale || !dm_node_is_named(old->node)))
@@ -170,25 +169,12 @@ void dm_store_node_retire(struct dm_node *old, struct dm_node *heir)
 
 void dm_store_node_refresh(struct dm_node *node)
 {
-	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
-	DM_AUTO_CLOSE int fd = node->file ? -1 : dm_store_reach(node);
-	struct stat status;
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_LOOK);
 
-	if (file)
-		dm_stored_check(dm_file_stored(file));
-	else if (fd >= 0 && !fstat(fd, &status))
-		dm_store_node_show(node, &status);
-}
-
-static int change_inode(int fd, const struct dm_attributes *change)
-{
-	int result = 0;
-
-	if (change->uid != (uid_t)-1 || change->gid != (gid_t)-1)
-		result = dm_sys(fchownat(fd, "", change->uid, change->gid, AT_EMPTY_PATH));
-	if (!result && change->has_mode)
-		result = dm_sys(chmod(DM_FD_PATH(fd), change->mode & ALLPERMS));
-	return result ?: dm_sys(utimensat(fd, "", change->times, AT_EMPTY_PATH));
+	if (!inode.file)
+		refresh_inode(&inode);
+	else if (inode.handle.id >= 0)
+		dm_store_file_revalidate(inode.handle.file);
 }
 
 /* Without privilege, we could not reach the closed files below such a directory to save them. */
@@ -210,18 +196,17 @@ static int save_before_losing_access(struct dm_node *top, const struct dm_attrib
 
 int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_CHANGE);
 	struct dm_attributes *root = &node->tree->device->config.root;
-	pthread_mutex_t no_file_lock = PTHREAD_MUTEX_INITIALIZER;
 	int result = save_before_losing_access(node, attributes);
 
 	if (result)
 		return result;
 	if (node->file)
 		dm_file_set_times(node->file, attributes->times);
-	/* Under the lock, so that write-back cannot put an older time on top. */
-	DM_LOCK(node->file ? &dm_file_stored(node->file)->inode_lock : &no_file_lock);
-	result = inode.fd < 0 ? inode.fd : change_inode(inode.fd, attributes);
+	/* Under the lease, so that write-back cannot put an older time on top. */
+	DM_LEASE(node->file ? &dm_node_store_file(node)->inode_lease : NULL);
+	result = DM_INODE_CALL(inode, set_attributes, attributes);
 	DM_LOCK(&node->lock);
 	/* What is no longer in the store changes for its remaining users only. */
 	if (result && (result != -ESTALE || dm_node_is_named(node)))
@@ -236,59 +221,34 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	return 0;
 }
 
-/* A link has been replaced from another machine. The kernel looks its name up only once more. */
-static int await_successor(struct dm_node *node)
-{
-	for (uint64_t since_ms = 0; dm_store_lags(node->tree->store, &since_ms);) {
-		DM_AUTO_CLOSE int fd = dm_store_reach(node);
-
-		if (fd < 0)
-			break;
-	}
-	return -ESTALE;
-}
-
 int dm_store_node_read_link(struct dm_node *node, char **target)
 {
-	DM_AUTO_CLOSE int fd = dm_store_reach(node);
-	char text[PATH_MAX];
-	int length = fd < 0 ? fd : dm_sys(readlinkat(fd, "", text, sizeof(text)));
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_LOOK);
 
-	if (fd >= 0 && (length == -ESTALE || length == -ENOENT))
-		return await_successor(node);
-	if (length < 0)
-		return length;
-	*target = strndup(text, (size_t)length);
-	return *target ? 0 : -ENOMEM;
+	return DM_INODE_CALL(inode, read_link, target);
 }
 
 int dm_store_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, false);
-	int result =
-		inode.fd < 0 ? inode.fd : dm_sys(getxattr(DM_FD_PATH(inode.fd), name, value, size));
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_LOOK);
+	int result = DM_INODE_CALL(inode, get_xattr, name, value, size);
 
-	return result == -EOPNOTSUPP ? -ENODATA : result;
+	if (result == -EOPNOTSUPP)
+		return name ? -ENODATA : 0;
+	return result;
 }
 
 int dm_store_node_list_xattrs(struct dm_node *node, char *names, size_t size)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, false);
-	int result = inode.fd < 0 ? inode.fd : dm_sys(listxattr(DM_FD_PATH(inode.fd), names, size));
-
-	return result == -EOPNOTSUPP ? 0 : result;
+	return dm_store_node_get_xattr(node, NULL, names, size);
 }
 
 int dm_store_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
 			    int flags)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_CHANGE);
 
-	if (inode.fd < 0)
-		return inode.fd;
-	if (!value)
-		return dm_sys(removexattr(DM_FD_PATH(inode.fd), name));
-	return dm_sys(setxattr(DM_FD_PATH(inode.fd), name, value, size, flags));
+	return DM_INODE_CALL(inode, set_xattr, name, value, size, flags);
 }
 
 static int commit_item(uint64_t index, void *context, struct dm_error *error)
@@ -316,19 +276,9 @@ int dm_store_node_commit(struct dm_node *top, struct dm_error *error)
 
 static int sync_inode(struct dm_node *node)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, false);
-	DM_AUTO_CLOSE int fd = -1;
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_LOOK);
 
-	if (inode.fd < 0)
-		return inode.fd == -ESTALE ? 0 : inode.fd;
-	fd = dm_sys(open(DM_FD_PATH(inode.fd), O_RDONLY | O_CLOEXEC));
-	/* What we may not open is synced along with everything else. */
-	if (fd == -EACCES)
-		return dm_sys(syncfs(node->tree->store->root));
-	/* A remote store has let it go. */
-	if (fd < 0)
-		return fd == -ESTALE || fd == -ENOENT ? 0 : fd;
-	return node->file ? dm_sys(fsync(fd)) : dm_store_sync_directory(fd);
+	return inode.handle.id == -ESTALE ? 0 : DM_INODE_CALL(inode, sync);
 }
 
 static int sync_if_changed(struct dm_node *node)
@@ -353,13 +303,14 @@ static int sync_if_changed(struct dm_node *node)
 static int sync_forgotten(struct dm_tree *tree)
 {
 	uint64_t forgotten = tree->forgotten;
+	int result;
 
 	if (forgotten == tree->forgotten_synced)
 		return 0;
-	if (syncfs(tree->store->root))
-		return -errno;
-	tree->forgotten_synced = forgotten;
-	return 0;
+	result = tree->store->ops->sync_all(tree->store);
+	if (!result)
+		tree->forgotten_synced = forgotten;
+	return result;
 }
 
 int dm_store_node_sync(struct dm_node *node, struct dm_error *error)

@@ -5,29 +5,45 @@
 
 /* A node's inode in the store, for one operation. */
 struct dm_inode {
-	struct dm_node *node;
+	struct dm_store_handle handle;
 	struct dm_file *file; /* in use */
-	int fd;               /* O_PATH, or -errno */
-	int own_fd;
-	bool changing;
 };
 
-/* Holds no lock of the store, and neither does the end of the block. A change to a regular file is
- * stamped as ours; the descriptor is -ESTALE if that file has been changed from outside. */
-struct dm_inode dm_inode_open(struct dm_node *node, bool for_change);
+/* What the store has shown under a name. */
+struct dm_store_sighting {
+	const struct dm_store_handle *directory; /* NULL if we have just made the inode */
+	const char *name;
+	struct stat status;
+	struct dm_store_file *file; /* if the store has made one already; it is taken over */
+};
+
+/* Holds no lock of the store but what `purpose` asks for, and neither does the end of the block. */
+struct dm_inode dm_inode_open(struct dm_node *node, enum dm_store_purpose purpose);
 void dm_inode_close(struct dm_inode *inode);
 #define DM_AUTO_INODE DM_CLEANUP(dm_inode_close)
 
-/* Shows `status` in a node that is not a regular file. */
+/* Calls the store's `operation` on an inode, or gives the reason why that could not be had. */
+#define DM_INODE_CALL(inode, operation, ...)                                                       \
+	((inode).handle.id < 0                                                                     \
+		 ? (inode).handle.id                                                               \
+		 : (inode).handle.store->ops->operation(&(inode).handle, ##__VA_ARGS__))
+
+static inline struct dm_store_file *dm_node_store_file(struct dm_node *node)
+{
+	return node && node->file ? dm_file_checksums(node->file)->file : NULL;
+}
+
+/* Shows the mode, owner and link count in `status`. Holds the node's lock. */
+void dm_store_node_show_identity(struct dm_node *node, const struct stat *status);
+/* Shows all of `status`, in a node that is new or not a regular file. */
 void dm_store_node_show(struct dm_node *node, const struct stat *status);
 
-/* Whether `name` in `directory`, which has `status`, is still `node`. */
-bool dm_store_node_is_at(struct dm_node *node, int directory, const char *name,
-			 const struct stat *status);
+/* The store has found the node's inode with `status`. Returns whether the node can stand for it. */
+bool dm_store_node_confirm(struct dm_node *node, const struct stat *status);
 
-/* The node for that name: one that the inode already has, unless `is_new`, or else a fresh one. */
-int dm_store_node_for(struct dm_tree *tree, int directory, const char *name,
-		      const struct stat *status, bool is_new, struct dm_node **found);
+/* The node for a name: one that the inode already has, or else a fresh one. */
+int dm_store_node_for(struct dm_tree *tree, const struct dm_store_sighting *seen,
+		      struct dm_node **found);
 
 /* `old` has lost a name to a change from outside, and `heir`, if not NULL, has it now. Holds no
  * lock. */

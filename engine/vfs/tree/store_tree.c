@@ -3,17 +3,13 @@
 #include "store_nodes.h"
 
 #include <dm/hash.h>
-#include <dm/io.h>
-
-#include <dirent.h>
-#include <fcntl.h>
 
 static struct dm_store *store_of(struct dm_name name)
 {
 	return name.directory->tree->store;
 }
 
-static pthread_mutex_t *lock_of(struct dm_name name)
+static struct dm_lease *lease_of(struct dm_name name)
 {
 	uint64_t hash = XXH3_64bits(name.text, strlen(name.text)) + name.directory->id;
 
@@ -23,84 +19,59 @@ static pthread_mutex_t *lock_of(struct dm_name name)
 /* Keeps a name, and the path to it, to this thread until the end of the block. */
 #define LOCK_NAME(name)                                                                            \
 	DM_LOCK_SHARED(&store_of(name)->paths);                                                    \
-	DM_CLEANUP(dm_cleanup_mutex) pthread_mutex_t *name_guard = dm_lock_(lock_of(name))
+	DM_LEASE(lease_of(name))
 
 static bool is_private(struct dm_name name)
 {
 	return name.directory == name.directory->tree->root && !strcmp(name.text, DM_STORE_PRIVATE);
 }
 
-static int open_parent(struct dm_name name)
+/* Holds `paths`. */
+static struct dm_inode open_parent(struct dm_name name)
 {
-	int fd = is_private(name) ? -EPERM : dm_store_reach_locked(name.directory);
+	struct dm_inode directory = { .handle.id = -EPERM };
 
+	if (!is_private(name))
+		directory = dm_inode_open(name.directory, DM_TO_USE_NAMES);
 	/* After -ESTALE the kernel looks the directory up again. */
-	return fd == -ESTALE && !dm_node_is_named(name.directory) ? -ENOENT : fd;
+	if (directory.handle.id == -ESTALE && !dm_node_is_named(name.directory))
+		directory.handle.id = -ENOENT;
+	return directory;
 }
 
-/* A remote store may go on showing a file that another machine has replaced. Opening it tells. */
-static int examine_afresh(struct dm_name name, int directory, struct stat *status)
+/* Gives a locked name to the node for what was `seen` there. */
+static int enter(struct dm_name name, const struct dm_store_sighting *seen, struct dm_node **found)
 {
-	for (uint64_t since_ms = 0;;) {
-		DM_AUTO_CLOSE int fd = dm_sys(openat(directory, name.text, DM_OPEN_WARILY));
-		int result = fd == -ESTALE ? fd
-					   : dm_store_examine(store_of(name), directory, name.text,
-							      status);
+	DM_AUTO_NODE struct dm_node *node = NULL;
+	int result =
+		dm_store_node_for(name.directory->tree, seen, &node) ?: dm_entry_add(name, node);
 
-		if (result != -ESTALE || !dm_store_lags(store_of(name), &since_ms))
-			return result;
-	}
-}
-
-/* Gives the status of a name, and sets `*same` if that is still `node`, which may be NULL. */
-static int examine(struct dm_name name, int directory, struct dm_node *node, struct stat *status,
-		   bool *same)
-{
-	int result = dm_sys(fstatat(directory, name.text, status, AT_SYMLINK_NOFOLLOW));
-
-	*same = !result && node && dm_store_node_is_at(node, directory, name.text, status);
-	if (*same || !store_of(name)->remote)
-		return result;
-	if (result ? result != -ESTALE : !S_ISREG(status->st_mode) || (!node && status->st_nlink))
-		return result;
-	result = examine_afresh(name, directory, status);
-	*same = !result && node && dm_store_node_is_at(node, directory, name.text, status);
-	return result;
-}
-
-/* Makes memory agree with the store about one name, which is locked. Sets `*old` to a node that
- * had the name and has lost it. */
-static int adopt(struct dm_name name, int directory, bool is_new, struct dm_node **found,
-		 struct dm_node **old)
-{
-	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
-	struct stat status;
-	bool same = false;
-	int result = directory < 0 ? directory
-				   : examine(name, directory, is_new ? NULL : node, &status, &same);
-
-	/* A name is also lost along with its directory. */
-	if (result && result != -ENOENT && directory != -ESTALE)
-		return result;
-	if (node && !same) {
-		dm_entry_remove(name, old);
-		dm_node_cleanup(&node);
-	}
-	if (!result && !node)
-		result = dm_store_node_for(name.directory->tree, directory, name.text, &status,
-					   is_new, &node)
-				 ?: dm_entry_add(name, node);
 	if (!result)
 		*found = DM_TAKE(node);
 	return result;
 }
 
-static int look(struct dm_name name, struct dm_node **node, struct dm_node **old)
+/* Makes memory agree with the store about a name. Sets `*old` to a node that has lost it. */
+static int look(struct dm_name name, struct dm_node **found, struct dm_node **old)
 {
 	LOCK_NAME(name);
-	DM_AUTO_CLOSE int directory = open_parent(name);
+	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
+	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
+	struct dm_store_sighting seen = { .directory = &directory.handle, .name = name.text };
+	bool same = false;
+	int result = DM_INODE_CALL(directory, lookup, name.text, node, dm_node_store_file(node),
+				   &seen.status, &same);
 
-	return adopt(name, directory, false, node, old);
+	/* A name is also lost along with its directory. */
+	if (result && result != -ENOENT && directory.handle.id != -ESTALE)
+		return result;
+	if (node && same && dm_store_node_confirm(node, &seen.status)) {
+		*found = DM_TAKE(node);
+		return 0;
+	}
+	if (node)
+		dm_entry_remove(name, old);
+	return result ?: enter(name, &seen, found);
 }
 
 static int store_lookup(struct dm_name name, struct dm_node **node)
@@ -113,95 +84,47 @@ static int store_lookup(struct dm_name name, struct dm_node **node)
 	return result;
 }
 
-static void close_directory(DIR **stream)
+struct listing {
+	struct dm_node *directory;
+	dm_entry_visitor *visit;
+	void *context;
+};
+
+static int list_entry(void *context, const char *name, uint64_t number, mode_t type)
 {
-	if (*stream)
-		closedir(*stream);
+	const struct listing *listing = context;
+	struct dm_node *directory = listing->directory;
+	struct dm_inode_key key = { directory->key.device, number };
+
+	if (is_private((struct dm_name){ directory, name }))
+		return 0;
+	return listing->visit(listing->context, name,
+			      dm_device_store_id(directory->tree->device, key), type);
 }
 
 static int store_list(struct dm_node *node, dm_entry_visitor *visit, void *context)
 {
-	DM_AUTO_CLOSE int place = dm_store_reach(node);
-	DM_CLEANUP(close_directory) DIR *stream = place < 0 ? NULL : opendir(DM_FD_PATH(place));
-	const struct dirent *entry;
-	int result = 0;
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_LOOK);
+	struct listing listing = { node, visit, context };
 
-	if (!stream)
-		return place == -ESTALE ? 0 : place < 0 ? place : -errno;
-	while (!result && (errno = 0, entry = readdir(stream))) {
-		struct dm_inode_key key = { node->key.device, entry->d_ino };
-
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-		    !is_private((struct dm_name){ node, entry->d_name }))
-			result = visit(context, entry->d_name,
-				       dm_device_store_id(node->tree->device, key),
-				       DTTOIF(entry->d_type));
-	}
-	return result ?: -errno;
-}
-
-/* Our capabilities would keep S_ISGID on a file that takes its group from the directory. */
-static mode_t mode_to_make(int directory, const struct dm_create_args *args)
-{
-	struct stat status;
-
-	if (!args->uid || !(args->mode & S_ISGID) || S_ISDIR(args->mode))
-		return args->mode;
-	if (!fstat(directory, &status) &&
-	    (!(status.st_mode & S_ISGID) || status.st_gid == args->gid))
-		return args->mode;
-	return args->mode & ~(mode_t)S_ISGID;
-}
-
-/* For a regular file, also sets `*fd` to a descriptor of it. */
-static int make_inode(int directory, const char *name, const struct dm_create_args *args, int *fd)
-{
-	mode_t mode = mode_to_make(directory, args);
-
-	DM_CREATE_AS(args->uid, args->gid);
-	switch (mode & S_IFMT) {
-	case S_IFDIR:
-		return dm_sys(mkdirat(directory, name, mode));
-	case S_IFLNK:
-		return dm_sys(symlinkat(args->target, directory, name));
-	case S_IFREG:
-		*fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-		return *fd < 0 ? -errno : 0;
-	default:
-		return dm_sys(mknodat(directory, name, mode, args->rdev));
-	}
-}
-
-/* A new file is opened with no check of its rights, so it must not be another that was moved to its
- * name in the store meanwhile. `*node` is dropped if it is. */
-static int check_is_ours(int fd, struct dm_node **node)
-{
-	struct stat status;
-	int result = dm_sys(fstat(fd, &status));
-
-	if (!result && !dm_store_is_node(*node, &status))
-		result = -EEXIST;
-	if (result)
-		dm_node_cleanup(node);
-	return result;
+	return inode.handle.id == -ESTALE ? 0 : DM_INODE_CALL(inode, list, list_entry, &listing);
 }
 
 static int make(struct dm_name name, const struct dm_create_args *args, struct dm_node **node,
 		struct dm_node **old)
 {
 	LOCK_NAME(name);
-	DM_AUTO_CLOSE int directory = open_parent(name);
-	DM_AUTO_CLOSE int fd = -1;
-	int result = directory < 0 ? directory : make_inode(directory, name.text, args, &fd);
+	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
+	struct dm_store_sighting seen = { 0 };
+	int result = DM_INODE_CALL(directory, create, name.text, args, &seen.status);
 
 	if (result)
 		return result;
 	dm_store_node_changed(name.directory);
-	result = adopt(name, directory, true, node, old);
-	if (!result && fd >= 0)
-		result = check_is_ours(fd, node);
-	if (result && result != -EEXIST)
-		unlinkat(directory, name.text, S_ISDIR(args->mode) ? AT_REMOVEDIR : 0);
+	dm_entry_remove(name, old);
+	result = enter(name, &seen, node);
+	if (result)
+		store_of(name)->ops->remove(&directory.handle, name.text, args->mode);
 	return result;
 }
 
@@ -220,31 +143,14 @@ static int store_create(struct dm_name name, const struct dm_create_args *args,
 	return result;
 }
 
-static int open_unnamed(int directory, const struct dm_create_args *args)
-{
-	mode_t mode = mode_to_make(directory, args);
-
-	DM_CREATE_AS(args->uid, args->gid);
-	return dm_sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
-}
-
 static int store_create_unnamed(struct dm_node *parent, const struct dm_create_args *args,
 				struct dm_node **node)
 {
-	/* A remote store need not keep a file that has no name. */
-	DM_AUTO_CLOSE int directory =
-		parent->tree->store->remote ? -EOPNOTSUPP : dm_store_reach(parent);
-	DM_AUTO_CLOSE int fd = directory < 0 ? directory : open_unnamed(directory, args);
-	DM_AUTO_CLOSE int place = fd < 0 ? fd : dm_sys(open(DM_FD_PATH(fd), O_PATH | O_CLOEXEC));
-	struct stat status;
-	int result = place < 0 ? place : dm_sys(fstat(place, &status));
+	DM_AUTO_INODE struct dm_inode directory = dm_inode_open(parent, DM_TO_LOOK);
+	struct dm_store_sighting seen = { 0 };
+	int result = DM_INODE_CALL(directory, create_unnamed, args, &seen.status, &seen.file);
 
-	result = result ?: dm_store_node_for(parent->tree, place, "", &status, true, node);
-	if (result)
-		return result;
-	DM_LOCK(&(*node)->lock);
-	dm_file_stored((*node)->file)->fds[DM_FD_PATH_ONLY] = dm_take_fd(&place);
-	return 0;
+	return result ?: dm_store_node_for(parent->tree, &seen, node);
 }
 
 static bool had_one_name(struct dm_node *node)
@@ -258,7 +164,7 @@ static bool had_one_name(struct dm_node *node)
 static int save_for_other_names(struct dm_node *node, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *file =
-		node->tree->store->remote ? dm_file_use(node->file) : NULL;
+		node->tree->store->splits_links ? dm_file_use(node->file) : NULL;
 
 	return file ? file->ops->commit(file, DM_WHOLE, NULL, error) : 0;
 }
@@ -270,14 +176,16 @@ static int save_before_removal(struct dm_node *node, struct dm_error *error)
 
 static int link_inode(struct dm_name name, struct dm_node *node)
 {
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
-	LOCK_NAME(name);
-	DM_AUTO_CLOSE int directory = inode.fd < 0 ? inode.fd : open_parent(name);
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_CHANGE);
 
-	if (directory < 0)
-		return directory;
-	if (linkat(AT_FDCWD, DM_FD_PATH(inode.fd), directory, name.text, AT_SYMLINK_FOLLOW))
-		return -errno;
+	if (inode.handle.id < 0)
+		return inode.handle.id;
+	LOCK_NAME(name);
+	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
+	int result = DM_INODE_CALL(directory, link, name.text, &inode.handle);
+
+	if (result)
+		return result;
 	dm_store_node_changed(name.directory);
 	/* Should this fail, the next lookup enters the name. */
 	dm_entry_add(name, node);
@@ -289,20 +197,10 @@ static int store_link(struct dm_name name, struct dm_node *node)
 	return save_for_other_names(node, NULL) ?: link_inode(name, node);
 }
 
-/* Announces that `node` may lose a name. Returns its store file if that is its last. */
-static struct dm_stored *begin_removal(struct dm_node *node)
+/* Holds no lock, and returns `result`. */
+static int end_unlink(struct dm_node *node, struct dm_inode *inode, int result)
 {
-	if (!node || !node->file || !had_one_name(node))
-		return NULL;
-	dm_stored_begin_removal(dm_file_stored(node->file));
-	return dm_file_stored(node->file);
-}
-
-/* `node` is yet to be stamped. Holds no lock, and returns `result`. */
-static int end_removal(struct dm_node *node, struct dm_stored *last, int result)
-{
-	if (last)
-		dm_stored_end_removal(last, !result);
+	inode->handle.unlinked = !result;
 	/* It may have entries in memory that the store no longer had. */
 	if (node && !result && S_ISDIR(node->type))
 		dm_store_node_retire(node, NULL);
@@ -312,12 +210,11 @@ static int end_removal(struct dm_node *node, struct dm_stored *last, int result)
 static int remove_name(struct dm_name name, const struct dm_node *node, struct dm_node **removed)
 {
 	LOCK_NAME(name);
-	DM_AUTO_CLOSE int directory = open_parent(name);
+	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
+	int result = DM_INODE_CALL(directory, remove, name.text, node->type);
 
-	if (directory < 0)
-		return directory;
-	if (unlinkat(directory, name.text, S_ISDIR(node->type) ? AT_REMOVEDIR : 0))
-		return -errno;
+	if (result)
+		return result;
 	dm_entry_remove(name, removed);
 	dm_store_node_changed(name.directory);
 	return 0;
@@ -327,13 +224,11 @@ static int remove_inode(struct dm_name name, struct dm_node *node)
 {
 	DM_AUTO_NODE struct dm_node *removed = NULL;
 	/* This keeps hold of the inode for the file's remaining users. */
-	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, true);
-	struct dm_stored *last;
+	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_UNLINK);
 
-	if (inode.fd < 0 && inode.fd != -ESTALE)
-		return inode.fd;
-	last = begin_removal(node);
-	return end_removal(node, last, remove_name(name, node, &removed));
+	if (inode.handle.id < 0 && inode.handle.id != -ESTALE)
+		return inode.handle.id;
+	return end_unlink(node, &inode, remove_name(name, node, &removed));
 }
 
 static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
@@ -341,26 +236,15 @@ static int store_remove(struct dm_name name, struct dm_node *node, struct dm_err
 	return save_before_removal(node, error) ?: remove_inode(name, node);
 }
 
-/* Many network filesystems take no flags. No name of ours changes meanwhile. */
-static int rename_in_store(int source, const char *from, int target, const char *to, unsigned flags)
-{
-	struct stat status;
-	int result = dm_sys(renameat2(source, from, target, to, flags));
-
-	if (flags != RENAME_NOREPLACE || (result != -EINVAL && result != -EOPNOTSUPP))
-		return result;
-	result = dm_sys(fstatat(target, to, &status, AT_SYMLINK_NOFOLLOW));
-	return result == -ENOENT ? dm_sys(renameat(source, from, target, to)) : result ?: -EEXIST;
-}
-
 static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
 		     struct dm_node **replaced)
 {
 	DM_LOCK_EXCLUSIVE(&store_of(from)->paths);
-	DM_AUTO_CLOSE int source = open_parent(from);
-	DM_AUTO_CLOSE int target = source < 0 ? source : open_parent(to);
-	int result =
-		target < 0 ? target : rename_in_store(source, from.text, target, to.text, flags);
+	DM_AUTO_INODE struct dm_inode source = open_parent(from);
+	DM_AUTO_INODE struct dm_inode target = source.handle.id < 0 ? source : open_parent(to);
+	int result = target.handle.id < 0 ? target.handle.id
+					  : DM_INODE_CALL(source, rename, from.text, &target.handle,
+							  to.text, flags);
 
 	if (result)
 		return result;
@@ -380,17 +264,16 @@ static int rename_inodes(struct dm_name from, struct dm_name to, unsigned flags,
 			 struct dm_node *moved, struct dm_node *target)
 {
 	DM_AUTO_NODE struct dm_node *replaced = NULL;
-	DM_AUTO_INODE struct dm_inode source = dm_inode_open(moved, true);
-	DM_AUTO_INODE struct dm_inode victim = dm_inode_open(target, true);
+	DM_AUTO_INODE struct dm_inode source = dm_inode_open(moved, DM_TO_CHANGE);
 	struct dm_node *loser = flags & RENAME_EXCHANGE ? NULL : target;
-	struct dm_stored *last;
+	DM_AUTO_INODE struct dm_inode victim =
+		dm_inode_open(target, loser ? DM_TO_UNLINK : DM_TO_CHANGE);
 
-	if (source.fd < 0)
-		return source.fd;
-	if (target && victim.fd < 0 && victim.fd != -ESTALE)
-		return victim.fd;
-	last = begin_removal(loser);
-	return end_removal(loser, last, move_name(from, to, flags, &replaced));
+	if (source.handle.id < 0)
+		return source.handle.id;
+	if (target && victim.handle.id < 0 && victim.handle.id != -ESTALE)
+		return victim.handle.id;
+	return end_unlink(loser, &victim, move_name(from, to, flags, &replaced));
 }
 
 static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
@@ -423,10 +306,8 @@ static const struct dm_tree_ops store_tree_ops = {
 
 int dm_store_tree_open(struct dm_tree *tree)
 {
-	struct stat status;
+	const struct dm_store_sighting root = { .status = tree->store->root };
 
 	tree->ops = &store_tree_ops;
-	if (fstat(tree->store->root, &status))
-		return -errno;
-	return dm_store_node_for(tree, tree->store->root, ".", &status, true, &tree->root);
+	return dm_store_node_for(tree, &root, &tree->root);
 }

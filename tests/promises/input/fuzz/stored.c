@@ -6,38 +6,13 @@
 #include <dm/sums.h>
 
 #include <endian.h>
-#include <ftw.h>
 
-#define INODE 7
 #define BLOCKS 40
 /* A record is its magic number, the hash of the rest, and the rest. */
 #define HASH_AT 8
 #define HASHED_FROM 16
 
-static const struct dm_stamp stamp = { .size = BLOCKS * DM_BLOCK - 5, .mtime = { 1, 2 } };
-static char scratch[4096];
-
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-	return remove(path);
-}
-
-static void remove_scratch(void)
-{
-	nftw(scratch, remove_one, 8, FTW_DEPTH | FTW_PHYS);
-}
-
-static struct dm_store *store(void)
-{
-	static struct dm_store *opened;
-
-	if (opened)
-		return opened;
-	snprintf(scratch, sizeof(scratch), "%s/devmemfs-fuzz.XXXXXX", getenv("TMPDIR") ?: "/tmp");
-	REQUIRE(mkdtemp(scratch) && !atexit(remove_scratch));
-	REQUIRE(!dm_store_open(scratch, false, "/nowhere", &opened, NULL));
-	return opened;
-}
+static const struct dm_version version = { .opaque = { 7 }, .size = BLOCKS * DM_BLOCK - 5 };
 
 struct table {
 	uint64_t sums[BLOCKS];
@@ -46,25 +21,23 @@ struct table {
 
 static struct table table_of(const struct dm_sums *sums)
 {
-	struct table table = { .is_trusted = sums->lasting };
+	struct table table = { .is_trusted = sums->recorded };
 
 	for (uint64_t block = 0; block < BLOCKS; block++)
 		table.sums[block] = dm_sums_get(sums, block);
 	return table;
 }
 
-/* Stores the record and loads it. With `again`, also what that would be sealed as. */
+/* Decodes the record. With `again`, also what that would be sealed as. */
 static struct table load(const void *record, size_t size, bool again)
 {
-	struct dm_sums sums = { 0 };
+	struct dm_sums sums = dm_sums_decode(record, size, &version);
 	struct table table;
 
-	REQUIRE(!dm_sums_seal(store(), INODE, record, size));
-	REQUIRE(!dm_sums_load(&sums, store(), INODE, &stamp));
 	REQUIRE(sums.known_from <= BLOCKS && !dm_radix_next(&sums.table, &(uint64_t){ BLOCKS }));
 	table = table_of(&sums);
 	if (again && table.is_trusted) {
-		DM_AUTO_FREE void *sealed = dm_sums_encode(&sums, INODE, &stamp, &size);
+		DM_AUTO_FREE void *sealed = dm_sums_encode(&sums, &version, &size);
 		struct table second = load(sealed, size, false);
 
 		REQUIRE(second.is_trusted && !memcmp(table.sums, second.sums, sizeof(table.sums)));
@@ -78,7 +51,7 @@ static bool run_sums(const char *data, size_t size)
 {
 	DM_AUTO_FREE char *record = memcpy(malloc(size + 1), data, size);
 	DM_AUTO_FREE char *good = NULL;
-	struct dm_sums sums = { .known_from = 9, .lasting = true };
+	struct dm_sums sums = { .known_from = 9, .recorded = true };
 	struct table written, found;
 	size_t good_size;
 	uint64_t hash;
@@ -86,7 +59,7 @@ static bool run_sums(const char *data, size_t size)
 
 	for (uint64_t block = 2; block < BLOCKS; block += 10)
 		dm_sums_set(&sums, block, 1000 + block);
-	good = dm_sums_encode(&sums, INODE, &stamp, &good_size);
+	good = dm_sums_encode(&sums, &version, &good_size);
 	written = table_of(&sums);
 	dm_radix_clear(&sums.table);
 	for (size_t i = 0; i < size && i < good_size; i++)

@@ -1,16 +1,17 @@
 /* What a network or FUSE filesystem needs that a local one does not. */
-#include <dm/store.h>
+#include "posix.h"
 
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #define BCACHEFS_MAGIC 0xca451a4e
 #define ZFS_MAGIC 0x2fc12fc1
+/* How long we wait for a remote store's client to give up what it has cached. */
+#define LAG_MS 1500
 #define RETRY_MS 25
 
-bool dm_store_is_remote(int root)
+static bool is_remote(int root)
 {
 	static const uint32_t local[] = {
 		BCACHEFS_MAGIC,        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC,
@@ -27,12 +28,18 @@ bool dm_store_is_remote(int root)
 	return true;
 }
 
+void dm_posix_detect_remote(struct posix_store *store)
+{
+	store->remote = store->base.splits_links = is_remote(store->root);
+	store->base.lag_ms = store->remote ? LAG_MS : 0;
+}
+
 static struct timespec time_from(struct statx_timestamp time)
 {
 	return (struct timespec){ time.tv_sec, time.tv_nsec };
 }
 
-int dm_store_examine(const struct dm_store *store, int fd, const char *name, struct stat *status)
+int dm_posix_examine(const struct posix_store *store, int fd, const char *name, struct stat *status)
 {
 	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
 	struct statx fresh;
@@ -56,13 +63,18 @@ int dm_store_examine(const struct dm_store *store, int fd, const char *name, str
 	return 0;
 }
 
-bool dm_store_lags(const struct dm_store *store, uint64_t *since_ms)
+bool dm_posix_lags(const struct posix_store *store, uint64_t *since_ms)
 {
 	if (!store->remote)
 		return false;
 	*since_ms = *since_ms ?: dm_clock_ms();
-	if (dm_clock_ms() - *since_ms > DM_STORE_LAG_MS)
+	if (dm_clock_ms() - *since_ms > LAG_MS)
 		return false;
 	dm_sleep_ms(RETRY_MS);
 	return true;
+}
+
+int dm_posix_sync_directory(int fd)
+{
+	return fsync(fd) && errno != EINVAL && errno != EOPNOTSUPP ? -errno : 0;
 }

@@ -1,11 +1,10 @@
-/* One device writes a store at a time.
+/* The writer's lease: one device writes a store at a time.
  *
  * The writer locks the store's root, which the kernel of its own machine enforces. Network
  * filesystems pass on the locks of regular files only, so there it also locks .devmemfs/lock. On
  * both, it adds a record lock once it is on its way out. */
-#include "writer.h"
+#include "posix.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <syslog.h>
 
@@ -36,44 +35,48 @@ static bool is_leaving(int fd)
 	return fd >= 0 && !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
 }
 
-void dm_store_announce_leaving(struct dm_store *store)
+void dm_posix_announce_leaving(struct dm_store *base)
 {
-	if (store->readonly)
+	struct posix_store *store = POSIX_STORE(base);
+
+	if (base->config.readonly)
 		return;
 	set_lock(store->root, F_RDLCK, LEAVING);
 	if (store->lock >= 0)
 		set_lock(store->lock, F_RDLCK, LEAVING);
 }
 
-static int create_lock_file(struct dm_store *store)
+static int create_lock_file(struct posix_store *store)
 {
 	struct stat top;
 
 	if (fstat(store->root, &top))
 		return -errno;
-	DM_CREATE_AS(top.st_uid, top.st_gid);
+	CREATE_AS(top.st_uid, top.st_gid);
 	if (mkdirat(store->root, DM_STORE_PRIVATE, 0700) && errno != EEXIST)
 		return -errno;
 	DM_AUTO_CLOSE int directory =
-		dm_store_open_route(store, DM_STORE_PRIVATE, O_PATH | O_DIRECTORY);
+		dm_posix_open_route(store, DM_STORE_PRIVATE, O_PATH | O_DIRECTORY);
 	int fd = directory < 0 ? directory
 			       : dm_sys(openat(directory, LOCK_FILE,
 					       O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 
-	return fd == -EEXIST ? dm_store_open_route(store, LOCK_ROUTE, O_RDWR | O_NONBLOCK) : fd;
+	return fd == -EEXIST ? dm_posix_open_route(store, LOCK_ROUTE, O_RDWR | O_NONBLOCK) : fd;
 }
 
 /* A store on a local disk gets none, but honours one that a client of this machine has made. */
-static int open_lock_file(struct dm_store *store)
+static int open_lock_file(struct posix_store *store)
 {
-	int fd = dm_store_open_route(store, LOCK_ROUTE,
-				     (store->readonly ? O_RDONLY : O_RDWR) | O_NONBLOCK);
+	int fd = dm_posix_open_route(
+		store, LOCK_ROUTE, (store->base.config.readonly ? O_RDONLY : O_RDWR) | O_NONBLOCK);
 
-	return fd == -ENOENT && store->remote && !store->readonly ? create_lock_file(store) : fd;
+	return fd == -ENOENT && store->remote && !store->base.config.readonly
+		       ? create_lock_file(store)
+		       : fd;
 }
 
 /* Gives -EWOULDBLOCK if either lock is taken, and any other failure of the one that counts. */
-static int try_locks(struct dm_store *store)
+static int try_locks(struct posix_store *store)
 {
 	int here = dm_sys(flock(store->root, LOCK_EX | LOCK_NB));
 	int there;
@@ -84,7 +87,7 @@ static int try_locks(struct dm_store *store)
 	return store->remote || there == -EWOULDBLOCK ? there : here;
 }
 
-static int await_turn(struct dm_store *store)
+static int await_lease(struct posix_store *store)
 {
 	for (uint64_t since = dm_clock_ms();; dm_sleep_ms(RETRY_MS)) {
 		int result;
@@ -93,19 +96,20 @@ static int await_turn(struct dm_store *store)
 			since = dm_clock_ms();
 			continue;
 		}
-		result = store->readonly ? 0 : try_locks(store);
+		result = store->base.config.readonly ? 0 : try_locks(store);
 		if (result != -EWOULDBLOCK || dm_clock_ms() - since > NOTICE_MS)
 			return result;
 	}
 }
 
-int dm_store_take_turn(struct dm_store *store, const char *path, struct dm_error *error)
+int dm_posix_take_writer_lease(struct posix_store *store, struct dm_error *error)
 {
+	const char *path = store->base.config.path;
 	int result;
 
 	store->lock = open_lock_file(store);
-	result = await_turn(store);
-	if (store->readonly)
+	result = await_lease(store);
+	if (store->base.config.readonly)
 		dm_cleanup_close(&store->lock);
 	if (result == -EWOULDBLOCK)
 		return dm_fail(error, EBUSY,
@@ -122,7 +126,7 @@ int dm_store_take_turn(struct dm_store *store, const char *path, struct dm_error
 	return 0;
 }
 
-void dm_store_end_turn(struct dm_store *store)
+void dm_posix_end_writer_lease(struct posix_store *store)
 {
 	/* Closing would do it too, but tells the server only in the background. */
 	if (store->lock >= 0)

@@ -4,9 +4,7 @@
  * theirs. To go on past those, a *pass* takes the sums of further blocks, and then reads the known
  * ones and the new ones again. If all match, they are of one version. In that order, it does not
  * matter how often the file is appended to meanwhile. */
-#include <dm/device.h>
-#include <dm/io.h>
-#include <dm/stored.h>
+#include "filter.h"
 
 #define LEAST_WINDOW (8 * DM_MIB)
 /* An append sets the mtime before the size. This is how long the size may take to follow. */
@@ -14,101 +12,79 @@
 #define POLL_MS 2
 
 struct pass {
-	struct dm_stored *stored; /* set once it has begun */
-	int fd;
+	struct dm_checksums *checksums;
+	struct dm_store_file *file;
 	char *block;
 	uint64_t size; /* that the known sums go by */
 };
 
-bool dm_stored_has_grown(const struct dm_stored *stored)
+static bool may_be_append(const struct dm_checksums *checksums)
 {
-	return stored->rewritten && !stored->diverged && !stored->source.has_changes &&
-	       stored->outside_size > stored->source.size;
+	return checksums->file->coherence == DM_REWRITTEN && !checksums->diverged &&
+	       !checksums->source.has_changes;
+}
+
+bool dm_checksums_may_have_grown(const struct dm_checksums *checksums)
+{
+	return may_be_append(checksums) && checksums->file->outside_size > checksums->source.size;
+}
+
+/* Holds the pass lease, as do all that take a pass. The caller frees the `block`. */
+static int begin_pass(struct pass *pass, struct dm_checksums *checksums)
+{
+	if (!may_be_append(checksums))
+		return -ESTALE;
+	*pass = (struct pass){ checksums, checksums->file, malloc(DM_BLOCK),
+			       checksums->source.size };
+	return pass->block ? dm_checksums_require(checksums, NULL) : -ENOMEM;
 }
 
 static void end_pass(struct pass *pass)
 {
 	free(pass->block);
-	if (!pass->stored)
-		return;
-	DM_LOCK(&pass->stored->node->lock);
-	pass->stored->in_pass = false;
 }
 
-#define AUTO_PASS DM_CLEANUP(end_pass)
-
-/* Gives -EAGAIN during another thread's pass. */
-static int claim(struct pass *pass, struct dm_stored *stored)
+/* Whatever has changed since the last pass, or else since the version, must have made the file
+ * longer. Gives -EAGAIN if that may be about to show. */
+static int check_status(const struct pass *pass, const struct stat *status, bool has_waited)
 {
-	DM_LOCK(&stored->node->lock);
-	if (!stored->rewritten || stored->diverged || stored->source.has_changes)
-		return -ESTALE;
-	if (stored->in_pass)
-		return -EAGAIN;
-	stored->in_pass = true;
-	pass->stored = stored;
-	pass->size = stored->source.size;
-	return 0;
-}
-
-static int begin_pass(struct pass *pass, struct dm_stored *stored)
-{
-	int result;
-
-	while ((result = claim(pass, stored)) == -EAGAIN)
-		dm_sleep_ms(POLL_MS);
-	if (result)
-		return result;
-	pass->fd = dm_stored_fd(stored, DM_FD_READ);
-	pass->block = malloc(DM_BLOCK);
-	if (pass->fd < 0)
-		return pass->fd;
-	return pass->block ? dm_stored_require_sums(stored, NULL) : -ENOMEM;
-}
-
-/* Whatever has changed since the last pass must have made the file longer. Gives -EAGAIN if that
- * may be about to show. */
-static int check_status(struct dm_stored *stored, const struct stat *status, bool has_waited)
-{
+	struct dm_checksums *checksums = pass->checksums;
 	uint64_t size = (uint64_t)status->st_size;
+	struct dm_version version;
+	uint64_t before;
 
-	DM_LOCK(&stored->node->lock);
-	if (status->st_ino != stored->node->key.number || size < stored->passed_size)
+	pass->file->store->ops->get_version(pass->file, &version);
+	before = dm_max(version.size, checksums->passed_size);
+	if (size < before)
 		return -ESTALE;
-	if (size > stored->passed_size ||
-	    (size > stored->stamp.size && dm_same_time(status->st_mtim, stored->passed_mtime)))
+	if (size > before ||
+	    (size > version.size && dm_same_time(status->st_mtim, checksums->passed_mtime)))
 		return 0;
-	stored->growth_awaited |= has_waited;
-	return stored->growth_awaited ? -ESTALE : -EAGAIN;
+	checksums->growth_awaited |= has_waited;
+	return checksums->growth_awaited ? -ESTALE : -EAGAIN;
 }
 
 static int await_growth(const struct pass *pass, struct stat *status)
 {
 	for (uint64_t until_ms = dm_clock_ms() + APPEND_MS;; dm_sleep_ms(POLL_MS)) {
 		bool has_waited = dm_clock_ms() >= until_ms;
-		int result = dm_store_examine(dm_stored_store(pass->stored), pass->fd, "", status)
-				     ?: check_status(pass->stored, status, has_waited);
+		int result = pass->file->store->ops->stat_now(pass->file, status)
+				     ?: check_status(pass, status, has_waited);
 
 		if (result != -EAGAIN || has_waited)
 			return result;
 	}
 }
 
-static uint64_t known_sum(struct dm_stored *stored, uint64_t block)
-{
-	DM_LOCK(&stored->node->lock);
-	return dm_sums_get(&stored->sums, block);
-}
-
 /* The sum that a block has now, in the first `size` bytes of the file. */
 static int take_sum(const struct pass *pass, uint64_t block, uint64_t size, uint64_t *sum)
 {
 	struct dm_range range = dm_clip((struct dm_range){ block * DM_BLOCK, DM_BLOCK }, size);
-	int result = dm_read_at(pass->fd, range, pass->block);
+	int result = pass->file->source.ops->peek(&pass->file->source, range, pass->block);
 
 	if (result)
 		return result;
-	pass->stored->node->tree->device->stats.store_read_bytes += range.length;
+	pass->file->store->config.stats->read_bytes += range.length;
 	*sum = dm_sum_of(pass->block, range.length);
 	return 0;
 }
@@ -127,49 +103,45 @@ static int compare(const struct pass *pass, uint64_t block, uint64_t size, uint6
 
 	if (sum == expected)
 		return result;
-	DM_LOCK(&pass->stored->node->lock);
-	pass->stored->diverged = true;
+	pass->checksums->diverged = true;
 	return -ESTALE;
 }
 
 /* The first block from `block` on that is not a hole, or UINT64_MAX. */
 static uint64_t next_data(const struct pass *pass, uint64_t block)
 {
-	off_t found = lseek(pass->fd, (off_t)(block * DM_BLOCK), SEEK_DATA);
+	uint64_t found = pass->file->store->ops->next_data(pass->file, block * DM_BLOCK);
 
-	if (found < 0)
-		return errno == ENXIO ? UINT64_MAX : block;
-	return (uint64_t)found / DM_BLOCK;
+	return found == DM_SIZE_MAX ? UINT64_MAX : found / DM_BLOCK;
 }
 
 /* The first block from `block` on that has a sum, or that should be zeros and is not a hole. */
 static uint64_t next_known(const struct pass *pass, uint64_t block)
 {
-	struct dm_stored *stored = pass->stored;
+	struct dm_checksums *checksums = pass->checksums;
 	uint64_t listed = block;
 	uint64_t zeros;
 
-	pthread_mutex_lock(&stored->node->lock);
-	zeros = dm_max(block, stored->sums.known_from);
-	if (!dm_radix_next(&stored->sums.table, &listed))
+	pthread_mutex_lock(&checksums->lock);
+	zeros = dm_max(block, checksums->sums.known_from);
+	if (!dm_radix_next(&checksums->sums.table, &listed))
 		listed = UINT64_MAX;
-	pthread_mutex_unlock(&stored->node->lock);
+	pthread_mutex_unlock(&checksums->lock);
 	return listed <= zeros ? listed : dm_min(listed, next_data(pass, zeros));
 }
 
 static int note_success(const struct pass *pass, const struct stat *status)
 {
-	struct dm_stored *stored = pass->stored;
+	struct dm_checksums *checksums = pass->checksums;
 	struct stat now;
-	int result = dm_store_examine(dm_stored_store(stored), pass->fd, "", &now);
+	int result = pass->file->store->ops->stat_now(pass->file, &now);
 
 	/* What is cut off reads as zeros, both times. */
 	if (result || now.st_size < status->st_size)
 		return result ?: -ESTALE;
-	DM_LOCK(&stored->node->lock);
-	stored->passed_size = (uint64_t)status->st_size;
-	stored->passed_mtime = status->st_mtim;
-	stored->growth_awaited = false;
+	checksums->passed_size = (uint64_t)status->st_size;
+	checksums->passed_mtime = status->st_mtim;
+	checksums->growth_awaited = false;
 	return 0;
 }
 
@@ -180,18 +152,18 @@ static int confirm(const struct pass *pass, const struct dm_growth *growth)
 	int result = 0;
 
 	for (uint64_t block = 0; !result && (block = next_known(pass, block)) < blocks; block++)
-		result = compare(pass, block, pass->size, known_sum(pass->stored, block));
+		result = compare(pass, block, pass->size, known_sum(pass->checksums, block));
 	for (uint64_t block = 0, sum; !result && (sum = dm_radix_next(&growth->sums, &block));
 	     block++)
 		result = compare(pass, block, growth->size, sum);
 	return result ?: note_success(pass, &growth->status);
 }
 
-/* Holds the node's lock. */
-static void adopt_sums(struct dm_stored *stored, const struct dm_growth *growth)
+static void adopt_sums(struct dm_checksums *checksums, const struct dm_growth *growth)
 {
+	DM_LOCK(&checksums->lock);
 	for (uint64_t block = 0, sum; (sum = dm_radix_next(&growth->sums, &block)); block++)
-		dm_sums_set(&stored->sums, block, sum);
+		dm_sums_set(&checksums->sums, block, sum);
 }
 
 void dm_growth_free(struct dm_growth *growth)
@@ -199,25 +171,25 @@ void dm_growth_free(struct dm_growth *growth)
 	dm_radix_clear(&growth->sums);
 }
 
-static bool is_known(struct dm_stored *stored, struct dm_range range)
+static bool is_known(struct dm_checksums *checksums, struct dm_range range)
 {
 	DM_FOR_PIECES(block, range, DM_BLOCK)
-		if (known_sum(stored, block.offset / DM_BLOCK) == DM_SUM_UNKNOWN)
+		if (known_sum(checksums, block.offset / DM_BLOCK) == DM_SUM_UNKNOWN)
 			return false;
 	return true;
 }
 
 /* As much on each side of `range` as is known so far, so that all passes together read only a few
  * times the file. */
-static struct dm_range window_around(struct dm_stored *stored, struct dm_range range)
+static struct dm_range window_around(struct dm_checksums *checksums, struct dm_range range)
 {
 	uint64_t margin = LEAST_WINDOW;
 
-	DM_LOCK(&stored->node->lock);
-	for (uint64_t block = 0; dm_radix_next(&stored->sums.table, &block); block++)
+	DM_LOCK(&checksums->lock);
+	for (uint64_t block = 0; dm_radix_next(&checksums->sums.table, &block); block++)
 		margin += DM_BLOCK;
 	return dm_clip(dm_span(range.offset - dm_min(range.offset, margin), dm_end(range) + margin),
-		       stored->source.size);
+		       checksums->source.size);
 }
 
 static int learn_window(const struct pass *pass, struct dm_growth *growth, struct dm_range window)
@@ -225,31 +197,30 @@ static int learn_window(const struct pass *pass, struct dm_growth *growth, struc
 	int result = 0;
 
 	DM_FOR_PIECES(block, window, DM_BLOCK)
-		if (!is_known(pass->stored, block) &&
+		if (!is_known(pass->checksums, block) &&
 		    (result = learn(pass, growth, block.offset / DM_BLOCK)))
 			break;
 	return result;
 }
 
-int dm_stored_vouch(struct dm_stored *stored, struct dm_range range)
+int dm_checksums_vouch(struct dm_checksums *checksums, struct dm_range range)
 {
-	struct dm_kernel_ops *kernel = stored->node->tree->device->engine->kernel;
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
-	AUTO_PASS struct pass pass = { 0 };
-	int result = begin_pass(&pass, stored);
+	DM_LEASE(&checksums->pass_lease);
+	DM_CLEANUP(end_pass) struct pass pass = { 0 };
+	int result = begin_pass(&pass, checksums);
 
-	if (result || is_known(stored, dm_clip(range, pass.size)))
+	if (result || is_known(checksums, dm_clip(range, pass.size)))
 		return result;
 	growth.size = pass.size;
 	result = await_growth(&pass, &growth.status)
-			 ?: learn_window(&pass, &growth, window_around(stored, range))
+			 ?: learn_window(&pass, &growth, window_around(checksums, range))
 			 ?: confirm(&pass, &growth);
 	if (result)
 		return result;
 	/* So that the reader does not stop at the old size. */
-	kernel->forget_attributes(kernel, stored->node);
-	DM_LOCK(&stored->node->lock);
-	adopt_sums(stored, &growth);
+	dm_store_file_notify(checksums->file, DM_STORE_GREW);
+	adopt_sums(checksums, &growth);
 	return 0;
 }
 
@@ -265,10 +236,11 @@ static int learn_appended(const struct pass *pass, struct dm_growth *growth)
 	return result;
 }
 
-int dm_stored_examine_growth(struct dm_stored *stored, struct dm_growth *growth)
+int dm_checksums_examine_growth(struct dm_checksums *checksums, struct dm_growth *growth)
 {
-	AUTO_PASS struct pass pass = { 0 };
-	int result = begin_pass(&pass, stored) ?: await_growth(&pass, &growth->status);
+	DM_LEASE(&checksums->pass_lease);
+	DM_CLEANUP(end_pass) struct pass pass = { 0 };
+	int result = begin_pass(&pass, checksums) ?: await_growth(&pass, &growth->status);
 
 	if (result)
 		return result;
@@ -279,11 +251,10 @@ int dm_stored_examine_growth(struct dm_stored *stored, struct dm_growth *growth)
 	return learn_appended(&pass, growth) ?: confirm(&pass, growth);
 }
 
-void dm_stored_grow(struct dm_stored *stored, const struct dm_growth *growth)
+void dm_checksums_grow(struct dm_checksums *checksums, const struct dm_growth *growth)
 {
-	adopt_sums(stored, growth);
-	stored->source.size = growth->size;
-	stored->source.allocated = (uint64_t)growth->status.st_blocks * 512;
-	stored->node->mtime = growth->status.st_mtim;
-	stored->node->ctime = growth->status.st_ctim;
+	adopt_sums(checksums, growth);
+	DM_LOCK(&checksums->file->lock);
+	dm_store_file_set_size(checksums->file, growth->size,
+			       (uint64_t)growth->status.st_blocks * 512);
 }

@@ -1,0 +1,155 @@
+/* A store file's descriptors: opened on demand, and closed when nobody is using it. */
+#include "posix.h"
+
+#include <dm/descriptors.h>
+
+int dm_posix_held_fd(struct posix_file *file, enum posix_fd which)
+{
+	DM_LOCK(&file->base.lock);
+	file->demand = FDS_IN_USE;
+	return file->fds[which];
+}
+
+int dm_posix_keep_fd(struct posix_file *file, enum posix_fd which, int opened)
+{
+	DM_AUTO_CLOSE int fd = opened; /* after the lock is released */
+
+	DM_LOCK(&file->base.lock);
+	file->demand = FDS_IN_USE;
+	if (file->fds[which] < 0 && fd < 0)
+		return fd;
+	if (file->fds[which] < 0)
+		file->fds[which] = dm_take_fd(&fd);
+	return file->fds[which];
+}
+
+int dm_posix_find(struct posix_file *file)
+{
+	int fd = dm_posix_held_fd(file, FD_PATH);
+
+	if (fd >= 0)
+		return fd;
+	fd = dm_posix_reach(store_of(file), file->base.owner, O_PATH);
+	fd = dm_posix_keep_fd(file, FD_PATH, fd);
+	if (fd == -ESTALE)
+		dm_store_file_degrade(&file->base, DM_DETACHED);
+	return fd;
+}
+
+/* Opens the file in spite of its mode, if we own it. A daemon without privilege needs this: data is
+ * written back after its writer has made the file read-only, as git does. */
+static int force_open(struct posix_file *file, int path_fd, int flags)
+{
+	struct stat status;
+	int opened;
+
+	/* The lease keeps the borrowed mode from being shown. */
+	DM_LEASE(&file->base.inode_lease);
+	if (fstat(path_fd, &status) ||
+	    chmod(DM_FD_PATH(path_fd), status.st_mode | S_IRUSR | S_IWUSR))
+		return -EACCES;
+	opened = dm_sys(open(DM_FD_PATH(path_fd), flags | O_CLOEXEC));
+	chmod(DM_FD_PATH(path_fd), status.st_mode & ALLPERMS);
+	return opened;
+}
+
+int dm_posix_fd(struct posix_file *file, enum posix_fd which)
+{
+	static const int flags[FD_COUNT] = {
+		[FD_READ] = O_RDONLY, [FD_DIRECT] = O_RDONLY | O_DIRECT, [FD_WRITE] = O_WRONLY
+	};
+	int fd = dm_posix_held_fd(file, which);
+	int path_fd = fd < 0 ? dm_posix_find(file) : fd;
+
+	if (fd >= 0 || path_fd < 0)
+		return path_fd;
+	fd = dm_sys(open(DM_FD_PATH(path_fd), flags[which] | O_CLOEXEC));
+	if (fd == -EACCES && !file->base.store->config.readonly &&
+	    dm_posix_begin_change(file) >= 0) {
+		fd = force_open(file, path_fd, flags[which]);
+		dm_posix_end_change(file, false);
+	}
+	if (fd == -ENOENT || fd == -ESTALE) {
+		dm_posix_note_loss(file);
+		fd = -ESTALE;
+	}
+	return dm_posix_keep_fd(file, which, fd);
+}
+
+int dm_posix_open_file(struct dm_store_file *base, bool writable)
+{
+	struct posix_file *file = POSIX_FILE(base);
+	struct posix_store *store = store_of(file);
+	/* Opening it by name makes a remote store check the name with its server. */
+	int fd = store->remote ? dm_posix_reach(store, base->owner, OPEN_WARILY) : -EOPNOTSUPP;
+	int result;
+
+	if (fd >= 0)
+		dm_posix_keep_fd(file, FD_READ, fd);
+	result = fd == -ESTALE ? fd : dm_posix_revalidate(&base->source);
+	if (!result && writable)
+		result = dm_posix_fd(file, FD_WRITE);
+	return result < 0 ? result : 0;
+}
+
+bool dm_posix_outlives_names(struct dm_store_file *base)
+{
+	struct posix_file *file = POSIX_FILE(base);
+
+	return !store_of(file)->remote || dm_posix_held_fd(file, FD_READ) >= 0 ||
+	       dm_posix_held_fd(file, FD_WRITE) >= 0;
+}
+
+/* On a remote store, a file with pages keeps its O_PATH descriptor, and with that its inode number.
+ * Changes that are not saved yet have first call on those. */
+void dm_posix_idle(struct dm_store_file *base, bool has_pages, bool has_changes)
+{
+	struct posix_file *file = POSIX_FILE(base);
+
+	DM_LOCK(&base->lock);
+	file->demand = FDS_UNWANTED;
+	if (has_pages && store_of(file)->remote)
+		file->demand = has_changes ? PATH_FD_PREFERRED : PATH_FD_OPTIONAL;
+}
+
+/* Moves the descriptors that nobody wants to `fds`, and returns how many they are. */
+static size_t take_unwanted(struct posix_file *file, int fds[FD_COUNT])
+{
+	size_t count = 0;
+
+	DM_LOCK(&file->base.lock);
+	if (file->demand == FDS_IN_USE)
+		return 0;
+	if (file->path_fd_claimed)
+		dm_descriptors_return(DM_FOR_PATH_FDS);
+	file->path_fd_claimed =
+		file->demand != FDS_UNWANTED && file->fds[FD_PATH] >= 0 &&
+		dm_descriptors_claim(DM_FOR_PATH_FDS, file->demand == PATH_FD_PREFERRED
+							      ? DM_FD_PREFERRED
+							      : DM_FD_OPTIONAL);
+	for (size_t i = 0; i < FD_COUNT; i++)
+		if (file->fds[i] >= 0 && (i != FD_PATH || !file->path_fd_claimed))
+			fds[count++] = dm_take_fd(&file->fds[i]);
+	return count;
+}
+
+static bool is_idle(struct posix_file *file)
+{
+	DM_LOCK(&file->base.lock);
+	return file->demand != FDS_IN_USE;
+}
+
+void dm_posix_close_idle(struct dm_store_file *base)
+{
+	struct posix_file *file = POSIX_FILE(base);
+	int fds[FD_COUNT];
+
+	if (!is_idle(file))
+		return;
+	/* A remote store may tell only now that it could not take what was written. The lease makes
+	 * the next user's sync wait for that answer. */
+	DM_LEASE(file->unflushed ? &base->inode_lease : NULL);
+	for (size_t count = take_unwanted(file, fds); count--;)
+		if (close(fds[count]) && file->unflushed)
+			file->flush_failure = -errno;
+}

@@ -1,0 +1,199 @@
+/* A store that is a directory of ordinary files. Others may write it, so everything in it is
+ * reached by descriptor, beneath its root, and through no symbolic link. A handle's id is an O_PATH
+ * descriptor. */
+#pragma once
+
+#include <dm/io.h>
+#include <dm/store.h>
+
+#include <fcntl.h>
+
+/* For opening by name what should be a regular file, but may have been replaced by anything. */
+#define OPEN_WARILY (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC)
+
+struct posix_store {
+	struct dm_store base;
+	int root;
+	int lock; /* the writer's lock file, or negative */
+	/* Not a local filesystem that we know. Its names and attributes may be out of date, an
+	 * O_PATH descriptor does not keep a file there, a flush may change times, and an inode may
+	 * get another number once the kernel has forgotten it. */
+	bool remote;
+};
+
+enum posix_fd {
+	FD_PATH,
+	FD_READ,
+	FD_DIRECT,
+	FD_WRITE,
+	FD_CONFLICT,
+	FD_COUNT
+};
+
+/* The inode when we last saw or changed it. Its size and times are the file's version. */
+struct known_inode {
+	uint64_t size;
+	struct timespec mtime, ctime;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	nlink_t nlink;
+};
+
+struct posix_file {
+	struct dm_store_file base;
+	struct dm_inode_key key;
+
+	/* These change under both the inode lease and the lock, and are read under either. */
+	struct known_inode known;
+	unsigned changing; /* our own changes under way, which `known` is yet to show */
+	bool outdated;     /* the inode could not be examined after the last of them */
+	bool removed;      /* remote: by us, though the store may keep it under a hidden name */
+
+	/* Under the lock. */
+	int fds[FD_COUNT];
+	enum {
+		FDS_IN_USE,
+		FDS_UNWANTED,
+		PATH_FD_OPTIONAL, /* the others are unwanted, as with the next */
+		PATH_FD_PREFERRED
+	} demand;
+	bool path_fd_claimed;   /* from the daemon's budget of descriptors */
+	unsigned removing;      /* our changes under way that may take its last name */
+	uint64_t racy_until_ms; /* when a change can no longer leave its times as they are; or 0 */
+
+	/* Remote: data of ours is on its way, and may set the times when it arrives. */
+	atomic_bool unflushed;
+	atomic_bool unsynced, no_direct, may_have_record;
+	atomic_int
+		flush_failure; /* the kernel reports one once, and the next sync must still fail */
+};
+
+/* Each takes a pointer to the generic part. */
+#define POSIX_STORE(generic) DM_CONTAINER(generic, struct posix_store, base)
+#define POSIX_FILE(generic) DM_CONTAINER(generic, struct posix_file, base)
+#define SOURCE_FILE(generic) DM_CONTAINER(generic, struct posix_file, base.source)
+
+static inline struct posix_store *store_of(const struct posix_file *file)
+{
+	return POSIX_STORE(file->base.store);
+}
+
+static inline const struct dm_store_upcalls *upcalls_of(const struct posix_file *file)
+{
+	return file->base.store->config.upcalls;
+}
+
+/* remote.c */
+
+void dm_posix_detect_remote(struct posix_store *store);
+/* The status of `name` in the directory `fd`, or with "", of `fd` itself: from the server, where
+ * there is one. A file that is no longer there gives -ESTALE. */
+int dm_posix_examine(const struct posix_store *store, int fd, const char *name,
+		     struct stat *status);
+/* After an answer that an outdated cache would explain: pauses, and says whether to ask again.
+ * `*since_ms` is 0 the first time. */
+bool dm_posix_lags(const struct posix_store *store, uint64_t *since_ms);
+/* fsync(), on a store that may have none for directories. */
+int dm_posix_sync_directory(int fd);
+
+/* routes.c */
+
+/* Opens `route` from the root, with O_NOFOLLOW added. */
+int dm_posix_open_route(struct posix_store *store, const char *route, int flags);
+/* Opens the owner's inode, or gives -ESTALE if none of its names leads to it any more. The second
+ * form holds `paths`. */
+int dm_posix_reach(struct posix_store *store, void *owner, int flags);
+int dm_posix_reach_locked(struct posix_store *store, void *owner, int flags);
+/* Until the end of the block, what this thread creates belongs to `uid` and `gid`. */
+#define CREATE_AS(uid, gid) DM_CLEANUP(dm_posix_act_as_self) bool acting = dm_posix_act_as(uid, gid)
+bool dm_posix_act_as(uid_t uid, gid_t gid);
+void dm_posix_act_as_self(const bool *acting);
+
+/* writer_lease.c */
+
+/* Waits for a writer that is still saving; then, unless `readonly`, takes the lease or gives
+ * -EBUSY. */
+int dm_posix_take_writer_lease(struct posix_store *store, struct dm_error *error);
+void dm_posix_end_writer_lease(struct posix_store *store);
+void dm_posix_announce_leaving(struct dm_store *store);
+
+/* descriptors.c */
+
+/* One of the file's descriptors if it is open, or -1. It lasts while the file is in use. */
+int dm_posix_held_fd(struct posix_file *file, enum posix_fd which);
+/* Keeps the result of an open, unless another thread was quicker, and returns the one kept. */
+int dm_posix_keep_fd(struct posix_file *file, enum posix_fd which, int opened);
+/* The O_PATH descriptor, which holds on to the file whatever becomes of its names; or -ESTALE. */
+int dm_posix_find(struct posix_file *file);
+/* Any other, opened as needed. */
+int dm_posix_fd(struct posix_file *file, enum posix_fd which);
+int dm_posix_open_file(struct dm_store_file *base, bool writable);
+bool dm_posix_outlives_names(struct dm_store_file *base);
+void dm_posix_idle(struct dm_store_file *base, bool has_pages, bool has_changes);
+void dm_posix_close_idle(struct dm_store_file *base);
+
+/* coherence.c */
+
+void dm_posix_init_coherence(struct posix_file *file, const struct stat *status);
+/* Looks for changes from outside, and gives -ESTALE if there are any. */
+int dm_posix_revalidate(struct dm_source *source);
+/* Whether `name` in `directory`, which had this inode's `status` a moment ago, is still this file.
+ */
+bool dm_posix_is_at(struct posix_file *file, int directory, const char *name,
+		    const struct stat *status);
+/* The store has said that the file is gone. */
+void dm_posix_note_loss(struct posix_file *file);
+/* Brackets a change of our own, so that it is not taken for someone else's. Beginning returns the
+ * O_PATH descriptor, or -ESTALE; only a change that began is ended. */
+int dm_posix_begin_change(struct posix_file *file);
+void dm_posix_end_change(struct posix_file *file, bool data_changed);
+/* Within a change, brackets an attempt to take a name. Only the last name's begins, and is ended.
+ */
+bool dm_posix_begin_removal(struct posix_file *file);
+void dm_posix_end_removal(struct posix_file *file, bool removed);
+/* Whether we took its last name on a remote store. Waits for an attempt that is under way. */
+bool dm_posix_was_removed(struct dm_source *source);
+/* All that we wrote has reached the store. */
+void dm_posix_flushed(struct posix_file *file);
+bool dm_posix_is_recordable(struct dm_store_file *base);
+bool dm_posix_get_version(struct dm_store_file *base, struct dm_version *version);
+
+/* read.c */
+
+int dm_posix_read(struct dm_source *source, struct dm_range range, void *data,
+		  struct dm_error *error);
+int dm_posix_read_uncached(struct dm_store_file *base, struct dm_range range, void *data,
+			   struct dm_error *error);
+int dm_posix_peek(struct dm_source *source, struct dm_range range, void *data);
+uint64_t dm_posix_seek(struct dm_source *source, uint64_t offset, bool hole);
+uint64_t dm_posix_next_data(struct dm_store_file *base, uint64_t offset);
+int dm_posix_stat_now(struct dm_store_file *base, struct stat *status);
+
+/* write.c */
+
+extern const struct dm_source_ops dm_posix_source_ops;
+
+/* records.c */
+
+int dm_posix_read_record(struct dm_store_file *base, void **record, size_t *size);
+int dm_posix_write_record(struct dm_store_file *base, const void *record, size_t size);
+int dm_posix_remove_record(struct posix_file *file, bool durably);
+
+/* names.c */
+
+int dm_posix_lookup(const struct dm_store_handle *directory, const char *name, void *owner,
+		    struct dm_store_file *file, struct stat *status, bool *same);
+bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name, void *owner,
+		      struct dm_store_file *file, const struct stat *status);
+int dm_posix_list(const struct dm_store_handle *directory, dm_entry_visitor *visit, void *context);
+int dm_posix_create(const struct dm_store_handle *directory, const char *name,
+		    const struct dm_create_args *args, struct stat *status);
+int dm_posix_create_unnamed(const struct dm_store_handle *directory,
+			    const struct dm_create_args *args, struct stat *status,
+			    struct dm_store_file **file);
+int dm_posix_link(const struct dm_store_handle *directory, const char *name,
+		  const struct dm_store_handle *inode);
+int dm_posix_remove(const struct dm_store_handle *directory, const char *name, mode_t type);
+int dm_posix_rename(const struct dm_store_handle *source, const char *from,
+		    const struct dm_store_handle *target, const char *to, unsigned flags);

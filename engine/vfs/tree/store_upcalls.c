@@ -1,0 +1,123 @@
+/* What a store asks of a tree. The owner of each of its inodes is a node. */
+#include "store_nodes.h"
+
+void dm_store_node_show_identity(struct dm_node *node, const struct stat *status)
+{
+	node->mode = status->st_mode & ALLPERMS;
+	node->uid = status->st_uid;
+	node->gid = status->st_gid;
+	node->nlink = (uint32_t)dm_min(status->st_nlink, UINT32_MAX);
+}
+
+static int route(void *node, unsigned which, char **found)
+{
+	return dm_node_route(node, which, found);
+}
+
+static char *path(void *node)
+{
+	return dm_node_path(node);
+}
+
+static struct dm_store_handle get_parent(void *node)
+{
+	DM_AUTO_NODE struct dm_node *parent = dm_node_parent(node);
+	struct dm_store_handle handle = { .owner = parent, .id = -ESTALE };
+
+	if (parent) {
+		handle.store = parent->tree->store;
+		handle.store->ops->get(&handle);
+	}
+	handle.owner = NULL;
+	return handle;
+}
+
+/* A node is one inode. A directory is also any other that takes its path and has the same rights,
+ * so that the pins below it carry over. */
+static bool matches(void *owner, const struct stat *status)
+{
+	struct dm_node *node = owner;
+
+	if ((status->st_mode & S_IFMT) != node->type)
+		return false;
+	if (status->st_ino == node->key.number && status->st_dev == node->key.device)
+		return true;
+	if (!S_ISDIR(node->type))
+		return false;
+	DM_LOCK(&node->lock);
+	return (status->st_mode & ALLPERMS) == node->mode && status->st_uid == node->uid &&
+	       status->st_gid == node->gid;
+}
+
+static uint32_t get_attributes(void *owner, struct dm_attributes *attributes)
+{
+	struct dm_node *node = owner;
+
+	DM_LOCK(&node->lock);
+	*attributes = (struct dm_attributes){
+		true, node->mode, node->uid, node->gid, { node->atime, node->mtime }
+	};
+	return node->changes;
+}
+
+static void synced(void *owner, uint32_t changes)
+{
+	struct dm_node *node = owner;
+
+	DM_LOCK(&node->lock);
+	node->synced = changes;
+}
+
+static void show(void *owner, const struct stat *status, bool touched)
+{
+	struct dm_node *node = owner;
+
+	DM_LOCK(&node->lock);
+	dm_store_node_show_identity(node, status);
+	if (touched)
+		node->ctime = status->st_ctim;
+}
+
+static void notify(void *owner, enum dm_store_event event)
+{
+	struct dm_node *node = owner;
+	struct dm_file *file = node->file;
+	struct dm_checksums *checksums = dm_file_checksums(file);
+	struct dm_source *source = &checksums->source;
+	struct dm_kernel_ops *kernel = node->tree->device->engine->kernel;
+
+	if (event == DM_STORE_WILL_CHANGE) {
+		dm_checksums_prepare(checksums);
+		return;
+	}
+	if (event == DM_STORE_GREW) {
+		kernel->forget_attributes(kernel, node);
+		return;
+	}
+	DM_LOCK(&node->lock);
+	if (event == DM_STORE_MODIFIED)
+		dm_node_modified(node);
+	if (event == DM_STORE_CHANGED && source->ops->is_unsealed(source))
+		dm_flusher_watch(file);
+	/* Under the node's lock, no writer can arrive between the test and the verdict. */
+	if (event == DM_STORE_AMBIGUOUS && !source->has_changes && !file->writers &&
+	    !file->writing_holders)
+		dm_store_file_degrade(checksums->file, DM_DETACHED);
+}
+
+static void report_conflict(void *node, struct dm_error *note)
+{
+	dm_report_node(node, geteuid(), "write-back", -ESTALE, note);
+}
+
+const struct dm_store_upcalls dm_tree_upcalls = {
+	.route = route,
+	.path = path,
+	.get_parent = get_parent,
+	.matches = matches,
+	.get_attributes = get_attributes,
+	.synced = synced,
+	.show = show,
+	.notify = notify,
+	.report_conflict = report_conflict,
+};
