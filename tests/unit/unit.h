@@ -59,6 +59,7 @@ TCase *container_tests(void);
 TCase *task_tests(void);
 TCase *tensor_tests(void);
 TCase *sum_tests(void);
+TCase *store_tests(void);
 TCase *cache_tests(void);
 TCase *tree_tests(void);
 TCase *cached_buffer_tests(void);
