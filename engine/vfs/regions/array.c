@@ -207,7 +207,7 @@ static int array_commit(struct dm_file *file, struct dm_range range, struct dm_j
 /* How many tiles of one row, from `index` on, follow one another in their pool. */
 static uint64_t run_length(const struct dm_array *array, uint64_t index)
 {
-	uint64_t most = dm_geometry_rest_of_row(&array->geometry, index);
+	uint64_t most = dm_geometry_left_in_row(&array->geometry, index);
 	struct dm_tile first = dm_array_tile(array, index);
 	uint64_t count = 1;
 

@@ -95,7 +95,7 @@ static int check_pool(const struct dm_tile_pool *pool, uint64_t offset, uint64_t
 	return 0;
 }
 
-/* Puts `*tile` in the array and leaves the old one in its place, references and all. */
+/* Puts `*tile` in the array and the old tile in `*tile`, references and all. */
 static int swap_tile(struct dm_array *array, uint64_t index, struct dm_tile *tile)
 {
 	struct dm_tile old = dm_array_tile(array, index);

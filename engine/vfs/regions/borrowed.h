@@ -1,5 +1,5 @@
-/* Memory behind another process's descriptor. Its owner may shrink it at any moment, so no access
- * to it can raise SIGBUS. */
+/* Memory that another process has a descriptor of. Its owner may shrink it at any moment, so no
+ * access to it can raise SIGBUS. */
 #pragma once
 
 #include <dm/device.h>

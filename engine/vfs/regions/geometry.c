@@ -297,9 +297,9 @@ int dm_geometry_select(const struct dm_geometry *geometry, const struct dm_bindi
 	return select_in_level(geometry, binding, box, error);
 }
 
-/* The level of a tile outside the tails, and its place there, in tiles. */
+/* The level of a tile outside the tails, and its position there, in tiles. */
 static const struct dm_level *locate(const struct dm_geometry *geometry, uint64_t tile,
-				     uint64_t place[3])
+				     uint64_t position[3])
 {
 	const struct dm_level *level = &geometry->levels[geometry->tail_level - 1];
 
@@ -308,20 +308,20 @@ static const struct dm_level *locate(const struct dm_geometry *geometry, uint64_
 		level--;
 	tile -= level->first_tile;
 	for (int axis = 0; axis < 3; tile /= level->tiles[axis++])
-		place[axis] = tile % level->tiles[axis];
+		position[axis] = tile % level->tiles[axis];
 	return level;
 }
 
-uint64_t dm_geometry_rest_of_row(const struct dm_geometry *geometry, uint64_t tile)
+uint64_t dm_geometry_left_in_row(const struct dm_geometry *geometry, uint64_t tile)
 {
 	uint64_t tails = first_tail_tile(geometry, 0);
 	const struct dm_level *level;
-	uint64_t place[3];
+	uint64_t position[3];
 
 	if (tile >= tails)
 		return geometry->tail_tiles - (tile - tails) % geometry->tail_tiles;
-	level = locate(geometry, tile, place);
-	return level->tiles[0] - place[0];
+	level = locate(geometry, tile, position);
+	return level->tiles[0] - position[0];
 }
 
 void dm_geometry_print_run(const struct dm_geometry *geometry, uint64_t tile, uint64_t count,

@@ -72,7 +72,7 @@ static inline uint64_t dm_tile_box_at(const struct dm_tile_box *box, uint64_t n)
 }
 
 /* How many tiles there are from `tile` to the end of its row or its tail. */
-uint64_t dm_geometry_rest_of_row(const struct dm_geometry *geometry, uint64_t tile);
+uint64_t dm_geometry_left_in_row(const struct dm_geometry *geometry, uint64_t tile);
 /* The arguments of a `bind` of some of those. */
 void dm_geometry_print_run(const struct dm_geometry *geometry, uint64_t tile, uint64_t count,
 			   FILE *out);

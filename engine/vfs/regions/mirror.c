@@ -202,7 +202,7 @@ static void mirror_idle(struct dm_file *file)
 	struct dm_mirror_memory *memory = memory_of(file);
 
 	dm_mirror_from(file)->in_use = false;
-	/* Another name may be at work, and will come here in its turn. */
+	/* Another name may be using the memory. That name idles it when its own use ends. */
 	if (!memory || pthread_rwlock_trywrlock(&memory->lock))
 		return;
 	if (memory->space && !dm_mirror_memory_is_wanted(memory))
@@ -241,7 +241,7 @@ static void mirror_unlinked(struct dm_file *file)
 	dm_mirror_memory_unname(dm_mirror_from(file));
 }
 
-/* It may have been written since it was removed. */
+/* The mirror may have been written since it was removed. */
 static int mirror_abandon(struct dm_file *file, struct dm_error *error)
 {
 	int result = mirror_save(file, error);
@@ -312,7 +312,7 @@ bool dm_mirror_has_source(struct dm_file *file)
 
 /* Takes the memory that a flush will write, so that it cannot fail for want of room. Unlike
  * dm_file_allocate(), this leaves the source's times alone. */
-static int reserve(const struct dm_region_source *source, struct dm_error *error)
+static int populate_source(const struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
 	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT } };
@@ -369,7 +369,9 @@ static int prepare(struct dm_file *file, struct dm_error *error)
 	enum dm_policy policy = dm_mirror_from(file)->policy;
 	int result = policy == DM_POLICY_MANUAL ? enter(file, &entered, NULL, error) : 0;
 
-	return result ?: source->writable && policy != DM_POLICY_FILL ? reserve(source, error) : 0;
+	if (result || !source->writable || policy == DM_POLICY_FILL)
+		return result;
+	return populate_source(source, error);
 }
 
 int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,

@@ -20,7 +20,7 @@ struct dm_mirror_memory {
 	/* A name was removed while it could still be written and flushed. */
 	atomic_bool needs_source;
 
-	pthread_rwlock_t lock;           /* shared to read and write, exclusive for the rest */
+	pthread_rwlock_t lock;           /* shared to read and write, otherwise exclusive */
 	struct dm_space *_Atomic space;  /* NULL unless resident */
 	_Atomic uint64_t filled_version; /* of the source that all of it was filled from; or 0 */
 	pthread_mutex_t changing;        /* orders those who share the lock, for the next three */
@@ -90,7 +90,7 @@ const char *dm_mirror_memory_obstacle(struct dm_mirror_memory *memory, bool manu
 /* Whether any of its names is attached, or being loaded, perhaps for that. */
 bool dm_mirror_memory_is_wanted(struct dm_mirror_memory *memory);
 
-/* These hold the lock exclusively. */
+/* Dropping and evicting hold the memory's lock exclusively. */
 /* Gives the memory back, and forgets its changes. */
 void dm_mirror_memory_drop(struct dm_mirror_memory *memory);
 /* The same, after flushing the `unflushed` changes; -EBUSY if there is an obstacle. */

@@ -7,14 +7,14 @@
 
 #include <inttypes.h>
 
-bool dm_region_source_may_write(struct dm_file *file, const struct dm_caller *caller)
+static bool may_write(struct dm_file *file, const struct dm_caller *caller)
 {
 	return !file->read_only && !dm_tree_check_writable(file->node->tree, NULL) &&
 	       dm_node_allows(file->node, caller, W_OK);
 }
 
-/* With a store, this keeps hold of the file even if it is replaced from outside, unless it
- * rests. */
+/* With a store, opening keeps hold of the file even if it is replaced from outside, unless the
+ * file has `close_when_idle`. */
 static int open_file(struct dm_region_source *source, struct dm_error *error)
 {
 	struct dm_file *file = source->file;
@@ -85,7 +85,7 @@ int dm_region_source_open(struct dm_region_source *source, struct dm_node *node,
 	if (!dm_node_allows(node, caller, R_OK))
 		return dm_node_error(node, dm_fail(error, EACCES, "no permission to read it"),
 				     error);
-	return take(source, node->file, dm_region_source_may_write(node->file, caller), error);
+	return take(source, node->file, may_write(node->file, caller), error);
 }
 
 int dm_region_source_open_inner(struct dm_region_source *source,

@@ -24,15 +24,13 @@ void dm_region_source_close(struct dm_region_source *source);
 /* Keeps the source's file fit for I/O until the end of the block. The functions here do it
  * themselves. */
 #define DM_REOPEN(source)                                                                          \
-	DM_AUTO_USE struct dm_file *awake =                                                        \
+	DM_AUTO_USE struct dm_file *reopened =                                                     \
 		(source)->close_when_idle ? dm_file_use((source)->file) : NULL
 
 /* Opens what the window `outer` shows, with no more than the rights of `outer`. */
 int dm_region_source_open_inner(struct dm_region_source *source,
 				const struct dm_region_source *outer, struct dm_error *error);
 
-/* Whether the caller could write `file` itself. */
-bool dm_region_source_may_write(struct dm_file *file, const struct dm_caller *caller);
 /* -EROFS or -EACCES unless the source is writable. */
 int dm_region_source_check_writable(const struct dm_region_source *source, struct dm_error *error);
 /* The mode for a region that shows the source: others may read it only if all may. */

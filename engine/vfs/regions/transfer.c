@@ -5,7 +5,7 @@
 
 /* Each piece takes its source's locks anew, and is a chance to stop. */
 #define PIECE (4 * DM_MIB)
-/* A larger transfer goes in place, this much at a time. */
+/* A larger transfer is streamed between host memories, this much at a time. */
 #define STRETCH DM_BEYOND_CACHE
 /* A large transfer is shared between this many threads. */
 #define LANES 4
@@ -18,78 +18,68 @@ enum direction {
 struct transfer {
 	struct dm_mirror_memory *memory;
 	enum direction direction;
+	struct dm_range range;
 	struct dm_job *job;
-	struct dm_error *error;
-	void *bounce; /* made on demand; not a staging buffer, as the source may need one of those
-		       */
-	struct dm_range piece;
-	int result; /* of store_lent() */
 };
 
-static void end_transfer(struct transfer *transfer)
+struct lent_write {
+	struct dm_space *space;
+	struct dm_range range;
+	struct dm_error *error;
+	int result;
+};
+
+static void write_lent(void *context, const void *data, size_t size)
 {
-	free(transfer->bounce);
-}
+	struct lent_write *write = context;
 
-#define AUTO_TRANSFER DM_CLEANUP(end_transfer)
-
-static void store_lent(void *context, const void *data, size_t size)
-{
-	struct transfer *transfer = context;
-
-	transfer->result =
-		dm_space_write(transfer->memory->space, transfer->piece, data, transfer->error);
+	write->result = dm_space_write(write->space, write->range, data, write->error);
 }
 
 /* One copy is enough where either side is host memory. */
-static int move_piece(struct transfer *transfer, struct dm_range piece)
+static int move_piece(const struct transfer *transfer, struct dm_range piece, void *bounce,
+		      struct dm_error *error)
 {
-	struct dm_mirror_memory *memory = transfer->memory;
-	struct dm_region_source *source = &memory->source;
-	struct dm_error *error = transfer->error;
-	void *buffer = dm_space_map(memory->space, piece);
-	bool fills = transfer->direction == FILL;
+	struct dm_region_source *source = &transfer->memory->source;
+	struct dm_space *space = transfer->memory->space;
+	struct lent_write lent = { space, piece, error, 0 };
+	void *mapped = dm_space_map(space, piece);
 
-	if (buffer)
-		return fills ? dm_region_source_read(source, piece, buffer, error)
-			     : dm_region_source_write(source, piece, buffer, error);
-	transfer->piece = piece;
-	if (fills && dm_region_source_lend(source, piece, store_lent, transfer))
-		return transfer->result;
-	buffer = transfer->bounce = transfer->bounce ?: malloc(dm_min(PIECE, memory->size));
-	if (!buffer)
-		return -ENOMEM;
-	if (fills)
-		return dm_region_source_read(source, piece, buffer, error)
-			       ?: dm_space_write(memory->space, piece, buffer, error);
-	return dm_space_read(memory->space, piece, buffer, error)
-		       ?: dm_region_source_write(source, piece, buffer, error);
+	if (transfer->direction == FLUSH)
+		return (mapped ? 0 : dm_space_read(space, piece, bounce, error))
+			       ?: dm_region_source_write(source, piece, mapped ?: bounce, error);
+	if (mapped)
+		return dm_region_source_read(source, piece, mapped, error);
+	if (dm_region_source_lend(source, piece, write_lent, &lent))
+		return lent.result;
+	return dm_region_source_read(source, piece, bounce, error)
+		       ?: dm_space_write(space, piece, bounce, error);
 }
 
-struct in_place {
+struct stream {
 	void *memory;
 	int result;
 };
 
 static void copy_in(void *context, const void *lent, size_t size)
 {
-	struct in_place *copy = context;
+	struct stream *copy = context;
 
 	copy->result = dm_guarded_stream(copy->memory, lent, size);
 }
 
 static void copy_out(void *context, const void *lent, size_t size)
 {
-	struct in_place *copy = context;
+	struct stream *copy = context;
 
 	copy->result = dm_guarded_stream((void *)lent, copy->memory, size);
 }
 
 /* Returns whether both sides are host memory, and the copy is done. */
-static bool move_in_place(const struct transfer *transfer, struct dm_range range)
+static bool move_by_streaming(const struct transfer *transfer, struct dm_range range)
 {
 	struct dm_region_source *source = &transfer->memory->source;
-	struct in_place copy = { .memory = dm_space_map(transfer->memory->space, range) };
+	struct stream copy = { .memory = dm_space_map(transfer->memory->space, range) };
 
 	if (!copy.memory)
 		return false;
@@ -103,11 +93,17 @@ static bool move_in_place(const struct transfer *transfer, struct dm_range range
 	       dm_region_source_lend(source, range, copy_out, &copy) && !copy.result;
 }
 
-static int move_in_pieces(struct transfer *transfer, struct dm_range range)
+static int move_in_pieces(const struct transfer *transfer, struct dm_range range,
+			  struct dm_error *error)
 {
+	/* Not a staging buffer, as the source may need one of those. */
+	DM_AUTO_FREE void *bounce = malloc(dm_min(PIECE, range.length));
+
+	if (!bounce)
+		return -ENOMEM;
 	DM_FOR_PIECES(piece, range, PIECE) {
-		int result =
-			dm_job_check(transfer->job, transfer->error) ?: move_piece(transfer, piece);
+		int result = dm_job_check(transfer->job, error)
+				     ?: move_piece(transfer, piece, bounce, error);
 
 		if (result)
 			return result;
@@ -116,47 +112,25 @@ static int move_in_pieces(struct transfer *transfer, struct dm_range range)
 	return 0;
 }
 
-static int move_in_stretches(struct transfer *transfer, struct dm_range range)
+static int move_lane(uint64_t index, void *context, struct dm_error *error)
 {
-	DM_FOR_PIECES(stretch, range, STRETCH) {
-		int result = dm_job_check(transfer->job, transfer->error);
+	const struct transfer *transfer = context;
+	struct dm_range whole = transfer->range;
+	uint64_t share = dm_round_up(dm_div_up(whole.length, LANES), STRETCH);
+	struct dm_range lane =
+		dm_overlap((struct dm_range){ whole.offset + index * share, share }, whole);
 
-		if (!result && move_in_place(transfer, stretch))
+	DM_FOR_PIECES(stretch, lane, STRETCH) {
+		int result = dm_job_check(transfer->job, error);
+
+		if (!result && move_by_streaming(transfer, stretch))
 			dm_job_advance(transfer->job, stretch.length);
 		else
-			result = result ?: move_in_pieces(transfer, stretch);
+			result = result ?: move_in_pieces(transfer, stretch, error);
 		if (result)
 			return result;
 	}
 	return 0;
-}
-
-struct lanes {
-	const struct transfer *transfer;
-	struct dm_range range;
-};
-
-static int move_lane(uint64_t index, void *context, struct dm_error *error)
-{
-	const struct lanes *lanes = context;
-	uint64_t share = dm_round_up(dm_div_up(lanes->range.length, LANES), STRETCH);
-	struct dm_range lane = { lanes->range.offset + index * share, share };
-	AUTO_TRANSFER struct transfer transfer = *lanes->transfer;
-
-	transfer.bounce = NULL;
-	transfer.error = error;
-	return move_in_stretches(&transfer, dm_overlap(lane, lanes->range));
-}
-
-static int move(struct transfer *transfer, struct dm_range range)
-{
-	struct lanes lanes = { transfer, range };
-
-	dm_job_expect(transfer->job, range.length);
-	if (range.length <= STRETCH)
-		return move_in_pieces(transfer, range);
-	return dm_parallel((struct dm_loop){ LANES, LANES, false, move_lane, &lanes },
-			   transfer->error);
 }
 
 /* The counts of unseen changes, from before a copy: one may come while it runs. */
@@ -185,24 +159,27 @@ void dm_mirror_memory_clear_dirty(struct dm_mirror_memory *memory, struct dm_ran
 	settle(memory, range, now(memory));
 }
 
-static int move_and_settle(struct transfer *transfer, struct dm_range range)
+static int move(struct transfer transfer, struct dm_error *error)
 {
-	struct moment moment = now(transfer->memory);
-	int result = move(transfer, range);
+	struct moment moment = now(transfer.memory);
+	int result;
 
+	dm_job_expect(transfer.job, transfer.range.length);
+	if (transfer.range.length <= STRETCH)
+		result = move_in_pieces(&transfer, transfer.range, error);
+	else
+		result = dm_parallel((struct dm_loop){ LANES, LANES, false, move_lane, &transfer },
+				     error);
 	if (!result)
-		settle(transfer->memory, range, moment);
+		settle(transfer.memory, transfer.range, moment);
 	return result;
 }
 
 int dm_mirror_memory_fill(struct dm_mirror_memory *memory, struct dm_range range,
 			  struct dm_job *job, struct dm_error *error)
 {
-	AUTO_TRANSFER struct transfer transfer = {
-		.memory = memory, .direction = FILL, .job = job, .error = error
-	};
 	uint64_t version = dm_region_source_version(&memory->source);
-	int result = move_and_settle(&transfer, range);
+	int result = move((struct transfer){ memory, FILL, range, job }, error);
 
 	if (result || range.length >= memory->size)
 		memory->filled_version = result ? 0 : version;
@@ -212,28 +189,21 @@ int dm_mirror_memory_fill(struct dm_mirror_memory *memory, struct dm_range range
 int dm_mirror_memory_flush(struct dm_mirror_memory *memory, struct dm_range range,
 			   struct dm_job *job, struct dm_error *error)
 {
-	AUTO_TRANSFER struct transfer transfer = {
-		.memory = memory, .direction = FLUSH, .job = job, .error = error
-	};
-
-	return move_and_settle(&transfer, range);
+	return move((struct transfer){ memory, FLUSH, range, job }, error);
 }
 
 int dm_mirror_memory_flush_dirty(struct dm_mirror_memory *memory, struct dm_job *job,
 				 struct dm_error *error)
 {
-	AUTO_TRANSFER struct transfer transfer = {
-		.memory = memory, .direction = FLUSH, .job = job, .error = error
-	};
-	struct dm_range rest = dm_span(0, memory->size);
+	struct dm_range left = dm_span(0, memory->size);
 	int result = 0;
 
 	if (memory->flushes_all || dm_dirty_bytes(&memory->unflushed, memory->size) == memory->size)
-		return move_and_settle(&transfer, rest);
+		return dm_mirror_memory_flush(memory, left, job, error);
 	for (struct dm_range run;
-	     !result && (run = dm_changes_first(&memory->unflushed.seen, rest)).length;
-	     rest = dm_span(dm_end(run), memory->size))
-		result = move_and_settle(&transfer, run);
+	     !result && (run = dm_changes_first(&memory->unflushed.seen, left)).length;
+	     left = dm_span(dm_end(run), memory->size))
+		result = dm_mirror_memory_flush(memory, run, job, error);
 	return result;
 }
 

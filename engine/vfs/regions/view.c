@@ -6,8 +6,8 @@
 struct view {
 	struct dm_file file;
 	struct dm_region_source source; /* never a view, so that windows nest at no cost */
-	struct dm_region_source
-		parent; /* the view that this one was made from, while both have names */
+	/* The view that this one was made from, while both have names. */
+	struct dm_region_source parent;
 };
 
 static struct view *view_from(struct dm_file *file)
