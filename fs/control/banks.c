@@ -16,25 +16,15 @@ void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FI
 	dm_ports_list(device->banks, out);
 }
 
-int dm_ports_take(struct dm_writer *writer, const char *data, size_t size)
+int dm_ports_check(struct dm_command_context *context, size_t size)
 {
-	struct dm_command_context *context = &writer->context;
-	int result;
-
-	context->error.text[0] = '\0';
-	if (writer->skipping)
-		return writer->skipping;
 	if (!dm_banks_are_several(context->device->banks))
-		result = dm_fail(&context->error, EOPNOTSUPP, "%s has one bank, and no ports",
-				 context->device->config.name);
-	else if (writer->gathered.size + size > LARGEST_PORTS_FILE)
-		result = dm_fail(&context->error, E2BIG, "the file is larger than %s",
-				 DM_HUMAN(LARGEST_PORTS_FILE));
-	else
-		result = dm_bytes_add(&writer->gathered, data, size);
-	/* What came before a refused write is only part of a file. */
-	writer->skipping = writer->gathered.size ? result : 0;
-	return result ? dm_command_report(context, "ports", result) : 0;
+		return dm_fail(&context->error, EOPNOTSUPP, "%s has one bank, and no ports",
+			       context->device->config.name);
+	if (size > LARGEST_PORTS_FILE)
+		return dm_fail(&context->error, E2BIG, "the file is larger than %s",
+			       DM_HUMAN(LARGEST_PORTS_FILE));
+	return 0;
 }
 
 /* A line of `errors` for a call that succeeds. */
@@ -43,31 +33,19 @@ static void report_note(const struct dm_command_context *context, const struct d
 	dm_report(context->device, context->caller.uid, "ports", -ENODATA, note);
 }
 
-static int load_ports(struct dm_command_context *context, const struct dm_bytes *file)
+int dm_ports_apply(struct dm_command_context *context, const struct dm_bytes *file)
 {
 	DM_AUTO_PORTS struct dm_ports *ports = dm_ports_new(context->device->banks);
 	struct dm_error note = { 0 };
-	int result;
+	int result =
+		ports ? dm_linker_read(ports, file->data, file->size, &context->error) : -ENOMEM;
 
-	context->error.text[0] = '\0';
-	result = ports ? dm_linker_read(ports, file->data, file->size, &context->error) : -ENOMEM;
 	if (result)
-		return dm_command_report(context, "ports", result);
+		return result;
 	if (dm_ports_note(ports, &note))
 		report_note(context, &note);
 	dm_ports_install(DM_TAKE(ports));
 	return 0;
-}
-
-int dm_ports_finish(struct dm_writer *writer)
-{
-	int result = writer->skipping;
-
-	if (!result && writer->gathered.size)
-		result = load_ports(&writer->context, &writer->gathered);
-	writer->skipping = 0;
-	dm_bytes_free(&writer->gathered);
-	return result;
 }
 
 void dm_ports_unwritten(const struct dm_command_context *context)

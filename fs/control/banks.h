@@ -6,8 +6,8 @@
 
 void dm_banks_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
 void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FILE *out);
-int dm_ports_take(struct dm_writer *writer, const char *data, size_t size);
-int dm_ports_finish(struct dm_writer *writer);
+int dm_ports_check(struct dm_command_context *context, size_t size);
+int dm_ports_apply(struct dm_command_context *context, const struct dm_bytes *file);
 void dm_ports_unwritten(const struct dm_command_context *context);
 
 int dm_get_bank(const struct dm_attribute *attribute, struct dm_command_context *context,

@@ -153,38 +153,17 @@ static int apply_records(struct dm_command_context *context, const struct dm_bin
 	return result;
 }
 
-int dm_bind_take(struct dm_writer *writer, const char *data, size_t size)
+int dm_bind_check(struct dm_command_context *context, size_t size)
 {
-	struct dm_command_context *context = &writer->context;
-
-	if (writer->batch_failure)
-		return writer->batch_failure;
-	context->error.text[0] = '\0';
-	if (writer->gathered.size + size > MOST_RECORDS * RECORD)
-		writer->batch_failure =
-			dm_fail(&context->error, E2BIG, "a batch may have at most %d records",
-				MOST_RECORDS);
-	else
-		writer->batch_failure = dm_bytes_add(&writer->gathered, data, size);
-	return writer->batch_failure ? dm_command_report(context, "bind", writer->batch_failure)
-				     : 0;
+	if (size <= MOST_RECORDS * RECORD)
+		return 0;
+	return dm_fail(&context->error, E2BIG, "a batch may have at most %d records", MOST_RECORDS);
 }
 
-int dm_bind_finish(struct dm_writer *writer)
+int dm_bind_apply(struct dm_command_context *context, const struct dm_bytes *bytes)
 {
-	DM_CLEANUP(dm_bytes_free) struct dm_bytes bytes = writer->gathered;
-	struct dm_command_context *context = &writer->context;
-	int result = writer->batch_failure;
-
-	writer->gathered = (struct dm_bytes){ 0 };
-	writer->batch_failure = 0;
-	if (result || !bytes.size)
-		return result;
-	context->error.text[0] = '\0';
-	if (bytes.size % RECORD)
-		result = dm_fail(&context->error, EINVAL, "record %zu has %zu of its %zu bytes",
-				 bytes.size / RECORD + 1, bytes.size % RECORD, RECORD);
-	else
-		result = apply_records(context, (const void *)bytes.data, bytes.size / RECORD);
-	return result ? dm_command_report(context, "bind", result) : 0;
+	if (bytes->size % RECORD)
+		return dm_fail(&context->error, EINVAL, "record %zu has %zu of its %zu bytes",
+			       bytes->size / RECORD + 1, bytes->size % RECORD, RECORD);
+	return apply_records(context, (const void *)bytes->data, bytes->size / RECORD);
 }

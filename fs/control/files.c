@@ -130,12 +130,12 @@ const struct dm_control dm_controls[] = {
 	{ "jobs", dm_jobs_print, .follows_jobs = true },
 	{ "clients", .print = dm_holds_print },
 	{ "banks", .print = dm_banks_print },
-	{ "ports", dm_ports_print, .take = dm_ports_take, .finish = dm_ports_finish,
+	{ "ports", dm_ports_print, .apply = dm_ports_apply, .check = dm_ports_check,
 	  .unwritten = dm_ports_unwritten },
 	{ "size", print_size, .set = set_size },
 	{ "pin_limit", print_pin_limit, .set = set_pin_limit },
 	{ "state", print_state, .set = set_state },
-	{ "bind", .take = dm_bind_take, .finish = dm_bind_finish },
+	{ "bind", .apply = dm_bind_apply, .check = dm_bind_check },
 	{ 0 },
 };
 
@@ -165,6 +165,21 @@ int dm_control_render(const struct dm_control *control, struct dm_device *device
 	return dm_close_text(out, text);
 }
 
+static int gather(const struct dm_control *control, struct dm_writer *writer, const char *data,
+		  size_t size)
+{
+	int result;
+
+	if (writer->skipping)
+		return writer->skipping;
+	result = control->check(&writer->context, writer->gathered.size + size)
+			 ?: dm_bytes_add(&writer->gathered, data, size);
+	/* What comes before or after a lost write is only part of a file. */
+	if (writer->gathered.size || result == -ENOMEM)
+		writer->skipping = result;
+	return result ? dm_command_report(&writer->context, control->name, result) : 0;
+}
+
 int dm_control_take(const struct dm_control *control, struct dm_writer *writer, char *data,
 		    size_t size)
 {
@@ -176,6 +191,8 @@ int dm_control_take(const struct dm_control *control, struct dm_writer *writer, 
 	if (control->take)
 		return control->take(writer, data, size);
 	context->error.text[0] = '\0';
+	if (control->apply)
+		return gather(control, writer, data, size);
 	/* Programs in C often count the NUL. */
 	result = strlen(data) + 1 < size
 			 ? dm_fail(&context->error, EINVAL,
@@ -190,5 +207,15 @@ int dm_control_take(const struct dm_control *control, struct dm_writer *writer, 
 
 int dm_control_finish(const struct dm_control *control, struct dm_writer *writer)
 {
-	return control->finish ? control->finish(writer) : 0;
+	int result = writer->skipping;
+
+	if (!control->apply)
+		return control->finish ? control->finish(writer) : 0;
+	writer->context.error.text[0] = '\0';
+	if (!result && writer->gathered.size &&
+	    (result = control->apply(&writer->context, &writer->gathered)))
+		dm_command_report(&writer->context, control->name, result);
+	writer->skipping = 0;
+	dm_bytes_free(&writer->gathered);
+	return result;
 }

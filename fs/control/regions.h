@@ -9,5 +9,5 @@ int dm_get_region_attribute(const struct dm_attribute *attribute,
 			    struct dm_command_context *context, FILE *out);
 
 /* The `bind` file. */
-int dm_bind_take(struct dm_writer *writer, const char *data, size_t size);
-int dm_bind_finish(struct dm_writer *writer);
+int dm_bind_check(struct dm_command_context *context, size_t size);
+int dm_bind_apply(struct dm_command_context *context, const struct dm_bytes *bytes);

@@ -29,7 +29,7 @@ struct dm_writer {
 		uint64_t hash;
 	} refused; /* such a request that has just failed */
 
-	/* For `ctl`; `bind` has a `batch_failure` too. */
+	/* The batch that has begun on `ctl`. */
 	bool in_batch;
 	int batch_failure;
 	size_t batch_count;

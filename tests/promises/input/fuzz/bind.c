@@ -55,10 +55,10 @@ static int write_records(const char *data, size_t size)
 		records[i].array = id_of(records[i].array);
 		records[i].pool = id_of(records[i].pool);
 	}
-	REQUIRE(!dm_control_find("bind")->take(&writer, (char *)records, size / 7));
-	REQUIRE(!dm_control_find("bind")->take(&writer, (char *)records + size / 7,
-					       size - size / 7));
-	result = dm_control_find("bind")->finish(&writer);
+	REQUIRE(!dm_control_take(dm_control_find("bind"), &writer, (char *)records, size / 7));
+	REQUIRE(!dm_control_take(dm_control_find("bind"), &writer, (char *)records + size / 7,
+				 size - size / 7));
+	result = dm_control_finish(dm_control_find("bind"), &writer);
 	REQUIRE(!result || !strncmp(writer.context.error.text, "record ", strlen("record ")));
 	return result;
 }

@@ -90,9 +90,9 @@ struct dm_command_context rig_context(void)
 int rig_write(const char *control, const char *data, size_t size)
 {
 	DM_CLEANUP(dm_writer_free) struct dm_writer writer = { .context = rig_context() };
-	int result = dm_control_find(control)->take(&writer, data, size);
+	int result = dm_control_take(dm_control_find(control), &writer, (char *)data, size);
 
-	return dm_control_find(control)->finish(&writer) ?: result;
+	return dm_control_finish(dm_control_find(control), &writer) ?: result;
 }
 
 void rig_furnish(void)
