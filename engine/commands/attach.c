@@ -17,17 +17,10 @@ struct attempt {
 	struct dm_attachment *attachment;
 };
 
-/* A window keeps the file behind it alive. */
-static struct dm_file *behind_windows(struct dm_file *file, uint64_t *offset)
+/* A window keeps the file behind it alive, and that is never a window itself. */
+static struct dm_file *behind_window(struct dm_file *file, uint64_t *offset)
 {
-	*offset = 0;
-	while (file && file->ops->window) {
-		uint64_t step = 0;
-
-		file = file->ops->window(file, &step);
-		*offset += step;
-	}
-	return file;
+	return file->ops->window ? file->ops->window(file, offset) : file;
 }
 
 static bool is_owner(struct dm_node *node, const struct dm_caller *caller)
@@ -195,7 +188,7 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 {
 	struct attempt attempt = { handle->file, NULL, 0, writable, caller, attachment };
 	DM_AUTO_USE struct dm_file *file =
-		dm_file_use(behind_windows(attempt.opened, &attempt.offset));
+		dm_file_use(behind_window(attempt.opened, &attempt.offset));
 	struct dm_space *space = NULL;
 	int result;
 
@@ -229,7 +222,7 @@ void dm_attachment_cleanup(struct dm_attachment *attachment)
 void dm_attachments_reap(struct dm_file *opened)
 {
 	uint64_t offset;
-	struct dm_file *file = behind_windows(opened, &offset);
+	struct dm_file *file = behind_window(opened, &offset);
 
 	if (file)
 		dm_holds_reap_file(file);

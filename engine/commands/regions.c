@@ -1,4 +1,4 @@
-/* The commands that mean something else under regions/, and those that only mirrors have. */
+/* What evict and unmap do under regions/, the commands that only mirrors have, and invalidate. */
 #include "selection.h"
 
 #include <dm/pagecache.h>
@@ -96,12 +96,15 @@ static int invalidate_file(struct dm_selection *selection, struct dm_file *file,
 	return dm_file_check_lost_write(file, error);
 }
 
-int dm_invalidate_regions(const struct dm_command_args *args, struct dm_error *error)
+int dm_invalidate(const struct dm_command_args *args, struct dm_error *error)
 {
 	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	int which = dm_in_regions(args->target) ? DM_SELECT_ANY_REGION : DM_SELECT_CACHED;
 	int result = args->discard ? check_is_mirror(args, EINVAL, error) : 0;
 
-	result = result ?: dm_selection_begin(&selection, args, R_OK | DM_SELECT_ANY_REGION, error)
+	if (result && !dm_in_regions(args->target))
+		return dm_fail(error, EINVAL, "invalidate takes discard only on a mirror");
+	result = result ?: dm_selection_begin(&selection, args, R_OK | which, error)
 			 ?: dm_selection_run(&selection, DM_IN_TURN, check_invalidate, error);
 	if (result || args->dry_run)
 		return result;

@@ -1,4 +1,4 @@
-/* commit, evict, unmap and invalidate: getting data out of where it is cached. */
+/* commit, evict and unmap: getting data out of where it is cached. */
 #include "selection.h"
 
 #include <dm/pagecache.h>
@@ -56,8 +56,8 @@ static int commit_work(struct dm_selection *selection, struct dm_error *error)
 }
 
 /* What the end of the mount would flush, so that a failure comes while it can still be mended. */
-static int flush_what_is_owed(struct dm_device *device, const struct dm_caller *caller,
-			      struct dm_error *error)
+static int flush_mirrors(struct dm_device *device, const struct dm_caller *caller,
+			 struct dm_error *error)
 {
 	int result = 0;
 
@@ -79,9 +79,8 @@ int dm_commit(const struct dm_command_args *args, struct dm_error *error)
 	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
 	struct dm_device *device = args->target->tree->device;
 	bool by_owner = dm_may_control(device, args->caller->uid);
-	int flushed = args->whole_device && by_owner
-			      ? flush_what_is_owed(device, args->caller, error)
-			      : 0;
+	int flushed =
+		args->whole_device && by_owner ? flush_mirrors(device, args->caller, error) : 0;
 	struct dm_error *first = flushed ? NULL : error;
 	int result = dm_selection_begin(
 			     &selection, args,
@@ -248,23 +247,4 @@ static int unmap_buffers(const struct dm_command_args *args, struct dm_error *er
 int dm_unmap(const struct dm_command_args *args, struct dm_error *error)
 {
 	return (dm_in_regions(args->target) ? dm_unmap_regions : unmap_buffers)(args, error);
-}
-
-static int invalidate_file(struct dm_selection *selection, struct dm_file *file,
-			   struct dm_error *error)
-{
-	dm_file_renew(file, dm_selection_range(selection, file));
-	return dm_file_check_lost_write(file, error);
-}
-
-int dm_invalidate(const struct dm_command_args *args, struct dm_error *error)
-{
-	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
-
-	if (dm_in_regions(args->target))
-		return dm_invalidate_regions(args, error);
-	if (args->discard)
-		return dm_fail(error, EINVAL, "invalidate takes discard only on a mirror");
-	return dm_selection_begin(&selection, args, DM_SELECT_CACHED | R_OK, error)
-		       ?: dm_selection_run(&selection, DM_IN_TURN, invalidate_file, error);
 }

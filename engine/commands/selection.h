@@ -43,8 +43,8 @@ enum dm_pace {
 int dm_selection_run(struct dm_selection *selection, enum dm_pace pace, dm_selection_step *step,
 		     struct dm_error *error);
 
-/* What dm_evict(), dm_unmap() and dm_invalidate() do under regions/. */
-dm_action dm_evict_regions, dm_unmap_regions, dm_invalidate_regions;
+/* What dm_evict() and dm_unmap() do under regions/. */
+dm_action dm_evict_regions, dm_unmap_regions;
 
 /* A command's reservations of its selection: one for each file. All zeros is none. */
 struct dm_load {
