@@ -102,11 +102,11 @@ static void tighten(char *text)
 	*out = '\0';
 }
 
-int dm_plan_add_bank(struct dm_config *config, struct dm_plan *plan, const char *text,
-		     struct dm_error *error)
+int dm_option_add_bank(struct dm_config *config, struct dm_plan *plan,
+		       const struct dm_setting *setting, struct dm_error *error)
 {
 	struct dm_bank_plan *banks = banks_of(config, plan);
-	DM_AUTO_FREE char *words = strdup(text);
+	DM_AUTO_FREE char *words = strdup(setting->value);
 	struct dm_bank_spec *spec = NULL;
 	char *rest;
 	int result;
@@ -120,11 +120,12 @@ int dm_plan_add_bank(struct dm_config *config, struct dm_plan *plan, const char 
 	return result;
 }
 
-int dm_plan_set_default_bank(struct dm_config *config, struct dm_plan *plan, const char *name)
+int dm_option_set_default_bank(struct dm_config *config, struct dm_plan *plan,
+			       const struct dm_setting *setting, struct dm_error *error)
 {
 	struct dm_bank_plan *banks = banks_of(config, plan);
 
 	if (banks)
-		banks->default_bank = dm_config_keep(config, strdup(name));
+		banks->default_bank = dm_config_keep(config, strdup(setting->value));
 	return banks && banks->default_bank ? 0 : -ENOMEM;
 }

@@ -100,7 +100,8 @@ static struct dm_plan *find_plan(struct dm_config *config, const char *name, siz
 }
 
 /* The type and the index come from the name, until options say otherwise. */
-static int add_plan(struct dm_config *config, const char *given, struct dm_error *error)
+static int add_plan(struct dm_config *config, const char *given, bool optional,
+		    struct dm_error *error)
 {
 	size_t length = strlen(given);
 	const struct dm_backend *backend;
@@ -124,20 +125,12 @@ static int add_plan(struct dm_config *config, const char *given, struct dm_error
 	snprintf(stem, sizeof(stem), "%.*s", (int)length, name);
 	backend = dm_backend_find(stem);
 	plan = &config->plans[config->count++];
+	plan->optional = optional;
 	plan->device = DM_DEFAULT_DEVICE_CONFIG;
 	plan->device.name = name;
 	plan->device.type = backend ? backend->type : NULL;
 	plan->device.memory.index = name[length] ? name + length : "0";
 	return 0;
-}
-
-static int add_optional(struct dm_config *config, const char *name, struct dm_error *error)
-{
-	int result = add_plan(config, name, error);
-
-	if (!result)
-		config->plans[config->count - 1].optional = true;
-	return result;
 }
 
 static int leave_out(struct dm_config *config, const char *name, const char *why)
@@ -151,7 +144,7 @@ static int leave_out(struct dm_config *config, const char *name, const char *why
 
 static int add_found(struct dm_config *config, struct dm_error *error)
 {
-	int result = add_plan(config, "ram0", error);
+	int result = add_plan(config, "ram0", false, error);
 
 	for (const struct dm_backend *const *backend = dm_backends; *backend && !result;
 	     backend++) {
@@ -163,7 +156,7 @@ static int add_found(struct dm_config *config, struct dm_error *error)
 
 			snprintf(name, sizeof(name), "%s%u", (*backend)->type, i);
 			result = why[i] ? leave_out(config, name, why[i])
-					: add_optional(config, name, error);
+					: add_plan(config, name, true, error);
 		}
 	}
 	return result;
@@ -178,7 +171,7 @@ static int take_back(struct dm_config *config, const char *key, size_t length,
 
 		if (*entry && !strncasecmp(*entry, key, length) && (*entry)[length] == ':') {
 			(*entry)[length] = '\0';
-			return add_optional(config, DM_TAKE(*entry), error);
+			return add_plan(config, DM_TAKE(*entry), true, error);
 		}
 	}
 	return 0;
@@ -190,7 +183,7 @@ static int add_listed(struct dm_config *config, const char *source, struct dm_er
 	int result = list ? 0 : -ENOMEM;
 
 	for (char *rest = list, *name; !result && (name = strsep(&rest, ","));)
-		result = add_plan(config, dm_trim(name), error);
+		result = add_plan(config, dm_trim(name), false, error);
 	return result;
 }
 
@@ -209,37 +202,24 @@ static int apply_plain(struct dm_config *config, const struct dm_setting *settin
 	return result;
 }
 
-struct ini_reading {
-	struct dm_config *config;
-	const char *path, *base; /* NULL unless SOURCE is a file */
-};
-
-static int add_section(void *context, const char *section, const char *key, const char *value,
+static int add_section(void *config, const char *section, const char *key, const char *value,
 		       struct dm_error *error)
 {
-	return key ? 0 : add_plan(((struct ini_reading *)context)->config, section, error);
+	return key ? 0 : add_plan(config, section, false, error);
 }
 
 static int apply_ini_key(void *context, const char *section, const char *key, const char *value,
 			 struct dm_error *error)
 {
-	const struct ini_reading *reading = context;
-	const struct dm_setting setting = { key, value, reading->base };
+	struct dm_config *config = context;
+	const struct dm_setting setting = { key, value, config->file_directory };
 
 	if (!key)
 		return 0;
 	if (!*section)
-		return apply_plain(reading->config, &setting, error);
-	return dm_option_apply(reading->config,
-			       find_plan(reading->config, section, strlen(section)), &setting,
+		return apply_plain(config, &setting, error);
+	return dm_option_apply(config, find_plan(config, section, strlen(section)), &setting,
 			       error);
-}
-
-static int visit_file(struct ini_reading *file, dm_ini_visitor *visit, struct dm_error *error)
-{
-	const char *text = file->config->file_text;
-
-	return text ? dm_ini_parse(file->path, text, visit, file, error) : 0;
 }
 
 int dm_config_load(struct dm_config *config, const char *source, struct dm_error *error)
@@ -249,6 +229,7 @@ int dm_config_load(struct dm_config *config, const char *source, struct dm_error
 
 	if (config->file_text || !strpbrk(source, "/."))
 		return 0;
+	config->file_path = source;
 	result = dm_ini_load(source, &text, error);
 	if (result)
 		return result;
@@ -256,27 +237,26 @@ int dm_config_load(struct dm_config *config, const char *source, struct dm_error
 	return config->file_text ? 0 : -ENOMEM;
 }
 
-static int add_from_file(struct ini_reading *file, const char *path, struct dm_error *error)
+static int add_from_file(struct dm_config *config, struct dm_error *error)
 {
-	char *whole = dm_config_keep(file->config, dm_absolute_path(path, NULL));
-	int result;
+	const char *path = config->file_path;
+	char *whole = dm_config_keep(config, dm_absolute_path(path, NULL));
+	int result = dm_ini_parse(path, config->file_text, add_section, config, error);
 
-	file->path = path;
-	file->base = whole ? dirname(whole) : NULL;
-	result = visit_file(file, add_section, error);
-	if (!result && !file->config->count)
+	config->file_directory = whole ? dirname(whole) : NULL;
+	if (!result && !config->count)
 		return dm_fail(error, EINVAL,
 			       "%s names no device: each needs a section, such as [ram0]", path);
 	return result;
 }
 
-static int add_devices(struct ini_reading *file, const char *source, struct dm_error *error)
+static int add_devices(struct dm_config *config, const char *source, struct dm_error *error)
 {
 	if (!strcasecmp(source, "auto") || !strcasecmp(source, "none"))
-		return add_found(file->config, error);
-	if (file->config->file_text)
-		return add_from_file(file, source, error);
-	return add_listed(file->config, source, error);
+		return add_found(config, error);
+	if (config->file_text)
+		return add_from_file(config, error);
+	return add_listed(config, source, error);
 }
 
 /* Cuts the next option off `*cursor`, in place. Quotes and backslashes protect commas. */
@@ -370,12 +350,12 @@ static int apply_options(struct dm_config *config, const struct dm_strings *list
 }
 
 /* An option with a device's name wins over a plain one, and both over the file. */
-static int apply_all(struct ini_reading *file, const struct dm_strings *options,
+static int apply_all(struct dm_config *config, const struct dm_strings *options,
 		     struct dm_error *error)
 {
-	return visit_file(file, apply_ini_key, error)
-		       ?: apply_options(file->config, options, false, error)
-		       ?: apply_options(file->config, options, true, error);
+	return dm_ini_parse(config->file_path, config->file_text ?: "", apply_ini_key, config, error)
+		       ?: apply_options(config, options, false, error)
+		       ?: apply_options(config, options, true, error);
 }
 
 static int finish_plan(struct dm_plan *plan, struct dm_error *error)
@@ -403,16 +383,15 @@ static int finish_plan(struct dm_plan *plan, struct dm_error *error)
 int dm_config_read(struct dm_config *config, const char *source, const struct dm_strings *options,
 		   struct dm_error *error)
 {
-	struct ini_reading file = { .config = config };
-	int result = dm_config_load(config, source, error) ?: add_devices(&file, source, error);
+	int result = dm_config_load(config, source, error) ?: add_devices(config, source, error);
 
 	/* Profiles go first, so that every other option overrides them, wherever it stands. */
 	config->choosing_profiles = true;
-	result = result ?: apply_all(&file, options, error);
+	result = result ?: apply_all(config, options, error);
 	config->choosing_profiles = false;
 	for (unsigned i = 0; i < config->count && !result; i++)
 		result = dm_plan_apply_profile(config, &config->plans[i], error);
-	result = result ?: apply_all(&file, options, error);
+	result = result ?: apply_all(config, options, error);
 	for (unsigned i = 0; i < config->count && !result; i++)
 		result = finish_plan(&config->plans[i], error);
 	for (size_t i = 0; i < config->left_out.count && !result; i++)

@@ -25,8 +25,9 @@ struct dm_config {
 	struct dm_strings left_out; /* by `auto`: "NAME: why"; NULL once an option has named it */
 	bool sloppy;                /* unknown options are ignored */
 	bool choosing_profiles;     /* no other option takes effect yet */
-	const char *file_text;      /* if SOURCE is a file */
-	struct dm_strings owned;    /* every string above */
+	/* If SOURCE is a file. */
+	const char *file_path, *file_directory, *file_text;
+	struct dm_strings owned; /* every string above */
 };
 
 /* For both of these, `config` starts out zeroed but for `sloppy`, and is freed even after a
@@ -55,13 +56,15 @@ struct dm_setting {
 	const char *base; /* where relative paths start; NULL for the current directory */
 };
 
+typedef int dm_option_setter(struct dm_config *config, struct dm_plan *plan,
+			     const struct dm_setting *setting, struct dm_error *error);
+
 struct dm_option {
 	const char *name;
 	const char *syntax; /* of the value; NULL for a switch */
 	const char *summary;
 	bool for_all; /* may be plain, whatever SOURCE names */
-	int (*set)(struct dm_config *config, struct dm_plan *plan, const struct dm_setting *setting,
-		   struct dm_error *error);
+	dm_option_setter *set;
 };
 
 /* Ends with an entry that has no name. */
@@ -74,11 +77,7 @@ void dm_options_print(FILE *out);
 /* Takes over `text` and returns it; or returns NULL, also if it was NULL. */
 char *dm_config_keep(struct dm_config *config, char *text);
 
-/* The options `bank` and `default_bank`. */
-int dm_plan_add_bank(struct dm_config *config, struct dm_plan *plan, const char *text,
-		     struct dm_error *error);
-int dm_plan_set_default_bank(struct dm_config *config, struct dm_plan *plan, const char *name);
+dm_option_setter dm_option_add_bank, dm_option_set_default_bank, dm_option_set_profile;
 
-/* The option `profile`; and later, setting what the chosen one holds. */
-int dm_plan_choose_profile(struct dm_plan *plan, const char *name, struct dm_error *error);
+/* Sets what the profile that was chosen holds. */
 int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct dm_error *error);

@@ -180,21 +180,6 @@ SETTER(set_trust_readers)
 	return parse_switch(setting->value, &plan->device.trust_readers, error);
 }
 
-SETTER(set_profile)
-{
-	return dm_plan_choose_profile(plan, setting->value, error);
-}
-
-SETTER(add_bank)
-{
-	return dm_plan_add_bank(config, plan, setting->value, error);
-}
-
-SETTER(set_default_bank)
-{
-	return dm_plan_set_default_bank(config, plan, setting->value);
-}
-
 const struct dm_option dm_options[] = {
 	{ "type", "TYPE", "the back end; by default the name without its number", false, set_type },
 	{ "index", "N|UUID", "which GPU; by default the name's number", false, set_index },
@@ -218,10 +203,10 @@ const struct dm_option dm_options[] = {
 	{ "mode", "OCTAL", "mode of buffers/ and regions/ (0755)", true, set_mode },
 	{ "trust_readers", NULL, "let every reader attach GPU memory", false, set_trust_readers },
 	{ "profile", "NAME", "built-in options and banks: v80, pva or cxl-ssd", false,
-	  set_profile },
-	{ "bank", "NAME:size=N...", "add or amend a bank; repeatable", false, add_bank },
+	  dm_option_set_profile },
+	{ "bank", "NAME:size=N...", "add or amend a bank; repeatable", false, dm_option_add_bank },
 	{ "default_bank", "NAME", "where buffers go unless told (the first)", false,
-	  set_default_bank },
+	  dm_option_set_default_bank },
 	{ 0 },
 };
 
@@ -247,7 +232,7 @@ int dm_option_apply(struct dm_config *config, struct dm_plan *plan,
 	if (option->syntax && (!setting->value || !*setting->value))
 		return dm_fail(error, EINVAL, "%s needs a value: %s=%s", option->name, option->name,
 			       option->syntax);
-	if (config->choosing_profiles != (option->set == set_profile))
+	if (config->choosing_profiles != (option->set == dm_option_set_profile))
 		return 0;
 	result = option->set(config, plan, setting, error);
 	return result ? dm_error_prefix(error, result, "%s", option->name) : 0;

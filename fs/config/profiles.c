@@ -33,9 +33,10 @@ static const struct profile *find_profile(const char *name)
 	return NULL;
 }
 
-int dm_plan_choose_profile(struct dm_plan *plan, const char *name, struct dm_error *error)
+int dm_option_set_profile(struct dm_config *config, struct dm_plan *plan,
+			  const struct dm_setting *setting, struct dm_error *error)
 {
-	const struct profile *profile = find_profile(name);
+	const struct profile *profile = find_profile(setting->value);
 	char known[128] = "";
 
 	if (profile) {
@@ -45,7 +46,7 @@ int dm_plan_choose_profile(struct dm_plan *plan, const char *name, struct dm_err
 	for (size_t i = 0; i < DM_COUNT(profiles); i++)
 		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
 			 i ? ", " : "", profiles[i].name);
-	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s)", name, known);
+	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s)", setting->value, known);
 }
 
 struct applying {
