@@ -4,8 +4,9 @@
 #include "interrupt.h"
 #include "terminal.h"
 
+#include <dm/tasks.h>
+
 #include <inttypes.h>
-#include <signal.h>
 
 #define TICK_MS 100
 /* What is over sooner needs no bar. */
@@ -22,9 +23,8 @@ struct sample {
 
 static struct {
 	pthread_mutex_t lock;
-	pthread_cond_t stopped;
-	pthread_t thread;
-	bool running, drawn;
+	struct dm_ticker ticker;
+	bool drawn;
 	size_t count, finished;
 	uint64_t started_ms;
 
@@ -34,7 +34,7 @@ static struct {
 	uint64_t began_ms, total;
 	struct sample samples[SAMPLES];
 	size_t sample_count;
-} bar = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .fd = -1 };
+} bar = { PTHREAD_MUTEX_INITIALIZER, .fd = -1 };
 
 /* "0:07" or "1:02:03". */
 static void print_time(FILE *out, uint64_t seconds)
@@ -149,54 +149,35 @@ static bool in_foreground(void)
 	return group < 0 || group == getpgrp();
 }
 
-static void tick(void)
+static bool tick(struct dm_ticker *ticker)
 {
 	struct sample sample = { 0 };
 
+	DM_LOCK(&bar.lock);
 	if (bar.fd < 0 || devmemfs_progress(bar.fd, &sample.done, &bar.total, NULL))
-		return;
+		return true;
 	sample.ms = dm_clock_ms();
 	bar.samples[bar.sample_count++ % SAMPLES] = sample;
 	if (sample.ms - bar.started_ms >= PATIENCE_MS && in_foreground())
 		draw();
-}
-
-static void *follow(void *unused)
-{
-	DM_LOCK(&bar.lock);
-	while (bar.running) {
-		dm_wait_ms(&bar.stopped, &bar.lock, TICK_MS);
-		tick();
-	}
-	return NULL;
+	return true;
 }
 
 void progress_start(size_t count)
 {
-	sigset_t all;
-	sigset_t before;
-
 	if (options.quiet || options.json || !terminal_is_capable(STDERR_FILENO))
 		return;
-	DM_LOCK(&bar.lock);
 	bar.count = count;
 	bar.started_ms = dm_clock_ms();
-	/* Signals must reach the thread whose call they are to interrupt. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	bar.running = !pthread_create(&bar.thread, NULL, follow, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	dm_ticker_init(&bar.ticker, TICK_MS, tick);
+	dm_ticker_wake(&bar.ticker);
+	/* The ticker takes no signal, so each reaches the thread whose call it is to interrupt. */
+	dm_ticker_start(&bar.ticker, "progress");
 }
 
 void progress_stop(void)
 {
-	if (!bar.running)
-		return;
-	pthread_mutex_lock(&bar.lock);
-	bar.running = false;
-	pthread_cond_signal(&bar.stopped);
-	pthread_mutex_unlock(&bar.lock);
-	pthread_join(bar.thread, NULL);
+	dm_ticker_stop(&bar.ticker);
 	wipe();
 }
 

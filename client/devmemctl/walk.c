@@ -3,21 +3,22 @@
 #include "interrupt.h"
 #include "mounts.h"
 
+#include <dm/radix.h>
+
 #include <dirent.h>
-#include <search.h>
 
 struct walker {
 	struct walk *walk;
 	char *tree; /* such as "/ram0/buffers" */
 	dev_t filesystem;
-	void *seen; /* inode numbers, for tsearch() */
+	struct dm_radix seen; /* a bit for each inode number */
 	struct strings directories;
 };
 
 static void walker_free(struct walker *walker)
 {
 	free(walker->tree);
-	tdestroy(walker->seen, free);
+	dm_radix_clear(&walker->seen);
 	strings_free(&walker->directories);
 }
 
@@ -57,20 +58,15 @@ int list_names(const char *directory, size_t *budget, struct strings *names)
 	return result;
 }
 
-static int by_number(const void *a, const void *b)
-{
-	return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);
-}
-
 static bool is_new(struct walker *walker, const struct stat *status)
 {
-	ino_t *number = must(malloc(sizeof(*number)));
+	struct dm_range bit = { status->st_ino, 1 };
 
-	*number = status->st_ino;
-	if (*(ino_t **)must(tsearch(number, &walker->seen, by_number)) == number)
-		return true;
-	free(number);
-	return false;
+	if (dm_bits_count(&walker->seen, bit))
+		return false;
+	if (dm_bits_set(&walker->seen, bit))
+		must(NULL);
+	return true;
 }
 
 /* The first two names of what the daemon calls it; or NULL. */
