@@ -23,14 +23,6 @@ static FILE *open_in(const char *directory, size_t length, const char *name)
 	return fopen(path, "re");
 }
 
-static bool lists_memory(char *list)
-{
-	for (const char *item; (item = strsep(&list, ","));)
-		if (!strcmp(item, "memory"))
-			return true;
-	return false;
-}
-
 /* Lines are "ID:CONTROLLERS:PATH". Version 2's has no controllers, and counts only if no hierarchy
  * of version 1 has the memory controller. The caller frees the path. */
 static char *read_membership(const char *process, bool *is_version_1)
@@ -48,7 +40,7 @@ static char *read_membership(const char *process, bool *is_version_1)
 		controllers = strsep(&rest, ":");
 		if (!rest)
 			continue;
-		if (*controllers && !(*is_version_1 = lists_memory(controllers)))
+		if (*controllers && !(*is_version_1 = mnt_match_options(controllers, "memory")))
 			continue;
 		free(found);
 		found = strndup(rest, strcspn(rest, "\n"));
