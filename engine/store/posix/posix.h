@@ -116,7 +116,7 @@ void dm_posix_act_as_self(const bool *acting);
  * -EBUSY. */
 int dm_posix_take_writer_lease(struct posix_store *store, struct dm_error *error);
 void dm_posix_end_writer_lease(struct posix_store *store);
-void dm_posix_announce_leaving(struct dm_store *store);
+void dm_posix_announce_leaving(struct dm_store *base);
 
 /* descriptors.c */
 
