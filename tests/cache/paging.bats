@@ -180,38 +180,5 @@ load ../common/helpers
 
 @test "writers, readers and commands race on a tiny device" {
 	mount_store size=1M,page_size=64K
-	py <<-'EOF'
-		import random
-		names = [f"buffers/{n}" for n in range(3)]
-		data = {name: bytearray(M) for name in names}
-		busy = set(names)
-		def work(name):
-		    chance = random.Random(name)
-		    fd = os.open(name, os.O_RDWR)
-		    try:
-		        for _ in range(200):
-		            at, size = chance.randrange(M - 100 * K), chance.randrange(1, 100 * K)
-		            equal(os.pread(fd, size, at), data[name][at:at + size])
-		            data[name][at:at + size] = os.urandom(size)
-		            os.pwrite(fd, data[name][at:at + size], at)
-		    finally:
-		        busy.remove(name)
-		def command(seed):
-		    chance = random.Random(seed)
-		    while busy:
-		        verb = chance.choice("prefetch pin unpin commit evict unmap invalidate verify".split())
-		        span = "" if verb == "verify" else f"offset={chance.randrange(4) * 256}K length=256K"
-		        try:
-		            ctl(f"{verb} {chance.choice(names)} {span}")
-		        except OSError as error:
-		            assert error.errno in (errno.EBUSY, errno.EDQUOT, errno.ENOSPC), (verb, error)
-		for name in names:
-		    spit(name, data[name])
-		in_parallel([lambda name=name: work(name) for name in names] +
-		            [lambda seed=seed: command(seed) for seed in range(2)])
-		ctl("unmap buffers")
-		for name in names:
-		    equal(slurp(name.replace("buffers", STORE)), data[name])
-		equal([stat_of(key) for key in ("used", "pinned", "dirty", "checksum_errors")], [0] * 4)
-	EOF
+	py race_on_a_tiny_device
 }

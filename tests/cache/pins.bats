@@ -37,7 +37,7 @@ pins_are() {
 }
 
 exchange() {
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/exchange.py" "$@"
+	py exchange "$@"
 }
 
 @test "a pin passes to each version that is renamed over its file" {

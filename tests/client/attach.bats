@@ -6,32 +6,12 @@ load helpers
 
 @test "an attachment has the file's bytes, at any size, and zeros in its holes" {
 	mount_device
-	client <<-'EOF'
-		for size in 0, 1, 4097, 2 * M, 9 * M + 5:
-		    data = os.urandom(size)
-		    spit("buffers/f", data)
-		    os.truncate("buffers/f", 2 * size)
-		    with devmemfs.attach("buffers/f") as buffer:
-		        equal(buffer.gpu is not None, ON_GPU)
-		        equal(buffer.tobytes(), data + bytes(size))
-		        equal(stat_of("held"), 2 * size)
-		    equal(stat_of("held"), 0)
-	EOF
+	py any_size
 }
 
 @test "a file of more pieces than one message carries is whole and in order" {
 	mount_device size=256M
-	client <<-'EOF'
-		fd = os.open("buffers/f", os.O_RDWR | os.O_CREAT)
-		os.ftruncate(fd, 200 * M)
-		# Backwards, a GPU gives each write an allocation of its own.
-		for at in range(198 * M, -1, -2 * M):
-		    os.pwrite(fd, bytes([at // M]) * 2 * M, at)
-		buffer = devmemfs.attach(fd)
-		equal(buffer.tobytes()[:: 2 * M], bytes(range(0, 200, 2)))
-		if os.environ["RIG"] == "cuda-stand-in":
-		    assert ctypes.CDLL("libcuda.so.1").stand_in_objects() > 66
-	EOF
+	py many_pieces
 }
 
 @test "two programs attach one file, both are listed, and used does not rise" {
@@ -76,13 +56,7 @@ load helpers
 @test "detaching ends the hold at once, and leaves the data resident" {
 	stored f $((5 * M))
 	mount_stored pin_limit=0
-	client <<-'EOF'
-		for _ in range(20):
-		    devmemfs.attach("buffers/f").close()
-		    equal(slurp("clients"), b"")
-		equal(int(attr("resident", "buffers/f")), 5 * M)
-		os.truncate("buffers/f", 1)
-	EOF
+	py detach
 }
 
 @test "a pinned file that is attached has one line in clients" {
@@ -99,35 +73,16 @@ load helpers
 @test "writes pass both ways, and commit saves only the changed blocks" {
 	stored f $((5 * M))
 	mount_stored
-	client <<-'EOF'
-		fd = os.open("buffers/f", os.O_RDWR)
-		buffer = devmemfs.attach(fd, writable=True)
-		store(buffer, 3 * M, b"from the client")
-		equal(os.pread(fd, 15, 3 * M), b"from the client")
-		devmemfs.commit("buffers/f")
-		equal(stat_of("store_write_bytes"), 64 * K)
-		equal(slurp(f"{STORE}/f"), buffer.tobytes())
-		os.pwrite(fd, b"by write", 7)
-		equal(devmemfs.attach(fd).tobytes()[7:15], b"by write")
-		equal(buffer.tobytes()[7:15], b"by write")
-	EOF
+	py write_both_ways
 }
 
 @test "what a killed client wrote survives eviction, and what a live one wrote survives SIGTERM" {
 	stored f $((3 * M))
 	mount_stored
-	run client <<-'EOF'
-		store(buffer := devmemfs.attach("buffers/f", True), M, b"killed")
-		os.kill(os.getpid(), signal.SIGKILL)
-	EOF
+	run py write_and_be_killed
 	ctl evict buffers/f
 	assert "$(peek "$M" 6 "$STORE/f")" = killed
-	DAEMON=$DAEMON client <<-'EOF'
-		store(buffer := devmemfs.attach("buffers/f", True), 0, b"living")
-		os.kill(int(os.environ["DAEMON"]), signal.SIGTERM)
-		eventually(lambda: is_gone(os.environ["DAEMON"]))
-		equal(buffer.tobytes()[:6], b"living")
-	EOF
+	DAEMON=$DAEMON py write_and_end_the_daemon
 	await_daemon
 	assert "$(peek 0 6 "$STORE/f")" = living
 }
@@ -135,28 +90,13 @@ load helpers
 @test "attaching pushes what a host mapping changed" {
 	needs_access copy
 	mount_device access=copy
-	client <<-'EOF'
-		spit("buffers/f", bytes(M))
-		mapping = map_and_close("buffers/f")
-		mapping[5000:5006] = b"mapped"
-		equal(devmemfs.attach("buffers/f").tobytes()[5000:5006], b"mapped")
-	EOF
+	py push_mapping
 }
 
 @test "an attached file may grow and be punched" {
 	for options in '' "store=$STORE"; do
 		mount_device "$options"
-		client <<-'EOF'
-			import subprocess
-			data = os.urandom(3 * M + 1)
-			spit("buffers/f", data)
-			before = devmemfs.attach("buffers/f")
-			with open("buffers/f", "ab") as file:
-			    file.write(data)
-			subprocess.run(["fallocate", "-p", "-l", "2M", "buffers/f"], check=True)
-			equal(before.tobytes(), bytes(2 * M) + data[2 * M :])
-			equal(devmemfs.attach("buffers/f").tobytes(), before.tobytes() + data)
-		EOF
+		py grow_and_punch
 		unmount_fs
 	done
 }
@@ -165,13 +105,7 @@ load helpers
 	mount_device
 	random_file buffers/f "$M"
 	cp buffers/f "$T/f"
-	run client <<-'EOF'
-		import resource
-		resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-		buffer = devmemfs.attach("buffers/f")
-		print("attached", flush=True)
-		store(buffer, 0, b"damage")
-	EOF
+	run py read_only
 	contains "$output" attached
 	assert "$status" -ne 0
 	cmp buffers/f "$T/f"
@@ -186,21 +120,14 @@ load helpers
 	hold buffers/held
 	ctl pin buffers/pinned
 	ctl prefetch buffers/loose
-	HOLDER=$HOLDER client <<-'EOF'
-		error = failure(devmemfs.attach, "buffers/large")
-		equal(error.errno, errno.ENOSPC)
-		equal(error.strerror.count(f"(pid {os.environ['HOLDER']})"), 1)
-		equal(stat_of("evictions"), 0)
-		equal(devmemfs.attach("buffers/fits").tobytes(), slurp(f"{T}/fits"))
-		assert stat_of("evictions")
-	EOF
+	HOLDER=$HOLDER py evict_or_refuse
 	contains "$(last_error)" 'ENOSPC attach buffers/large: needs 18'
 }
 
 @test "a sparse file whose holes cannot fit is refused, and keeps no memory" {
 	mount_device
 	truncate -s 1T buffers/f
-	client <<<'equal(failure(devmemfs.attach, "buffers/f").errno, errno.ENOSPC)'
+	py no_room
 	assert_stat used -eq 0
 	assert_stat held -eq 0
 }
@@ -208,21 +135,7 @@ load helpers
 @test "attaches race evictions, writes and each other, and always see the file" {
 	stored f $((5 * M))
 	mount_stored size=32M
-	client <<-'EOF'
-		data = slurp(f"{T}/f")
-		def attach():
-		    for _ in range(15):
-		        equal(devmemfs.attach("buffers/f").tobytes(), data)
-		def disturb():
-		    fd = os.open("buffers/f", os.O_RDWR)
-		    for _ in range(10):
-		        os.pwrite(fd, data[M : 2 * M], M)
-		        with contextlib.suppress(OSError):
-		            devmemfs.evict(fd)
-		in_parallel([attach, attach, disturb])
-		devmemfs.evict("buffers/f")
-		equal((stat_of("held"), stat_of("used")), (0, 0))
-	EOF
+	py race_evictions
 }
 
 @test "a signal interrupts a slow attach, which then holds nothing" {
@@ -230,18 +143,7 @@ load helpers
 	faulty_store
 	mount_stored page_size=256K
 	fault slow-read
-	client <<-'EOF'
-		def interrupt():
-		    eventually(lambda: b"attach" in slurp("jobs"))
-		    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-		signal.signal(signal.SIGINT, signal.default_int_handler)
-		threading.Thread(target=interrupt).start()
-		try:
-		    devmemfs.attach("buffers/f")
-		    sys.exit("not interrupted")
-		except KeyboardInterrupt:
-		    equal(stat_of("held"), 0)
-	EOF
+	py interrupted
 	contains "$(last_error)" 'EINTR attach'
 	fault
 }
@@ -256,13 +158,9 @@ load helpers
 	used=$(stat_of used)
 	cd "$T"
 	# shellcheck disable=SC2016
-	client unshare --pid --fork --mount-proc --mount --net bash -ec '
+	unshare --pid --fork --mount-proc --mount --net bash -ec '
 		mount --bind -o ro "$DEV/buffers/model" "$T/inside" && umount -il "$MNT" && exec "$@"' \
-		bash <<-'EOF'
-		assert os.getpid() == 1 and not os.listdir(f"{T}/mnt")
-		equal(devmemfs.attach("inside/f").tobytes(), slurp("f"))
-		devmemfs.pin("inside")
-	EOF
+		bash "${PY[@]}" from_a_container
 	assert_stat used -eq "$used"
 	assert_stat pinned -eq $((5 * M))
 }
@@ -276,24 +174,14 @@ load helpers
 	chmod +x "$T/untracing"
 	DEVMEMFS=$T/untracing mount_device
 	echo bytes >buffers/f
-	client <<-'EOF'
-		with devmemfs.attach("buffers/f") as buffer:
-		    equal((buffer.tobytes(), stat_of("held")), (b"bytes\n", 6))
-		equal((stat_of("held"), slurp("errors")), (0, b""))
-	EOF
-	client unshare --net <<-'EOF'
-		error = failure(devmemfs.attach, "buffers/f")
-		assert error.errno == errno.EPERM and "network namespace" in error.strerror, error
-	EOF
+	py call_back
+	unshare --net "${PY[@]}" unreachable
 }
 
 @test "the open file says whether an attachment may write" {
 	mount_device
 	echo bytes >buffers/f
-	client <<-'EOF'
-		for flags, writable in (os.O_RDONLY, True), (os.O_WRONLY, True), (os.O_WRONLY, False):
-		    equal(failure(devmemfs.attach, os.open("buffers/f", flags), writable).errno, errno.EBADF)
-	EOF
+	py open_mode
 }
 
 @test "a mere reader attaches host memory, but a GPU's only with trust_readers" {
@@ -306,15 +194,7 @@ load helpers
 		chmod 666 buffers/writable
 		chmod 400 buffers/owned
 		chown "$NOBODY" buffers/owned
-		TRUST=$TRUST client_as "$NOBODY" <<-'EOF'
-			for name in "writable", "owned":
-			    equal(devmemfs.attach(f"buffers/{name}").tobytes(), b"bytes\n")
-			if ON_GPU and not os.environ["TRUST"]:
-			    error = failure(devmemfs.attach, "buffers/readable")
-			    assert error.errno == errno.EACCES and "trust_readers" in error.strerror, error
-			else:
-			    equal(devmemfs.attach("buffers/readable").tobytes(), b"bytes\n")
-		EOF
+		TRUST=$TRUST py_as "$NOBODY" mere_reader
 		unmount_fs
 	done
 }
@@ -322,14 +202,7 @@ load helpers
 @test "a forked child that drops its copy leaves the parent's attachment alone" {
 	mount_device
 	echo bytes >buffers/f
-	client <<-'EOF'
-		buffer = devmemfs.attach("buffers/f")
-		if not os.fork():
-		    buffer.close()
-		    os._exit(0)
-		equal(os.wait()[1], 0)
-		equal((buffer.tobytes(), stat_of("held")), (b"bytes\n", 6))
-	EOF
+	py forked_child
 }
 
 @test "the GPU is found by its UUID, and a client without it is told so" {
@@ -337,41 +210,16 @@ load helpers
 	export STAND_IN_CUDA_GPUS=2
 	mount_device
 	echo bytes >buffers/f
-	client <<-'EOF'
-		buffer = devmemfs.attach("buffers/f")
-		equal((buffer.gpu, buffer.__dlpack_device__(), buffer.tobytes()), (1, (2, 1), b"bytes\n"))
-	EOF
+	py found_by_uuid
 	unmount_fs
 	mount_device index=1
 	echo bytes >buffers/f
-	UUID=$(info_of uuid) client env STAND_IN_CUDA_GPUS=1 <<-'EOF'
-		error = failure(devmemfs.attach, "buffers/f")
-		assert error.errno == errno.ENODEV and os.environ["UUID"] in error.strerror, error
-		equal(stat_of("held"), 0)
-	EOF
+	UUID=$(info_of uuid) STAND_IN_CUDA_GPUS=1 py gpu_absent
 }
 
 @test "whichever driver call fails, the attach gives a sentence and leaves nothing behind" {
 	[[ $RIG == cuda-stand-in ]] || skip "needs the stand-in's faults"
 	mount_device
 	random_file buffers/f $((7 * M))
-	client <<-'EOF'
-		import itertools
-		cuda = ctypes.CDLL("libcuda.so.1")
-		cuda.stand_in_fail.restype = ctypes.c_bool
-		devmemfs.attach("buffers/f")
-		def leftovers():
-		    return cuda.stand_in_objects(), len(os.listdir("/proc/self/fd")), stat_of("held")
-		before = leftovers()
-		for nth in itertools.count(1):
-		    cuda.stand_in_fail(nth, 2)
-		    try:
-		        buffer = devmemfs.attach("buffers/f")
-		    except OSError as error:
-		        assert "GPU" in error.strerror, error
-		        equal(leftovers(), before)
-		    else:
-		        assert not cuda.stand_in_fail(0, 0) and nth > 5
-		        break
-	EOF
+	py driver_failures
 }

@@ -8,17 +8,17 @@ load helpers
 	for options in '' access=cached "store=$STORE" access=copy; do
 		needs_access "${options#access=}"
 		mount_device "$options"
-		scene descriptors reads_stay_live
+		py reads_stay_live
 		unmount_fs
 	done
 }
 
 @test "a writable attachment sets O_DIRECT while it lasts, and leaves the other flags alone" {
 	mount_device
-	scene descriptors flags_are_restored
+	py flags_are_restored
 }
 
 @test "the last writable attachment of an open file restores it, and a forked child's does not" {
 	mount_device
-	scene descriptors last_writer_restores
+	py last_writer_restores
 }

@@ -7,32 +7,32 @@ load helpers
 @test "a process makes one context, however often it attaches" {
 	needs_cuda
 	mount_device
-	scene gpus context_is_kept
+	py context_is_kept
 }
 
 @test "memory dropped during a blocking stream's capture stays until that ends, and spares it" {
 	needs_cuda
 	mount_device
-	scene gpus capture_of_blocking_stream
+	py capture_of_blocking_stream
 }
 
 @test "memory dropped during a non-blocking stream's capture stays until that ends" {
 	needs_cuda
 	mount_device
-	scene gpus capture_of_other_stream
+	py capture_of_other_stream
 }
 
 @test "private copies dropped during another thread's captures are freed after each" {
 	needs_stand_in capture
 	mount_device
-	scene gpus copies_during_captures
+	py copies_during_captures
 }
 
 @test "peer GPUs reach an attachment with its rights, and detaching waits for them" {
 	needs_stand_in peers
 	export STAND_IN_CUDA_GPUS=3 STAND_IN_CUDA_PEERS=0,1
 	mount_device
-	scene gpus peers
+	py peers
 }
 
 @test "a client that the GPU's compute mode keeps out is told so" {
@@ -40,17 +40,17 @@ load helpers
 	mkdir "$T/gpu"
 	export STAND_IN_CUDA_STATE=$T/gpu STAND_IN_CUDA_EXCLUSIVE=0
 	mount_device
-	scene gpus compute_modes
+	py compute_modes
 }
 
 @test "a child forked after CUDA started is told to be spawned" {
 	needs_cuda
 	mount_device
-	scene gpus fork
+	py fork
 }
 
 @test "after a sticky error a client is told that it cannot go on, and its hold still ends" {
 	needs_stand_in 'sticky errors'
 	mount_device
-	scene gpus sticky_error
+	py sticky_error
 }

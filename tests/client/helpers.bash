@@ -1,24 +1,23 @@
 # shellcheck shell=bash
-# The kit for real mounts, and clients to run on them. RIG is ram (the default), cuda-stand-in or
-# cuda-gpu.
+# The kit for real mounts, and clients to run on them.
 
 # shellcheck source=../common/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
-: "${RIG:=ram}"
 HOLDERS=()
+EXTRA_MODULES=()
 
 # What a client needs is copied to $T/kit, where any user can reach it.
 setup() {
-	[[ $RIG != cuda-gpu || -e /dev/nvidiactl ]] || skip "needs an NVIDIA GPU"
 	common_setup
-	DEVICE=${RIG%%-*}0
-	DEV=$MNT/$DEVICE
+	use_rig
 	mkdir "$T/kit"
-	cp -r "$SOURCE/client/python/devmemfs" "$SOURCE/tests/client/tools/kit.py" \
-		"$TOOLS/prelude.py" "$BUILD/libdevmemfs.so.0" "$T/kit"
+	cp -r "$SOURCE/client/python/devmemfs" "$SOURCE"/tests/client/tools/{clients,driver}.py \
+		"$TOOLS"/{call,prelude}.py "$BUILD/libdevmemfs.so.0" "${EXTRA_MODULES[@]}" "$T/kit"
+	[[ ! -e ${PY[-1]} ]] || cp "${PY[-1]}" "$T/kit/test-functions.py"
+	PY=("$PYTHON" -BS "$T/kit/call.py" "$T/kit/test-functions.py")
 	[[ $RIG != cuda-stand-in ]] || cp "$BUILD/tests/stand-in/libcuda.so.1" "$T/kit"
 	chmod -R a+rX "$T/kit"
-	export RIG PYTHONPATH=$T/kit LD_LIBRARY_PATH=$T/kit${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	export PYTHONPATH=$T/kit LD_LIBRARY_PATH=$T/kit${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
 teardown() {
@@ -26,31 +25,14 @@ teardown() {
 	common_teardown
 }
 
-# mount_device [OPTIONS]
-mount_device() {
-	local options=${1-}
-	[[ ,$options == *,size=* ]] || options+=,size=64M
-	mount_fs "$DEVICE" -o "${options#,}" && cd "$DEV" || return
-}
-
 # mount_stored [OPTIONS]
 mount_stored() {
 	mount_device "store=$STORE,commit_interval=0${1:+,$1}"
 }
 
-# client [WRAPPER...] <<PROGRAM: like py, with devmemfs and the names of tools/kit.py at hand.
-client() {
-	"$@" "$PYTHON" -BS "$T/kit/prelude.py" < <(echo 'from kit import *' && cat)
-}
-
-# scene FILE FUNCTION: runs a function of tools/FILE.py, in the device's directory.
-scene() {
-	"$PYTHON" -BS "$SOURCE/tests/client/tools/$1.py" "$2"
-}
-
-# client_as UID <<PROGRAM
-client_as() {
-	client setpriv --reuid "$1" --regid "$1" --clear-groups
+# py_as UID FUNCTION [ARGUMENT...]
+py_as() {
+	setpriv --reuid "$1" --regid "$1" --clear-groups "${PY[@]}" "${@:2}"
 }
 
 is_client() {
@@ -59,7 +41,7 @@ is_client() {
 
 # hold PATH [writable]: attaches it in a process that stays, and leaves its pid in $HOLDER.
 hold() {
-	spawn "$PYTHON" -BS -c 'import kit, sys; kit.hold(*sys.argv[1:])' "$@"
+	spawn "$PYTHON" -BS "$T/kit/call.py" "$T/kit/clients.py" hold "$@"
 	HOLDER=$!
 	HOLDERS+=("$HOLDER")
 	disown

@@ -43,7 +43,7 @@ calls() {
 	while read -r name; do
 		grep -qw "$name" "$SOURCE/docs/library.md" || fail "library.md lacks $name"
 	done < <(grep -oE '\bdevmemfs_[a-z_]+' "$SOURCE/include/devmemfs.h" | sort -u)
-	for name in $(client <<<'print(*devmemfs.__all__)'); do
+	for name in $("$PYTHON" -BSc 'import devmemfs; print(*devmemfs.__all__)'); do
 		grep -q "\`\(devmemfs\.\)\?$name\b" "$SOURCE/docs/python.md" || fail "python.md lacks $name"
 	done
 }
@@ -59,5 +59,6 @@ calls() {
 	cc -std=c99 -Wall -Wextra -Werror -pedantic "$T/program.c" "${flags[@]}" -o "$T/program"
 	contains "$(LD_LIBRARY_PATH=$T/prefix/lib "$T/program" buffers/f)" '6 bytes at'
 	PYTHONPATH=$(echo "$T"/prefix/lib/python*/site-packages) LD_LIBRARY_PATH='' "$PYTHON" -BSc \
-		'import devmemfs; assert devmemfs.attach("buffers/f").tobytes() == b"bytes\n"'
+		'import devmemfs; print(devmemfs.attach("buffers/f").tobytes())' >"$T/attached"
+	assert "$(<"$T/attached")" = "b'bytes\\n'"
 }

@@ -5,32 +5,29 @@ load ../common/helpers
 
 setup() {
 	common_setup
-	export LD_LIBRARY_PATH=$BUILD/tests/stand-in STAND_IN_CUDA_STATE=$T/gpu
+	use_stand_in
+	export STAND_IN_CUDA_STATE=$T/gpu
 	mkdir "$T/gpu"
 }
 
-check() {
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/stand_in.py" "$1"
-}
-
 @test "the stand-in counts every process's memory and context" {
-	check memory
+	py memory
 }
 
 @test "the stand-in keeps to compute modes across processes" {
-	check modes
+	py modes
 }
 
 @test "the stand-in's GPUs can differ" {
-	check traits
+	py traits
 }
 
 @test "the stand-in's sticky error outlasts its cause" {
-	check sticky
+	py sticky
 }
 
 @test "the stand-in refuses to wait or allocate during a capture" {
-	check capture
+	py capture
 }
 
 @test "a MIG instance is printed as one, and found with either prefix" {

@@ -47,15 +47,7 @@ load ../common/helpers
 
 @test "an open reads one snapshot, which reading from offset 0 renews" {
 	mount_ram
-	py <<-'EOF'
-		before = slurp("stats")
-		fd = os.open("stats", os.O_RDONLY)
-		start = os.read(fd, 3)
-		ctl("alloc buffers/f size=10M")
-		equal(start + os.read(fd, 9999), before)
-		equal(os.pread(fd, 9999, 0), slurp("stats"))
-		assert slurp("stats") != before
-	EOF
+	py snapshot
 }
 
 @test "stats, banks and df agree on capacity and use" {

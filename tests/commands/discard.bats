@@ -90,7 +90,7 @@ pieces() {
 @test "a writer that ends in exec has its discard run" {
 	mount_ram
 	fill
-	"$PYTHON" -c 'import os; os.write(os.open("ctl", os.O_WRONLY), b"unmap buffers/f discard"); os.execlp("true", "true")'
+	py write_and_exec
 	is_zero buffers/f
 }
 
@@ -109,7 +109,7 @@ pieces() {
 	local harmless=(nothing read chmod commit child) writing=(write backdate grow replace mapping)
 	for mount in mount_ram mount_store; do
 		"$mount"
-		"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/discard.py" "${harmless[@]}" "${writing[@]}" >"$T/results"
+		py disturb "${harmless[@]}" "${writing[@]}" >"$T/results"
 		diff "$T/results" <(
 			printf '%s ok zeroed\n' "${harmless[@]}"
 			printf '%s EBUSY kept\n' "${writing[@]}"

@@ -81,31 +81,12 @@ size_of() {
 
 @test "a failure skips the rest of its write, but not the next write" {
 	mount_ram
-	py <<-'EOF'
-		fd = open_ctl()
-		with fails_with("ENOENT"):
-		    os.write(fd, b"alloc buffers/a size=1\npin buffers/no\nalloc buffers/b size=1\n")
-		os.write(fd, b"alloc buffers/c size=1\n")
-		equal(sorted(os.listdir("buffers")), ["a", "c"])
-	EOF
+	py failure_skips_its_write
 }
 
 @test "a last line without a newline runs at once, unless its write was 4096 bytes or more" {
 	mount_ram
-	py <<-'EOF'
-		def padded(line, size):
-		    return b"\n" * (size - len(line)) + line
-		fd = open_ctl()
-		os.write(fd, padded(b"alloc buffers/a size=1", 4095))
-		equal(os.listdir("buffers"), ["a"])
-		os.write(fd, padded(b"alloc buffers/b size=1", 4096))
-		equal(os.listdir("buffers"), ["a"])
-		os.write(fd, b"0\n")
-		equal(os.stat("buffers/b").st_size, 10)
-		os.write(fd, padded(b"alloc buffers/c size=1", 4096))
-		os.close(fd)
-		equal(os.stat("buffers/c").st_size, 1)
-	EOF
+	py unended_line
 }
 
 @test "a long script survives being cut into blocks" {
@@ -116,18 +97,7 @@ size_of() {
 
 @test "a line over 16 KiB gives E2BIG, and its tail is not taken for a command" {
 	mount_ram
-	py <<-'EOF'
-		fd = open_ctl()
-		os.write(fd, b"alloc buffers/fits size=1".ljust(16 * K - 1) + b"\n")
-		with fails_with("E2BIG"):
-		    os.write(fd, b"alloc buffers/long size=1".ljust(16 * K + 1) + b"\n")
-		with fails_with("E2BIG"):
-		    os.write(fd, b"#" * 4 * K)
-		    os.write(fd, b"#" * 16 * K)
-		with contextlib.suppress(OSError):
-		    os.write(fd, b"alloc buffers/tail size=1\n")
-		equal(os.listdir("buffers"), ["fits"])
-	EOF
+	py long_line
 	assert "$(wc -c <errors)" -lt $((8 * K))
 }
 
@@ -207,20 +177,7 @@ size_of() {
 
 @test "after a failed line, end fails too, and the next batch is fresh" {
 	mount_ram
-	py <<-'EOF'
-		fd = open_ctl()
-		for bad in b"alloc buffers/b size=x\n", b"begin\n":
-		    os.write(fd, b"begin\nalloc buffers/a size=1\n")
-		    with fails_with("EINVAL"):
-		        os.write(fd, bad)
-		    with contextlib.suppress(OSError):
-		        os.write(fd, b"alloc buffers/c size=1\n")
-		    with fails_with("EINVAL"):
-		        os.write(fd, b"end\n")
-		    equal(os.listdir("buffers"), [])
-		os.write(fd, b"begin\nalloc buffers/d size=1\nend\n")
-		equal(os.listdir("buffers"), ["d"])
-	EOF
+	py failed_batch
 }
 
 @test "a batch belongs to its open, and closing early discards it" {
@@ -246,16 +203,7 @@ size_of() {
 
 @test "a batch over 65,536 commands gives E2BIG" {
 	mount_ram
-	py <<-'EOF'
-		fd = open_ctl()
-		os.write(fd, b"begin\n")
-		for high in range(64):
-		    lines = (f"alloc buffers/{high}.{low} size=1\n" for low in range(1024))
-		    os.write(fd, "".join(lines).encode())
-		with fails_with("E2BIG"):
-		    os.write(fd, b"alloc buffers/more size=1\n")
-		equal(os.listdir("buffers"), [])
-	EOF
+	py long_batch
 }
 
 @test "the attribute takes one command without its path, and none that makes names" {
@@ -275,13 +223,6 @@ size_of() {
 
 @test "errors keeps the last 64 failures, numbered, newest last, and the log has them too" {
 	mount_ram
-	py <<-'EOF'
-		for i in range(1, 71):
-		    with fails_with("ENOENT"):
-		        ctl(f"pin buffers/missing-{i}")
-		lines = slurp("errors").decode().splitlines()
-		equal([line.split(": ")[0] for line in lines],
-		      [f"{i} ENOENT pin buffers/missing-{i}" for i in range(7, 71)])
-	EOF
+	py many_errors
 	grep -q 'ENOENT pin buffers/missing-70: ' "$T/log"
 }

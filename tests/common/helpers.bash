@@ -5,6 +5,10 @@
 # From the environment:
 #   BUILD         where devmemfs and the test tools are (default: build/ of this tree)
 #   ACCESS        the `access` that mount_ram and mount_store force (default: auto)
+#   RIG           what mount_device mounts: ram (the default), cuda-gpu, cuda-stand-in, opencl,
+#                 mapped-file, mapped-loop, dma-file or dma-loop
+#   STORED        if set, mount_device gives the device a store
+#   SEED          for random workloads (default: 1)
 #   TEST_TIMEOUT  seconds after which a test's mounts are aborted (default: 120)
 #   PATIENCE      seconds that `eventually` waits (default: 30)
 #   SOAK          if set, the long runs
@@ -21,7 +25,9 @@ BUILD=$(realpath -m "${BUILD:-$SOURCE/build}")
 DEVMEMFS=$BUILD/devmemfs
 PYTHON=/usr/bin/python3
 [[ -x $PYTHON ]] || PYTHON=python3
-: "${ACCESS:=auto}" "${TEST_TIMEOUT:=120}" "${PATIENCE:=30}"
+CALL=("$PYTHON" -BS "$TOOLS/call.py")
+PY=("${CALL[@]}" "${BATS_TEST_FILENAME%.bats}.py")
+: "${ACCESS:=auto}" "${RIG:=ram}" "${SEED:=1}" "${TEST_TIMEOUT:=120}" "${PATIENCE:=30}"
 
 K=1024
 M=$((1024 * K))
@@ -38,7 +44,8 @@ common_setup() {
 	[[ -r /dev/fuse && -w /dev/fuse ]] || skip "needs access to /dev/fuse"
 	T=$(realpath "$(mktemp -d "${TMPDIR:-/tmp}/devmemfs-test.XXXXXX")")
 	MNT=$T/mnt STORE=$T/store DEV=$T/mnt/ram0
-	export T MNT STORE DEV LC_ALL=C
+	DEVICE='' NODE='' LOOP='' RIG_OPTIONS=''
+	export T MNT STORE DEV BUILD RIG LC_ALL=C
 	declare -gA DAEMONS=()
 	unset SUDO_UID SUDO_GID
 	umask 022
@@ -70,6 +77,7 @@ common_teardown() {
 	fi
 	cd /
 	"$TOOLS/sweep" "$T" || failed=1
+	[[ -z $LOOP ]] || losetup --detach "$LOOP"
 	kill -KILL -- "-$WATCHDOG" "$WATCHDOG" 2>/dev/null || true
 	for report in "$T"/reports/*; do
 		[[ -e $report ]] || continue
@@ -256,6 +264,46 @@ mount_store() {
 	mount_ram "$options"
 }
 
+# use_stand_in: programs find the stand-in for NVIDIA's driver from now on.
+use_stand_in() {
+	export LD_LIBRARY_PATH=$BUILD/tests/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+# use_rig: prepares what RIG needs, once, or skips. Sets $DEV, the name $DEVICE, and for a file or
+# a loop device $NODE.
+use_rig() {
+	[[ -z $DEVICE ]] || return 0
+	DEVICE=${RIG%%-*}0
+	DEV=$MNT/$DEVICE
+	case $RIG in
+	ram) ;;
+	cuda-gpu) [[ -e /dev/nvidiactl ]] || skip "needs an NVIDIA GPU" ;;
+	cuda-stand-in) use_stand_in ;;
+	opencl) compgen -G '/etc/OpenCL/vendors/*.icd' >/dev/null || skip "needs an OpenCL driver" ;;
+	*-file) truncate -s 512M "$T/node" && NODE=$T/node ;;
+	*-loop)
+		truncate -s 512M "$T/node"
+		LOOP=$(losetup --find --show "$T/node" 2>/dev/null) || skip "needs root and a loop device"
+		NODE=$LOOP
+		;;
+	*) fail "no rig is called $RIG" ;;
+	esac
+}
+
+# mount_device [OPTIONS]: like mount_ram, for the device that RIG and STORED ask for. It also gets
+# $RIG_OPTIONS.
+mount_device() {
+	use_rig
+	local options=${NODE:+,path=$NODE}${RIG_OPTIONS:+,$RIG_OPTIONS}${1:+,$1}
+	options+=${STORED:+,store=$STORE,commit_interval=1}
+	if [[ $RIG == ram ]]; then
+		mount_ram "${options#,}"
+	else
+		[[ $options == *,size=* ]] || options+=,size=64M
+		mount_fs "$DEVICE" -o "${options#,}" && cd "$DEV" || return
+	fi
+}
+
 # await_daemon [MOUNTPOINT]: waits for the daemon to end, and returns its exit status.
 await_daemon() {
 	local point=${1:-$MNT} pid
@@ -399,15 +447,39 @@ saved_as() {
 	esac
 }
 
-# py [ARGUMENT...] <<PROGRAM: Python, with the names of prelude.py at hand.
-py() {
-	"$PYTHON" -BS "$TOOLS/prelude.py" "$@"
+# file_model NUMBER OPERATIONS MAX_SIZE [STORE]: runs model.c on $DEV and on plain files in
+# $T/plain. MODEL_SEED varies the run, and MODEL_OPERATIONS overrides its length.
+file_model() {
+	mkdir -p "$T/plain"
+	"$BUILD/tests/common/model" $((${MODEL_SEED:-0} * 10 + $1)) "${MODEL_OPERATIONS:-$2}" "$3" \
+		"$DEV" "$T/plain" "${@:4}" | tail -n 30 >"$T/trace"
+	((PIPESTATUS[0] == 0)) || fail "$(<"$T/trace")"
 }
 
 # as_user UID COMMAND...: the command may be one of the simpler functions here.
 as_user() {
 	setpriv --reuid "$1" --regid "$1" --clear-groups \
 		bash -c "$(declare -f ctl xctl put attr peek poke last_error); \"\$@\"" bash "${@:2}"
+}
+
+# Python
+
+# py FUNCTION [ARGUMENT...]: calls a function of the .py file that is named like the .bats file,
+# which may import prelude and devmemfs. For spawn, unshare and the like, "${PY[@]}" is the same as
+# a command, without devmemfs.
+py() {
+	PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$SOURCE/client/python \
+		LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$BUILD "${PY[@]}" "$@"
+}
+
+# tool NAME [ARGUMENT...]: runs tools/NAME.py, from beside the .bats file. It may import prelude.
+tool() {
+	PYTHONPATH=$TOOLS${PYTHONPATH:+:$PYTHONPATH} "$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/$1.py" "${@:2}"
+}
+
+# figures TEXT: shows what a test did.
+figures() {
+	echo "# $*" >&3
 }
 
 # Stores that misbehave

@@ -1,23 +1,21 @@
-"""Runs the Python program on stdin with these helpers at hand: see `py` in helpers.bash."""
+"""What the Python of tests on real mounts shares. helpers.bash sets its environment."""
 
 import contextlib
 import ctypes
 import errno
-import fcntl
-import linecache
 import mmap
 import os
-import select
-import signal
-import sys
+import random
 import threading
 import time
-import traceback
 
 K = 1024
 M = 1024 * K
-T, DEV, STORE = (os.environ[name] for name in ("T", "DEV", "STORE"))
+T, MNT, DEV, STORE = map(os.environ.get, ("T", "MNT", "DEV", "STORE"))
+STORED = bool(os.environ.get("STORED"))
 PATIENCE = int(os.environ.get("PATIENCE", "30"))
+LIBC = ctypes.CDLL(None, use_errno=True)
+chance = random.Random(os.environ.get("SEED", "1"))
 
 
 def slurp(path):
@@ -30,16 +28,51 @@ def spit(path, data):
         file.write(data)
 
 
+@contextlib.contextmanager
+def opened(path, flags):
+    fd = os.open(path, flags, 0o644)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def write_all(fd, data, offset):
+    while data:
+        count = os.pwrite(fd, data, offset)
+        data, offset = data[count:], offset + count
+
+
+def call(function, *arguments):
+    if function(*arguments):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def fallocate(fd, mode, offset, length):
+    call(LIBC.fallocate64, fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length))
+
+
+def punch(fd, offset, length):
+    keep_size, punch_hole = 1, 2
+    fallocate(fd, keep_size | punch_hole, offset, length)
+
+
+def fsync(path):
+    with opened(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
+
+
+def is_mounted(path):
+    return f" {path} ".encode() in slurp("/proc/self/mounts")
+
+
 def open_ctl():
     return os.open(f"{DEV}/ctl", os.O_WRONLY)
 
 
 def ctl(command):
-    fd = open_ctl()
-    try:
+    with opened(f"{DEV}/ctl", os.O_WRONLY) as fd:
         os.write(fd, f"{command}\n".encode())
-    finally:
-        os.close(fd)
 
 
 def stat_of(key):
@@ -51,8 +84,18 @@ def attr(name, path):
     return os.getxattr(path, f"user.devmem.{name}").decode()
 
 
+class Broken(AssertionError):
+    """A promise was not kept."""
+
+
+def require(condition, complaint):
+    if not condition:
+        raise Broken(complaint)
+
+
 def equal(actual, expected):
-    assert actual == expected, f"{actual!r:.200} is not {expected!r:.200}"
+    if actual != expected:
+        raise Broken(f"{actual!r:.200} is not {expected!r:.200}")
 
 
 @contextlib.contextmanager
@@ -65,11 +108,11 @@ def fails_with(name):
         raise AssertionError(f"succeeded, but should give {name}")
 
 
-def eventually(condition):
+def eventually(condition, what="a condition"):
     deadline = time.monotonic() + PATIENCE
     while not condition():
-        assert time.monotonic() < deadline, f"still not so after {PATIENCE} s"
-        time.sleep(0.01)
+        require(time.monotonic() < deadline, f"waited {PATIENCE} s for {what}")
+        time.sleep(0.005)
 
 
 def is_gone(pid):
@@ -113,16 +156,3 @@ def map_and_close(path):
 def sync_mapping(mapping):
     ms_sync = 4
     equal(ctypes.CDLL(None).msync(mapping, ctypes.c_size_t(len(mapping)), ms_sync), 0)
-
-
-def main():
-    source = sys.stdin.read()
-    linecache.cache["test"] = (len(source), None, source.splitlines(True), "test")
-    modules = {"fcntl": fcntl, "select": select, "signal": signal}
-    try:
-        exec(compile(source, "test", "exec"), {**globals(), **modules})
-    except Exception:
-        sys.exit(traceback.format_exc())
-
-
-main()

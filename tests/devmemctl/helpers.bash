@@ -6,7 +6,7 @@ source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
 cli_setup() {
 	common_setup
-	export PATH=$BUILD:$PATH DEVMEMCTL_ROOT=$T PYTHONPATH=$SOURCE/tests/devmemctl/tools
+	export PATH=$BUILD:$PATH DEVMEMCTL_ROOT=$T
 	unset NO_COLOR COLUMNS
 	# Starting the machine's own OpenCL drivers is slow, and none of doctor's doing.
 	export OCL_ICD_VENDORS=$T/none

@@ -6,7 +6,7 @@
 load helpers
 
 holds() {
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/properties.py" "$1" "${SEED:-1}" "${ROUNDS:-40}"
+	tool properties "$1" "$SEED" "${ROUNDS:-40}"
 }
 
 @test "any name reaches the daemon as it is, and comes back whole and as text" {

@@ -63,11 +63,7 @@ teardown() {
 	fault hold-read
 	ctl prefetch buffers/cold async
 	eventually store_is_waiting
-	PYTHONPATH=$SOURCE/client/python LD_LIBRARY_PATH=$BUILD "$PYTHON" -BS - >"$T/said" <<-'EOF'
-		import devmemfs, subprocess
-		with devmemfs.attach("buffers/f"):
-		    subprocess.run("devmemctl status; devmemctl status --json >$T/json", shell=True, check=True)
-	EOF
+	py status_while_attached >"$T/said"
 	fault
 	contains "$(<"$T/said")" "$T/with space/card" emulated 'in hbm3' "store   $STORE" \
 		'prefetch buffers/cold, 2.0 MiB' 'holds buffers/f' '2.0 MiB held'
@@ -137,29 +133,7 @@ teardown() {
 	mount_fs ram0 -o "size=8M,pin_limit=1M,store=$STORE"
 	ODD_MOUNT=$T/$name
 	DEV=$ODD_MOUNT/ram0 mount_background ram0 "$ODD_MOUNT" -o size=4M
-	NAME=$name py <<-'EOF'
-		import json, re, subprocess
-		name = os.environb[b"NAME"]
-		directory = f"{DEV}/buffers/".encode() + name
-
-		def said(*words, locale="C.UTF-8"):
-		    done = subprocess.run(["devmemctl", *words], capture_output=True, env={**os.environ, "LC_ALL": locale})
-		    text = (done.stdout + done.stderr).decode("utf-8" if locale != "C" else "ascii")
-		    assert not re.search("[\0-\t\v-\x1f\x7f-\x9f\u202e]", text), text
-		    return text
-
-		equal(said("prefetch", directory + b"/" + name), "")
-		for words in (["pin", directory], ["status"], ["status", directory], ["top", "-n1"], ["doctor"], [name]):
-		    assert "a\"b'c\\d\\x0ae\\x1b[31m\\xff\\xc2\\x9b\\xe2\\x80\\xae é" in said(*words), words
-		    assert "\\xae \\xc3\\xa9" in said(*words, locale="C"), words
-		    document = json.loads(said("--json", *words))
-		    assert json.dumps(name.decode(errors="backslashreplace"))[1:-1] in json.dumps(document), words
-		json.loads(said("metrics", "--json"))
-		label = r'[a-z]+="([^"\\\n]|\\["\\n])*"'
-		for line in said("metrics").splitlines():
-		    assert re.fullmatch(rf"# (HELP|TYPE) .*|[a-z_]+\{{{label}(,{label})*\}} [0-9]+", line), line
-		assert "\\\\xff" in said("metrics")
-	EOF
+	NAME=$name py odd_name_stays_text
 }
 
 @test "with nothing mounted, doctor describes the machine and foretells a mount's access" {

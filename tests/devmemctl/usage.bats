@@ -38,24 +38,7 @@ load helpers
 	mkdir -p work/data
 	touch 'work/my model' work/llama:7b
 	cd work
-	py "$SOURCE/client/devmemctl/completion.bash" <<-'EOF'
-		from terminal import Terminal
-		shell = Terminal("bash", "--norc", columns=200, TERM="dumb", INPUTRC="/dev/null", HISTFILE="")
-		shell.type(f". '{sys.argv[-1]}'\n")
-		for typed, line in (
-		    ("pre\tm\tof\t1M as\t", r"prefetch my\ model offset=1M async"),
-		    ("--j\tmap x po\tm\tfr\tmy\\ m\t", r"--json map x policy=manual from=my\ model"),
-		    ("--col\tn\tsta\td\t", "--color=never status data/"),
-		    ("help unb\t", "help unbind"),
-		    ("pin llama:\t", "pin llama:7b"),
-		):
-		    shell.forget()
-		    shell.type(f"devmemctl {typed}\x01#\n")
-		    shell.type("echo \"<$(fc -ln -1)>\"\n")
-		    equal(shell.expect(r"<\s*#devmemctl (.*?) ?>\r\n")[1], line)
-		shell.type("exit\n")
-		shell.finish()
-	EOF
+	py completion "$SOURCE/client/devmemctl/completion.bash"
 }
 
 @test "once installed under any prefix, it finds its library, also after a move" {

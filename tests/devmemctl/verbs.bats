@@ -91,13 +91,7 @@ load helpers
 	devmemctl unbind grid origin=0,0 extent=256x256
 	is_zero grid
 
-	py <<-'EOF'
-		import subprocess
-		fd = os.memfd_create("frame")
-		os.write(fd, b"shared")
-		subprocess.run(["devmemctl", "register", "frame", f"fd={fd}"], pass_fds=[fd], check=True)
-		equal(slurp("frame"), b"shared")
-	EOF
+	py register_own_descriptor
 	exits 2 'descriptor 3 is not open' register closed fd=3 3<&-
 	exits 1 'from=missing: No such file' view v from=missing
 	exits 1 'not on a devmemfs mount' alloc "$T/outside" size=1M

@@ -32,7 +32,7 @@ assert_nothing_is_left() {
 }
 
 @test "a driver with no device is no GPU, and one that cannot start is a failure" {
-	export LD_LIBRARY_PATH=$BUILD/tests/stand-in
+	use_stand_in
 	STAND_IN_CUDA_INIT_ERROR=100 kit 77
 	STAND_IN_CUDA_INIT_ERROR=803 kit 1
 	contains "$(report .problem)" 'cuInit gave error 803'

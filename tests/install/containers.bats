@@ -7,8 +7,6 @@ load helpers
 USUAL=-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+net_bind_service
 USUAL+=,+net_raw,+sys_chroot,+mknod,+audit_write,+setfcap
 
-ATTACH='import devmemfs, sys; sys.stdout.buffer.write(devmemfs.attach(sys.argv[1]).tobytes())'
-
 setup() {
 	needs_sandbox
 	common_setup
@@ -55,7 +53,7 @@ stop_daemon() {
 @test "a container attaches and pins in a read-only subtree, which a restart leaves dead" {
 	mount8_store
 	start_container --bind -o ro "$DEV/buffers"
-	inside "$PYTHON" -Sc "$ATTACH" volume/model | cmp - model
+	inside "${PY[@]}" print_attached volume/model | cmp - model
 	inside "$PYTHON" -Sc 'import devmemfs; devmemfs.pin("volume/model")'
 	assert_stat pinned = $((3 * M))
 	fails_with EROFS inside touch volume/new
@@ -70,7 +68,7 @@ stop_daemon() {
 	start_container --rbind --make-rslave host
 	for _ in first second; do
 		mount8_store
-		inside "$PYTHON" -Sc "$ATTACH" volume/devmem/ram0/buffers/model | cmp - model
+		inside "${PY[@]}" print_attached volume/devmem/ram0/buffers/model | cmp - model
 		umount "$MNT"
 		is_gone "$DAEMON"
 	done
@@ -80,7 +78,7 @@ stop_daemon() {
 	start_daemon --pid --mount-proc
 	CONTAINER=$DAEMON
 	refute is_mounted "$MNT"
-	inside "$PYTHON" -Sc "$ATTACH" "$DEV/buffers/model" | cmp - model
+	inside "${PY[@]}" print_attached "$DEV/buffers/model" | cmp - model
 	inside cp "$T/model" "$DEV/buffers/new"
 	stop_daemon
 	cmp model "$STORE/new"
@@ -89,7 +87,7 @@ stop_daemon() {
 @test "a daemon's container shares its mount, and with the host's pids, lets others attach" {
 	start_container --rbind --make-rslave host
 	start_daemon --propagation unchanged
-	inside "$PYTHON" -Sc "$ATTACH" volume/devmem/ram0/buffers/model | cmp - model
+	inside "${PY[@]}" print_attached volume/devmem/ram0/buffers/model | cmp - model
 	cp model "$DEV/buffers/new"
 	stop_daemon
 	refute is_mounted "$MNT"
@@ -99,7 +97,7 @@ stop_daemon() {
 @test "with pids of its own, a daemon's container shares files, but attaching says why it cannot" {
 	start_daemon --propagation unchanged --pid --mount-proc
 	cmp model "$DEV/buffers/model"
-	exits_with 1 namespace "$PYTHON" -Sc "$ATTACH" "$DEV/buffers/model"
+	exits_with 1 namespace "${PY[@]}" print_attached "$DEV/buffers/model"
 	stop_daemon
 }
 

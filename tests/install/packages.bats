@@ -53,7 +53,7 @@ away() {
 }
 
 main_job() {
-	cp "$SOURCE/tests/install/main-job" .
+	cp "$SOURCE"/tests/install/{main-job,main_job.py} .
 	away ./main-job "$T/venv/bin/python"
 }
 

@@ -7,17 +7,7 @@ load helpers
 # It marks a READY=1 at which the mount works.
 listen() {
 	rm -f heard
-	spawn "$PYTHON" -BS - "$1" <<-'EOF'
-		import os, socket, sys
-		manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-		manager.bind(sys.argv[1].replace("@", "\0", 1))
-		with open("heard", "w", buffering=1) as heard:
-		    while True:
-		        message = manager.recv(4096).decode().split("\n")
-		        if "READY=1" in message and os.path.exists(os.environ["DEV"] + "/ctl"):
-		            message.append("works")
-		        print(*message, sep="|", file=heard)
-	EOF
+	spawn "${PY[@]}" listen "$1"
 	eventually test -e heard
 }
 

@@ -23,7 +23,8 @@ lint_python = $(call lint_scripts,%.py,python)
 lint_each = @echo '$(1): $(words $(2)) files'; \
 	echo $(2) | xargs -r -P $(LINT_JOBS) -n $(or $(3),1000) $(1)
 
-lint: lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python lint-types
+lint: lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python lint-types \
+	lint-inline-python
 
 lint-format:
 	$(call lint_each,clang-format --dry-run --Werror,$(filter %.c %.h,$(lint_files)))
@@ -53,7 +54,11 @@ lint-python:
 	$(call lint_each,$(RUFF) check --quiet,$(lint_python))
 	$(call lint_each,$(RUFF) format --diff --quiet,$(lint_python))
 
+lint-inline-python:
+	$(call lint_each,awk -f tests/lint/inline-python.awk,$(lint_shell))
+
 lint-types:
 	$(call lint_each,$(MYPY) --scripts-are-modules,$(filter-out tests/%,$(lint_python)))
 
-.PHONY: lint lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python lint-types
+.PHONY: lint lint-format lint-tidy lint-werror lint-layers lint-shell lint-bats lint-python \
+	lint-types lint-inline-python

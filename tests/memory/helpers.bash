@@ -9,7 +9,8 @@ setup() {
 	mkdir "$T/gpu"
 	DEV=$MNT/cuda0
 	export STAND_IN_CUDA_MIB=64 STAND_IN_CUDA_STATE=$T/gpu OCL_ICD_VENDORS=$T/none
-	export LD_LIBRARY_PATH=$BUILD/tests/stand-in:$BUILD PYTHONPATH=$SOURCE/client/python
+	export LD_LIBRARY_PATH=$BUILD PYTHONPATH=$SOURCE/client/python
+	use_stand_in
 	export PATH=$BUILD:$PATH DEVMEMCTL_ROOT=$T
 }
 
@@ -21,9 +22,4 @@ mount_gpu() {
 # mount_cache [OPTIONS]: the same over $STORE, with no write-back timer unless told.
 mount_cache() {
 	mount_gpu "store=$STORE,commit_interval=0${1:+,$1}"
-}
-
-# tool NAME ARGUMENT...: a program of tools/.
-tool() {
-	"$PYTHON" -BS "$SOURCE/tests/memory/tools/$1.py" "${@:2}"
 }

@@ -10,6 +10,6 @@ load helpers
 	mount_cache size=16M,access=copy
 	cmp "$T/hot" buffers/hot
 	cmp "$T/hot" buffers/hot
-	tool scan buffers/big
+	py scan buffers/big
 	assert_attr resident buffers/hot -eq $((4 * M))
 }

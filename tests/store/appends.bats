@@ -6,7 +6,7 @@ load ../common/helpers
 
 scene() {
 	mount_store page_size=128K
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/appends.py" "$1"
+	py "$1"
 	assert_stat checksum_errors -eq 0
 }
 

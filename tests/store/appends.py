@@ -1,17 +1,14 @@
-"""An open reader of buffers/f, while f changes in the store: appends.py SCENE"""
+"""An open reader of buffers/f, while f changes in the store."""
 
 import errno
 import os
-import random
 import subprocess
-import sys
 import time
 from pathlib import Path
 
-K = 1024
+from prelude import PATIENCE, K, chance
+
 STORED, MOUNTED = Path(os.environ["STORE"], "f"), Path("buffers/f")
-PATIENCE = int(os.environ.get("PATIENCE", "30"))
-chance = random.Random(os.environ.get("SEED", "1"))
 
 
 def begin(size, flags=os.O_RDONLY):
@@ -161,6 +158,3 @@ def busy():
     finally:
         writer.kill()
         writer.wait()
-
-
-globals()[sys.argv[1]]()

@@ -7,37 +7,14 @@ load ../common/helpers
 	stored filler $((40 * M))
 	mount_store size=32M,access=direct
 	ctl pin buffers/f
-	py <<-'EOF'
-		with open("buffers/f", "r+b") as file:
-		    mapping = mmap.mmap(file.fileno(), 0)
-		    mapping.madvise(mmap.MADV_REMOVE, 0, 4 * M)
-		    slurp("buffers/filler")
-		    equal(os.pread(file.fileno(), M, M), bytes(M))
-		    ctl("commit buffers/f")
-	EOF
+	py punch_through_mapping
 	is_zero "$STORE/f" 0 $((4 * M))
 	cmp -i $((4 * M)) "$T/f" "$STORE/f"
 }
 
 @test "a rewrite that keeps size and mtime is no checksum error, whatever else is going on" {
 	mount_store
-	py <<-'EOF'
-		for name in ("open", "chmod"):
-		    ours, theirs = f"buffers/{name}", f"{STORE}/{name}"
-		    spit(ours, b"a" * M)
-		    ctl(f"evict {ours}")
-		    before = os.stat(theirs)
-		    fd = os.open(ours, os.O_RDONLY)
-		    eventually(lambda: spit(f"{T}/clock", b"") or os.stat(f"{T}/clock").st_ctime_ns > before.st_ctime_ns)
-		    spit(theirs, b"b" * M)
-		    os.utime(theirs, ns=(before.st_atime_ns, before.st_mtime_ns))
-		    if name == "chmod":
-		        os.chmod(theirs, 0o600)
-		    with fails_with("ESTALE"):
-		        os.pread(fd, 4, 0)
-		    equal(slurp(ours), b"b" * M)
-		equal(stat_of("checksum_errors"), 0)
-	EOF
+	py rewrite_in_place
 	unmount_fs
 	mount_store
 	ctl verify .
@@ -62,13 +39,7 @@ load ../common/helpers
 	stored a 4
 	ln "$STORE/a" "$STORE/b"
 	mount_store
-	py <<-'EOF'
-		data = os.urandom(32 * M)
-		with open("buffers/a", "r+b") as file:
-		    os.unlink("buffers/a")
-		    file.write(data)
-		assert slurp("buffers/b") == data
-	EOF
+	py write_under_removed_name
 	unmount_fs
 	assert "$(ls "$STORE")" = b
 }
@@ -76,13 +47,7 @@ load ../common/helpers
 @test "a file that is replaced after it was looked up can still be opened, and is then freed" {
 	for mount in mount_ram mount_store; do
 		$mount
-		py <<-'EOF'
-			spit("buffers/f", b"old")
-			found = os.open("buffers/f", os.O_PATH)
-			spit("buffers/new", b"")
-			os.rename("buffers/new", "buffers/f")
-			equal(slurp(f"/proc/self/fd/{found}"), b"old")
-		EOF
+		py replace_after_lookup
 		eventually assert_stat used -eq 0
 		unmount_fs
 	done
@@ -105,12 +70,7 @@ load ../common/helpers
 	stored f $((4 * M))
 	mount_store access=direct
 	ctl pin buffers/f
-	py <<-'EOF'
-		with open("buffers/f", "r+b") as file:
-		    with mmap.mmap(file.fileno(), 0) as mapping:
-		        mapping[:4] = b"ours"
-		    os.utime(file.fileno(), (1000, 1000))
-	EOF
+	py set_time_after_mapping
 	ctl commit buffers/f
 	assert "$(peek 0 4 "$STORE/f") $(stat -c %Y "$STORE/f")" = 'ours 1000'
 }
@@ -159,22 +119,7 @@ load ../common/helpers
 
 @test "removing or replacing a file while it is written back is no conflict" {
 	mount_store
-	py <<-'EOF'
-		def save():
-		    with contextlib.suppress(FileNotFoundError):
-		        ctl("commit buffers/f")
-
-		for turn in range(60):
-		    spit("buffers/new", b"new")
-		    with open("buffers/f", "wb", buffering=0) as file:
-		        for block in range(0, 128, 2):
-		            os.pwrite(file.fileno(), b"old", block * 64 * K)
-		        saver = threading.Thread(target=save)
-		        saver.start()
-		        time.sleep(turn % 10 / 5000)
-		        os.rename("buffers/new", "buffers/f") if turn % 3 else os.remove("buffers/f")
-		        saver.join()
-	EOF
+	py remove_during_write_back
 	refute grep conflict errors
 	assert -z "$(find "$STORE" -name '*conflict*')"
 }

@@ -4,15 +4,7 @@
 load posix
 
 @test "files of awkward sizes read back" {
-	py <<-'EOF'
-		sizes = [0, 1, 4095, 4097, 64 * K, 64 * K + 1, 2 * M - 1, 2 * M + 1, 9 * M + 5]
-		data = {str(size): os.urandom(size) for size in sizes}
-		for name in data:
-		    spit(name, data[name])
-		for name in data:
-		    equal(os.stat(name).st_size, int(name))
-		    equal(slurp(name), data[name])
-	EOF
+	py awkward_sizes
 }
 
 @test "new memory reads as zeros, never as old bytes" {
@@ -34,44 +26,11 @@ load posix
 }
 
 @test "a sparse file costs only its data, and SEEK_DATA finds that" {
-	py <<-'EOF'
-		far = 5 * 1024 * M
-		fd = os.open("f", os.O_RDWR | os.O_CREAT)
-		os.pwrite(fd, b"near", 0)
-		os.pwrite(fd, b"far", far)
-		os.ftruncate(fd, 2 * far)
-		for _ in "dirty", "clean":
-		    assert 0 < os.fstat(fd).st_blocks * 512 <= 5 * M
-		    equal(os.pread(fd, 5, far - 1), b"\0far\0")
-		    equal(os.lseek(fd, 0, os.SEEK_DATA), 0)
-		    assert 4 <= os.lseek(fd, 0, os.SEEK_HOLE) <= 2 * M
-		    equal(os.lseek(fd, 2 * M, os.SEEK_DATA), far)
-		    with fails_with("ENXIO"):
-		        os.lseek(fd, far + 2 * M, os.SEEK_DATA)
-		    os.fsync(fd)
-	EOF
+	py sparse_file
 }
 
 @test "a hole of one st_blksize is found, also in space that fallocate has reserved" {
-	py <<-'EOF'
-		for reserve in os.ftruncate, lambda fd, size: os.posix_fallocate(fd, 0, size):
-		    fd = os.open("f", os.O_RDWR | os.O_CREAT | os.O_TRUNC)
-		    unit = os.fstat(fd).st_blksize
-		    reserve(fd, 6 * M)
-		    starts = [0, 2 * unit, 2 * M, 4 * M + 3 * unit]
-		    for start in starts:
-		        os.pwrite(fd, b"a" * unit, start)
-		    at = 0
-		    for start in starts:
-		        equal(os.lseek(fd, at, os.SEEK_DATA), start)
-		        equal(os.lseek(fd, start + 1, os.SEEK_DATA), start + 1)
-		        at = os.lseek(fd, start + 1, os.SEEK_HOLE)
-		        equal(at, start + unit)
-		    with fails_with("ENXIO"):
-		        os.lseek(fd, at, os.SEEK_DATA)
-		spit("zeros", bytes(4 * M))
-		equal(os.lseek(os.open("zeros", os.O_RDONLY), 0, os.SEEK_HOLE), 4 * M)
-	EOF
+	py small_hole
 }
 
 @test "fallocate reserves and keeps data, and punching zeroes exactly its range" {
@@ -88,86 +47,27 @@ load posix
 }
 
 @test "appends from several writers never overlap" {
-	py <<-'EOF'
-		def append(letter):
-		    fd = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-		    for _ in range(200):
-		        os.write(fd, letter * 999 + b"\n")
-		letters = [b"a", b"b", b"c", b"d"]
-		in_parallel(lambda letter=letter: append(letter) for letter in letters)
-		equal(sorted(slurp("log").split()), sorted(letter * 999 for letter in letters * 200))
-	EOF
+	py parallel_appends
 }
 
 @test "parallel writers of one file keep each other's bytes" {
-	py <<-'EOF'
-		piece, data = 30011, os.urandom(8 * M)
-		def write(n):
-		    fd = os.open("f", os.O_RDWR | os.O_CREAT)
-		    for at in range(n * piece, len(data), 4 * piece):
-		        os.pwrite(fd, data[at:at + piece], at)
-		        equal(os.pread(fd, piece, at), data[at:at + piece])
-		in_parallel(lambda n=n: write(n) for n in range(4))
-		equal(slurp("f"), data)
-	EOF
+	py parallel_writers
 }
 
 @test "O_DIRECT takes any size and offset" {
-	py <<-'EOF'
-		data = os.urandom(M + 3)
-		fd = os.open("f", os.O_RDWR | os.O_CREAT | os.O_DIRECT)
-		equal(os.pwrite(fd, data, 7), len(data))
-		equal(os.pread(fd, 11, 8), data[1:12])
-		equal(os.pread(fd, 2 * M, 0), bytes(7) + data)
-		equal(slurp("f"), bytes(7) + data)
-	EOF
+	py direct_io
 }
 
 @test "copy_file_range and sendfile see the latest bytes" {
-	py <<-'EOF'
-		source = os.open("source", os.O_RDWR | os.O_CREAT)
-		for _ in range(2):
-		    data = os.urandom(3 * M)
-		    os.pwrite(source, data, 0)
-		    with open("copy", "wb") as copy, open(f"{T}/sent", "wb") as sent:
-		        at = 5
-		        while count := os.copy_file_range(source, copy.fileno(), 4 * M, at):
-		            at += count
-		        at = 0
-		        while count := os.sendfile(sent.fileno(), source, at, 4 * M):
-		            at += count
-		    equal(slurp("copy"), data[5:])
-		    equal(slurp(f"{T}/sent"), data)
-	EOF
+	py copy_in_kernel
 }
 
 @test "a shared mapping writes the file, and a private one does not" {
-	py <<-'EOF'
-		data = bytearray(os.urandom(6 * M + 10))
-		spit("f", data)
-		with open("f", "r+b") as file:
-		    with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as private:
-		        equal(private[:], data)
-		        private[:4] = b"mine"
-		    with mmap.mmap(file.fileno(), 0) as one, mmap.mmap(file.fileno(), 0) as other:
-		        for at in 100, 2 * M - 2, len(data) - 4:
-		            one[at:at + 4] = data[at:at + 4] = b"ours"
-		        equal(other[:], data)
-		equal(slurp("f"), data)
-	EOF
+	py shared_and_private
 }
 
 @test "a mapping outlives its descriptor and its name" {
-	py <<-'EOF'
-		spit("f", b"x" * M)
-		mapping = map_and_close("f")
-		mapping[:5] = b"later"
-		sync_mapping(mapping)
-		equal(slurp("f")[:6], b"laterx")
-		os.unlink("f")
-		spit("g", b"y" * 6 * M)
-		equal(bytes(mapping), b"later" + b"x" * (M - 5))
-	EOF
+	py mapping_outlives_name
 }
 
 @test "programs run, also after they are replaced" {

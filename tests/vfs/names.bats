@@ -19,31 +19,11 @@ load posix
 }
 
 @test "a name is any 255 bytes" {
-	py <<-'EOF'
-		names = [b"a b", b"-", b"\n", b"\xff\xfe", "é".encode(), b"ctl", b"#'\"\\", b"x" * 255]
-		for name in names:
-		    spit(name, name)
-		equal(sorted(os.listdir(b".")), sorted(names))
-		equal([slurp(name) for name in names], names)
-		with fails_with("ENAMETOOLONG"):
-		    spit("x" * 256, b"")
-	EOF
+	py any_name
 }
 
 @test "a long listing shows each entry once, even while entries are removed" {
-	py <<-'EOF'
-		names = sorted(f"{i:04}" + "x" * (i % 200) for i in range(500))
-		for name in names:
-		    spit(name, b"")
-		equal(sorted(os.listdir()), names)
-		seen = []
-		for entry in os.scandir():
-		    equal(entry.inode(), os.lstat(entry).st_ino)
-		    seen.append(entry.name)
-		    os.unlink(entry)
-		equal(sorted(seen), names)
-		equal(os.listdir(), [])
-	EOF
+	py long_listing
 }
 
 @test "rename replaces a file, whose readers keep the old one" {
@@ -61,35 +41,14 @@ load posix
 
 @test "rename moves a directory with open files in it, and refuses the impossible" {
 	mkdir -p a/b full/x empty
-	py <<-'EOF'
-		fd = os.open("a/b/f", os.O_RDWR | os.O_CREAT)
-		os.write(fd, b"before ")
-		with fails_with("ENOTEMPTY"):
-		    os.rename("a", "full")
-		with fails_with("EINVAL"):
-		    os.rename("a", "a/b/c")
-		with fails_with("EISDIR"):
-		    os.rename("a/b/f", "empty")
-		os.rename("a", "empty")
-		os.rename("empty/b", "full/b")
-		os.write(fd, b"after")
-		os.fsync(fd)
-		equal(slurp("full/b/f"), b"before after")
-		equal((os.stat("full").st_nlink, os.stat("empty").st_nlink), (4, 2))
-	EOF
+	py rename_directory
 }
 
 @test "renameat2 exchanges, or refuses to replace" {
 	echo file >f
 	mkdir d
 	echo inner >d/g
-	py <<-'EOF'
-		libc = ctypes.CDLL(None, use_errno=True)
-		AT_FDCWD, NOREPLACE, EXCHANGE = -100, 1, 2
-		equal(libc.renameat2(AT_FDCWD, b"f", AT_FDCWD, b"d/g", NOREPLACE), -1)
-		equal(ctypes.get_errno(), errno.EEXIST)
-		equal(libc.renameat2(AT_FDCWD, b"f", AT_FDCWD, b"d", EXCHANGE), 0)
-	EOF
+	py renameat2
 	assert "$(cat d f/g | xargs)" = 'file inner'
 }
 
@@ -124,22 +83,7 @@ load posix
 }
 
 @test "an unlinked file works until it is closed, apart from its successor" {
-	py <<-'EOF'
-		data = os.urandom(6 * M)
-		fd = os.open("f", os.O_RDWR | os.O_CREAT)
-		os.write(fd, data[:M])
-		os.unlink("f")
-		equal(os.listdir(), [])
-		spit("f", b"successor")
-		os.write(fd, data[M:])
-		os.fsync(fd)
-		os.fchmod(fd, 0o600)
-		os.ftruncate(fd, 5 * M)
-		equal(os.fstat(fd).st_nlink, 0)
-		equal(os.pread(fd, 6 * M, 0), data[:5 * M])
-		equal(slurp(f"/proc/self/fd/{fd}"), data[:5 * M])
-		equal(slurp("f"), b"successor")
-	EOF
+	py unlinked_file
 }
 
 @test "named pipes and sockets work" {
@@ -147,33 +91,16 @@ load posix
 	spawn put pipe through
 	assert "$(cat pipe)" = through
 	wait $!
-	py <<-'EOF'
-		import socket
-		server = socket.socket(socket.AF_UNIX)
-		server.bind("socket")
-		server.listen()
-		socket.socket(socket.AF_UNIX).connect("socket")
-	EOF
+	py pipes_and_sockets
 	assert -S socket
 }
 
 @test "racing creations, renames and removals leave a sound tree" {
-	py <<-'EOF'
-		def churn(n):
-		    os.mkdir(f"d{n}")
-		    for i in range(15):
-		        spit(f"d{n}/new", bytes([n]) * 5000)
-		        os.rename(f"d{n}/new", "shared")
-		        data = slurp("shared")
-		        equal(data, data[:1] * 5000)
-		    os.rmdir(f"d{n}")
-		in_parallel(lambda n=n: churn(n) for n in range(4))
-		equal(os.listdir(), ["shared"])
-	EOF
+	py race
 }
 
 @test "an offset in a listing holds in any open, while names come and go" {
-	"$PYTHON" -BS "$BATS_TEST_DIRNAME/tools/listing.py" . "${SEED:-1}"
+	tool listing . "$SEED"
 }
 
 @test "O_TMPFILE makes a file with no name, which can be given one" {

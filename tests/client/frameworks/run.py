@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
-MODULES = "client/python", "examples", "tests/bench", "tests/client/tools"
+MODULES = "client/python", "examples", "tests/bench", "tests/common", "tests/client/tools"
 NEEDS = "pytest", "numpy", "torch", "safetensors", "transformers"
 
 

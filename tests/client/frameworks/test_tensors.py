@@ -12,8 +12,8 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
-from kit import described
-from kit import safetensors as make_safetensors
+from clients import described
+from clients import safetensors as make_safetensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::devmemfs.CopyWarning")
 

@@ -4,7 +4,8 @@
 load ../../common/helpers
 
 with_stand_in() {
-	export LD_LIBRARY_PATH=$BUILD/tests/stand-in STAND_IN_CUDA_GPUS=$1
+	use_stand_in
+	export STAND_IN_CUDA_GPUS=$1
 }
 
 @test "with no NVIDIA driver, cuda0 gets one clear sentence" {

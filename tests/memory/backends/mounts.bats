@@ -1,59 +1,25 @@
 #!/usr/bin/env bats
-# Real mounts of one back end. RIG is cuda-gpu, cuda-stand-in, opencl, mapped-file, mapped-loop,
-# dma-file or dma-loop.
+# Real mounts of one back end.
 # variants: RIG=cuda-gpu,cuda-stand-in,opencl,mapped-file,dma-loop
 
 load ../../common/helpers
 
-prepare_node() {
-	truncate -s 512M "$T/node"
-	OPTIONS=path=$T/node,address=1M,
-	[[ $RIG == *-loop ]] || return 0
-	LOOP=$(losetup --find --show "$T/node" 2>/dev/null) || skip "needs root and a loop device"
-	OPTIONS=path=$LOOP,address=1M,
-}
-
 setup() {
 	common_setup
-	DEVICE=${RIG%%-*}0 OPTIONS='' LOOP=''
-	DEV=$MNT/$DEVICE
-	case $RIG in
-	cuda-gpu) [[ -e /dev/nvidiactl ]] || skip "needs an NVIDIA GPU" ;;
-	cuda-stand-in) export LD_LIBRARY_PATH=$BUILD/tests/stand-in ;;
-	opencl) compgen -G '/etc/OpenCL/vendors/*.icd' >/dev/null || skip "needs an OpenCL driver" ;;
-	*) prepare_node ;;
-	esac
-}
-
-teardown() {
-	local status=0
-	common_teardown || status=$?
-	[[ -z ${LOOP-} ]] || losetup --detach "$LOOP"
-	return $status
-}
-
-# mount_device OPTIONS
-mount_device() {
-	mount_fs "$DEVICE" -o "$OPTIONS$1" && cd "$DEV" || return
-}
-
-# model NUMBER MAX_SIZE [STORE]
-model() {
-	mkdir -p "$T/plain"
-	"$BUILD/tests/common/model" $((${MODEL_SEED:-0} * 10 + $1)) "${MODEL_OPERATIONS:-400}" "$2" \
-		"$DEV" "$T/plain" "${@:3}" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	use_rig
+	RIG_OPTIONS=${NODE:+address=1M}
 }
 
 @test "model: without a store" {
 	mount_device size=128M
-	model 1 $((5 * M))
+	file_model 1 400 $((5 * M))
 	rm buffers/*
 	eventually assert_stat used -eq 0
 }
 
 @test "model: with a store that is larger than the device" {
 	mount_device "size=4M,page_size=256K,store=$STORE"
-	model 2 $((4 * M)) "$STORE"
+	file_model 2 400 $((4 * M)) "$STORE"
 	assert_stat evictions -gt 0
 	unmount_fs
 	diff -r -x .devmemfs "$T/plain" "$STORE"

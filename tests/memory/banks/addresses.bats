@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Banks with addresses, on each kind of memory.
-# variants: RIG=emulated,dma,mapped,cuda
+# variants: RIG=ram,dma-file,mapped-file,cuda-stand-in
 
 load helpers
 
@@ -63,24 +63,13 @@ load helpers
 
 @test "files that grow side by side keep their bytes, and seldom move" {
 	mount_v80
-	py <<-'END'
-		def grow(name):
-		    data, places = os.urandom(2 * M), set()
-		    with open(name, "w+b", buffering=0) as file:
-		        for at in range(0, len(data), 8 * K):
-		            file.write(data[at : at + 8 * K])
-		            places.add(attr("address", name))
-		            equal(os.pread(file.fileno(), 100, at // 2), data[at // 2 :][:100])
-		    equal(slurp(name), data)
-		    assert len(places) < 32, len(places)
-		in_parallel([lambda i=i: grow(f"buffers/{i}") for i in range(3)])
-	END
+	py grow_side_by_side
 	assert_used hbm0 $((6 * M))
 }
 
 @test "model: buffers keep their bytes, never overlap, and stay put while pinned" {
 	mount_v80 bank=hbm:count=4:size=256K
-	"$PYTHON" -B "$BATS_TEST_DIRNAME/tools/model.py" "${MODEL_SEED:-0}" "${MODEL_OPERATIONS:-500}" "$T/node"
+	tool model "${MODEL_SEED:-0}" "${MODEL_OPERATIONS:-500}" "$T/node"
 	rm buffers/*
 	eventually assert_stat used -eq 0
 	ctl alloc buffers/all size=1M

@@ -21,19 +21,14 @@ load ../../client/helpers
 	mount_card profile=v80,size=8M
 	ctl alloc buffers/small size=4M
 	ctl alloc buffers/large size=1G
-	client <<-'END'
-		equal(failure(devmemfs.attach, "buffers/large").errno, errno.ENOSPC)
-		equal(stat_of("used"), 0)
-		buffer = devmemfs.attach("buffers/small", writable=True)
-		equal(stat_of("used"), 4 * M)
-	END
+	py attach_takes_memory
 }
 
 @test "attaching a sparse file counts against its bank" {
 	mount_card profile=pva,default_bank=l2
 	truncate -s 2M buffers/large
 	truncate -s 512K buffers/small
-	client <<<'equal(failure(devmemfs.attach, "buffers/large").errno, errno.ENOSPC)'
+	py no_room
 	assert_used l2 0
 	hold buffers/small writable
 	assert_used l2 $((512 * K))

@@ -43,13 +43,7 @@ l2 capacity=$M used=8192"
 		head -c 4K /dev/urandom >buffers/l2/a
 		fails_with ENOSPC dd if=/dev/urandom of=buffers/l2/a bs=64K count=17 conv=notrunc,fsync
 		assert_used l2 "$M"
-		py <<-'END'
-			fd = os.open("buffers/l2/b", os.O_RDWR | os.O_CREAT)
-			os.ftruncate(fd, M)
-			with mmap.mmap(fd, M) as mapping, fails_with("ENOSPC"):
-			    mapping[:4] = b"over"
-			    mapping.flush()
-		END
+		py every_way_of_writing
 		assert_used l2 "$M"
 		head -c 2M /dev/urandom >buffers/elsewhere
 		rm buffers/l2/*
@@ -84,15 +78,7 @@ l2 capacity=$M used=8192"
 
 @test "writers that race for a bank never pass its capacity" {
 	mount_card profile=pva,default_bank=l2
-	py <<-'END'
-		def fill(name):
-		    with open(name, "wb", buffering=0) as file, fails_with("ENOSPC"):
-		        for _ in range(257):
-		            file.write(b"x" * 4096)
-		names = [f"buffers/{i}" for i in range(6)]
-		in_parallel([lambda name=name: fill(name) for name in names])
-		equal(sum(os.stat(name).st_size for name in names), M)
-	END
+	py racing_writers
 	assert_used l2 "$M"
 }
 
@@ -125,15 +111,7 @@ l2 capacity=$M used=8192"
 	: >buffers/a
 	set_bank l2 buffers/a
 	fails_with ENOSPC dd if=/dev/zero of=buffers/a bs=2M count=1 conv=fsync
-	py <<-'END'
-		os.unlink("buffers/a")
-		eventually(lambda: stat_of("used") == 0)
-		fd = os.open("buffers/b", os.O_RDWR | os.O_CREAT)
-		os.setxattr(fd, "user.devmem.bank", b"l2")
-		os.write(fd, b"x" * M)
-		with fails_with("ENOSPC"):
-		    os.write(fd, b"x")
-	END
+	py change_bank
 	assert_used l2 "$M"
 }
 
@@ -141,12 +119,7 @@ l2 capacity=$M used=8192"
 	needs_access direct
 	mount_card profile=pva,access=direct
 	ctl alloc buffers/a size=4K
-	py <<-'END'
-		fd = os.open("buffers/a", os.O_RDWR)
-		os.ftruncate(fd, 0)
-		with fails_with("EBUSY"):
-		    os.setxattr(fd, "user.devmem.bank", b"l2")
-	END
+	py open_direct
 	contains "$(last_error)" "direct access"
 	set_bank l2 buffers/a
 }
@@ -172,9 +145,7 @@ l2 capacity=$M used=8192"
 
 @test "model: in a bank with a capacity" {
 	mount_card profile=pva,size=64M,bank=l2:size=32M,default_bank=l2
-	mkdir "$T/plain"
-	"$BUILD/tests/common/model" "${MODEL_SEED:-1}" "${MODEL_OPERATIONS:-300}" "$M" "$DEV" "$T/plain" \
-		>"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	file_model 1 300 "$M"
 	rm buffers/*
 	eventually assert_used l2 0
 }

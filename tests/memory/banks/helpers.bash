@@ -21,14 +21,14 @@ make_node() {
 	truncate -s 7T "$T/node" 2>/dev/null || skip "needs a filesystem that takes a sparse file of 7 TiB"
 }
 
-# mount_v80 [OPTIONS]: on what RIG says: emulated, dma, mapped or cuda (the stand-in driver).
+# mount_v80 [OPTIONS]: on what RIG says. On `ram` it is emulated.
 mount_v80() {
 	local options=profile=v80${1:+,$1}
-	[[ ${RIG:=emulated} != mapped ]] || ! grep -q __tsan_init "$DEVMEMFS" ||
+	[[ $RIG != mapped-file ]] || ! grep -q __tsan_init "$DEVMEMFS" ||
 		skip "TSan has no room for a mapping of 6 TiB"
 	case $RIG in
-	dma | mapped) make_node && options+=,type=$RIG,path=$T/node ;;
-	cuda) options+=,type=cuda && export LD_LIBRARY_PATH=$BUILD/tests/stand-in ;;
+	*-file) make_node && options+=,type=${RIG%-*},path=$T/node ;;
+	cuda-stand-in) options+=,type=cuda && use_stand_in ;;
 	esac
 	mount_card "$options"
 }

@@ -163,21 +163,7 @@ each_is_refused() {
 }
 
 @test "ports are applied at fsync or close, and closing with nothing written changes nothing" {
-	py <<-'END'
-		text = slurp(os.environ["SAMPLES"] + "/config.cfg")
-		fd = os.open("ports", os.O_WRONLY)
-		for at in range(0, len(text), 7):
-		    os.write(fd, text[at : at + 7])
-		equal(slurp("ports"), b"")
-		os.fsync(fd)
-		loaded = slurp("ports")
-		equal(loaded.count(b"\n"), 6)
-		os.write(fd, b"nonsense")
-		with fails_with("EINVAL"):
-		    os.close(fd)
-		spit("ports", b"")
-		equal(slurp("ports"), loaded)
-	END
+	py applied_at_fsync_or_close
 }
 
 # each_is_noted <<ROWS: of PORTS|PIECE|FORMAT. The file gives those ports, and one line of `errors`.

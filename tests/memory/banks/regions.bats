@@ -18,7 +18,7 @@ load helpers
 }
 
 @test "a mirror lies in its bank, at its address in the node" {
-	export RIG=dma
+	export RIG=dma-file
 	mount_v80
 	random_file "$T/data" 8192
 	touch buffers/a

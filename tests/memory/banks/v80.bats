@@ -105,7 +105,7 @@ load helpers
 @test "in a node, a buffer's bytes lie at its address, both ways" {
 	local RIG name
 	random_file "$T/data" $((M + 3))
-	for RIG in dma mapped; do
+	for RIG in dma-file mapped-file; do
 		mount_v80
 		assert "$(info_of emulated) $(stat_of capacity)" = "0 $((64 * G))"
 		ctl alloc buffers/most size=511M bank=hbm62
@@ -126,7 +126,7 @@ load helpers
 }
 
 @test "new memory is zeroed in the node itself, and nothing around it is touched" {
-	export RIG=dma
+	export RIG=dma-file
 	make_node
 	random_file "$T/garbage" $((3 * M))
 	dd if="$T/garbage" of="$T/node" bs=1M seek=$((DDR / M - 1)) conv=notrunc status=none
@@ -138,7 +138,7 @@ load helpers
 }
 
 @test "size binds the banks of a node together" {
-	export RIG=dma
+	export RIG=dma-file
 	mount_v80 size=1M
 	ctl alloc buffers/a size=1M bank=ddr
 	fails_with ENOSPC ctl alloc buffers/b size=4K

@@ -12,7 +12,7 @@ grow() {
 	# Thousands of syncs are quicker there.
 	((EUID != 0)) || mount -t tmpfs -o mode=755,nr_inodes=0 tmpfs "$STORE"
 	# The user may be unable to reach this tree.
-	cp "$DEVMEMFS" "$BATS_TEST_DIRNAME"/{tools/*.py,../safety/tools/rig.py} "$T"
+	cp "$DEVMEMFS" "$BATS_TEST_DIRNAME"/{tools/*.py,../safety/tools/rig.py} "$TOOLS/prelude.py" "$T"
 	if ((EUID == 0)) && [[ $2 == user ]]; then
 		needs_fuse_user
 		chown -R "$NOBODY:$NOBODY" "$T"

@@ -32,12 +32,7 @@ is_closed() {
 	fallocate -p -o 64K -l 64K "$T/f"
 	fallocate -n -l 4K regions/v
 	poke 5 written regions/v "$T/f"
-	py <<-'EOF'
-		for path in ("regions/v", f"{T}/f"):
-		    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
-		        mapping[200 * K : 200 * K + 6] = b"mapped"
-		        os.fsync(file.fileno())
-	EOF
+	py change_through_view
 	cmp "$T/f" "$STORE/f"
 	eventually is_closed "$STORE/f"
 }
@@ -60,47 +55,18 @@ is_closed() {
 	ctl view regions/v from=buffers/f
 	random_file "$STORE/new" $((300 * K))
 	mv "$STORE/new" "$STORE/f"
-	py <<-'EOF'
-		with fails_with("ESTALE"):
-		    slurp("regions/v")
-	EOF
+	py replaced_source
 	cmp buffers/f "$STORE/f"
 }
 
 @test "registered memory with no descriptor keeps its access mode, and survives shrinking" {
 	mount_ram
-	py <<-'EOF'
-		for i in range(20):
-		    fd = os.memfd_create("memory")
-		    os.write(fd, b"a" * 128 * K)
-		    ctl(f"register regions/{i} fd={fd}")
-		ctl(f"register regions/ro fd={os.open(f'/proc/self/fd/{fd}', os.O_RDONLY)} offset=1")
-		spit("regions/19", b"abc")
-		equal(slurp("regions/ro")[:3], b"bca")
-		with fails_with("EACCES"):
-		    spit("regions/ro", b"x")
-		os.ftruncate(fd, 64 * K)
-		with fails_with("EIO"):
-		    slurp("regions/19")
-	EOF
+	py memory_without_descriptor
 }
 
 @test "stand-in dma-buf: one too many is refused, and files work on" {
 	LD_PRELOAD=$BUILD/tests/vfs/regions/dma-buf.so DMA_BUF_LOG=$T/syncs DMA_BUF_FAULT=$T/fault \
 		ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 mount_ram
-	py <<-'EOF'
-		def register(name):
-		    fd = os.memfd_create("dma-buf")
-		    os.write(fd, b"a")
-		    ctl(f"register regions/{name} fd={fd}")
-		for i in range(96):
-		    register(i)
-		with fails_with("EMFILE"):
-		    register("more")
-		spit("buffers/f", b"data")
-		equal(slurp("buffers/f") + slurp("regions/95"), b"dataa")
-		os.unlink("regions/0")
-		register("more")
-	EOF
+	py too_many_dma_bufs
 	contains "$(last_error)" EMFILE 'ulimit -Hn'
 }

@@ -10,10 +10,10 @@ teardown() { :; }
 # fuzz TARGET RUNS
 fuzz() {
 	local log=$BUILD/libfuzzer/$1.log
-	timeout 300 "$BUILD/tests/promises/input/mutate" "$1" "$2" "${SEED:-1}"
+	timeout 300 "$BUILD/tests/promises/input/mutate" "$1" "$2" "$SEED"
 	[[ -n ${SOAK-} ]] || return 0
 	"$BUILD/tests/promises/input/mutate" "$1" .
-	FUZZ_TARGET=$1 "$BUILD/libfuzzer/tests/promises/input/libfuzzer" . -seed="${SEED:-1}" -timeout=60 \
+	FUZZ_TARGET=$1 "$BUILD/libfuzzer/tests/promises/input/libfuzzer" . -seed="$SEED" -timeout=60 \
 		-max_total_time="${FUZZ_SECONDS:-60}" -artifact_prefix="$BUILD/libfuzzer/$1-" \
 		2>"$log" || fail "$(tail -n 60 "$log")" || return
 	echo "# $1: $(grep '^Done' "$log")" >&3
@@ -39,6 +39,6 @@ fuzz() {
 @test "the Python package takes a safetensors header that tiles its file, or gives FormatError" {
 	local runs=${SOAK:+300000} said
 	said=$(PYTHONPATH=$SOURCE/client/python "$PYTHON" -BS "$BATS_TEST_DIRNAME/fuzz/header.py" \
-		"${runs:-3000}" "${SEED:-1}")
+		"${runs:-3000}" "$SEED")
 	[[ -z ${SOAK-} ]] || echo "# $said" >&3
 }

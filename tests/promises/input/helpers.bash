@@ -3,7 +3,7 @@
 
 # shellcheck source=../../common/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../../common/helpers.bash"
-export SOURCE BUILD
+export SOURCE
 
 # Time on a processor, which a loaded machine does not stretch.
 CAP_SECONDS=5
@@ -36,9 +36,4 @@ refused() {
 # repeated TEXT COUNT
 repeated() {
 	yes "$1" | head -n "$2" | tr -d '\n'
-}
-
-# with_package [ARGUMENT...] <<PROGRAM: like py, and `import devmemfs` works.
-with_package() {
-	PYTHONPATH=$SOURCE/client/python LD_LIBRARY_PATH=$BUILD py "$@"
 }

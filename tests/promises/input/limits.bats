@@ -72,12 +72,7 @@ config_refused() {
 	mount_ram
 	cap_daemon
 	touch buffers/f
-	py <<-'EOF'
-		for name in "user.a", "user.b":
-		    os.setxattr("buffers/f", name, bytes(60 * K))
-		with fails_with("ENOSPC"):
-		    os.setxattr("buffers/f", "user.c", bytes(9 * K))
-	EOF
+	py fill_attributes
 }
 
 @test "a list of pages past 64 KiB is refused" {
@@ -153,24 +148,5 @@ config_refused() {
 
 @test "the Python package refuses huge headers and indexes" {
 	mount_ram
-	CAP=$((384 * M)) capped with_package <<-'EOF'
-		import devmemfs
-		def refused(path, piece):
-		    try:
-		        devmemfs.load_file(path, "dlpack")
-		    except devmemfs.FormatError as error:
-		        assert piece in str(error) and len(str(error)) < 1000, error
-		    else:
-		        raise AssertionError(f"{path} was taken")
-		def header(text, length=None):
-		    spit("buffers/f", (length or len(text)).to_bytes(8, "little") + text)
-		    return "buffers/f"
-		os.truncate(header(b"{", 100_000_001), 1 << 40)
-		refused("buffers/f", "may have 100000000")
-		refused(header(b"[" * M), "not valid JSON")
-		refused(header(b'{"a":{"dtype":"U8","shape":[%s1]}}' % (b"1," * 100_000)), "up to 64")
-		refused(header(b'{"a":{"dtype":"U8","shape":[%s]}}' % (b"9" * 4000)), "shape")
-		os.symlink("/dev/zero", f"{T}/index.json")
-		refused(f"{T}/index.json", "may have 100000000")
-	EOF
+	CAP=$((384 * M)) capped py huge_headers
 }

@@ -5,77 +5,26 @@ load helpers
 
 @test "a line is whole wherever the kernel cuts a long write" {
 	mount_ram
-	py <<-'EOF'
-		memory = mmap.mmap(-1, 2 * M)
-		for start in 1, 32, 4000:
-		    # It touches one page more than a request holds, so its last `start` bytes come alone.
-		    line = f"alloc buffers/{start} size=1".encode()
-		    memory[start : start + M] = line.rjust(M, b"\n")
-		    fd = open_ctl()
-		    equal(os.write(fd, memoryview(memory)[start : start + M]), M)
-		    os.write(fd, b"000\n")
-		    equal(os.stat(f"buffers/{start}").st_size, 1000)
-	EOF
+	py cut_anywhere
 }
 
 @test "a write that fails past its first request fails once, and nothing runs twice or out of its batch" {
 	mount_ram
 	touch buffers/taken
-	py <<-'EOF'
-		def lines(*names):
-		    return b"".join(b"alloc buffers/%s size=1\n" % name for name in names)
-		filler = (b"#" * 1023 + b"\n") * 1100
-		with fails_with("EEXIST"):
-		    spit("ctl", b"begin\n" + lines(b"a") + filler + lines(b"b", b"taken") + b"end\n")
-		equal(os.listdir("buffers"), ["taken"])
-		with fails_with("ENOENT"):
-		    spit("ctl", filler + lines(b"c") + b"pin buffers/missing\n")
-		equal([line.split()[1] for line in slurp("errors").splitlines()], [b"EEXIST", b"ENOENT"])
-	EOF
+	py late_failure
 }
 
 @test "the lines after a begin that failed or was skipped never run one by one" {
 	mount_ram
-	py <<-'EOF'
-		skipped = b"\n" * 4096 + b"nonsense\n"
-		rest = b"\nalloc buffers/a size=1\nend\n"
-		for writes in ((b"begin now\n", rest), (skipped + b"be", b"gin" + rest),
-		               (skipped + b" " * 100 + b"begin\n", rest), (b"begin" + b" " * 16 * K, rest)):
-		    fd = open_ctl()
-		    for data in writes:
-		        with contextlib.suppress(OSError):
-		            os.write(fd, data)
-		    equal(os.listdir("buffers"), [])
-		    os.write(fd, b"alloc buffers/b size=1\n")
-		    os.unlink("buffers/b")
-	EOF
+	py failed_begin
 }
 
 @test "an open of ctl tells of its own last failure, and of no other's" {
 	mount_ram
-	py <<-'EOF'
-		ours, theirs, blameless = (os.open("ctl", os.O_RDWR) for _ in range(3))
-		for fd, name in (ours, b"first"), (ours, b"ours\x1b"), (theirs, b"theirs"):
-		    with fails_with("ENOENT"):
-		        os.write(fd, b"pin buffers/" + name)
-		assert os.pread(ours, M, 0).splitlines()[-1].startswith(rb"# failed: pin buffers/ours\x1b: ")
-		equal(os.pread(blameless, M, 0), slurp("ctl"))
-	EOF
+	py own_last_failure
 }
 
 @test "the library explains a batch by its own failure, while others fail too" {
 	mount_ram
-	with_package <<-'EOF'
-		import devmemfs
-		def fail_batches(name):
-		    spit(f"buffers/{name}", b"")
-		    for _ in range(100):
-		        try:
-		            devmemfs.batch(DEV, [f"alloc buffers/{name} size=1"])
-		        except FileExistsError as error:
-		            equal(error.strerror, f"alloc buffers/{name} size=1: the name is taken")
-		        else:
-		            raise AssertionError("succeeded")
-		in_parallel([lambda name=name: fail_batches(name) for name in "abcdefgh"])
-	EOF
+	py batch_explains_itself
 }

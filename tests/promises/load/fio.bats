@@ -34,14 +34,7 @@ run_fio() {
 	[[ -z ${STORED-} ]] || device=$((2 * size))
 	mount_device "size=$device,page_size=256K"
 	run_fio --loops="$(quick_or_long 1 10)" --fsync=64
-	figures "$(py "$T/fio.json" <<-'EOF'
-		import json
-		group = json.load(open(sys.argv[1]))["jobs"][0]
-		read, written = group["read"], group["write"]
-		assert not group["error"] and read["io_bytes"] == written["io_bytes"] > 0
-		print(f"{written['total_ios']} writes, {read['io_bytes'] >> 20} MiB verified")
-	EOF
-	)"
+	figures "$(py summarize "$T/fio.json")"
 	if [[ -n ${STORED-} ]]; then
 		assert_stat evictions -gt 0
 		unmount_fs

@@ -8,15 +8,12 @@ load helpers
 @test "random operations give what they give on plain files" {
 	local operations
 	operations=$(quick_or_long 1000 1000000)
-	mkdir "$T/plain"
 	if [[ $ACCESS == cuda ]]; then
 		mount_device size=16M,page_size=64K
 	else
 		mount_device "size=$([[ -n ${STORED-} ]] && echo 256K || echo 4M),page_size=64K"
 	fi
-	set -o pipefail
-	"$BUILD/tests/common/model" "$SEED" "$operations" $((160 * K)) "$DEV" "$T/plain" \
-		${STORED:+"$STORE"} | tail -n 30
+	file_model "$SEED" "$operations" $((160 * K)) ${STORED:+"$STORE"}
 	figures "$operations operations, $(stat_of evictions) evictions, $SECONDS s"
 	assert_stat checksum_errors -eq 0
 	unmount_fs

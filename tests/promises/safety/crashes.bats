@@ -6,20 +6,20 @@ load helpers
 # kills ACCESS
 kills() {
 	needs_access "$1"
-	tool crash kill "$1" "$(quick_or_long 5 70)" --seed "$SEED" ${SOAK:+--lulls 0.1}
+	trial crash kill "$1" "$(quick_or_long 5 70)" --seed "$SEED" ${SOAK:+--lulls 0.1}
 }
 
 # power_cuts FILESYSTEM ACCESS
 power_cuts() {
 	needs_access "$2"
 	disk_store "$1"
-	tool crash power "$2" "$(quick_or_long 4 35)" --seed "$SEED" ${SOAK:+--lulls 0.1}
+	trial crash power "$2" "$(quick_or_long 4 35)" --seed "$SEED" ${SOAK:+--lulls 0.1}
 }
 
 # loses_data_with FAULT: the run ends at the first loss, which is usually in its first rounds.
 loses_data_with() {
 	disk_store ext4
-	run tool crash power cached 200 --seed "$SEED" --inject "$1"
+	run trial crash power cached 200 --seed "$SEED" --inject "$1"
 	assert "$status" -ne 0
 	contains "$output" 'Broken: LOST: '
 	echo "# caught at $(grep -o 'round [0-9]*' <<<"$output")" >&3

@@ -11,7 +11,7 @@ sweep() {
 	((EUID != 0)) || mount -t tmpfs -o mode=755 tmpfs "$STORE"
 	setfattr -n user.test "$STORE" 2>/dev/null || ((EUID != 0)) || umount "$STORE"
 	[[ -z ${SOAK-} ]] || EVERY=1
-	tool faults "$@" --seed "$SEED $2" --every "${EVERY:-23}" ${ONLY:+--only $ONLY}
+	trial faults "$@" --seed "$SEED $2" --every "${EVERY:-23}" ${ONLY:+--only $ONLY}
 }
 
 @test "a failed store call loses nothing: direct" { sweep store direct; }

@@ -1,25 +1,15 @@
 # shellcheck shell=bash
-# On top of the kit for mounts. From the environment:
-#   SEED   for the workloads, and for the faults that a quick run picks (default: 1)
+# On top of the kit for mounts. SEED also varies the faults that a quick run picks.
 
 [[ -z ${SOAK-} ]] || : "${TEST_TIMEOUT:=1800}"
-: "${SEED:=1}"
 
 load ../../common/helpers
 
-SAFETY=$BATS_TEST_DIRNAME/tools
-export BUILD
-
-# tool NAME ARGUMENT...: runs tools/NAME.py, and shows its figures.
-tool() {
-	local figures
-	figures=$("$PYTHON" -BS "$SAFETY/$1.py" "${@:2}" 3>&- 4>&-) || return
-	echo "# $figures" >&3
-}
-
-# rig STATEMENT: Python, with the names of tools/rig.py at hand.
-rig() {
-	PYTHONPATH=$SAFETY "$PYTHON" -BS -c "from rig import *; $1"
+# trial NAME ARGUMENT...: runs that tool, and shows its figures.
+trial() {
+	local said
+	said=$(tool "$@" 3>&- 4>&-) || return
+	figures "$said"
 }
 
 # preloaded COMMAND...: the daemon that it mounts has tools/inject.c, and obeys rig.py's Injector.

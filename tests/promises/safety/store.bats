@@ -23,7 +23,7 @@ close_work() {
 nothing_can_be_saved() {
 	refute ctl commit buffers/first
 	refute ctl commit .
-	refute py "$first" <<<'os.fsync(int(sys.argv[1]))'
+	refute py fsync "$first"
 	refute cat buffers/cold
 	assert_stat dirty -ge $((600 * K))
 	cmp "$T/first" - <&"$first"
@@ -44,10 +44,10 @@ unmount_names_the_lost_files() {
 @test "when the store's disk dies, callers are told, dirty data stays, and unmount is loud" {
 	disk_store ext4
 	mount_with_work
-	rig 'Disk().cut_power()'
+	py cut_power
 	nothing_can_be_saved
 	unmount_names_the_lost_files
-	rig 'Disk().restart()'
+	py restart_disk
 	cmp "$T/saved" "$STORE/saved"
 	cmp "$T/cold" "$STORE/cold"
 }
@@ -92,7 +92,7 @@ unmount_names_the_lost_files() {
 }
 
 @test "a file that cannot be written stays dirty, harms no other, and is saved when it can be" {
-	rig 'Injector().arm("store-write", prefix=f"{STORE}/bad")'
+	py fail_writes_of bad
 	preloaded mount_store size=1M,page_size=64K,commit_interval=1
 	random_file "$T/bad" $((512 * K))
 	random_file "$T/good" $((4 * M))
@@ -106,13 +106,13 @@ unmount_names_the_lost_files() {
 	fails_with EIO mv buffers/bad buffers/good
 	eventually grep -q 'EIO write-back.*bad' errors
 	assert_attr dirty buffers/bad -eq $((512 * K))
-	rig 'Injector().disarm()'
+	py stop_failing
 	eventually assert_stat dirty -eq 0
 	cmp "$T/bad" "$STORE/bad"
 }
 
 @test "an unmount that cannot save one file saves the others" {
-	rig 'Injector().arm("store-write", prefix=f"{STORE}/first")'
+	py fail_writes_of first
 	preloaded mount_with_work
 	close_work
 	cd "$T"
@@ -127,14 +127,7 @@ unmount_names_the_lost_files() {
 	stored f $((4 * M))
 	faulty_store
 	mount_store access=copy,size=512K,page_size=64K
-	spawn py <<-'EOF'
-		mapping = map_and_close("buffers/f")
-		for offset in range(0, 4 * M, 64 * K):
-		    mapping[offset] = b"x"
-		spit(f"{T}/faults/hold-read", b"")
-		with contextlib.suppress(OSError):
-		    ctl("commit buffers/f")
-	EOF
+	spawn "${PY[@]}" commit_a_mapping
 	client=$!
 	eventually store_is_waiting
 	kill -KILL "$DAEMON"

@@ -6,6 +6,7 @@ source "${BASH_SOURCE[0]%/*}/../../client/helpers.bash"
 
 OWNER=$NOBODY GUEST=$STRANGER TEAM=4242
 export OWNER GUEST TEAM
+EXTRA_MODULES+=("$BATS_TEST_DIRNAME/tools/acting.py")
 
 # as_member UID COMMAND...: like as_user, with TEAM as a supplementary group.
 as_member() {
@@ -21,9 +22,4 @@ lacks() {
 # identity PATH...: "UID:GID:MODE" of each, on one line.
 identity() {
 	stat -c %u:%g:%a "$@" | xargs
-}
-
-# scene <<PROGRAM: a client that starts as root. In `with acting(UID):` it is that user.
-scene() {
-	client < <(cat "$SOURCE/tests/promises/users/tools/acting.py" -)
 }

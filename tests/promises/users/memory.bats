@@ -1,20 +1,15 @@
 #!/usr/bin/env bats
-# Memory that one user has freed, as the next one gets it. RIG is ram, cuda-gpu, cuda-stand-in,
-# opencl, mapped-file or dma-file.
+# Memory that one user has freed, as the next one gets it.
 # variants: RIG=ram,cuda-gpu,cuda-stand-in,opencl,mapped-file,dma-file
 
 load helpers
 
-# reuse OPTIONS: see tools/reuse.py.
+# reuse OPTIONS: see memory.py.
 reuse() {
 	needs_root
-	local options=size=8M,mode=777,$1
-	case $RIG in
-	opencl) compgen -G '/etc/OpenCL/vendors/*.icd' >/dev/null || skip "needs an OpenCL driver" ;;
-	*-file) head -c 8M /dev/zero | tr '\0' S >"$T/node" && options+=,path=$T/node ;;
-	esac
-	mount_device "$options"
-	scene <"$SOURCE/tests/promises/users/tools/reuse.py"
+	[[ -z $NODE ]] || head -c 8M /dev/zero | tr '\0' S >"$NODE"
+	mount_device "size=8M,mode=777,$1"
+	py reuse
 }
 
 @test "freed memory is never seen again" {

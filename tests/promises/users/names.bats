@@ -50,7 +50,7 @@ is_discreet() {
 		ctl prefetch "buffers/$name" async
 	done
 	is_discreet jobs
-	client_as "$GUEST" <<<'devmemfs.prefetch("buffers/open/plain", background=True)'
+	py_as "$GUEST" prefetch_in_background
 	assert "$(as_user "$GUEST" grep -c path=buffers/open/plain jobs)" -eq 1
 	fault
 }
@@ -113,11 +113,7 @@ is_discreet() {
 	chmod 600 "$STORE/closed/secret"
 	mount_stored "uid=$OWNER"
 	ctl pin buffers/closed/secret
-	client_as "$OWNER" <<-'EOF'
-		for verb, code in (devmemfs.evict, errno.EBUSY), (devmemfs.invalidate, errno.EACCES):
-		    error = failure(verb, "buffers")
-		    assert error.errno == code and "withheld" in error.strerror, error
-	EOF
+	py_as "$OWNER" whole_device
 	lacks "$(as_user "$OWNER" cat errors)" secret
 	fails_with EBUSY ctl evict buffers
 	contains "$(last_error)" buffers/closed/secret
@@ -131,10 +127,7 @@ is_discreet() {
 	mount_stored size=1M,page_size=64K
 	random_file buffers/closed/secret "$M"
 	fault fail-write
-	client_as "$GUEST" <<-'EOF'
-		error = failure(devmemfs.prefetch, "buffers/wanted")
-		assert "cannot evict" in error.strerror and "secret" not in error.strerror, error
-	EOF
+	py_as "$GUEST" full_device
 	lacks "$(as_user "$GUEST" cat errors)" secret
 	fault
 }
@@ -149,14 +142,7 @@ is_discreet() {
 	ctl view regions/v from=buffers/open/f
 	fails_with ENOTDIR as_user "$OWNER" ctl prefetch buffers/open/f/x
 	fails_with EACCES as_user "$OWNER" ctl map regions/m from=buffers/open/f
-	client_as "$OWNER" <<-'EOF'
-		for error in [
-		    failure(devmemfs.commit, "buffers/open/f", offset="1G"),
-		    failure(devmemfs.view, "regions/w", "buffers/open/f"),
-		    failure(os.unlink, "buffers/open/f"),
-		]:
-		    assert "secret" not in str(error), error
-	EOF
+	py_as "$OWNER" other_name
 	contains "$(as_user "$OWNER" cat errors)" 'a region refers to it'
 	lacks "$(as_user "$OWNER" cat errors)" secret
 }

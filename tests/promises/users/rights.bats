@@ -6,31 +6,7 @@ load helpers
 @test "each verb asks a guest for its right, through the library and through the attribute" {
 	needs_root
 	mount_stored
-	scene <<-'EOF'
-		needs = {"prefetch": 4, "verify": 4, "invalidate": 4, "commit": 2}
-		needs |= dict.fromkeys(["pin", "unpin", "evict", "unmap"], 0o10)
-		spit("buffers/f", b"data")
-		os.chown("buffers/f", 0, TEAM)
-		fd = os.open("buffers/f", os.O_RDONLY)
-
-		def is_allowed(function, *arguments):
-		    try:
-		        function(*arguments)
-		    except PermissionError as error:
-		        equal(error.errno, errno.EACCES)
-		        return False
-		    return True
-
-		for bits in 0, 2, 4, 6:
-		    for mode, groups, has in (bits, [], bits), (bits << 3, [TEAM], bits), (bits << 3, [], 0):
-		        os.chmod("buffers/f", mode)
-		        with acting(GUEST, groups):
-		            for verb, right in needs.items():
-		                by_library = is_allowed(getattr(devmemfs, verb), fd)
-		                by_attribute = is_allowed(os.setxattr, fd, "user.devmem.ctl", verb.encode())
-		                equal((verb, mode, by_library), (verb, mode, bool(has & right)))
-		                equal((verb, mode, by_attribute), (verb, mode, by_library and bool(has & 2)))
-	EOF
+	py each_verb
 }
 
 @test "a guest changes nothing through the control files, by any call" {
@@ -38,21 +14,7 @@ load helpers
 	stored f "$M"
 	mount_stored "uid=$OWNER"
 	ctl pin buffers/f
-	client_as "$GUEST" <<-'EOF'
-		for name in sorted(set(os.listdir(".")) - {"buffers", "regions"}) + [".", ".."]:
-		    for function, *arguments in [
-		        (os.chmod, 0o777),
-		        (os.chown, os.getuid(), -1),
-		        (os.setxattr, "user.devmem.ctl", b"unpin-all"),
-		        (devmemfs.unpin_all,),
-		        (devmemfs.unpin,),
-		    ]:
-		        assert isinstance(failure(function, name, *arguments), PermissionError), name
-		    if os.path.isfile(name):
-		        equal(failure(os.open, name, os.O_WRONLY).errno, errno.EACCES)
-		        equal(failure(os.link, name, "buffers/alias").errno, errno.EPERM)
-		equal(failure(devmemfs.batch, ".", ["alloc buffers/x size=1"]).errno, errno.EACCES)
-	EOF
+	py_as "$GUEST" control_files
 	assert_stat pinned -eq "$M"
 }
 
@@ -78,31 +40,13 @@ load helpers
 	needs_root
 	mount_device "uid=$OWNER"
 	mkdir buffers/roots
-	scene <<-'EOF'
-		with acting(OWNER):
-		    fd = open_ctl()
-		with fails_with("EACCES"):
-		    os.write(fd, b"alloc buffers/roots/f size=1\n")
-		os.write(fd, b"alloc buffers/f size=1\n")
-		equal(os.stat("buffers/f").st_uid, OWNER)
-	EOF
+	py openers_rights
 }
 
 @test "attributes are read with the right to read, and set with the right to write" {
 	needs_root
 	mount_device profile=pva
-	scene <<-'EOF'
-		spit("buffers/closed", b"data")
-		os.chmod("buffers/closed", 0o602)
-		spit("buffers/readable", b"")
-		with acting(GUEST):
-		    for name in "xxh128", "pages", "resident", "dirty", "id", "bank", "address", "dtype":
-		        equal(failure(attr, name, "buffers/closed").errno, errno.EACCES)
-		    for name, value in ("dtype", b"uint8"), ("bank", b"l2"), ("ctl", b"prefetch"):
-		        for path in "buffers/readable", "buffers":
-		            with fails_with("EACCES"):
-		                os.setxattr(path, f"user.devmem.{name}", value)
-	EOF
+	py attributes
 }
 
 @test "regions are made, changed and removed only as their modes and directories allow" {
@@ -129,38 +73,14 @@ load helpers
 	needs_root
 	mount_device
 	mkdir -m 777 regions/open
-	scene <<-'EOF'
-		memory = os.memfd_create("frame")
-		os.write(memory, b"frame")
-		readable = os.open(f"/proc/self/fd/{memory}", os.O_RDONLY)
-		devmemfs.register("regions/roots", memory)
-		with acting(GUEST):
-		    equal(failure(slurp, "regions/roots").errno, errno.EACCES)
-		    equal(failure(devmemfs.register, "regions/mine", readable).errno, errno.EACCES)
-		    devmemfs.register("regions/open/mine", readable)
-		    os.chmod("regions/open/mine", 0o666)
-		    devmemfs.view("regions/open/view", "regions/open/mine")
-		    os.chmod("regions/open/view", 0o666)
-		    for path in "regions/open/mine", "regions/open/view":
-		        equal(slurp(path), b"frame")
-		        equal(failure(spit, path, b"other").errno, errno.EACCES)
-	EOF
+	py registered_memory
 }
 
 @test "a reader's attachment cannot be made writable" {
 	needs_root
 	mount_device
 	random_file buffers/f $((64 * K))
-	client_as "$GUEST" <<-'EOF'
-		fd = os.open("buffers/f", os.O_RDONLY)
-		equal(failure(devmemfs.attach, fd, True).errno, errno.EBADF)
-		equal(failure(devmemfs.attach, "buffers/f", True).errno, errno.EACCES)
-		with devmemfs.attach(fd) as buffer:
-		    libc = ctypes.CDLL(None, use_errno=True)
-		    access = mmap.PROT_READ | mmap.PROT_WRITE
-		    equal(libc.mprotect(ctypes.c_void_p(buffer.address), ctypes.c_size_t(4 * K), access), -1)
-		    equal(ctypes.get_errno(), errno.EACCES)
-	EOF
+	py_as "$GUEST" readers_attachment
 }
 
 @test "undoing a batch leaves alone a file that has taken one of its names" {

@@ -22,7 +22,7 @@ load helpers
 
 @test "readers that race the publisher see whole versions of a file, and of a link to shards" {
 	start_fleet size=2M
-	"$PYTHON" -BS "$FLEET/race.py"
+	tool race
 	for reader in "${READERS[@]}"; do
 		on "$reader" no_alarm_was_raised
 	done
@@ -84,27 +84,7 @@ load helpers
 	publish model $((4 * M))
 	publish attached "$M"
 	export PYTHONPATH=$SOURCE/client/python LD_LIBRARY_PATH=$BUILD
-	py <<-'EOF'
-		import devmemfs
-		writer, cached, exact = (os.environ[name] for name in ("W", "CACHED", "EXACT"))
-		old = {name: slurp(name) for name in ("model", "attached")}
-		fds = {top: os.open(f"{top}/model", os.O_RDONLY) for top in (cached, exact)}
-		holds = [devmemfs.attach(f"{top}/attached") for top in fds]
-		for name in old:
-		    new = os.urandom(len(old[name]))
-		    spit(f"{writer}/new", new)
-		    os.rename(f"{writer}/new", f"{writer}/{name}")
-		    for top in fds:
-		        eventually(lambda: slurp(f"{top}/{name}") == new)
-		for hold in holds:
-		    equal(bytes(hold.memoryview()), old["attached"])
-		equal(os.pread(fds[exact], 4 * M, 0), old["model"])
-		# This client puts off opening, so the server has let the old file go.
-		try:
-		    equal(os.pread(fds[cached], 4 * M, 0), old["model"])
-		except OSError as error:
-		    equal(error.errno, errno.ESTALE)
-	EOF
+	py old_bytes
 }
 
 @test "checksums cross clients, find rot, and take no rewrite for rot" {
@@ -119,18 +99,7 @@ load helpers
 		assert -z "$(cat "$T/$reader/ram0/errors")"
 		on "$reader" ctl evict buffers/f
 	done
-	py <<-'EOF'
-		writer, *readers = (os.environ[name] for name in ("W", "CACHED", "EXACT"))
-		fds = [os.open(f"{top}/f", os.O_RDONLY) for top in readers]
-		new = os.urandom(2 * M)
-		with open(f"{writer}/f", "r+b", buffering=0) as file:
-		    file.write(new)
-		    os.fsync(file.fileno())
-		for top, fd in zip(readers, fds):
-		    with fails_with("ESTALE"):
-		        os.pread(fd, 4 * K, M)
-		    eventually(lambda: slurp(f"{top}/f") == new)
-	EOF
+	py rewrite_is_no_rot
 	on cached no_alarm_was_raised
 	on exact no_alarm_was_raised
 	poke 70000 rot brick/rotten

@@ -83,9 +83,7 @@ no_alarm_was_raised() {
 # agrees_with_plain_files SEED DIRECTORY: runs the model test. DIRECTORY has the store's files.
 agrees_with_plain_files() {
 	mount_store size=1M,page_size=64K
-	mkdir "$T/plain"
-	"$BUILD/tests/common/model" "$1" "${MODEL_OPERATIONS:-300}" $((700 * K)) "$DEV" "$T/plain" \
-		"$STORE" >"$T/trace" || fail "$(tail -n 30 "$T/trace")"
+	file_model "$1" 300 $((700 * K)) "$STORE"
 	no_alarm_was_raised
 	unmount_fs
 	diff -r -x .devmemfs "$T/plain" "$2"
@@ -95,7 +93,7 @@ agrees_with_plain_files() {
 survives_the_race() {
 	mount_store size=6M,page_size=128K,pin_limit=90%,commit_interval=1
 	mkdir "$T/plain"
-	"$BUILD/tests/promises/load/race" "${SEED:-1}" "$(quick_or_long 2000 50000)" $((480 * K)) "$DEV" \
+	"$BUILD/tests/promises/load/race" "$SEED" "$(quick_or_long 2000 50000)" $((480 * K)) "$DEV" \
 		"$T/plain" "$STORE" 3>&- 4>&- || fail "$(grep -E 'EIO|ESTALE' errors)"
 	ctl_write 'cancel\ncommit buffers\n'
 	refute grep -E 'EIO|conflict' "$T/log"

@@ -11,15 +11,7 @@ forget_inodes() {
 
 # restamp NAME: gives the store's one record the times of that file.
 restamp() {
-	py "$(find "$T/disk/.devmemfs/v1" -type f)" "$STORE/$1" <<-'EOF'
-		import struct
-		record, status = bytearray(slurp(sys.argv[1])), os.stat(sys.argv[2])
-		struct.pack_into("<4Q", record, 32, int(status.st_mtime), 0, int(status.st_ctime), 0)
-		xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-		xxh3.restype = ctypes.c_uint64
-		struct.pack_into("<Q", record, 8, xxh3(bytes(record[16:]), ctypes.c_size_t(len(record) - 16)))
-		spit(sys.argv[1], record)
-	EOF
+	py restamp "$(find "$T/disk/.devmemfs/v1" -type f)" "$STORE/$1"
 }
 
 @test "without O_DIRECT, files load and verify, and stay out of the host's page cache" {
@@ -88,20 +80,7 @@ restamp() {
 @test "with whole seconds, a change in the same second is seen, and raises no alarm" {
 	quirky_store coarse-times
 	mount_store readonly,page_size=64K
-	py <<-'EOF'
-		def times():
-		    status = os.stat(f"{STORE}/f")
-		    return status.st_mtime, status.st_ctime
-		while True:
-		    spit(f"{T}/disk/f", os.urandom(64 * K))
-		    before = times()
-		    slurp("buffers/f")
-		    new = os.urandom(64 * K)
-		    spit(f"{T}/disk/f", new)
-		    if times() == before:
-		        break
-		eventually(lambda: slurp("buffers/f") == new)
-	EOF
+	py same_second
 	no_alarm_was_raised
 }
 
@@ -186,10 +165,7 @@ lose_a_write_at_close() {
 	echo theirs >"$T/disk/g"
 	fault fail-close
 	fails_with EIO ctl commit buffers/f
-	FD=$fd py <<-'EOF'
-		with fails_with("EIO"):
-		    os.fsync(int(os.environ["FD"]))
-	EOF
+	FD=$fd py fsync_fails
 	assert_stat dirty -eq $((128 * K))
 	fault
 	exec {fd}<&-
@@ -228,17 +204,7 @@ lose_a_write_at_close() {
 	echo one >buffers/a
 	echo two >buffers/b
 	fails_with EPERM ln buffers/a buffers/c
-	py <<-'EOF'
-		def rename(old, new, flags):
-		    if ctypes.CDLL(None, use_errno=True).renameat2(-100, old, -100, new, flags):
-		        raise OSError(ctypes.get_errno(), "renameat2")
-		no_replace, exchange = 1, 2
-		rename(b"buffers/a", b"buffers/c", no_replace)
-		with fails_with("EEXIST"):
-		    rename(b"buffers/b", b"buffers/c", no_replace)
-		with fails_with("EINVAL"):
-		    rename(b"buffers/b", b"buffers/c", exchange)
-	EOF
+	py publish
 	unmount_fs
 	mount_store
 	echo three >>buffers/c
@@ -302,15 +268,7 @@ publish_by_link() {
 @test "a file that is removed while open is scratch space, though its store sets times late" {
 	quirky_store late-times
 	mount_store size=1M,page_size=64K
-	py <<-'EOF'
-		fd = os.open("buffers/f", os.O_RDWR | os.O_CREAT)
-		os.remove("buffers/f")
-		for turn in range(3):
-		    data = os.urandom(3 * M)
-		    equal(os.pwrite(fd, data, 0), 3 * M)
-		    os.fsync(fd)
-		    equal(os.pread(fd, 3 * M, 0), data)
-	EOF
+	py removed_while_open
 	assert -z "$(cat errors)"
 }
 

@@ -4,7 +4,9 @@
 # shellcheck source=../../promises/load/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../../promises/load/helpers.bash"
 
+SCENES=("${CALL[@]}" "$BATS_TEST_DIRNAME/tools/scenes.py")
+
 # scene NAME [ARGUMENT]: one of tools/scenes.py.
 scene() {
-	"$PYTHON" -BS "$SOURCE/tests/vfs/coherence/tools/scenes.py" "$@"
+	"${SCENES[@]}" "$@"
 }

@@ -58,7 +58,7 @@ load helpers
 	mount_store
 	prlimit --pid "$(info_of pid)" --nofile=1024:1024
 	for kind in new old; do
-		spawn "$PYTHON" -BS "$SOURCE/tests/vfs/coherence/tools/scenes.py" hoard $kind >"$T/$kind"
+		spawn "${SCENES[@]}" hoard $kind >"$T/$kind"
 		hoarder=$!
 		eventually test -s "$T/$kind"
 		assert "$(<"$T/$kind")" -gt 150

@@ -9,21 +9,6 @@ geometry() {
 		rm regions/probe
 }
 
-# A program for `py` can start with this. The record maps the first tile of regions/a.
-RECORDS='
-import struct
-ARRAY, POOL = int(attr("id", "regions/a")), int(attr("id", "buffers/pool"))
-def record(**changes):
-    fields = dict(resource=0, array=ARRAY, subresource=0, level=0, layer=0, x=0, y=0, z=0, width=256,
-                  height=256, depth=1, operation=1, handle_type=0, pool=POOL, offset=0, mask=1,
-                  flags=0, reserved0=0, reserved1=0)
-    return struct.pack("=I4xQI4x8IIIQQ4I", *{**fields, **changes}.values())
-'
-
-py_records() {
-	{ echo "$RECORDS" && cat; } | py
-}
-
 @test "tiles have the standard shapes" {
 	mount_ram
 	while read -r flat solid element; do
@@ -145,38 +130,7 @@ py_records() {
 	mount_ram
 	buffer pool $((128 * K))
 	ctl array regions/a dtype=uint8 extent=512x512 levels=3
-	py_records <<-'EOF'
-		for name, cause, changes in (
-		    ("EINVAL", "resourceType", dict(resource=2)),
-		    ("EINVAL", "mipmapped", dict(level=1)),
-		    ("EINVAL", "subresourceType", dict(subresource=2)),
-		    ("EINVAL", "memOperationType", dict(operation=0)),
-		    ("EINVAL", "memHandleType", dict(handle_type=1)),
-		    ("EINVAL", "null", dict(operation=2)),
-		    ("EINVAL", "memHandle", dict(pool=0)),
-		    ("EINVAL", "deviceBitMask", dict(mask=0)),
-		    ("EINVAL", "deviceBitMask", dict(mask=3)),
-		    ("EINVAL", "flags", dict(flags=1)),
-		    ("EINVAL", "reserved", dict(reserved1=1)),
-		    ("EINVAL", "no level 3", dict(resource=1, level=3)),
-		    ("EINVAL", "no layer 1", dict(layer=1)),
-		    ("EINVAL", "2D", dict(depth=0)),
-		    ("EINVAL", "zero", dict(width=0)),
-		    ("EINVAL", "multiple", dict(width=1, height=1)),
-		    ("ERANGE", "past", dict(x=2**32 - 256)),
-		    ("ERANGE", "pool", dict(offset=2**64 - 65536)),
-		    ("EINVAL", "not a sparse array", dict(array=POOL)),
-		    ("ENOENT", "the array", dict(array=12345)),
-		    ("ENOENT", "the pool", dict(pool=12345)),
-		):
-		    with fails_with(name):
-		        spit("bind", record() + record(**changes) + record())
-		    last = slurp("errors").decode().splitlines()[-1]
-		    assert "record 2 of 3" in last and cause in last, last
-		with fails_with("EINVAL"):
-		    spit("bind", record() + record()[:50])
-		equal(attr("tiles", "regions/a"), "")
-	EOF
+	py bad_records
 	rm buffers/pool
 }
 
@@ -185,42 +139,14 @@ py_records() {
 	mount_store
 	ctl array regions/a dtype=uint8 extent=256x256
 	: >bind
-	py_records <<-'EOF'
-		pool = slurp("buffers/pool")
-		with open("bind", "wb", buffering=0) as file:
-		    file.write(record()[:7])
-		    file.write(record()[7:])
-		    equal(attr("tiles", "regions/a"), "")
-		    os.fsync(file.fileno())
-		    equal(slurp("regions/a"), pool[:65536])
-		    file.write(record(mask=2))
-		    with fails_with("EINVAL"):
-		        os.fsync(file.fileno())
-		    file.write(record(offset=65536))
-		equal(slurp("regions/a"), pool[65536:])
-		spit("regions/a", b"durable")
-		ctl("commit regions/a")
-		equal(slurp(f"{STORE}/pool")[65536:65543], b"durable")
-	EOF
+	py gathered_records
 }
 
 @test "a batch has up to 65,536 records, and one more spoils it" {
 	mount_ram
 	buffer pool $((64 * K))
 	ctl array regions/a dtype=uint8 extent=65536x65536
-	py_records <<-'EOF'
-		head, tail = record()[:32], record()[40:]
-		places = (struct.pack("=II", n % 256 * 256, n // 256 * 256) for n in range(65536))
-		records = b"".join(head + place + tail for place in places)
-		fd = os.open("bind", os.O_WRONLY)
-		os.write(fd, records)
-		for call in (lambda: os.write(fd, record()), lambda: os.close(fd)):
-		    with fails_with("E2BIG"):
-		        call()
-		equal(attr("resident", "regions/a"), "0")
-		spit("bind", records)
-		equal(attr("resident", "regions/a"), str(4096 * M))
-	EOF
+	py long_batch
 	fails_with E2BIG attr tiles regions/a
 }
 

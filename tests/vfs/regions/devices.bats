@@ -1,20 +1,13 @@
 #!/usr/bin/env bats
-# Regions on one back end, beside ram0. RIG is cuda-gpu, cuda-stand-in, opencl, mapped-file or
-# dma-file.
+# Regions on one back end, beside ram0.
 # variants: RIG=cuda-gpu,cuda-stand-in,opencl,mapped-file,dma-file
 
 load helpers
 
 setup() {
 	common_setup
-	DEVICE=${RIG%%-*}0
-	DEV=$MNT/$DEVICE OPTIONS=ram0.size=64M,$DEVICE.size=64M
-	case $RIG in
-	cuda-gpu) [[ -e /dev/nvidiactl ]] || skip "needs an NVIDIA GPU" ;;
-	cuda-stand-in) export LD_LIBRARY_PATH=$BUILD/tests/stand-in ;;
-	opencl) compgen -G '/etc/OpenCL/vendors/*.icd' >/dev/null || skip "needs an OpenCL driver" ;;
-	*) truncate -s 64M "$T/node" && OPTIONS+=,$DEVICE.path=$T/node ;;
-	esac
+	use_rig
+	OPTIONS=ram0.size=64M,$DEVICE.size=64M${NODE:+,$DEVICE.path=$NODE}
 }
 
 @test "model: arrays, and mirrors to and from host memory" {

@@ -33,6 +33,5 @@ resident() {
 
 # model KIND NUMBER: see tools/model.py.
 model() {
-	"$PYTHON" -BS "$SOURCE/tests/vfs/regions/tools/model.py" "$1" \
-		$((${MODEL_SEED:-0} * 100 + $2)) "$DEV" "${@:3}"
+	tool model "$1" $((${MODEL_SEED:-0} * 100 + $2)) "$DEV" "${@:3}"
 }

@@ -22,12 +22,7 @@ load helpers
 	mount_ram
 	echo old-old >buffers/b
 	ctl map regions/m from=buffers/b
-	py <<-'EOF'
-		mapping = map_and_close("regions/m")
-		mapping[0:3] = b"OLD"
-		os.unlink("regions/m")
-		equal(slurp("buffers/b"), b"OLD-old\n")
-	EOF
+	py remove_mapped_mirror
 }
 
 @test "commit of a whole device flushes what its mirrors owe, or fails" {

@@ -125,18 +125,7 @@ load helpers
 	mount_ram
 	echo 0123456789 >buffers/b
 	ctl view regions/v from=buffers/b offset=5
-	py <<-'EOF'
-		fd = os.open("regions/v", os.O_RDWR)
-		os.remove("regions/v")
-		os.pwrite(fd, b"x", 0)
-		equal(slurp("buffers/b"), b"01234x6789\n")
-		os.truncate("buffers/b", 7)
-		with fails_with("EIO"):
-		    os.pwrite(fd, b"yyyy", 1)
-		equal(os.getxattr(fd, "user.devmem.pinned"), b"0")
-		equal(slurp("buffers/b"), b"01234x6")
-		os.remove("buffers/b")
-	EOF
+	py removed_while_open
 	eventually assert_stat used -eq 0
 }
 

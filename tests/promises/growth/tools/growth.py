@@ -5,28 +5,35 @@ import errno
 import os
 import shutil
 
-import rig
-from meter import M, Meter, compare
-from rig import BUFFERS, DEV, STORE, K, ctl, opened, require
+from meter import Meter, compare
+from rig import BUFFERS
+
+from prelude import (
+    DEV,
+    STORE,
+    K,
+    M,
+    attr,
+    ctl,
+    equal,
+    eventually,
+    opened,
+    punch,
+    require,
+    stat_of,
+    write_all,
+)
 
 REGIONS = f"{DEV}/regions"
 # Without root, large spaces have memfds.
 MEMFDS = int(os.geteuid() != 0)
 
 
-def equal(actual, expected):
-    require(actual == expected, f"{actual!r:.200} is not {expected!r:.200}")
-
-
-def attr(name, path):
-    return os.getxattr(path, f"user.devmem.{name}").decode()
-
-
 def put(path, data, offset=0, size=None):
     with opened(path, os.O_WRONLY | os.O_CREAT) as fd:
         if size:
             os.ftruncate(fd, size)
-        rig.write_all(fd, data, offset)
+        write_all(fd, data, offset)
 
 
 def get(path, length=16, offset=0):
@@ -51,13 +58,13 @@ def command_tree(meter, top, size):
         equal(int(attr("dirty", top)), size if meter.stored else 0)
     with meter.step("commit"):
         ctl(f"commit {top}")
-    equal(rig.stat_of("dirty"), 0)
+    equal(stat_of("dirty"), 0)
     if meter.stored:
         with meter.step("verify"):
             ctl(f"verify {top}")
         with meter.step("evict"):
             ctl(f"evict {top}")
-        equal(rig.stat_of("used"), 0)
+        equal(stat_of("used"), 0)
         meter.unmount("unmount, clean")
 
 
@@ -89,10 +96,10 @@ def files(meter, count):
         equal(sorted(listed), sorted(names))
     with meter.step("pin"):
         ctl("pin buffers/t")
-    equal(rig.stat_of("pinned"), size)
+    equal(stat_of("pinned"), size)
     with meter.step("unpin"):
         ctl("unpin buffers/t")
-    equal(rig.stat_of("pinned"), 0)
+    equal(stat_of("pinned"), 0)
     with meter.step("rename"):
         for i in range(wide):
             os.rename(f"{BUFFERS}/{names[i]}", f"{BUFFERS}/{names[i]}.moved")
@@ -103,7 +110,7 @@ def files(meter, count):
         for name in names[1::2]:
             os.unlink(f"{BUFFERS}/{name}")
     kept = range(0, count, 2 * stride)
-    rig.eventually(lambda: rig.stat_of("used") == len(kept) * 4 * K, "memory to come back")
+    eventually(lambda: stat_of("used") == len(kept) * 4 * K, "memory to come back")
     with meter.step("read and write"):
         for i in kept:
             equal(get(f"{BUFFERS}/{names[i]}"), content(i))
@@ -121,7 +128,7 @@ def large(meter, count):
     with meter.step("read"):
         for i in range(count):
             equal(get(f"{BUFFERS}/{i}", 11, M - 5), b"\0" + mark(i) + b"\0")
-    equal(rig.stat_of("used"), count * 8 * K)
+    equal(stat_of("used"), count * 8 * K)
     meter.unmount()
 
 
@@ -173,7 +180,7 @@ def sparse(meter, count):
         put(path, b"", size=size)
         for i, offset in enumerate(offsets):
             put(path, mark(i), offset)
-    require(rig.stat_of("used") <= count * 2 * M, "the holes take memory")
+    require(stat_of("used") <= count * 2 * M, "the holes take memory")
     meter.wait("5 s of waiting")
     with meter.step("seek"):
         equal(list(islands_of(path)), offsets)
@@ -187,7 +194,7 @@ def sparse(meter, count):
             equal(get(path, 10, offset), mark(i) + b"\0")
     with meter.step("punch and truncate"):
         with opened(path, os.O_WRONLY) as fd:
-            rig.punch(fd, 0, offsets[count // 2])
+            punch(fd, 0, offsets[count // 2])
         os.truncate(path, offsets[-1])
     equal(list(islands_of(path)), offsets[count // 2 : -1])
     meter.unmount()
@@ -205,7 +212,7 @@ def save_pinned_islands(meter, path, offsets):
     with meter.step("evict"):
         ctl(f"evict {path}")
     equal(list(islands_of(path)), offsets)
-    equal((rig.stat_of("used"), runs_of(path, "absent")), (0, [0]))
+    equal((stat_of("used"), runs_of(path, "absent")), (0, [0]))
 
 
 def register(number):
@@ -267,7 +274,7 @@ def crowd(meter, count):
     with meter.step("read"):
         for i in range(count):
             equal(get(f"{REGIONS}/{i}", len(mark(i))), mark(i))
-    equal(rig.stat_of("evictions"), count * 3 // 2)
+    equal(stat_of("evictions"), count * 3 // 2)
     meter.unmount()
 
 

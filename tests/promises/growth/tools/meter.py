@@ -5,9 +5,9 @@ import resource
 import time
 
 import rig
-from rig import STORE, K, require, slurp
 
-M = 1024 * K
+from prelude import DEV, STORE, K, M, eventually, require, slurp
+
 DESCRIPTOR_LIMIT = 1024
 # Threads, their stacks and their staging buffers, however little there is to do.
 FIXED_MEMORY = 64 * M
@@ -59,7 +59,7 @@ class Meter:
         before = self.spent()
         yield
         self.seconds[name] = self.spent() - before
-        rig.eventually(
+        eventually(
             lambda: self.daemon.descriptors() <= self.descriptor_bound,
             f"descriptors to close: {name}",
         )
@@ -75,7 +75,7 @@ class Meter:
                 time.sleep(5)
 
     def unmount(self, name="unmount"):
-        require(not slurp(f"{rig.DEV}/errors"), slurp(f"{rig.DEV}/errors"))
+        require(not slurp(f"{DEV}/errors"), slurp(f"{DEV}/errors"))
         before = self.spent() + children_seconds()
         self.daemon.unmount()
         self.seconds[name] = children_seconds() - before

@@ -4,8 +4,9 @@ import os
 
 import rig
 from ledger import File
-from rig import DEV, K, ctl, opened, require, slurp
 from scenes import BOTH, RECENT, Scene
+
+from prelude import DEV, K, ctl, opened, require, write_all
 
 CONFIG = b"[connectivity]\nnk=add:2\nsp=add_0.in:HBM1\nsp=add_1.in:DDR0\n"
 CONFIG_PORTS = b"add_0.in bank=hbm1\nadd_1.in bank=ddr\n"
@@ -55,7 +56,7 @@ class Banks(Scene):
         super().clear()
 
     def is_cleared(self):
-        lines = slurp(f"{DEV}/banks").splitlines()
+        lines = rig.contents(f"{DEV}/banks").splitlines()
         return super().is_cleared() and all(line.endswith(b" used=0") for line in lines)
 
 
@@ -76,7 +77,7 @@ class Addressed(Banks):
     def load(self, text, shown):
         self.ports.append(shown)
         with opened(f"{DEV}/ports", os.O_WRONLY) as fd:
-            rig.write_all(fd, text, 0)
+            write_all(fd, text, 0)
             os.fsync(fd)
         self.ports = [shown]
 
@@ -94,6 +95,6 @@ class Addressed(Banks):
     OPERATIONS = (*Banks.OPERATIONS, load_config, load_system_map, alloc_by_port)
 
     def check_recovery(self):
-        found = slurp(f"{DEV}/ports")
+        found = rig.contents(f"{DEV}/ports")
         require(found in self.ports, f"the ports are {found}")
         super().check_recovery()

@@ -12,12 +12,27 @@ import time
 
 import rig
 from ledger import File, Name, overlaid, resized
-from rig import BUFFERS, K, ctl, opened, require
+from rig import BUFFERS
+
+from prelude import (
+    DEV,
+    STORE,
+    Broken,
+    K,
+    ctl,
+    eventually,
+    fsync,
+    opened,
+    punch,
+    require,
+    stat_of,
+    write_all,
+)
 
 WORKERS = 3
 NAMES = ("a", "b", "c", "d", "e")
 LARGEST = 500 * K
-DEVICE = f"store={rig.STORE},size=2M"
+DEVICE = f"store={STORE},size=2M"
 # Longer than write-back and sealing take to begin.
 LULL_SECONDS = 1.4
 
@@ -104,7 +119,7 @@ class Worker:
         offset, length = self.pick_range(LARGEST)
         data = self.chance.randbytes(length)
         with self.reshaping(name, file, overlaid(file.now, offset, data), flags) as fd:
-            rig.write_all(fd, data, offset)
+            write_all(fd, data, offset)
         return offset, length
 
     @contextlib.contextmanager
@@ -112,7 +127,7 @@ class Worker:
         """A direct file cannot grow on a full device, so this waits for an earlier hold to end."""
         if len(data) > len(file.now):
             mine = f"/{self.directory}/{name}\n".encode()
-            rig.eventually(lambda: mine not in rig.slurp(f"{rig.DEV}/clients"), "a hold to end")
+            eventually(lambda: mine not in rig.contents(f"{DEV}/clients"), "a hold to end")
         file.change(data)
         with opened(self.path(name), os.O_WRONLY | flags) as fd:
             yield fd
@@ -131,7 +146,7 @@ class Worker:
         if file.now:
             offset, length = self.pick_range(len(file.now))
             with self.reshaping(name, file, overlaid(file.now, offset, bytes(length))) as fd:
-                rig.punch(fd, offset, length)
+                punch(fd, offset, length)
 
     def write_mapped(self, name, file):
         if not file.now:
@@ -158,7 +173,7 @@ class Worker:
         return True
 
     def fsync(self, name, file):
-        rig.fsync(self.path(name))
+        fsync(self.path(name))
         self.acknowledged(self.names[name], file)
 
     def commit(self, name, file):
@@ -177,7 +192,7 @@ class Worker:
             self.acknowledged(self.names[name], file)
 
     def fsync_directory(self, *_):
-        rig.fsync(self.path(""))
+        fsync(self.path(""))
         self.acknowledged(*self.names.values())
 
     def commit_directory(self, *_):
@@ -185,7 +200,7 @@ class Worker:
         self.acknowledged(*self.names.values(), *(name.file for name in self.names.values()))
 
     def read(self, name, file):
-        require(rig.slurp(self.path(name)) == file.now, f"{name} reads wrongly before the crash")
+        require(rig.contents(self.path(name)) == file.now, f"{name} reads wrongly before the crash")
 
     STEPS = (
         *(write,) * 6,
@@ -202,7 +217,7 @@ class Worker:
         strays = set(os.listdir(self.path(""))) - set(self.names)
         require(not strays, f"{self.directory} has gained {strays}{self.story()}")
         for name, entry in self.names.items():
-            found = rig.slurp(self.path(name))
+            found = rig.contents(self.path(name))
             objection = entry.objection(found)
             require(not objection, f"LOST: {self.directory}/{name} {objection}{self.story()}")
             self.names[name] = Name(None if found is None else File(found))
@@ -238,7 +253,7 @@ def work_until_crash(workers, chance, lull, crash):
             thread.join()
     for worker in workers:
         if worker.failure:
-            raise rig.Broken(f"failed before the crash{worker.story()}") from worker.failure
+            raise Broken(f"failed before the crash{worker.story()}") from worker.failure
 
 
 def play_round(workers, chance, options, disk, injector):
@@ -261,7 +276,7 @@ def play_round(workers, chance, options, disk, injector):
     ctl("verify .")
     for worker in workers:
         worker.check()
-    require(rig.stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
+    require(stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
     # This seals every file, so the next crash has checksums to get wrong.
     daemon.unmount()
     if disk:
@@ -284,7 +299,7 @@ def main():
         injector.arm(options.inject)
     workers = [Worker(f"worker{number}", not disk) for number in range(WORKERS)]
     for worker in workers:
-        os.mkdir(f"{rig.STORE}/{worker.directory}")
+        os.mkdir(f"{STORE}/{worker.directory}")
     if disk:
         disk.flush()
     chance = random.Random(f"{options.seed} {options.crash} {options.access}")

@@ -13,8 +13,9 @@ import sys
 import rig
 from bank_scenes import Addressed, Metered
 from region_scenes import Regions
-from rig import K, require
 from scenes import NEW, OLD, Scene
+
+from prelude import MNT, Broken, K, eventually, is_mounted, require
 
 SCENES = {"buffers": Scene, "regions": Regions, "addressed": Addressed, "metered": Metered}
 STORE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EMFILE)
@@ -77,7 +78,7 @@ class Trials:
         # A file stays until unmount if its RELEASE was lost, and so does what it refers to.
         if self.starved_libfuse(lasting) and not self.clears(scene):
             return self.stop()
-        rig.eventually(lambda: self.clears(scene), "files, memory and descriptors to go")
+        eventually(lambda: self.clears(scene), "files, memory and descriptors to go")
 
     def clears(self, scene):
         try:
@@ -99,7 +100,7 @@ class Trials:
             return self.stop()
         self.errors_seen += 1
         require(daemon.wait() == 1 and "devmemfs: " in daemon.said(), f"it said {daemon.said()!r}")
-        require(not rig.is_mounted(rig.MNT), "it left a dead mount")
+        require(not is_mounted(MNT), "it left a dead mount")
 
     def try_unmount(self, _, number, lasting):
         scene = self.scene()
@@ -120,7 +121,7 @@ class Trials:
             self.daemon.wait()
             with contextlib.suppress(OSError):
                 file.close()
-        if rig.is_mounted(rig.MNT):
+        if is_mounted(MNT):
             self.daemon.detach()
         self.check_exit(scene, lasting, "g" if self.starved_libfuse(lasting) else "fg")
 
@@ -150,7 +151,7 @@ class Trials:
         for number in itertools.count(self.chance.randint(1, every), every):
             try:
                 trial(operation, number, lasting)
-            except (rig.Broken, OSError) as error:
+            except (Broken, OSError) as error:
                 self.complain(f"{name}, from call" if lasting else f"{name}, call", number, error)
             call = self.injector.disarm()
             if not call:
@@ -166,7 +167,7 @@ class Trials:
         self.failures += 1
         if self.daemon and self.daemon.is_alive():
             self.daemon.kill()
-        if rig.is_mounted(rig.MNT):
+        if is_mounted(MNT):
             rig.Daemon.detach()
         self.daemon = None
 

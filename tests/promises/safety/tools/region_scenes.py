@@ -8,8 +8,9 @@ import struct
 
 import rig
 from ledger import File, overlaid
-from rig import DEV, K, ctl, opened, require, slurp
 from scenes import BOTH, NEW, RECENT, Scene
+
+from prelude import DEV, K, ctl, fsync, opened, require
 
 TILE = 64 * K
 HOLE = None
@@ -90,7 +91,7 @@ class Regions(Scene):
         self.durable = "f"
         self.will_write(NEW[: 60 * K], 105 * K)
         self.put(self.view, NEW[: 60 * K], 5 * K, 0)
-        rig.fsync(self.view)
+        fsync(self.view)
 
     def write_view_mapped(self):
         self.write_mapped(self.view, 100 * K)
@@ -159,7 +160,7 @@ class Regions(Scene):
         require(b"from=" in os.getxattr(self.array, "user.devmem.tiles"), "tiles is wrong")
         self.will_write(NEW[: 30 * K], TILE + 5)
         self.put(self.array, NEW[: 30 * K], 5, 0)
-        rig.fsync(self.array)
+        fsync(self.array)
 
     def attach(self):
         with attached(self.f) as address:
@@ -170,7 +171,7 @@ class Regions(Scene):
         self.will_write(NEW[: 60 * K], 105 * K)
         with attached(self.view, writable=True) as address:
             ctypes.memmove(address + 5 * K, NEW, 60 * K)
-        rig.fsync(self.f)
+        fsync(self.f)
 
     def attach_mirror(self):
         self.will_write(NEW[: 60 * K], 110 * K)
@@ -191,7 +192,10 @@ class Regions(Scene):
 
     def check_recovery(self):
         names = set(os.listdir(self.regions)) - {"cold", "warm"}
-        found, f = {name: slurp(f"{self.regions}/{name}") for name in names}, slurp(self.f)
+        found, f = (
+            {name: rig.contents(f"{self.regions}/{name}") for name in names},
+            rig.contents(self.f),
+        )
         allowed = (shows for shows in (self.shows, self.showed) if shows)
         expected = [{name: how(f) for name, how in shows.items()} for shows in allowed]
         require(found in expected, f"the regions are wrong: {sorted(found)}")

@@ -10,52 +10,32 @@ import os
 import struct
 import subprocess
 import sys
-import time
 
-K = 1024
-T, MNT, STORE, DEV, BUILD = (os.environ[name] for name in ("T", "MNT", "STORE", "DEV", "BUILD"))
+from prelude import (
+    DEV,
+    LIBC,
+    MNT,
+    STORE,
+    Broken,
+    T,
+    call,
+    eventually,
+    is_mounted,
+    opened,
+    require,
+    slurp,
+)
+
+BUILD = os.environ["BUILD"]
 BUFFERS = f"{DEV}/buffers"
-PATIENCE = int(os.environ.get("PATIENCE", "30"))
 
 
-class Broken(Exception):
-    """A promise was not kept."""
-
-
-def require(condition, complaint):
-    if not condition:
-        raise Broken(complaint)
-
-
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        require(time.monotonic() < deadline, f"waited {PATIENCE} s for {what}")
-        time.sleep(0.002)
-
-
-@contextlib.contextmanager
-def opened(path, flags):
-    fd = os.open(path, flags, 0o644)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-def slurp(path):
+def contents(path):
     """The file's contents, or None if there is no such file."""
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        return slurp(path)
     except FileNotFoundError:
         return None
-
-
-def write_all(fd, data, offset):
-    while data:
-        count = os.pwrite(fd, data, offset)
-        data, offset = data[count:], offset + count
 
 
 def write_mapped(mapping, data, offset):
@@ -65,42 +45,6 @@ def write_mapped(mapping, data, offset):
         with memoryview(mapping) as whole, whole[offset : offset + len(data)] as part:
             if os.preadv(source.fileno(), [part], 0) != len(data):
                 raise OSError(errno.EFAULT, "a page could not be had")
-
-
-LIBC = ctypes.CDLL(None, use_errno=True)
-
-
-def call(function, *arguments):
-    if function(*arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def fallocate(fd, mode, offset, length):
-    call(LIBC.fallocate64, fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length))
-
-
-def punch(fd, offset, length):
-    keep_size, punch_hole = 1, 2
-    fallocate(fd, keep_size | punch_hole, offset, length)
-
-
-def fsync(path):
-    with opened(path, os.O_RDONLY) as fd:
-        os.fsync(fd)
-
-
-def ctl(command):
-    with opened(f"{DEV}/ctl", os.O_WRONLY) as fd:
-        os.write(fd, f"{command}\n".encode())
-
-
-def stat_of(key):
-    lines = slurp(f"{DEV}/stats").decode().splitlines()
-    return int(dict(line.split(" ", 1) for line in lines)[key])
-
-
-def is_mounted(path):
-    return f" {path} ".encode() in slurp("/proc/self/mounts")
 
 
 class Injector:

@@ -8,7 +8,9 @@ import shutil
 
 import rig
 from ledger import File, overlaid, resized
-from rig import BUFFERS, STORE, K, ctl, opened, require, slurp
+from rig import BUFFERS
+
+from prelude import DEV, STORE, K, ctl, fallocate, fsync, opened, punch, require, stat_of, write_all
 
 OLD, RECENT, NEW = (random.Random(size).randbytes(size * K + 7) for size in (400, 100, 1200))
 BOTH = overlaid(OLD, 150 * K, RECENT)
@@ -39,7 +41,7 @@ class Scene:
 
     def put(self, path, data, offset, flags=os.O_CREAT):
         with opened(path, os.O_WRONLY | flags) as fd:
-            rig.write_all(fd, data, offset)
+            write_all(fd, data, offset)
 
     def will_write(self, data, offset):
         self.files["f"].change(overlaid(BOTH, offset, data))
@@ -85,22 +87,22 @@ class Scene:
     def punch(self):
         self.will_write(bytes(250 * K), 10 * K)
         with opened(self.f, os.O_WRONLY) as fd:
-            rig.punch(fd, 10 * K, 250 * K)
+            punch(fd, 10 * K, 250 * K)
 
     def punch_to_the_end(self):
         self.read()
         self.will_write(bytes(len(BOTH) - 128 * K), 128 * K)
         with opened(self.f, os.O_WRONLY) as fd:
-            rig.punch(fd, 128 * K, len(BOTH))
+            punch(fd, 128 * K, len(BOTH))
 
     def allocate(self):
         self.files["f"].change(resized(BOTH, 600 * K))
         with opened(self.f, os.O_WRONLY) as fd:
-            rig.fallocate(fd, 0, 0, 600 * K)
+            fallocate(fd, 0, 0, 600 * K)
 
     def fsync(self):
         self.durable = "f"
-        rig.fsync(self.f)
+        fsync(self.f)
 
     def commit(self):
         self.durable = "fg"
@@ -170,7 +172,7 @@ class Scene:
     def report(self):
         require(int(os.getxattr(self.here, "user.devmem.dirty")) > len(RECENT), "dirty is wrong")
         require(b"dirty" in os.getxattr(self.f, "user.devmem.pages"), "pages is wrong")
-        with opened(f"{rig.DEV}/stats", os.O_RDONLY) as fd:
+        with opened(f"{DEV}/stats", os.O_RDONLY) as fd:
             require(b"checksum_errors" in os.read(fd, 4 * K), "stats is cut short")
 
     OPERATIONS = (
@@ -184,11 +186,11 @@ class Scene:
     AFTER_REMOUNT = (read, write_synchronously, verify)
 
     def contents(self, directory):
-        return {name: slurp(f"{directory}/{name}") for name in os.listdir(directory)}
+        return {name: rig.contents(f"{directory}/{name}") for name in os.listdir(directory)}
 
     def check_success(self):
         for name in self.durable if self.stored else ():
-            stored = slurp(f"{self.there}/{name}")
+            stored = rig.contents(f"{self.there}/{name}")
             require(stored == self.files[name].now, f"it succeeded, but the store lacks {name}")
         for file in self.files.values():
             file.acknowledge()
@@ -207,14 +209,14 @@ class Scene:
             return
         require(self.contents(self.there) == found, "after a commit, the store differs")
         ctl(f"verify {self.here}")
-        require(rig.stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
+        require(stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
 
     def clear(self):
         if os.path.exists(self.here):
             shutil.rmtree(self.here)
 
     def is_cleared(self):
-        return not any(map(rig.stat_of, ("used", "dirty", "pinned", "held")))
+        return not any(map(stat_of, ("used", "dirty", "pinned", "held")))
 
 
 def objection(files, found):

@@ -1,4 +1,4 @@
-"""The start of each `scene`: see helpers.bash."""
+"""Has a client that starts as root act as another user."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""Things done to buffers/f beside a live mapping of it: scenes.py SCENE"""
+"""Things done to buffers/f beside a live mapping of it."""
 
 import contextlib
 import ctypes
@@ -6,33 +6,17 @@ import errno
 import fcntl
 import mmap
 import os
-import random
 import signal
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-K = 1024
+from prelude import LIBC, STORED, K, chance, ctl, eventually, punch
+
 PAGE = mmap.PAGESIZE
 SIZE = 64 * PAGE
 FILE = Path("buffers/f")
-STORED = bool(os.environ.get("STORED"))
-PATIENCE = int(os.environ.get("PATIENCE", "30"))
-libc = ctypes.CDLL(None, use_errno=True)
-chance = random.Random(os.environ.get("SEED", "1"))
-
-
-def ctl(command):
-    Path("ctl").write_text(command + "\n")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"still not so after {PATIENCE} s"
-        time.sleep(0.005)
 
 
 def address_of(mapping):
@@ -41,13 +25,8 @@ def address_of(mapping):
 
 def cached_pages(mapping):
     flags = (ctypes.c_ubyte * (len(mapping) // PAGE))()
-    assert libc.mincore(address_of(mapping), ctypes.c_size_t(len(mapping)), flags) == 0
+    assert LIBC.mincore(address_of(mapping), ctypes.c_size_t(len(mapping)), flags) == 0
     return sum(flag & 1 for flag in flags)
-
-
-def punch(fd, offset, length):
-    keep_size_and_punch = 3
-    assert not libc.fallocate(fd, keep_size_and_punch, ctypes.c_long(offset), ctypes.c_long(length))
 
 
 def map_once(fd):
@@ -128,7 +107,7 @@ def stores_to_first_byte():
             os.write(tell, b"!")
             while True:
                 mapping[0] ^= 1
-                libc.madvise(address_of(mapping), ctypes.c_size_t(PAGE), mmap.MADV_DONTNEED)
+                LIBC.madvise(address_of(mapping), ctypes.c_size_t(PAGE), mmap.MADV_DONTNEED)
                 time.sleep(0.00005)
         finally:
             os._exit(1)
@@ -177,7 +156,7 @@ def writes_stay():
             expected = write(data)
             expected = expected if isinstance(expected, bytes) else data
             assert os.pread(fd, length, at) == expected, f"{name} is not seen"
-            libc.sync_file_range(fd, ctypes.c_long(0), ctypes.c_long(0), 7)
+            LIBC.sync_file_range(fd, ctypes.c_long(0), ctypes.c_long(0), 7)
             assert os.preadv(direct_fd, [aligned], at) == length
             assert aligned[:] == expected, f"{name} was undone"
 
@@ -349,8 +328,8 @@ def commit_on_a_detached_mount():
     FILE.write_bytes(bytes(SIZE))
     mapping = mmap.mmap(os.open(FILE, os.O_RDWR), 0)
     mapping[:3] = b"new"
-    assert not libc.umount2(os.environ["MNT"].encode(), 2)
-    ctl(f"commit {FILE}")
+    assert not LIBC.umount2(os.environ["MNT"].encode(), 2)
+    Path("ctl").write_text(f"commit {FILE}\n")
     assert Path(os.environ["STORE"], "f").read_bytes()[:3] == b"new"
 
 
@@ -364,7 +343,7 @@ def unmount_after_close():
         until = time.monotonic() + 0.02
         while time.monotonic() < until:
             os.pread(file.fileno(), 16 * SIZE, 0)
-    assert not libc.umount2(os.environ["MNT"].encode(), 0), os.strerror(ctypes.get_errno())
+    assert not LIBC.umount2(os.environ["MNT"].encode(), 0), os.strerror(ctypes.get_errno())
 
 
 def msync_alone():
@@ -376,21 +355,18 @@ def msync_alone():
         eventually(lambda value=value: Path(os.environ["STORE"], "f").read_bytes()[:5] == value)
 
 
-def hoard():
+def hoard(kind):
     """Opens files until it is refused, says how many, and keeps them."""
     held = []
-    for path in (Path(f"buffers/{sys.argv[2]}{i}") for i in range(1000)):
+    for path in (Path(f"buffers/{kind}{i}") for i in range(1000)):
         try:
             held.append(os.open(path, os.O_RDWR | os.O_CREAT))
         except OSError as error:
             assert error.errno == errno.EMFILE
-            assert sys.argv[2] == "old" or not path.exists()
+            assert kind == "old" or not path.exists()
             break
     for fd in held:
         os.pread(fd, 1, 0)
         os.pwrite(fd, b"x", 0)
     print(len(held), flush=True)
     signal.pause()
-
-
-globals()[sys.argv[1]]()

@@ -14,6 +14,8 @@ import random
 import struct
 import sys
 
+from prelude import attr, equal
+
 TILE = 65536
 TILES = {
     2: {1: (256, 256, 1), 2: (256, 128, 1), 4: (128, 128, 1), 8: (128, 64, 1), 16: (64, 64, 1)},
@@ -52,14 +54,6 @@ def ctl(*lines):
         file.write("".join(line + "\n" for line in lines).encode())
 
 
-def attr(name, path):
-    return os.getxattr(path, f"user.devmem.{name}").decode()
-
-
-def check(actual, expected):
-    assert actual == expected, f"{actual!r:.100} is not {expected!r:.100}"
-
-
 def some_range(rng, size):
     offset = rng.randrange(size)
     return offset, min(size - offset, rng.randint(1, rng.choice((20, 5000, 200_000))))
@@ -93,9 +87,9 @@ class Array:
         self.runs = list(self.lay_out(tail_bytes))
         self.size = sum(length for _, _, length in self.runs)
         geometry = dict(line.split() for line in attr("geometry", self.path).splitlines())
-        check(geometry["tile"], self.spell(self.tile, "x"))
-        check(int(geometry["miptail_first_level"]), self.tail)
-        check(int(geometry["miptail_size"]), self.tail_tiles * TILE)
+        equal(geometry["tile"], self.spell(self.tile, "x"))
+        equal(int(geometry["miptail_first_level"]), self.tail)
+        equal(int(geometry["miptail_size"]), self.tail_tiles * TILE)
 
     def spell(self, values, separator):
         return separator.join(map(str, values[: self.rank]))
@@ -168,7 +162,7 @@ class Array:
         else:
             TRACE.extend(f"(as a record) {line}" for line in lines)
             result = outcome(write, "bind", 0, records)
-        check(result, "ERANGE" if fails else None)
+        equal(result, "ERANGE" if fails else None)
         self.bound = self.bound if fails else bound
 
     def write(self):
@@ -182,7 +176,7 @@ class Array:
         if any(at is None for at, *_ in parts):
             # The kernel may cut a longer write into several requests.
             if length < 4096 - offset % 4096:
-                check(outcome(write, self.path, offset, data), "ENXIO")
+                equal(outcome(write, self.path, offset, data), "ENXIO")
             return
         # Where two tiles share memory, either may win.
         if len({at // TILE for at, *_ in parts}) < len(self.tiles_in(offset, length)):
@@ -201,15 +195,15 @@ class Array:
     def verify(self):
         parts = (bytes(n) if at is None else self.pool[at : at + n] for _, at, n in self.places())
         expected = b"".join(parts)
-        check(read(self.path), expected)
+        equal(read(self.path), expected)
         offset, length = some_range(self.rng, self.size)
-        check(read(self.path, offset, length), expected[offset : offset + length])
-        check(read("buffers/pool"), self.pool)
+        equal(read(self.path, offset, length), expected[offset : offset + length])
+        equal(read("buffers/pool"), self.pool)
 
     def rebuild_from_attribute(self):
         lines = attr("tiles", self.path).splitlines()
         ctl("begin", *(f"unbind {self.path} {line.split(' from=')[0]}" for line in lines), "end")
-        check(read(self.path), bytes(self.size))
+        equal(read(self.path), bytes(self.size))
         ctl("begin", *(f"bind {self.path} {line}" for line in lines), "end")
 
 
@@ -298,7 +292,7 @@ class Mirrors:
         which, policy = name[0], self.rng.choice(self.POLICIES)
         expected = self.use(which, policy) if policy == "manual" else None
         words = f"from={self.path} offset={self.start(which)} length={self.SIZE}"
-        check(outcome(ctl, f"map {path} {words} bank=l2 policy={policy}"), expected)
+        equal(outcome(ctl, f"map {path} {words} bank=l2 policy={policy}"), expected)
         if not expected:
             self.names[name] = policy
 
@@ -317,13 +311,13 @@ class Mirrors:
         offset, length = slots[0] * self.SLOT, len(slots) * self.SLOT
         expected, data = self.use(which, policy), self.rng.randbytes(length)
         if verb == "write":
-            check(outcome(write, path, offset, data), expected)
+            equal(outcome(write, path, offset, data), expected)
         elif verb == "fill":
-            check(outcome(ctl, f"fill {path} offset={offset} length={length}"), expected)
+            equal(outcome(ctl, f"fill {path} offset={offset} length={length}"), expected)
         elif expected:
-            check(outcome(ctl, f"prefetch {path}"), expected)
+            equal(outcome(ctl, f"prefetch {path}"), expected)
         else:
-            check(read(path), self.memory[which])
+            equal(read(path), self.memory[which])
         if verb == "write" and not expected:
             self.memory[which][offset : offset + length] = data
             self.changed[which] |= set(slots)
@@ -352,7 +346,7 @@ class Mirrors:
             return
         else:
             self.memory.pop(which, None)
-        check(outcome(ctl, f"{verb} {path}"), expected)
+        equal(outcome(ctl, f"{verb} {path}"), expected)
 
     def step(self):
         name = self.rng.randrange(6), self.rng.randrange(2)
@@ -376,10 +370,10 @@ class Mirrors:
             self.command(name, path, verb, slots)
 
     def verify(self):
-        check(read(self.path), self.source)
+        equal(read(self.path), self.source)
         for name in self.names:
             resident = int(attr("resident", "regions/m{}-{}".format(*name)))
-            check((name, resident), (name, self.SIZE * (name[0] in self.memory)))
+            equal((name, resident), (name, self.SIZE * (name[0] in self.memory)))
 
 
 def mirrors(rng, source_device):

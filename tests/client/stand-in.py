@@ -1,4 +1,4 @@
-"""The stand-in driver's switches. The argument names the function to run."""
+"""The stand-in driver's switches."""
 
 import os
 import subprocess
@@ -8,12 +8,12 @@ from pathlib import Path
 import driver
 from driver import cuda
 
-M = 1 << 20
+from prelude import M
 
 
 def in_another_process(expression):
     program = f"import driver; print({expression})"
-    here = Path(__file__).parent
+    here = Path(driver.__file__).parent
     return int(subprocess.check_output([sys.executable, "-BS", "-c", program], cwd=here))
 
 
@@ -67,6 +67,3 @@ def capture():
     assert cuda().cuCtxSynchronize() == 0
     switch.touch()
     assert cuda().cuCtxSynchronize() == driver.CAPTURE_UNSUPPORTED
-
-
-globals()[sys.argv[1]]()

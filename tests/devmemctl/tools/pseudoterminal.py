@@ -9,7 +9,8 @@ import struct
 import termios
 import time
 
-PATIENCE = int(os.environ.get("PATIENCE", "30"))
+from prelude import PATIENCE
+
 SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 

@@ -1,4 +1,4 @@
-"""load_file on directories as people have them. The argument names the function to run.
+"""load_file on directories as people have them.
 
 A directory is given as its files. In a file of weights, each tensor's one byte is its version.
 """
@@ -11,7 +11,6 @@ import json
 import os
 import pickle
 import random
-import sys
 import tarfile
 import time
 import warnings
@@ -20,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import devmemfs
+from clients import described, failure, held, safetensors
 from devmemfs import FormatError, _load
-from kit import described, failure, held, safetensors
 
 DAY = 24 * 60 * 60
 ST, INDEX = ".safetensors", ".safetensors.index.json"
@@ -365,6 +364,3 @@ def replaced_in_mid_load():
 def warning_as_error():
     warnings.simplefilter("error")
     refuses(single(1) | sharded(2), devmemfs.CheckpointWarning, "other weights")
-
-
-globals()[sys.argv[1]]()

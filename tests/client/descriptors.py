@@ -1,13 +1,12 @@
-"""The descriptor that a file was attached by. The argument names the function to run."""
+"""The descriptor that a file was attached by."""
 
 import fcntl
 import itertools
 import os
-import sys
 from pathlib import Path
 
 import devmemfs
-from kit import failure, store
+from clients import failure, store
 
 FILE = Path("buffers/f")
 SIZE = 3 * 4096 + 5
@@ -67,4 +66,3 @@ def last_writer_restores():
 
 
 FILE.write_bytes(bytes(SIZE))
-globals()[sys.argv[1]]()

@@ -1,12 +1,20 @@
-"""A scene: root fills the device and frees it, and a guest then takes memory in every way there is.
+"""Root fills the device and frees it, and a guest then takes memory in every way there is.
 
 The guest writes only ones, so any byte that is neither 0 nor 1 was somebody else's.
 """
 
-# ruff: noqa: F821
+import contextlib
+import ctypes
+import mmap
+import os
+
+import devmemfs
+from acting import GUEST, acting
+
+from prelude import K, M, ctl, equal, eventually, slurp, spit, stat_of
 
 SIZES = 1, 4 * K + 1, 300 * K + 7, 2 * M + 1
-STORED = b"store none" not in slurp("info")
+HAS_STORE = b"store none" not in slurp("info")
 ATTACHES = os.environ["RIG"].startswith(("ram", "cuda"))
 
 
@@ -18,7 +26,7 @@ def soil():
             names.append(f"buffers/old{len(names)}")
             spit(names[-1], b"S" * size)
     assert stat_of("used") >= 6 * M
-    if STORED:
+    if HAS_STORE:
         return
     for name in names:
         os.unlink(name)
@@ -104,16 +112,17 @@ def array(size):
     return ["regions/new", *made]
 
 
-fills = truncated, allocated, written_at_the_end, written_and_grown, allocated_and_written
-ways = {fill.__name__: buffer_made(fill) for fill in fills}
-ways |= {way.__name__: way for way in (alloc, scratch, unfilled_mirror, array)}
-for way, make in ways.items():
-    soil()
-    if STORED:
-        ctl("evict buffers")
-    with acting(GUEST):
-        # Upwards, so that each size reaches memory that no smaller one has cleaned.
-        for size in SIZES:
-            for path in make(size):
-                check_file(way, path)
-                os.unlink(path)
+def reuse():
+    fills = truncated, allocated, written_at_the_end, written_and_grown, allocated_and_written
+    ways = {fill.__name__: buffer_made(fill) for fill in fills}
+    ways |= {way.__name__: way for way in (alloc, scratch, unfilled_mirror, array)}
+    for way, make in ways.items():
+        soil()
+        if HAS_STORE:
+            ctl("evict buffers")
+        with acting(GUEST):
+            # Upwards, so that each size reaches memory that no smaller one has cleaned.
+            for size in SIZES:
+                for path in make(size):
+                    check_file(way, path)
+                    os.unlink(path)

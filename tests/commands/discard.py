@@ -1,12 +1,9 @@
-"""Disturbs buffers/f while a discard of it waits, in each way named: discard.py WAY...
-
-Prints each way, what close(2) gave, and whether the file's last byte is still there."""
+"""The Python of discard.bats."""
 
 import errno
 import mmap
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 FILE, NEW = Path("buffers/f"), Path("buffers/new")
@@ -62,5 +59,13 @@ def attempt(way):
     return "ok"
 
 
-for name in sys.argv[1:]:
-    print(name, attempt(name), "kept" if FILE.read_bytes()[SIZE - 1] else "zeroed")
+def disturb(*ways):
+    """Disturbs FILE in each way while a discard of it waits. Prints the way, what close(2) gave,
+    and whether the file's last byte is still there."""
+    for way in ways:
+        print(way, attempt(way), "kept" if FILE.read_bytes()[SIZE - 1] else "zeroed")
+
+
+def write_and_exec():
+    os.write(os.open("ctl", os.O_WRONLY), b"unmap buffers/f discard")
+    os.execlp("true", "true")

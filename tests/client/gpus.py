@@ -1,16 +1,17 @@
-"""The library beside a program's own use of CUDA. The argument names the function to run."""
+"""The library beside a program's own use of CUDA."""
 
 import ctypes
 import errno
 import os
-import sys
 import time
 from pathlib import Path
 
 import devmemfs
 import driver
+from clients import failure, held
 from driver import cuda
-from kit import failure, held, wait_until
+
+from prelude import eventually
 
 FILE, DATA = Path("buffers/f"), b"weights"
 
@@ -43,7 +44,7 @@ def drop_during_capture(blocking):
     if os.environ["RIG"] == "cuda-stand-in":
         assert driver.count("cuMemUnmap") == 0
     result = driver.end_capture(stream)
-    wait_until(lambda: held() == 0)
+    eventually(lambda: held() == 0)
     if os.environ["RIG"] == "cuda-stand-in":
         assert driver.read(address, 1) is None
     return result
@@ -69,7 +70,7 @@ def copies_during_captures():
         assert cuda().stand_in_objects() == objects + 6
         assert "capturing" in failure(buffer.copy).strerror
         switch.unlink()
-        wait_until(lambda: cuda().stand_in_objects() == objects)
+        eventually(lambda: cuda().stand_in_objects() == objects)
         time.sleep(0.25)
 
 
@@ -91,7 +92,7 @@ def peers():
     with devmemfs.attach(FILE):
         assert driver.begin_capture(stream := driver.new_stream(blocking=True)) == 0
     assert held() == len(DATA) and driver.end_capture(stream) == 0
-    wait_until(lambda: held() == 0)
+    eventually(lambda: held() == 0)
 
 
 def compute_modes():
@@ -130,8 +131,7 @@ def sticky_error():
         for error in failure(buffer.tobytes), failure(devmemfs.attach, FILE):
             assert "cannot use CUDA again" in error.strerror, error
         del error
-    wait_until(lambda: held() == 0)
+    eventually(lambda: held() == 0)
 
 
 FILE.write_bytes(DATA)
-globals()[sys.argv[1]]()

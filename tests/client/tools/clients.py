@@ -1,10 +1,9 @@
-"""What the clients in the tests share: see `client` in helpers.bash."""
+"""What the clients in the tests share."""
 
 import ctypes
 import json
 import os
 import signal
-import time
 
 import devmemfs
 
@@ -47,13 +46,6 @@ def held():
     """The bytes that clients hold, on the device whose directory is the current one."""
     with open("stats") as stats:
         return int(dict(line.split(" ", 1) for line in stats)["held"])
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + int(os.environ.get("PATIENCE", "30"))
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.01)
 
 
 def safetensors(header, data=b"", start=0):
