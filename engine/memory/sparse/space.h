@@ -12,7 +12,7 @@ struct dm_sparse {
 	/* Shared by whoever copies bytes or adds memory. Exclusive to move memory, to take it away
 	 * or to fill in a block; then `lock` is not needed. */
 	pthread_rwlock_t layout;
-	pthread_mutex_t lock; /* for the rest; never held while copying */
+	pthread_mutex_t lock; /* for the members below; never held while copying */
 	struct dm_extents extents;
 	struct dm_radix populated; /* bits: the file's blocks that are sure of their memory */
 	struct dm_radix written;   /* bits: those of them whose memory holds their bytes */
@@ -40,7 +40,7 @@ static inline struct dm_range dm_blocks_of(struct dm_range bytes)
  * the empty range at the end of `within`. */
 struct dm_range dm_blocks_find(const struct dm_radix *blocks, struct dm_range within, bool is_set);
 
-/* The rest need `layout`. */
+/* The functions below need `layout`. */
 
 /* Populates every block that `range` touches, or nothing. Takes `lock`. */
 int dm_sparse_take(struct dm_sparse *space, struct dm_range range, struct dm_error *error);

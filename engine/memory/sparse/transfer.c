@@ -114,18 +114,6 @@ static struct dm_range tail_of(struct dm_range range)
 	return dm_span(dm_end(range), dm_round_up(dm_end(range), DM_POOL_BLOCK));
 }
 
-static void grow(struct dm_sparse *space, uint64_t size)
-{
-	DM_LOCK(&space->lock);
-	dm_sparse_grow(space, size);
-}
-
-static int mark_written(struct dm_sparse *space, struct dm_range range)
-{
-	DM_LOCK(&space->lock);
-	return dm_bits_set(&space->written, dm_blocks_of(range));
-}
-
 static int write_range(struct dm_sparse *space, struct dm_range range, const void *data,
 		       struct dm_error *error)
 {
@@ -136,9 +124,10 @@ static int write_range(struct dm_sparse *space, struct dm_range range, const voi
 	result = dm_sparse_zero_where(space, head_of(range), false, error);
 	result = result ?: dm_sparse_zero_where(space, tail_of(range), false, error);
 	result = result ?: transfer(space, shifted(space, range), NULL, data, error);
-	result = result ?: mark_written(space, range);
+	DM_LOCK(&space->lock);
+	result = result ?: dm_bits_set(&space->written, dm_blocks_of(range));
 	if (!result)
-		grow(space, dm_end(range));
+		dm_sparse_grow(space, dm_end(range));
 	return result;
 }
 
