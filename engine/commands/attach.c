@@ -17,12 +17,6 @@ struct attempt {
 	struct dm_attachment *attachment;
 };
 
-/* A window keeps the file behind it alive, and that is never a window itself. */
-static struct dm_file *behind_window(struct dm_file *file, uint64_t *offset)
-{
-	return file->ops->window ? file->ops->window(file, offset) : file;
-}
-
 static bool is_owner(struct dm_node *node, const struct dm_caller *caller)
 {
 	DM_LOCK(&node->lock);
@@ -188,7 +182,7 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 {
 	struct attempt attempt = { handle->file, NULL, 0, writable, caller, attachment };
 	DM_AUTO_USE struct dm_file *file =
-		dm_file_use(behind_window(attempt.opened, &attempt.offset));
+		dm_file_use(dm_file_base(attempt.opened, &attempt.offset));
 	struct dm_space *space = NULL;
 	int result;
 
@@ -222,7 +216,7 @@ void dm_attachment_cleanup(struct dm_attachment *attachment)
 void dm_attachments_reap(struct dm_file *opened)
 {
 	uint64_t offset;
-	struct dm_file *file = behind_window(opened, &offset);
+	struct dm_file *file = dm_file_base(opened, &offset);
 
 	if (file)
 		dm_holds_reap_file(file);

@@ -59,9 +59,9 @@ int dm_get_bank(const struct dm_attribute *attribute, struct dm_command_context 
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 	uint64_t offset;
-	struct dm_file *under = file && file->ops->window ? file->ops->window(file, &offset) : NULL;
 
-	fputs(dm_bank_name(dm_bank_of(under ? under->node : context->node)), out);
+	fputs(dm_bank_name(dm_bank_of(file ? dm_file_base(file, &offset)->node : context->node)),
+	      out);
 	return 0;
 }
 

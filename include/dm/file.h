@@ -192,6 +192,14 @@ static inline struct dm_device *dm_file_device(const struct dm_file *file)
 	return file->node->tree->device;
 }
 
+/* The file that has the bytes of `file`, which is in use: a view's source, or else itself. Sets
+ * `*start` to where they begin there. */
+static inline struct dm_file *dm_file_base(struct dm_file *file, uint64_t *start)
+{
+	*start = 0;
+	return file->ops->window ? file->ops->window(file, start) : file;
+}
+
 /* Brings the size and the node's times up to date. Holds the node's lock. */
 static inline void dm_file_refresh(struct dm_file *file)
 {

@@ -3,12 +3,6 @@
 
 #include <dm/regions.h>
 
-struct dm_file *dm_file_base(struct dm_file *file, uint64_t *start)
-{
-	*start = 0;
-	return file->ops->window ? file->ops->window(file, start) : file;
-}
-
 bool dm_file_is_volatile(const struct dm_file *file)
 {
 	const struct dm_device *device = dm_file_device(file);

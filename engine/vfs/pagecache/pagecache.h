@@ -45,8 +45,6 @@ static inline struct dm_kernel_ops *dm_pagecache_kernel(const struct dm_pagecach
 
 /* cache.c */
 
-/* The file is in use. Sets `*start` to where its bytes begin in the base. */
-struct dm_file *dm_file_base(struct dm_file *file, uint64_t *start);
 /* Holds the lock of the base's node. */
 bool dm_file_is_volatile(const struct dm_file *file);
 
