@@ -189,8 +189,7 @@ struct dm_store_upcalls {
 	/* What the owner shows. Returns its count of changes to that, for `synced`. */
 	uint32_t (*get_attributes)(void *owner, struct dm_attributes *attributes);
 	void (*synced)(void *owner, uint32_t changes);
-	/* The file has this mode, owner and link count; and if `touched` from outside, this ctime.
-	 */
+	/* The file has this mode, owner and link count; and if `touched`, this ctime. */
 	void (*show)(void *owner, const struct stat *status, bool touched);
 	/* DM_STORE_WILL_CHANGE holds no lease, and may wait for the store. */
 	void (*notify)(void *owner, enum dm_store_event event);

@@ -1,5 +1,4 @@
-/* The checksums of one file, one for each block, and the record that seals them. The caller locks.
- */
+/* The checksums of a file's blocks, and the record that seals them. The caller locks. */
 #pragma once
 
 #include <dm/radix.h>

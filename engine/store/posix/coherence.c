@@ -61,8 +61,7 @@ static bool has_our_size(const struct posix_file *file, const struct stat *statu
 	return status->st_ino == file->key.number && (uint64_t)status->st_size == file->known.size;
 }
 
-/* Write-back keeps set-id bits, so what was written under other rights must not reach such a file.
- */
+/* Write-back keeps set-id bits, so data written under other rights must not get them. */
 static bool gains_set_id(const struct known_inode *known, const struct stat *status)
 {
 	mode_t bits = status->st_mode & (S_ISUID | S_ISGID);
@@ -235,8 +234,7 @@ static void end_change(struct posix_file *file, bool data_changed)
 		file->base.generation++;
 	}
 	result = examine(file, &status);
-	/* Writing removes no name, so someone else has, unless another change of ours is under way.
-	 */
+	/* Writing removes no name, so someone else has, unless another change of ours has. */
 	if (!result && data_changed && !status.st_nlink && file->known.nlink && file->changing == 1)
 		dm_store_file_degrade(&file->base, DM_DETACHED);
 	else if (!result)
@@ -336,8 +334,7 @@ bool dm_posix_get_version(struct dm_store_file *base, struct dm_version *version
 
 	*version = (struct dm_version){ .size = known->size, .generation = base->generation };
 	memcpy(version->opaque, words, sizeof(version->opaque));
-	/* Where times are coarse and inode numbers may change, one shard could pass for the next.
-	 */
+	/* With coarse times and changing inode numbers, one shard could pass for the next. */
 	if (store_of(file)->remote && is_coarse(known))
 		version->tiebreak =
 			(path ? XXH3_64bits(basename(path), strlen(basename(path))) : 0) | 1;

@@ -65,8 +65,8 @@ struct posix_file {
 	/* Remote: data of ours is on its way, and may set the times when it arrives. */
 	atomic_bool unflushed;
 	atomic_bool unsynced, no_direct, may_have_record;
-	atomic_int
-		flush_failure; /* the kernel reports one once, and the next sync must still fail */
+	/* The kernel reports a failed flush once, and the next sync must still fail. */
+	atomic_int flush_failure;
 };
 
 /* Each takes a pointer to the generic part. */
@@ -126,7 +126,7 @@ int dm_posix_held_fd(struct posix_file *file, enum posix_fd which);
 int dm_posix_keep_fd(struct posix_file *file, enum posix_fd which, int opened);
 /* The O_PATH descriptor, which holds on to the file whatever becomes of its names; or -ESTALE. */
 int dm_posix_find(struct posix_file *file);
-/* Any other, opened as needed. */
+/* Any other descriptor, opened as needed. */
 int dm_posix_fd(struct posix_file *file, enum posix_fd which);
 int dm_posix_open_file(struct dm_store_file *base, bool writable);
 bool dm_posix_outlives_names(struct dm_store_file *base);
@@ -138,8 +138,7 @@ void dm_posix_close_idle(struct dm_store_file *base);
 void dm_posix_init_coherence(struct posix_file *file, const struct stat *status);
 /* Looks for changes from outside, and gives -ESTALE if there are any. */
 int dm_posix_revalidate(struct dm_source *source);
-/* Whether `name` in `directory`, which had this inode's `status` a moment ago, is still this file.
- */
+/* Whether `name` in `directory`, which had `status` a moment ago, is still this file. */
 bool dm_posix_is_at(struct posix_file *file, int directory, const char *name,
 		    const struct stat *status);
 /* The store has said that the file is gone. */
@@ -148,8 +147,7 @@ void dm_posix_note_loss(struct posix_file *file);
  * O_PATH descriptor, or -ESTALE; only a change that began is ended. */
 int dm_posix_begin_change(struct posix_file *file);
 void dm_posix_end_change(struct posix_file *file, bool data_changed);
-/* Within a change, brackets an attempt to take a name. Only the last name's begins, and is ended.
- */
+/* Within a change, brackets an attempt to take a name. It begins only for the last name. */
 bool dm_posix_begin_removal(struct posix_file *file);
 void dm_posix_end_removal(struct posix_file *file, bool removed);
 /* Whether we took its last name on a remote store. Waits for an attempt that is under way. */
