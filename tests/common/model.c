@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#include "dm/base.h"
+#include "random.h"
 
 #define FILES 4
 
@@ -72,20 +72,11 @@ static void note(const struct file *file, const char *what)
 	trace(file, what, (struct dm_range){ 0 });
 }
 
-/* Randomness: SplitMix64, so that a seed means the same everywhere. */
-
-static uint64_t next(void)
-{
-	uint64_t value = state += UINT64_C(0x9e3779b97f4a7c15);
-
-	value = (value ^ (value >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-	value = (value ^ (value >> 27)) * UINT64_C(0x94d049bb133111eb);
-	return value ^ (value >> 31);
-}
+/* Choosing */
 
 static uint64_t below(uint64_t limit)
 {
-	return limit ? next() % limit : 0;
+	return random_below(&state, limit);
 }
 
 /* From 0 to `limit`, and often at or next to the edge of a block or page. */
@@ -110,16 +101,6 @@ static struct dm_range range_below(uint64_t limit)
 	if (end <= start)
 		end = start + 1 + below(spans[below(DM_COUNT(spans) - 1)]);
 	return dm_span(start, dm_min(end, limit));
-}
-
-/* Never a zero byte, so that lost data cannot pass for a hole. */
-static void scribble(char *data, size_t length)
-{
-	for (size_t done = 0; done < length; done += sizeof(uint64_t)) {
-		uint64_t word = next() | UINT64_C(0x0101010101010101);
-
-		memcpy(data + done, &word, dm_min(sizeof(word), length - done));
-	}
 }
 
 /* Comparing */
@@ -319,7 +300,7 @@ static void write_both(struct file *file, struct dm_range range)
 
 	will_change(file);
 	trace(file, "write", range);
-	scribble(actual, range.length);
+	random_fill(&state, actual, range.length);
 	length = pwrite(file->fd, actual, range.length, range.offset);
 	if (refused(length, "pwrite") || !length)
 		return;
@@ -356,7 +337,7 @@ static void do_map_write(struct file *file)
 
 	will_use_mapping(file);
 	trace(file, "write the mapping", range);
-	scribble(actual, range.length);
+	random_fill(&state, actual, range.length);
 	memcpy(file->map + range.offset, actual, range.length);
 	MUST(pwrite(file->plain, actual, range.length, range.offset));
 	file->unpushed = true;

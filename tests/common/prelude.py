@@ -15,6 +15,7 @@ T, MNT, DEV, STORE = map(os.environ.get, ("T", "MNT", "DEV", "STORE"))
 STORED = bool(os.environ.get("STORED"))
 PATIENCE = int(os.environ.get("PATIENCE", "30"))
 LIBC = ctypes.CDLL(None, use_errno=True)
+TRACE = []
 chance = random.Random(os.environ.get("SEED", "1"))
 
 
@@ -113,6 +114,16 @@ def eventually(condition, what="a condition"):
     while not condition():
         require(time.monotonic() < deadline, f"waited {PATIENCE} s for {what}")
         time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def traced(seed):
+    """For a model checker: a failure shows the seed, and the last steps that were put in TRACE."""
+    try:
+        yield
+    except Exception:
+        print(f"seed {seed}, after:", *TRACE[-25:], sep="\n")
+        raise
 
 
 def is_gone(pid):

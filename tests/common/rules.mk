@@ -14,7 +14,7 @@ then_bats = $(1); status=$$?; $(RUN_BATS) $(2) && exit $$status
 
 COMMON_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/common/*.c))
 
-$(COMMON_TOOLS): $(BUILD)/%: %.c include/dm/base.h
+$(COMMON_TOOLS): $(BUILD)/%: %.c tests/common/random.h include/dm/base.h
 	@mkdir -p $(@D)
 	$(TOOL_CC) $< $(DM_LDLIBS) -o $@
 

@@ -15,18 +15,6 @@ static struct dm_engine engine;
 static struct dm_device_config config;
 static const struct dm_caller root;
 
-uint64_t random_below(uint64_t *seed, uint64_t limit)
-{
-	*seed = *seed * 6364136223846793005 + 1442695040888963407;
-	return (*seed >> 24) % limit;
-}
-
-void random_fill(uint64_t *seed, void *data, size_t size)
-{
-	for (size_t i = 0; i < size; i++)
-		((uint8_t *)data)[i] = (uint8_t)(1 + random_below(seed, 255));
-}
-
 static void drop_nothing(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range)
 {
 }

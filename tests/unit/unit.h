@@ -1,6 +1,8 @@
 /* What the engine's tests share. */
 #pragma once
 
+#include "../common/random.h"
+
 #include <dm/commands.h>
 
 #include <check.h>
@@ -25,10 +27,6 @@
 
 /* With the default model, gcc 12's UBSan can take its address for null. */
 extern _Thread_local struct dm_error error __attribute__((tls_model("local-exec")));
-
-/* The same numbers for the same seed, below `limit`. */
-uint64_t random_below(uint64_t *seed, uint64_t limit);
-void random_fill(uint64_t *seed, void *data, size_t size);
 
 /* One `ram` device, whose every byte passes through a back end that can be made to fail. */
 extern struct dm_device *device;

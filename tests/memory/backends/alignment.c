@@ -21,12 +21,11 @@ static uint64_t state;
 static void seed(unsigned number)
 {
 	state = strtoull(getenv("MODEL_SEED") ?: "0", NULL, 0) * 1000 + number;
-	next_random(&state);
 }
 
 static uint64_t below(uint64_t limit)
 {
-	return next_random(&state) % limit;
+	return random_below(&state, limit);
 }
 
 /* Scalars and odd sizes among the weights, and text that looks like offsets but is none. */

@@ -32,9 +32,9 @@ START_TEST(ranges_are_taken_first_fit_and_join_when_given_back)
 	uint64_t state = 1;
 
 	for (int i = 0; i < 20000; i++) {
-		struct dm_range range = RANGE(next_random(&state) % ADDRESSES, 1);
+		struct dm_range range = RANGE(random_below(&state, ADDRESSES), 1);
 
-		range.length += next_random(&state) % 12;
+		range.length += random_below(&state, 12);
 		if (i % 8 == 0) {
 			check_take(&ranges, range.length);
 		} else if (all_are(range, false)) {

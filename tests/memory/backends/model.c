@@ -25,7 +25,7 @@ static char *scratch;
 
 static uint64_t below(uint64_t limit)
 {
-	return next_random(&state) % limit;
+	return random_below(&state, limit);
 }
 
 /* Of any magnitude, and often on or next to a boundary. */

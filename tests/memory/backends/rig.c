@@ -198,12 +198,6 @@ uint64_t used(void)
 	return dm_memory_used(memory);
 }
 
-uint64_t next_random(uint64_t *state)
-{
-	*state = *state * 6364136223846793005u + 1442695040888963407u;
-	return *state >> 32;
-}
-
 /* A table of prime length, so that no misplaced block or granule can match. */
 static char noise[65521];
 
@@ -212,7 +206,7 @@ __attribute__((constructor)) static void fill_noise(void)
 	uint64_t state = 1;
 
 	for (size_t i = 0; i < sizeof(noise); i++)
-		noise[i] = (char)(next_random(&state) % 255 + 1);
+		noise[i] = (char)(random_below(&state, 255) + 1);
 }
 
 void make_noise(char *data, struct dm_range range, unsigned seed)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../../engine/memory/cuda/libcuda.h"
+#include "../../common/random.h"
 
 #include <dm/backend.h>
 
@@ -54,7 +55,6 @@ void assert_refused(struct dm_memory_config config, int code, const char *words)
 struct dm_space *new_space(void);
 uint64_t used(void);
 
-uint64_t next_random(uint64_t *state);
 /* Noise is a function of `seed` and the offset, and has no zero byte. Seed 0 is zeros. */
 void make_noise(char *data, struct dm_range range, unsigned seed);
 /* Its context points at the seed. */

@@ -1,8 +1,8 @@
 /* The address allocator, against an array with a flag for each block. */
 #include "../../../engine/memory/banks/addresses.h"
+#include "../../common/random.h"
 
 #include <check.h>
-#include <xxhash.h>
 
 #define BASE UINT64_C(0x4000000000)
 #define BLOCK (4 * DM_KIB)
@@ -32,12 +32,6 @@ struct model {
 	} slots[SLOTS];
 	unsigned refusals, crossings, extensions;
 };
-
-static uint64_t random_below(struct model *model, uint64_t limit)
-{
-	model->seed = XXH3_64bits(&model->seed, sizeof(model->seed));
-	return model->seed % limit;
-}
 
 static struct dm_range in_bytes(struct dm_range blocks)
 {
@@ -75,8 +69,9 @@ static uint64_t expected_place(const struct model *model, struct dm_range area, 
 
 static void take(struct model *model, struct slot *slot)
 {
-	uint64_t length = 1 + random_below(model, random_below(model, 4) ? 10 : 2 * CHANNEL_BLOCKS);
-	uint64_t channel = random_below(model, 2 * CHANNELS);
+	uint64_t length = 1 + random_below(&model->seed,
+					   random_below(&model->seed, 4) ? 10 : 2 * CHANNEL_BLOCKS);
+	uint64_t channel = random_below(&model->seed, 2 * CHANNELS);
 	uint64_t expected, longest, address = 0;
 	int result;
 
@@ -101,7 +96,7 @@ static void take(struct model *model, struct slot *slot)
 
 static void extend(struct model *model, struct slot *slot)
 {
-	struct dm_range more = { dm_end(slot->run), 1 + random_below(model, 8) };
+	struct dm_range more = { dm_end(slot->run), 1 + random_below(&model->seed, 8) };
 	bool fits =
 		dm_end(more) <= dm_end(slot->area) && lowest(model, more, more.length) != NOWHERE;
 	int result = dm_addresses_take_at(model->addresses, area_of(slot->area), in_bytes(more));
@@ -125,15 +120,16 @@ static void shorten(struct model *model, struct slot *slot, uint64_t length)
 
 static void step(struct model *model)
 {
-	struct slot *slot = &model->slots[random_below(model, SLOTS)];
-	uint64_t choice = random_below(model, 5);
+	struct slot *slot = &model->slots[random_below(&model->seed, SLOTS)];
+	uint64_t choice = random_below(&model->seed, 5);
 
 	if (!slot->run.length)
 		take(model, slot);
 	else if (choice == 0)
 		extend(model, slot);
 	else
-		shorten(model, slot, choice == 1 ? random_below(model, slot->run.length) : 0);
+		shorten(model, slot,
+			choice == 1 ? random_below(&model->seed, slot->run.length) : 0);
 }
 
 START_TEST(every_run_is_the_first_fit_and_everything_comes_back)

@@ -4,7 +4,7 @@ LOAD_TESTS ?= tests/promises/load
 
 $(BUILD)/tests/promises/load/race: $(wildcard tests/promises/load/race/*.[ch]) \
 		engine/memory/cuda/libcuda.c include/dm/base.h include/devmemfs.h \
-		$(BUILD)/libdevmemfs.so
+		tests/common/random.h $(BUILD)/libdevmemfs.so
 	@mkdir -p $(@D)
 	$(TOOL_CC) $(filter %.c,$^) -L$(BUILD) -ldevmemfs -ldl -Wl,-rpath,'$$ORIGIN/../../..' -o $@
 

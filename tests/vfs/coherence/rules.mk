@@ -3,7 +3,7 @@
 $(BUILD)/tests/vfs/coherence/race: $(wildcard tests/vfs/coherence/race/*.[ch]) \
 		$(addprefix tests/promises/load/race/,race.h kit.c attachment.c) \
 		engine/memory/cuda/libcuda.c include/dm/base.h include/devmemfs.h \
-		$(BUILD)/libdevmemfs.so
+		tests/common/random.h $(BUILD)/libdevmemfs.so
 	@mkdir -p $(@D)
 	$(TOOL_CC) $(filter %.c,$^) -L$(BUILD) -ldevmemfs -ldl $(DM_LDLIBS) \
 		-Wl,-rpath,'$$ORIGIN/../../..' -o $@

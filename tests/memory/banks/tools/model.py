@@ -10,6 +10,8 @@ import os
 import random
 import sys
 
+from prelude import TRACE, traced
+
 BLOCK = 4096
 CHANNEL = 256 * 1024
 HBM = 0x4000000000
@@ -90,8 +92,10 @@ def main():
     for _ in range(int(sys.argv[2])):
         buffer = rng.choice(buffers)
         before, stays = buffer.address(), buffer.pinned
+        change = rng.choice(changes)
+        TRACE.append(f"{change.__name__} of buffer {buffers.index(buffer)}, at {before}")
         try:
-            rng.choice(changes)(buffer)
+            change(buffer)
         except OSError as error:
             assert error.errno == errno.ENOSPC, error
             refusals += 1
@@ -106,4 +110,5 @@ def main():
     assert moves and refusals
 
 
-main()
+with traced(sys.argv[1]):
+    main()

@@ -4,6 +4,7 @@
  *	mutate                    lists the targets
  *	mutate TARGET RUNS SEED   the same inputs for the same SEED
  *	mutate TARGET DIRECTORY   writes the seeds there, as a corpus for libFuzzer */
+#include "../../../common/random.h"
 #include "fuzz.h"
 
 #define LONGEST 2048
@@ -24,8 +25,7 @@ static uint64_t state;
 
 static size_t below(size_t limit)
 {
-	state = state * 6364136223846793005 + 1442695040888963407;
-	return limit ? (state >> 24) % limit : 0;
+	return random_below(&state, limit);
 }
 
 static void replace(struct input *input, size_t at, size_t removed, const void *data, size_t size)

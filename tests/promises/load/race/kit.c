@@ -1,4 +1,5 @@
 /* Failing, randomness and names. */
+#include "../../../common/random.h"
 #include "race.h"
 
 #include <signal.h>
@@ -64,29 +65,14 @@ void seed_with(uint64_t seed)
 	state = seed;
 }
 
-/* SplitMix64. */
-static uint64_t next(void)
-{
-	uint64_t value = state += UINT64_C(0x9e3779b97f4a7c15);
-
-	value = (value ^ (value >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-	value = (value ^ (value >> 27)) * UINT64_C(0x94d049bb133111eb);
-	return value ^ (value >> 31);
-}
-
 uint64_t below(uint64_t limit)
 {
-	return limit ? next() % limit : 0;
+	return random_below(&state, limit);
 }
 
-/* Never a zero byte, so that lost data cannot pass for a hole. */
 void scribble(char *data, size_t length)
 {
-	for (size_t done = 0; done < length; done += sizeof(uint64_t)) {
-		uint64_t word = next() | UINT64_C(0x0101010101010101);
-
-		memcpy(data + done, &word, dm_min(sizeof(word), length - done));
-	}
+	random_fill(&state, data, length);
 }
 
 struct path path_of(const struct file *file, unsigned side)

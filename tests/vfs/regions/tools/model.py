@@ -14,7 +14,7 @@ import random
 import struct
 import sys
 
-from prelude import attr, equal
+from prelude import TRACE, attr, equal, traced
 
 TILE = 65536
 TILES = {
@@ -22,7 +22,6 @@ TILES = {
     3: {1: (64, 32, 32), 2: (32, 32, 32), 4: (32, 32, 16), 8: (32, 16, 16), 16: (16, 16, 16)},
 }
 ELEMENTS = {1: ("uint8", 1), 2: ("int8", 2), 4: ("float32", 1), 8: ("float16", 4), 16: ("int32", 4)}
-TRACE = []
 
 
 def outcome(function, *arguments):
@@ -389,11 +388,8 @@ def mirrors(rng, source_device):
 
 def main(kind, seed, device, *arguments):
     os.chdir(device)
-    try:
+    with traced(seed):
         {"array": arrays, "mirror": mirrors}[kind](random.Random(int(seed)), *arguments)
-    except Exception:
-        print(f"seed {seed}, after:", *TRACE[-25:], sep="\n")
-        raise
 
 
 main(*sys.argv[1:])
