@@ -27,7 +27,7 @@ setup() {
 
 @test "the device works in a daemon that went into the background" {
 	random_file "$T/file" $((9 * M + 1))
-	mount_background "$DEVICE" "$MNT" -o "${OPTIONS}size=64M"
+	mount_background "$DEVICE" "$MNT" -o "size=64M${NODE:+,path=$NODE,$RIG_OPTIONS}"
 	assert "$(info_of type)" = "${RIG%%-*}"
 	cp "$T/file" "$DEV/buffers"
 	cmp "$T/file" "$DEV/buffers/file"
