@@ -5,6 +5,8 @@
 #define RESERVE (64 * DM_MIB)
 /* Page tables, checksums and the kernel's own records grow with the memory that is used. */
 #define OVERHEAD_SHARE 32
+/* Of the RAM or the limit, for sizes and overdrafts together. */
+#define MOST_PERCENT 90
 /* A default size with no room left. Every back end can allocate this much. */
 #define SMALLEST_DEFAULT (4 * DM_MIB)
 
@@ -46,12 +48,47 @@ uint64_t dm_host_ram_room(const struct dm_device *device)
 	return room_within(device, dm_cgroup_memory_limit(&device->engine->cgroup));
 }
 
+static bool may_overdraw(const struct dm_device *device)
+{
+	return device->store && device->access == DM_ACCESS_DIRECT;
+}
+
+/* By default, the devices that may overdraw share what all the sizes leave of the RAM. */
+static void limit_overdrafts(struct dm_engine *engine, uint64_t limit)
+{
+	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+	uint64_t left =
+		dm_min(budget_within(engine, limit), dm_min(ram, limit) / 100 * MOST_PERCENT);
+	unsigned sharers = 0;
+
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+
+		if (device->memory->takes_host_ram)
+			left = less(left, device->memory->capacity);
+		if (!may_overdraw(device))
+			continue;
+		sharers += device->config.overdraft_limit.unit == DM_UNSET;
+		left = less(left, dm_amount_of(device->config.overdraft_limit, ram));
+	}
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+		struct dm_amount setting = device->config.overdraft_limit;
+
+		if (may_overdraw(device))
+			device->memory->overdraft_limit = setting.unit == DM_UNSET
+								  ? left / dm_max(sharers, 1)
+								  : dm_amount_of(setting, ram);
+	}
+}
+
 void dm_host_ram_check(struct dm_device *device)
 {
 	uint64_t limit = dm_cgroup_memory_limit(&device->engine->cgroup);
 	uint64_t room = room_within(device, limit);
 	struct dm_error warning;
 
+	limit_overdrafts(device->engine, limit);
 	if (device->memory->capacity <= room)
 		return;
 	dm_explain(&warning,
@@ -88,9 +125,8 @@ void dm_host_ram_fit(struct dm_engine *engine)
 {
 	uint64_t limit = dm_cgroup_memory_limit(&engine->cgroup);
 
-	if (limit == DM_NO_LIMIT)
-		return;
-	lower_defaults(engine, limit);
+	if (limit != DM_NO_LIMIT)
+		lower_defaults(engine, limit);
 	for (unsigned i = 0; i < engine->device_count; i++)
 		dm_host_ram_check(engine->devices[i]);
 }

@@ -211,6 +211,7 @@ static void draw_memory(struct canvas *canvas, const struct device *device)
 			      .resident = memory.pinned,
 			      .pinned = memory.pinned };
 	uint64_t held = device_stat(device, "held");
+	uint64_t overdraft = device_stat(device, "overdraft");
 	AUTO_PAGE struct page text = { 0 };
 
 	fprintf(page_open(&text), "%s of %s", DM_HUMAN(memory.resident), DM_HUMAN(memory.size));
@@ -218,6 +219,8 @@ static void draw_memory(struct canvas *canvas, const struct device *device)
 		fprintf(text.out, ", %s dirty", DM_HUMAN(memory.dirty));
 	if (held)
 		fprintf(text.out, ", %s held", DM_HUMAN(held));
+	if (overdraft)
+		fprintf(text.out, ", and %s of overdraft", DM_HUMAN(overdraft));
 	draw_gauge(canvas, "memory", memory, must(strdup(page_text(&text))));
 	draw_gauge(canvas, "pins", pins,
 		   formatted("%s of %s", DM_HUMAN(pins.pinned), DM_HUMAN(pins.size)));
@@ -389,6 +392,8 @@ void survey_draw(FILE *out, const struct survey *survey, const struct survey *ea
 			continue;
 		}
 		draw_entry(&canvas, &subject->whole, 0, is_block ? BOLD : PLAIN);
+		if (*subject->whole.access)
+			draw_fact(&canvas, "access", must(strdup(subject->whole.access)));
 		for (size_t i = 0; i < subject->entry_count; i++)
 			draw_entry(&canvas, &subject->entries[i], 0, PLAIN);
 	}

@@ -20,6 +20,21 @@ static void print_runs(const struct entry *entry)
 	json_close(']');
 }
 
+/* From "direct", or "copy (REASON)". */
+static void print_access(const char *text)
+{
+	DM_AUTO_FREE char *access = must(strdup(text));
+	char *reason = strstr(access, " (");
+
+	if (reason) {
+		*reason = '\0';
+		reason += strlen(" (");
+		reason[strlen(reason) - 1] = '\0';
+	}
+	json_string("access", access);
+	json_string("access_reason", reason);
+}
+
 static void print_entry(const struct entry *entry)
 {
 	json_outcome(entry->result, explain_errno(entry->result));
@@ -31,6 +46,8 @@ static void print_entry(const struct entry *entry)
 	json_number("resident", entry->resident);
 	json_number("pinned", entry->pinned);
 	json_number("dirty", entry->dirty);
+	if (*entry->access)
+		print_access(entry->access);
 	if (entry->run_count)
 		print_runs(entry);
 }

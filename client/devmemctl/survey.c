@@ -60,6 +60,9 @@ static int measure_file(const char *path, bool is_buffer, struct entry *entry)
 	int result = 0;
 
 	strcpy(entry->kind, "buffer");
+	/* An older daemon has no such attribute. */
+	if (get_text(path, "user.devmem.access", entry->access, sizeof(entry->access)))
+		entry->access[0] = '\0';
 	if (!is_buffer)
 		result = get_text(path, "user.devmem.kind", entry->kind, sizeof(entry->kind));
 	result = result ?: get_text(path, "user.devmem.pages", text, XATTR_SIZE_MAX + 1);

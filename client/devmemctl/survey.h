@@ -13,7 +13,8 @@ struct run {
 struct entry {
 	char *name;
 	int result;
-	char kind[16]; /* "directory", or the file's attribute */
+	char kind[16];    /* "directory", or the file's attribute */
+	char access[192]; /* of a file: its attribute, or empty */
 	uint64_t files, size, resident, pinned, dirty;
 	struct run *runs; /* of a file, unless there are too many */
 	size_t run_count;

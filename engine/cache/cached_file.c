@@ -29,6 +29,7 @@ void dm_cached_free(struct dm_cached_file *cached)
 	for (uint64_t i = 0; (page = dm_radix_next(&cached->pages, &i)); i++)
 		free(dm_radix_pointer(page));
 	dm_radix_clear(&cached->pages);
+	dm_radix_clear(&cached->missed);
 	dm_space_destroy(cached->space);
 	pthread_cond_destroy(&cached->changed);
 }
@@ -47,7 +48,7 @@ unsigned dm_cached_state_at(struct dm_cached_file *cached, uint64_t offset, uint
 	struct dm_range whole = page ? dm_page_range(page) : dm_span(DM_SIZE_MAX, 0);
 
 	*until = whole.offset > offset ? whole.offset : dm_end(whole);
-	if (!page || whole.offset > offset || !page->resident)
+	if (!page || whole.offset > offset || !page->resident || page->overdrawn)
 		return 0;
 	if (!page->unsaved)
 		return DM_RESIDENT;
@@ -55,26 +56,36 @@ unsigned dm_cached_state_at(struct dm_cached_file *cached, uint64_t offset, uint
 	return DM_RESIDENT | (dm_block_flags(page, offset) & DM_BLOCK_UNSAVED ? DM_DIRTY : 0);
 }
 
-void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range, bool held,
-			  bool held_writable)
+/* Nobody maps these pages any more. Those that cannot go yet count again, and others make way. */
+static void end_overdraft(struct dm_cached_file *cached)
 {
-	bool stays_held = held && cached->held;
+	struct dm_page *page;
+
+	DM_FOR_PAGES(page, cached, DM_WHOLE)
+		if (page->overdrawn && (page->users || page->unsaved ||
+					!dm_page_is_evictable(page) || dm_page_drop(page, NULL)))
+			dm_page_repay(page);
+}
+
+void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range,
+			  struct dm_holding held)
+{
 	struct dm_page *page;
 
 	cached->held = held;
-	cached->held_writable = held_writable;
-	if (held_writable && !cached->needs_scan && !cached->dirty_bytes)
+	if (held.writable && !cached->needs_scan && !cached->dirty_bytes)
 		cached->dirty_since_ms = dm_clock_ms();
-	dm_cached_set_needs_scan(cached, cached->needs_scan || held_writable);
-	if (!stays_held)
-		DM_FOR_PAGES(page, cached, range)
-			dm_page_reconsider(page);
+	dm_cached_set_needs_scan(cached, cached->needs_scan || held.writable);
+	if (cached->overdrawn_pages && !held.soft)
+		end_overdraft(cached);
+	DM_FOR_PAGES(page, cached, range)
+		dm_page_reconsider(page);
 	dm_cached_account(cached);
 }
 
 struct dm_space *dm_cached_space(struct dm_cached_file *cached)
 {
-	if (!cached->held && dm_cached_size_space(cached, cached->size, true, NULL))
+	if (!cached->held.any && dm_cached_size_space(cached, cached->size, true, NULL))
 		return NULL;
 	return cached->space;
 }
@@ -133,10 +144,9 @@ int dm_cached_evict(struct dm_cached_file *cached, struct dm_range range, struct
 	result = dm_cached_flush(cached, DM_WHOLE, range, job, error);
 	DM_LOCK(cached->lock);
 	DM_FOR_PAGES(page, cached, range) {
-		if (result || page->unsaved || !dm_page_is_evictable(page))
+		if (result || page->unsaved || page->overdrawn || !dm_page_is_evictable(page))
 			continue;
-		result = dm_page_drop(page, error);
-		cached->cache->stats.evictions += !result;
+		result = dm_page_evict(page, error);
 	}
 	return result;
 }

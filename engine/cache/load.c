@@ -57,6 +57,7 @@ int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_rang
 	struct dm_range needed = dm_clip(dm_page_range(page), dm_max(cached->size, dm_end(write)));
 	int result;
 
+	reclaim.page = page;
 	preview(cached);
 	result = dm_reclaim_populate(reclaim, cached->space, needed, error);
 	if (!result && dm_overlap(write, there).length < there.length)
@@ -68,10 +69,7 @@ int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_rang
 		return result;
 	}
 	DM_LOCK(cached->lock);
-	page->resident = true;
-	cached->resident_pages++;
-	dm_page_reconsider(page);
-	pthread_cond_broadcast(&cached->changed);
+	dm_page_set_resident(page);
 	return 0;
 }
 
@@ -96,6 +94,7 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 	if (!load->ahead) {
 		DM_LOCK(cached->lock);
 		page->favoured = true;
+		dm_page_repay(page);
 		dm_page_reconsider(page);
 	}
 	if (!page->resident)

@@ -23,7 +23,8 @@ struct dm_page {
 	bool resident;
 	bool parked;
 	unsigned users;
-	unsigned unsaved; /* blocks */
+	unsigned unsaved;   /* blocks */
+	uint32_t overdrawn; /* bytes of overdraft, if it was evicted under a soft hold */
 
 	/* The eviction policy's. */
 	_Atomic uint8_t credit; /* uses after the first, less the times that it was spared */
@@ -45,6 +46,13 @@ static inline struct dm_range dm_page_range(const struct dm_page *page)
 				  page->cached->cache->page_size };
 }
 
+/* The memory that it takes, at least one small page. */
+static inline uint64_t dm_page_weight(const struct dm_page *page)
+{
+	return dm_round_up(dm_clip(dm_page_range(page), page->cached->size).length ?: 1,
+			   4 * DM_KIB);
+}
+
 /* The state of the block at `offset` in the file. */
 static inline uint8_t dm_block_flags(const struct dm_page *page, uint64_t offset)
 {
@@ -64,6 +72,7 @@ struct dm_page *dm_page_next(const struct dm_cached_file *cached, uint64_t *inde
 /* Whether the page may go, once it is clean and nobody is using it. */
 bool dm_page_is_evictable(const struct dm_page *page);
 void dm_page_reconsider(struct dm_page *page);
+void dm_page_set_resident(struct dm_page *page);
 /* Clears and sets flags on the blocks that overlap `range`. */
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set);
 /* Marks the blocks of `range` dirty, and clears `clear`. */
@@ -71,6 +80,12 @@ void dm_cached_set_dirty(struct dm_cached_file *cached, struct dm_range range, u
 /* Each frees a page that nobody uses, dirty or not. Dropping also gives its memory back. */
 void dm_page_forget(struct dm_page *page);
 int dm_page_drop(struct dm_page *page, struct dm_error *error);
+/* Drops a page; or under a soft hold, makes it overdrawn. */
+int dm_page_evict(struct dm_page *page, struct dm_error *error);
+/* The overdraft has grown by this page's memory. */
+void dm_page_set_overdrawn(struct dm_page *page);
+/* Has the page count again, if it is overdrawn. dm_reclaim_settle() then makes the room. */
+void dm_page_repay(struct dm_page *page);
 /* Brings the counts and the owner up to date, after any change to pages, flags or size. */
 void dm_cached_account(struct dm_cached_file *cached);
 /* Makes sure that there is a space, and that it is exactly, or at least, `size` long. */
@@ -85,6 +100,12 @@ int dm_page_take(struct dm_cached_file *cached, uint64_t index, struct dm_page *
 		 struct dm_error *error);
 void dm_page_put(struct dm_page **taken);
 #define DM_AUTO_PAGE DM_CLEANUP(dm_page_put)
+
+/* admission.c */
+
+/* Whether a read of `piece` should load its page, which the caller has claimed. Takes the file's
+ * lock. */
+bool dm_page_admit(const struct dm_page *page, struct dm_range piece);
 
 /* load.c */
 

@@ -18,13 +18,21 @@ bool dm_page_is_evictable(const struct dm_page *page)
 {
 	struct dm_cached_file *cached = page->cached;
 
-	return !page->parked && !cached->needs_scan && !cached->scanning &&
+	return (cached->held.soft || (!page->parked && !cached->needs_scan && !cached->scanning)) &&
 	       !cached->owner->is_reserved(cached, dm_page_range(page));
 }
 
 void dm_page_reconsider(struct dm_page *page)
 {
-	dm_policy_update(page, page->resident && dm_page_is_evictable(page));
+	dm_policy_update(page, page->resident && !page->overdrawn && dm_page_is_evictable(page));
+}
+
+void dm_page_set_resident(struct dm_page *page)
+{
+	page->cached->resident_pages += !page->resident;
+	page->resident = true;
+	dm_page_reconsider(page);
+	pthread_cond_broadcast(&page->cached->changed);
 }
 
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set)
@@ -60,6 +68,7 @@ void dm_page_forget(struct dm_page *page)
 {
 	struct dm_cached_file *cached = page->cached;
 
+	dm_page_repay(page);
 	dm_policy_update(page, false);
 	cached->resident_pages -= page->resident;
 	cached->unsaved_blocks -= page->unsaved;
@@ -77,6 +86,38 @@ int dm_page_drop(struct dm_page *page, struct dm_error *error)
 	return result;
 }
 
+void dm_page_set_overdrawn(struct dm_page *page)
+{
+	page->overdrawn = (uint32_t)dm_page_weight(page);
+	page->cached->overdrawn_pages++;
+	dm_page_reconsider(page);
+}
+
+void dm_page_repay(struct dm_page *page)
+{
+	if (!page->overdrawn)
+		return;
+	dm_memory_repay(page->cached->cache->memory, page->overdrawn);
+	page->overdrawn = 0;
+	page->cached->overdrawn_pages--;
+}
+
+int dm_page_evict(struct dm_page *page, struct dm_error *error)
+{
+	struct dm_cache *cache = page->cached->cache;
+	int result = 0;
+
+	if (!page->cached->held.soft)
+		result = dm_page_drop(page, error);
+	else if (dm_memory_overdraw(cache->memory, dm_page_weight(page)))
+		result = dm_fail(error, EBUSY, "it is open, and overdraft_limit (%s) is used up",
+				 DM_HUMAN(cache->memory->overdraft_limit));
+	else
+		dm_page_set_overdrawn(page);
+	cache->stats.evictions += !result;
+	return result;
+}
+
 /* The page that has the file's last byte, if any. */
 static struct dm_page *last_page(const struct dm_cached_file *cached)
 {
@@ -88,9 +129,10 @@ static struct dm_page *last_page(const struct dm_cached_file *cached)
 uint64_t dm_cached_resident_bytes(const struct dm_cached_file *cached)
 {
 	const struct dm_page *last = last_page(cached);
-	uint64_t bytes = cached->resident_pages * cached->cache->page_size;
+	uint64_t bytes =
+		(cached->resident_pages - cached->overdrawn_pages) * cached->cache->page_size;
 
-	if (last && last->resident)
+	if (last && last->resident && !last->overdrawn)
 		bytes -= dm_end(dm_page_range(last)) - cached->size;
 	return dm_min(bytes, cached->size);
 }
@@ -110,7 +152,7 @@ void dm_cached_account(struct dm_cached_file *cached)
 {
 	uint64_t dirty = dirty_bytes(cached);
 
-	if (dirty && !cached->dirty_bytes && !cached->held_writable)
+	if (dirty && !cached->dirty_bytes && !cached->held.writable)
 		cached->dirty_since_ms = dm_clock_ms();
 	if (dirty != cached->dirty_bytes)
 		cached->cache->stats.dirty += dirty - cached->dirty_bytes;

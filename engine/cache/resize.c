@@ -4,7 +4,7 @@
 static bool is_held(struct dm_cached_file *cached)
 {
 	DM_LOCK(cached->lock);
-	return cached->held;
+	return cached->held.any;
 }
 
 static int extend_space(struct dm_cached_file *cached, uint64_t size, struct dm_error *error)
@@ -18,6 +18,54 @@ static int extend_space(struct dm_cached_file *cached, uint64_t size, struct dm_
 	return dm_cached_size_space(cached, size, false, error);
 }
 
+static bool is_softly_held(struct dm_cached_file *cached)
+{
+	DM_LOCK(cached->lock);
+	return cached->held.soft &&
+	       !cached->owner->is_reserved(cached, dm_span(cached->size, DM_SIZE_MAX));
+}
+
+static int grow_on_overdraft(struct dm_cached_file *cached, struct dm_range added,
+			     struct dm_error *error)
+{
+	struct dm_memory *memory = cached->cache->memory;
+	uint64_t bytes = dm_widen(added, cached->cache->page_size).length;
+	int result = 0;
+
+	if (dm_memory_overdraw(memory, bytes))
+		return dm_fail(
+			error, ENOSPC,
+			"until its direct readers close it, it must fit in device memory and "
+			"overdraft_limit (%s)",
+			DM_HUMAN(memory->overdraft_limit));
+	pthread_mutex_lock(cached->lock);
+	cached->prepaid += bytes;
+	pthread_mutex_unlock(cached->lock);
+	DM_FOR_PIECES(piece, added, cached->cache->page_size)
+		result = result
+				 ?: dm_reclaim_populate(
+					    DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL),
+					    cached->space, piece, error);
+	return result;
+}
+
+/* Passes the overdraft that was taken for `added` on to its pages. */
+static void assign_prepaid(struct dm_cached_file *cached, struct dm_range added)
+{
+	struct dm_page *page;
+
+	DM_LOCK(cached->lock);
+	DM_FOR_PAGES(page, cached, added) {
+		if (!page->resident || page->overdrawn || cached->prepaid < dm_page_weight(page) ||
+		    !dm_page_is_evictable(page))
+			continue;
+		dm_page_set_overdrawn(page);
+		cached->prepaid -= page->overdrawn;
+	}
+	dm_memory_repay(cached->cache->memory, cached->prepaid);
+	cached->prepaid = 0;
+}
+
 /* Others see a held file's space as the file itself, so all of it must be there, and its size must
  * grow only with the data. */
 int dm_cached_begin_growth(struct dm_cached_file *cached, uint64_t size, struct dm_error *error)
@@ -28,6 +76,8 @@ int dm_cached_begin_growth(struct dm_cached_file *cached, uint64_t size, struct 
 		return extend_space(cached, size, error);
 	result = dm_reclaim_populate(DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL), cached->space,
 				     dm_span(cached->size, size), error);
+	if (result == -ENOSPC && is_softly_held(cached))
+		return grow_on_overdraft(cached, dm_span(cached->size, size), error);
 	if (result == -ENOSPC)
 		return dm_error_prefix(error, result, "a held file must fit in device memory");
 	return result;
@@ -50,6 +100,13 @@ void dm_cached_end_growth(struct dm_cached_file *cached, uint64_t old_size)
 			dm_page_fill(page, DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL),
 				     dm_span(0, 0), NULL, NULL);
 	}
+	assign_prepaid(cached, added);
+}
+
+/* Holds the file's lock. */
+static bool keeps_memory(const struct dm_page *page)
+{
+	return page->cached->held.soft || !dm_page_is_evictable(page);
 }
 
 /* Forgets the changes in a range of whole blocks, and drops the pages that lie wholly in it. Holds
@@ -65,7 +122,7 @@ static int forget_range(struct dm_cached_file *cached, struct dm_range range, bo
 
 		dm_page_mark(page, range, DM_BLOCK_UNSAVED, 0);
 		if (dm_overlap(whole, range).length == whole.length &&
-		    (all_pages || dm_page_is_evictable(page)))
+		    (all_pages || !keeps_memory(page)))
 			result = dm_page_drop(page, error) ?: result;
 	}
 	return result;
@@ -143,17 +200,17 @@ static int zero_part(struct dm_page *page, struct dm_range part, struct dm_error
 {
 	static const char zeros[DM_BLOCK];
 	struct dm_cached_file *cached = page->cached;
-	bool keeps_memory = !dm_page_is_evictable(page);
+	bool keeps = keeps_memory(page);
 	int result = 0;
 
 	/* So that a scan does not write the hole back as data. */
-	if (keeps_memory)
+	if (keeps)
 		cached->source->ops->note_zeros(cached->source, part);
 	page->users++;
 	pthread_mutex_unlock(cached->lock);
-	DM_FOR_PIECES(piece, part, keeps_memory ? DM_BLOCK : cached->cache->page_size)
+	DM_FOR_PIECES(piece, part, keeps ? DM_BLOCK : cached->cache->page_size)
 		/* The end of a page that was pinned before the file grew may have no memory. */
-		if (!keeps_memory || dm_space_write(cached->space, piece, zeros, NULL))
+		if (!keeps || dm_space_write(cached->space, piece, zeros, NULL))
 			result = dm_space_release(cached->space, piece, error) ?: result;
 	pthread_mutex_lock(cached->lock);
 	page->users--;
@@ -216,6 +273,39 @@ int dm_cached_extend(struct dm_cached_file *cached, uint64_t size)
 	return result;
 }
 
+/* The space grows only with the data, since holders may read to its end at any moment. */
+static int append_from_source(struct dm_cached_file *cached, struct dm_range piece)
+{
+	struct dm_range blocks = dm_span(dm_round_down(piece.offset, DM_BLOCK), dm_end(piece));
+	DM_AUTO_PAGE struct dm_page *page = NULL;
+	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, NULL);
+	DM_AUTO_STAGING char *data = result ? NULL : dm_staging_take();
+
+	if (!data)
+		return result ?: -ENOMEM;
+	result = cached->source->ops->read(cached->source, blocks, data, NULL)
+			 ?: dm_space_write(cached->space, piece,
+					   data + (piece.offset - blocks.offset), NULL);
+	if (result)
+		return result;
+	DM_LOCK(cached->lock);
+	cached->size = cached->space_size = dm_end(piece);
+	dm_page_set_resident(page);
+	dm_cached_account(cached);
+	return 0;
+}
+
+int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size)
+{
+	struct dm_range added = dm_span(cached->size, size);
+	int result = dm_cached_begin_growth(cached, size, NULL);
+
+	DM_FOR_PIECES(piece, added, dm_min(DM_STAGING_SIZE, cached->cache->page_size))
+		result = result ?: append_from_source(cached, piece);
+	assign_prepaid(cached, added);
+	return result;
+}
+
 /* The first offset in `rest` that is in a block newer than the source's; or is not. */
 static uint64_t seek_newer(struct dm_cached_file *cached, struct dm_range rest, bool newer)
 {
@@ -223,7 +313,7 @@ static uint64_t seek_newer(struct dm_cached_file *cached, struct dm_range rest, 
 	struct dm_page *page;
 
 	DM_LOCK(cached->lock);
-	if (cached->held_writable || cached->needs_scan || cached->source->stale)
+	if (cached->held.writable || cached->needs_scan || cached->source->stale)
 		return newer ? offset : DM_SIZE_MAX;
 	DM_FOR_PAGES(page, cached, rest) {
 		struct dm_range part = dm_overlap(rest, dm_page_range(page));

@@ -60,7 +60,7 @@ static bool begin_scan(struct dm_cached_file *cached, struct dm_range range)
 		follow_space_mtime(cached);
 	/* A hold that begins or ends from here on asks for another scan. */
 	if (cached->scanning && range.length >= cached->size)
-		dm_cached_set_needs_scan(cached, cached->held_writable);
+		dm_cached_set_needs_scan(cached, cached->held.writable);
 	return cached->scanning;
 }
 
@@ -100,7 +100,8 @@ int dm_cached_scan(struct dm_cached_file *cached, struct dm_range range, struct 
 
 void dm_cached_set_needs_scan(struct dm_cached_file *cached, bool needs_scan)
 {
-	bool awaited = (needs_scan || cached->scanning) && !cached->scan_failed && !cached->held;
+	bool awaited =
+		(needs_scan || cached->scanning) && !cached->scan_failed && !cached->held.any;
 
 	if (needs_scan && !cached->needs_scan && !cached->scanning)
 		cached->space_mtime = space_mtime(cached);

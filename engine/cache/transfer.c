@@ -40,6 +40,18 @@ static int read_through(struct dm_cached_file *cached, struct dm_range range, ch
 	return 0;
 }
 
+static int read_at_random(struct dm_cached_file *cached, struct dm_range piece, char *data,
+			  struct dm_error *error)
+{
+	int result;
+
+	cached->cache->stats.misses++;
+	dm_throttle_begin_demand(&cached->cache->throttle);
+	result = read_through(cached, piece, data, error);
+	dm_throttle_end_demand(&cached->cache->throttle);
+	return result;
+}
+
 /* Whether the device has lost the page, and the source has the same bytes. */
 static bool is_recoverable(const struct dm_page *page)
 {
@@ -58,6 +70,8 @@ static int read_piece(struct dm_cached_file *cached, struct dm_range piece, char
 
 	if (result)
 		return result;
+	if (!page->resident && !dm_page_admit(page, piece))
+		return read_at_random(cached, piece, data, error);
 	if (page->resident)
 		cached->cache->stats.hits++;
 	else

@@ -172,7 +172,7 @@ enum dm_due dm_cached_background_due(struct dm_cached_file *cached, uint64_t now
 		return DM_DUE_NOW;
 	if (now_ms < cached->retry_ms)
 		return DM_DUE_LATER;
-	if ((cached->needs_scan && !cached->held_writable) || seal_is_due(cached, now_ms) ||
+	if ((cached->needs_scan && !cached->held.writable) || seal_is_due(cached, now_ms) ||
 	    write_back_is_due(cached, now_ms, pace.scan_often, pace.hurry || cached->urgent))
 		return DM_DUE_NOW;
 	/* Until the checksums are sealed, this answer also keeps them in memory. */
@@ -195,7 +195,7 @@ int dm_cached_run_background(struct dm_cached_file *cached, struct dm_writeback_
 	pthread_mutex_lock(cached->lock);
 	write_back =
 		write_back_is_due(cached, now_ms, pace.scan_often, pace.hurry || cached->urgent);
-	scan = !cached->held_writable || (write_back && cached->cache->memory->is_host);
+	scan = !cached->held.writable || (write_back && cached->cache->memory->is_host);
 	seal = seal_is_due(cached, now_ms);
 	if (write_back)
 		cached->dirty_since_ms = now_ms;

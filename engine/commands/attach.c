@@ -94,6 +94,21 @@ static int hold(const struct attempt *attempt, struct dm_space **space)
 			      &attempt->attachment->holder);
 }
 
+/* In pages, as reads are. A mirror counts its own. */
+static void count_hits(struct dm_file *file)
+{
+	struct dm_cache *cache = &dm_file_device(file)->cache;
+	struct dm_residency residency = { 0 };
+	uint64_t hits;
+
+	if (!file->node->tree->store)
+		return;
+	dm_file_residency(file, &residency);
+	hits = dm_div_up(residency.resident, cache->page_size);
+	cache->stats.hits += hits;
+	cache->stats.misses += dm_span(hits, dm_div_up(file->size, cache->page_size)).length;
+}
+
 static int load_and_hold(const struct attempt *attempt, struct dm_job *job, struct dm_space **space,
 			 struct dm_error *error)
 {
@@ -193,6 +208,7 @@ int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_cal
 	if (result)
 		return result;
 	dm_file_collect(attempt.opened, DM_WHOLE);
+	count_hits(file);
 	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, job, error);
 	if (result)
 		dm_attachment_cleanup(attachment);

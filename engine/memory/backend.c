@@ -75,10 +75,11 @@ int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct d
 		return dm_fail(error, EINVAL, "size is %s, but must be at least %s",
 			       DM_HUMAN(capacity), DM_HUMAN(SMALLEST_CAPACITY));
 	capacity = dm_round_down(capacity, CAPACITY_UNIT);
+	DM_LOCK(&memory->capacity_lock);
 	if (dm_memory_used(memory) > capacity)
 		result = -EBUSY;
 	else if (memory->backend->set_capacity)
-		result = memory->backend->set_capacity(memory, capacity, error);
+		result = memory->backend->set_capacity(memory, capacity + memory->granted, error);
 	if (result == -EBUSY)
 		return dm_fail(error, EBUSY, "%s is in use, more than the new size (%s)",
 			       DM_HUMAN(dm_memory_used(memory)), DM_HUMAN(capacity));
@@ -89,7 +90,43 @@ int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct d
 
 uint64_t dm_memory_used(struct dm_memory *memory)
 {
-	return memory->backend->used ? memory->backend->used(memory) : memory->used;
+	uint64_t used = memory->backend->used ? memory->backend->used(memory) : memory->used;
+
+	return used - dm_min(used, memory->overdraft);
+}
+
+/* Holds `capacity_lock`. */
+static int grant(struct dm_memory *memory, uint64_t bytes)
+{
+	int result = memory->backend->set_capacity(memory, memory->capacity + bytes, NULL);
+
+	if (!result)
+		memory->granted = bytes;
+	return result;
+}
+
+int dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes)
+{
+	DM_LOCK(&memory->capacity_lock);
+	uint64_t wanted = memory->overdraft + bytes;
+
+	if (wanted > memory->overdraft_limit || (wanted > memory->granted && grant(memory, wanted)))
+		return -ENOSPC;
+	memory->overdraft += bytes;
+	return 0;
+}
+
+void dm_memory_repay(struct dm_memory *memory, uint64_t bytes)
+{
+	memory->overdraft -= bytes;
+}
+
+int dm_memory_settle(struct dm_memory *memory)
+{
+	if (memory->granted <= memory->overdraft)
+		return 0;
+	DM_LOCK(&memory->capacity_lock);
+	return grant(memory, memory->overdraft);
 }
 
 uint64_t dm_memory_available(struct dm_memory *memory)

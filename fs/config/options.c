@@ -129,16 +129,48 @@ SETTER(set_unmap_align)
 						  : dm_fail(error, EINVAL, "must not be zero");
 }
 
+/* Returns the index of `value` in `words`. */
+static int parse_choice(const char *value, const char *const *words, size_t count,
+			struct dm_error *error)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!strcasecmp(value, words[i]))
+			return (int)i;
+	dm_explain(error, "'%.64s' is not %s", value, words[0]);
+	for (size_t i = 1; i < count; i++)
+		dm_error_append(error, -EINVAL, "%s%s", i + 1 < count ? ", " : " or ", words[i]);
+	return -EINVAL;
+}
+
 SETTER(set_access)
 {
-	for (size_t i = 0; i < DM_COUNT(dm_access_names); i++) {
-		if (!strcasecmp(setting->value, dm_access_names[i])) {
-			plan->device.access = (enum dm_access)i;
-			return 0;
-		}
-	}
-	return dm_fail(error, EINVAL, "'%.64s' is not auto, direct, copy or cached",
-		       setting->value);
+	int index = parse_choice(setting->value, dm_access_names, DM_COUNT(dm_access_names), error);
+
+	plan->device.access = index < 0 ? DM_ACCESS_AUTO : (enum dm_access)index;
+	return index < 0 ? index : 0;
+}
+
+SETTER(set_direct)
+{
+	static const char *const words[] = { "auto", "resident", "pinned" };
+	int index = parse_choice(setting->value, words, DM_COUNT(words), error);
+
+	plan->device.direct = index < 0 ? DM_DIRECT_AUTO : (enum dm_direct)index;
+	return index < 0 ? index : 0;
+}
+
+SETTER(set_load)
+{
+	static const char *const words[] = { "demand", "open" };
+	int index = parse_choice(setting->value, words, DM_COUNT(words), error);
+
+	plan->device.load_at_open = index > 0;
+	return index < 0 ? index : 0;
+}
+
+SETTER(set_overdraft_limit)
+{
+	return dm_parse_amount(setting->value, &plan->device.overdraft_limit, error);
 }
 
 SETTER(set_uid)
@@ -198,6 +230,11 @@ const struct dm_option dm_options[] = {
 	{ "unmap_align", "SIZE", "alignment of a ranged unmap (page_size)", false,
 	  set_unmap_align },
 	{ "access", "HOW", "auto, direct, copy or cached", true, set_access },
+	{ "direct", "WHICH", "stored files that are direct: auto, resident or pinned", false,
+	  set_direct },
+	{ "load", "WHEN", "demand, or open for files that it makes direct", false, set_load },
+	{ "overdraft_limit", "SIZE|N%", "most that may be direct with no pin", false,
+	  set_overdraft_limit },
 	{ "uid", "USER", "owner of the control files, buffers/ and regions/", true, set_uid },
 	{ "gid", "GROUP", "their group", true, set_gid },
 	{ "mode", "OCTAL", "mode of buffers/ and regions/ (0755)", true, set_mode },

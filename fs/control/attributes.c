@@ -4,6 +4,8 @@
 #include "files.h"
 #include "regions.h"
 
+#include <dm/access.h>
+
 #include <inttypes.h>
 #include <linux/limits.h>
 
@@ -90,6 +92,16 @@ static int get_kind(const struct dm_attribute *attribute, struct dm_command_cont
 	return 0;
 }
 
+static int get_access(const struct dm_attribute *attribute, struct dm_command_context *context,
+		      FILE *out)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
+
+	if (file)
+		dm_access_print(file, out);
+	return file ? 0 : -ESTALE;
+}
+
 static int get_hash(const struct dm_attribute *attribute, struct dm_command_context *context,
 		    FILE *out)
 {
@@ -137,6 +149,7 @@ const struct dm_attribute dm_attributes[] = {
 	{ "pages", DM_ON_FILES, .get = get_pages },
 	{ "id", DM_ON_FILES, .get = get_id },
 	{ "kind", DM_ON_FILES, .get = get_kind },
+	{ "access", DM_ON_FILES, .get = get_access },
 	{ "xxh128", DM_ON_FILES, get_hash, .length = 32 },
 	{ "bank", ON_NODES, dm_get_bank, .set = dm_set_bank },
 	{ "address", DM_ON_FILES, .get = dm_get_address },

@@ -75,6 +75,8 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "store_read_bytes", device->stats.read_bytes);
 	print_count(out, "store_write_bytes", device->stats.write_bytes);
 	print_count(out, "checksum_errors", device->stats.checksum_errors);
+	print_count(out, "overdraft", device->memory->overdraft);
+	print_count(out, "overdraft_limit", device->memory->overdraft_limit);
 }
 
 static void print_size(struct dm_device *device, const struct dm_caller *reader, FILE *out)

@@ -3,6 +3,7 @@
 #include "kernel.h"
 #include "own_open.h"
 
+#include <dm/access.h>
 #include <dm/pagecache.h>
 
 #include <fcntl.h>
@@ -38,13 +39,25 @@ static void open_and_reply(fuse_req_t request, struct dm_node *node, struct fuse
 		dm_file_close(dm_handle_of(info));
 }
 
-static int run_renew(struct dm_deferred *deferred)
+/* An open that first waits for the kernel, or with load=open for the store. */
+static int run_open(struct dm_deferred *deferred)
 {
-	dm_file_renew(dm_node_of(deferred->id)->file, DM_WHOLE);
+	struct dm_file *file = dm_node_of(deferred->id)->file;
+	struct dm_job job = { .interrupt = &deferred->interrupt };
+	struct dm_reservation reservation = { 0 };
+	int result = 0;
+
+	if (dm_file_may_be_stale(file))
+		dm_file_renew(file, DM_WHOLE);
+	if (dm_access_wants_load(file, (int)deferred->flags))
+		result = dm_access_load(file, &reservation, &job);
+	dm_deferred_answer(deferred, result);
+	DM_LOCK(&file->node->lock);
+	dm_reservation_end(&reservation);
 	return 0;
 }
 
-static void reply_renewed(struct dm_deferred *deferred)
+static void reply_opened(struct dm_deferred *deferred)
 {
 	open_and_reply(deferred->request, dm_node_of(deferred->id),
 		       &(struct fuse_file_info){ .flags = (int)deferred->flags });
@@ -58,10 +71,10 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 		dm_control_open(request, dm_top_of(dm_fs_of(request), id), info);
 	else if (dm_own_serve_open(request, info))
 		return;
-	else if (dm_file_may_be_stale(node->file))
+	else if (dm_file_may_be_stale(node->file) || dm_access_wants_load(node->file, info->flags))
 		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_renew,
-						.reply = reply_renewed,
+			 &(struct dm_deferred){ .run = run_open,
+						.reply = reply_opened,
 						.id = id,
 						.flags = (unsigned)info->flags },
 			 NULL, 0);

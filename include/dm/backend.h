@@ -51,6 +51,11 @@ struct dm_memory {
 	const char *backing; /* for `info`: what kind of file host RAM is kept in; or NULL */
 	enum dm_export_kind exports;
 
+	/* Bytes that are in use but off the account: see dm_memory_overdraw(). */
+	_Atomic uint64_t overdraft, overdraft_limit;
+	_Atomic uint64_t granted; /* what the back end allows beyond `capacity`; under the next */
+	pthread_mutex_t capacity_lock;
+
 	atomic_bool driver_is_full; /* it refused the last allocation, which `capacity` allowed */
 
 	/* Through dm_memory_set_failed(). */
@@ -203,6 +208,13 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 void dm_memory_close(struct dm_memory *memory);
 int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 uint64_t dm_memory_used(struct dm_memory *memory);
+/* With `has_host_files`: takes `bytes` that are in use off the account, which makes as much room.
+ * Gives -ENOSPC past the limit. */
+int dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes);
+/* Those bytes have been freed, or count again. The room is taken back by dm_memory_settle(), which
+ * gives -EBUSY for as long as more than `capacity` is in use. */
+void dm_memory_repay(struct dm_memory *memory, uint64_t bytes);
+int dm_memory_settle(struct dm_memory *memory);
 /* What is free of the device's `total`. Without `available`, only our own use is known. */
 uint64_t dm_memory_available(struct dm_memory *memory);
 /* If it was the driver that last refused memory, and not the capacity, writes that sentence. */

@@ -8,6 +8,7 @@ struct dm_cached_buffer {
 	struct dm_file file;
 	struct dm_cached_file cached;
 	struct dm_checksums checksums;
+	bool had_holders; /* when its pages were last reconsidered */
 	atomic_bool warned_of_msync;
 };
 

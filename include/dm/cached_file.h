@@ -10,6 +10,14 @@
 #include <dm/radix.h>
 #include <dm/source.h>
 
+/* How others reach a file's space by themselves. */
+struct dm_holding {
+	bool any, writable;
+	/* By a soft hold, which reserves nothing. A page that is evicted keeps its memory and its
+	 * bytes, as the device's overdraft, until the hold ends. */
+	bool soft;
+};
+
 struct dm_cached_file {
 	/* Set by the owner, before dm_cached_init(). */
 	const struct dm_cached_owner *owner;
@@ -28,6 +36,8 @@ struct dm_cached_file {
 	uint64_t dirty_bytes; /* its share of the cache's count */
 	uint64_t dirty_since_ms, changed_ms, retry_ms;
 	_Atomic unsigned evictions; /* by command: readahead that began earlier stops */
+	struct dm_radix missed;     /* absent pages that have been read through: see admission.c */
+	uint64_t missed_bytes;
 	bool writeback_locked;
 	/* Under the write-back lock: the source has unsynced data that we have no copy of. */
 	bool wrote_through;
@@ -36,7 +46,9 @@ struct dm_cached_file {
 	 * a writer's close starts write-back. That makes it `urgent`, until write-back begins. */
 	bool fresh, urgent;
 
-	bool held, held_writable; /* others reach the space by themselves */
+	struct dm_holding held;
+	uint64_t overdrawn_pages; /* of the resident ones */
+	uint64_t prepaid;         /* overdraft for growth that has no pages yet */
 	/* A writable hold may have changed any block, and nobody has looked yet; is looking. */
 	bool needs_scan, scanning;
 	bool scan_failed;   /* the last scan did, so the reclaimer does not wait for the next */
@@ -105,13 +117,14 @@ void dm_cached_free(struct dm_cached_file *cached);
 
 /* These hold the file's lock. */
 
+/* Without the pages that are overdrawn. */
 uint64_t dm_cached_resident_bytes(const struct dm_cached_file *cached);
 uint64_t dm_cached_allocated(const struct dm_cached_file *cached);
 /* The flags at `offset`, and how far they hold at least. */
 unsigned dm_cached_state_at(struct dm_cached_file *cached, uint64_t offset, uint64_t *until);
 /* The holds, or the reservations and pins of `range`, have changed. */
-void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range, bool held,
-			  bool held_writable);
+void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range,
+			  struct dm_holding held);
 /* The space, made as long as the file; or NULL. */
 struct dm_space *dm_cached_space(struct dm_cached_file *cached);
 /* Nobody is using the file. */
@@ -136,6 +149,8 @@ uint64_t dm_cached_seek(struct dm_cached_file *cached, uint64_t offset, bool hol
 
 /* These hold the I/O lock exclusively. */
 
+/* dm_cached_extend() for a file that is held: appends the source's new bytes to its space. */
+int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size);
 int dm_cached_resize(struct dm_cached_file *cached, uint64_t size, struct dm_error *error);
 int dm_cached_allocate(struct dm_cached_file *cached, struct dm_range range, bool keep_size,
 		       struct dm_error *error);

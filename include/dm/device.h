@@ -16,6 +16,13 @@
 
 #define DM_MOST_DEVICES 64
 
+/* Which resident files of a store are direct with no pin. */
+enum dm_direct {
+	DM_DIRECT_AUTO, /* those that nobody writes through a mapping */
+	DM_DIRECT_RESIDENT,
+	DM_DIRECT_PINNED
+};
+
 /* Its strings outlive the device. */
 struct dm_device_config {
 	const char *name;
@@ -25,11 +32,13 @@ struct dm_device_config {
 	const struct dm_bank_plan *banks; /* or NULL, for the one bank `mem` */
 	const char *profile;              /* or NULL */
 	bool emulated;                    /* host RAM stands in for the profile's device */
-	struct dm_amount pin_limit, headroom;
+	struct dm_amount pin_limit, headroom, overdraft_limit;
 	uint64_t page_size;
 	uint64_t unmap_align;     /* 0: the page size */
 	uint64_t commit_interval; /* seconds */
 	enum dm_access access;
+	enum dm_direct direct;
+	bool load_at_open;
 	bool readonly;
 	bool trust_readers;
 	struct dm_attributes root; /* `uid`, `gid` and `mode`, where given */

@@ -31,9 +31,11 @@ struct dm_file {
 	unsigned writers;        /* opens that may write */
 	uint64_t direct_writers; /* those so far that were direct, whose writes we never saw */
 	LIST_HEAD(, dm_handle) handles;
-	int backing_id; /* from dm_kernel_ops.expose, while the opens are direct */
-	int lost_write; /* -errno of a write that had no caller to tell */
-	unsigned holders, writing_holders;
+	int backing_id;         /* from dm_kernel_ops.expose, while the opens are direct */
+	const char *not_direct; /* otherwise, why they are not */
+	int lost_write;         /* -errno of a write that had no caller to tell */
+	unsigned holders, writing_holders; /* a soft hold counts only in the second */
+	struct dm_soft_hold *soft_hold;
 	/* Either one keeps the file from shrinking. Each rises with the I/O lock shared. */
 	unsigned attachments;
 	unsigned referrers;     /* regions: nor can it be removed or replaced */
@@ -74,6 +76,7 @@ struct dm_handle {
 	int backing_id;                 /* positive if the kernel reaches the memory by itself */
 	struct dm_pagecache *pagecache; /* otherwise */
 	bool direct_io;                 /* read(2) and write(2) come straight to us */
+	bool joined_readers; /* the first under a soft hold that can be mapped for writing */
 	struct dm_holder *holder;
 	struct dm_ticket ticket; /* if it was the first open */
 	/* Under the node's lock. */

@@ -3,7 +3,7 @@
 
 #include <dm/node.h>
 #include <dm/reservation.h>
-#include <dm/tasks.h>
+#include <dm/soft_hold.h>
 
 struct dm_space;
 
@@ -25,6 +25,7 @@ struct dm_holds {
 	struct dm_ticker ticker;
 	pthread_mutex_t lock;
 	struct dm_held *by_file;
+	struct dm_soft_holds soft;
 };
 
 void dm_holds_init(struct dm_holds *holds);
@@ -45,7 +46,7 @@ void dm_hold_tether(struct dm_holder *holder, int socket);
 void dm_hold_end(struct dm_holder *holder);
 void dm_hold_linger(struct dm_holder *holder);
 
-/* Ends the lingering and tethered holds that are over, without waiting for the next look. */
+/* Ends the lingering, tethered and soft holds that are over, without waiting for the next look. */
 void dm_holds_reap_file(struct dm_file *file);
 void dm_holds_reap(struct dm_device *device);
 

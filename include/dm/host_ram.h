@@ -13,5 +13,6 @@ void dm_host_ram_fit(struct dm_engine *engine);
 /* The largest size that fits beside the mount's other devices, or DM_NO_LIMIT. */
 uint64_t dm_host_ram_room(const struct dm_device *device);
 
-/* Records a warning if the device's size is larger than that. */
+/* Records a warning if the device's size is larger than that, and fits the limits on overdraft to
+ * the sizes. */
 void dm_host_ram_check(struct dm_device *device);

@@ -10,6 +10,7 @@
 struct dm_admission;
 struct dm_cache;
 struct dm_job;
+struct dm_page;
 struct dm_space;
 
 /* What a search for room may do. */
@@ -31,6 +32,7 @@ struct dm_reclaim {
 	unsigned flags;
 	struct dm_job *job;             /* or NULL */
 	struct dm_admission *admission; /* if the room is for a mirror */
+	const struct dm_page *page;     /* if it is for a page */
 
 	/* Private. */
 	uint64_t evicted, most_evictions; /* pages */
@@ -44,6 +46,9 @@ struct dm_reclaim {
  * evicted about twice what the device holds. Where there are no pages, the caller's sentence
  * stands. */
 int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error);
+
+/* After overdraft has been repaid, evicts until the device is within its size again. */
+int dm_reclaim_settle(struct dm_reclaim reclaim, struct dm_error *error);
 
 /* Takes memory for `range` of a space, evicting as needed. */
 int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,

@@ -182,3 +182,24 @@ load ../common/helpers
 	mount_store size=1M,page_size=64K
 	py race_on_a_tiny_device
 }
+
+@test "random reads of a large file load their blocks, and a page once half of it has been read" {
+	stored f $((64 * M))
+	mount_store size=32M
+	py read_at_random
+}
+
+@test "models that are read in turn, and together exceed the device, do not evict each other whole" {
+	truncate -s 16M "$STORE"/{a,b,c}
+	poke 0 x "$STORE"/{a,b,c}
+	mount_store size=40M,page_size=512K
+	for turn in {1..6}; do
+		((turn != 3)) || before=$(stat_of store_read_bytes)
+		for name in a b c; do
+			loaded=$(stat_of store_read_bytes)
+			dd if=buffers/$name of=/dev/null bs=512K iflag=direct status=none
+			((turn < 3)) || assert_stat store_read_bytes -le $((loaded + 12 * M))
+		done
+	done
+	assert_stat store_read_bytes -gt "$before"
+}

@@ -4,7 +4,7 @@ import errno
 import os
 import random
 
-from prelude import STORE, K, M, ctl, equal, in_parallel, slurp, spit, stat_of
+from prelude import STORE, K, M, T, attr, ctl, equal, in_parallel, slurp, spit, stat_of
 
 VERBS = "prefetch", "pin", "unpin", "commit", "evict", "unmap", "invalidate", "verify"
 
@@ -46,3 +46,22 @@ def race_on_a_tiny_device():
     for name in names:
         equal(slurp(name.replace("buffers", STORE)), data[name])
     equal([stat_of(key) for key in ("used", "pinned", "dirty", "checksum_errors")], [0] * 4)
+
+
+def read_at_random():
+    expected = slurp(f"{T}/f")
+    fd = os.open("buffers/f", os.O_RDONLY | os.O_DIRECT)
+
+    def read(offset):
+        equal(os.pread(fd, 4 * K, offset), expected[offset : offset + 4 * K])
+
+    for page in range(31, 0, -2):
+        read(page * 2 * M + 200 * K)
+    equal(stat_of("store_read_bytes"), 16 * 64 * K)
+    equal(attr("resident", "buffers/f"), "0")
+    for block in range(31, 15, -1):
+        read(8 * M + block * 64 * K)
+    equal(attr("resident", "buffers/f"), str(2 * M))
+    read(40 * M)
+    read(40 * M + 4 * K)
+    equal(attr("resident", "buffers/f"), str(4 * M))

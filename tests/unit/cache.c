@@ -261,7 +261,8 @@ START_TEST(with_no_room_reads_and_writes_go_through)
 static void hold(struct dm_cached_file *cached, bool held)
 {
 	DM_LOCK(cached->lock);
-	dm_cached_reconsider(cached, DM_WHOLE, held, held);
+	dm_cached_reconsider(cached, DM_WHOLE,
+			     (struct dm_holding){ .any = held, .writable = held });
 }
 
 START_TEST(a_scan_finds_what_a_holder_wrote)

@@ -28,6 +28,7 @@ enum verdict {
 struct search {
 	struct dm_cache *cache;
 	unsigned flags;
+	const struct dm_page *wanted;
 	bool saw_io, saw_use; /* in the last sweep */
 	unsigned failed_writes;
 	struct dm_error failure;
@@ -41,19 +42,16 @@ static enum verdict evict_if_clean(struct search *search, struct dm_cached_file 
 	DM_LOCK(cached->lock);
 	page = dm_page_find(cached, index);
 	/* Someone else has made the room. */
-	if (!page)
+	if (!page || page->overdrawn)
 		return EVICTED;
 	if (!dm_page_is_evictable(page))
 		return UNEVICTABLE;
-	if (page->users)
+	if (!page->resident || (page->users && !cached->held.soft))
 		return IN_USE;
-	if (page->unsaved)
+	if (page->unsaved && !cached->held.soft)
 		return DIRTY;
 	dm_policy_note_eviction(page);
-	if (dm_page_drop(page, &search->failure))
-		return UNEVICTABLE;
-	search->cache->stats.evictions++;
-	return EVICTED;
+	return dm_page_evict(page, &search->failure) ? UNEVICTABLE : EVICTED;
 }
 
 static enum verdict write_and_evict(struct search *search, struct dm_cached_file *cached,
@@ -79,16 +77,26 @@ static enum verdict write_and_evict(struct search *search, struct dm_cached_file
 	return verdict == DIRTY && !result ? IN_USE : verdict;
 }
 
-static enum verdict try_next_page(struct search *search, bool second_pass)
+/* A file that fits is likely to be read on to its end. Of models that are used in turn, each would
+ * otherwise evict what it is about to read. */
+static bool is_ahead(const struct search *search, const struct dm_cached_file *cached,
+		     uint64_t index)
+{
+	return search->wanted && search->wanted->cached == cached &&
+	       index > search->wanted->index && cached->size <= search->cache->memory->capacity;
+}
+
+static enum verdict try_next_page(struct search *search, enum dm_victim_order order)
 {
 	uint64_t index = 0;
-	struct dm_cached_file *cached =
-		dm_policy_next_victim(search->cache->policy, second_pass, &index);
+	struct dm_cached_file *cached = dm_policy_next_victim(search->cache->policy, order, &index);
 	enum verdict verdict;
 
 	if (!cached || !cached->owner->use(cached))
 		return cached ? IN_IO : UNEVICTABLE;
-	verdict = evict_if_clean(search, cached, index);
+	verdict = order != DM_SECOND_PASS && is_ahead(search, cached, index)
+			  ? UNEVICTABLE
+			  : evict_if_clean(search, cached, index);
 	if (verdict == DIRTY && search->flags & DM_EVICT_DIRTY &&
 	    search->failed_writes < MOST_FAILED_WRITES)
 		verdict = write_and_evict(search, cached, index);
@@ -98,6 +106,7 @@ static enum verdict try_next_page(struct search *search, bool second_pass)
 
 static bool sweep(struct search *search)
 {
+	enum dm_victim_order order = search->flags & DM_EVICT_WAIT ? DM_FOR_COMMAND : DM_FOR_MISS;
 	uint64_t tries;
 
 	search->saw_use = false;
@@ -106,7 +115,7 @@ static bool sweep(struct search *search)
 	if (!(search->flags & DM_EVICT_WAIT))
 		tries = dm_min(tries, NOWAIT_TRIES);
 	for (uint64_t i = 0; i < 2 * tries; i++) {
-		enum verdict verdict = try_next_page(search, i >= tries);
+		enum verdict verdict = try_next_page(search, i < tries ? order : DM_SECOND_PASS);
 
 		if (verdict == EVICTED)
 			return true;
@@ -143,7 +152,9 @@ static int explain_full(const struct search *search, struct dm_error *error)
  * have failed. Every other wait has a limit. */
 static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
 {
-	struct search search = { .cache = reclaim->cache, .flags = reclaim->flags };
+	struct search search = { .cache = reclaim->cache,
+				 .flags = reclaim->flags,
+				 .wanted = reclaim->page };
 
 	for (; !sweep(&search); dm_sleep_ms(1)) {
 		unsigned most = search.saw_use ? PAUSES_FOR_USERS : PAUSES_FOR_LOADS;
@@ -194,11 +205,23 @@ int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error)
 	return waited_earlier ? 0 : result;
 }
 
-int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,
-			struct dm_error *error)
+int dm_reclaim_settle(struct dm_reclaim reclaim, struct dm_error *error)
 {
 	int result;
 
+	while ((result = dm_memory_settle(reclaim.cache->memory)) == -EBUSY &&
+	       !(result = dm_reclaim(&reclaim, error)))
+		;
+	return result;
+}
+
+int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struct dm_range range,
+			struct dm_error *error)
+{
+	int result = dm_reclaim_settle(reclaim, error);
+
+	if (result)
+		return result;
 	do
 		result = dm_space_populate(space, range, error);
 	while (result == -ENOSPC && range.length <= reclaim.cache->memory->capacity &&

@@ -2,7 +2,10 @@
  * fifth. New pages wait in that queue, probation. One that is used again there, or that a ghost
  * shows to have come back soon after its eviction, joins the main queue, a clock in which each use,
  * up to three, buys one more round. A scan uses each page once, so it churns only probation. Pages
- * that are pinned or reserved are in neither queue. */
+ * that are pinned or reserved are in neither queue.
+ *
+ * Pages under a soft hold are in use, though we see no hits. They wait in a third queue, and go
+ * last. */
 #include "policy.h"
 
 #include <dm/hash.h>
@@ -13,6 +16,8 @@
 #define SLICES 64
 /* The pieces of one pass come within this many of the device's hits of each other. */
 #define PASS_GAP 64
+/* Misses get this much from soft holds, or probation's share if that is less. */
+#define ROOM_FOR_MISSES (256 * DM_MIB)
 #define FEWEST_GHOSTS 4096
 #define MOST_GHOSTS 262144
 
@@ -20,6 +25,7 @@ enum queue {
 	NO_QUEUE,
 	PROBATION,
 	MAIN,
+	SOFT_HELD,
 	QUEUES
 };
 
@@ -62,7 +68,7 @@ static uint64_t key_of(const struct dm_page *page)
 	return XXH3_64bits(words, sizeof(words));
 }
 
-/* Holds the policy's lock, as do came_back_soon() and choose(). */
+/* Holds the policy's lock, as do the next three. */
 static void move(struct dm_eviction_policy *policy, struct dm_page *page, enum queue queue,
 		 uint64_t weight)
 {
@@ -92,17 +98,28 @@ static bool came_back_soon(const struct dm_page *page)
 						    PROBATION_SHARE * (PROBATION_SHARE - 1);
 }
 
+static struct dm_page *first_in_line(struct dm_eviction_policy *policy, enum dm_victim_order order)
+{
+	struct dm_page *held = TAILQ_FIRST(&policy->queues[SOFT_HELD]);
+	uint64_t idle = policy->bytes[PROBATION] + policy->bytes[MAIN];
+	bool from_main =
+		order == DM_SECOND_PASS || policy->bytes[PROBATION] * PROBATION_SHARE < idle;
+
+	if (held && (!idle || order == DM_SECOND_PASS))
+		return held;
+	if (held && order == DM_FOR_MISS &&
+	    idle < dm_min(ROOM_FOR_MISSES, held->cached->cache->memory->capacity / PROBATION_SHARE))
+		return held;
+	return TAILQ_FIRST(&policy->queues[from_main ? MAIN : PROBATION])
+		       ?: TAILQ_FIRST(&policy->queues[from_main ? PROBATION : MAIN]);
+}
+
 /* Returns the next page to try, and sends it to the back in case it cannot go. */
-static struct dm_page *choose(struct dm_eviction_policy *policy, bool main_first)
+static struct dm_page *choose(struct dm_eviction_policy *policy, enum dm_victim_order order)
 {
 	for (uint64_t chances = MOST_CREDIT * policy->count; policy->count;) {
-		uint64_t probation = policy->bytes[PROBATION];
-		bool from_main =
-			main_first || probation * PROBATION_SHARE < probation + policy->bytes[MAIN];
-		struct dm_page *page =
-			TAILQ_FIRST(&policy->queues[from_main ? MAIN : PROBATION])
-				?: TAILQ_FIRST(&policy->queues[from_main ? PROBATION : MAIN]);
-		bool spared = page->credit && chances--;
+		struct dm_page *page = first_in_line(policy, order);
+		bool spared = page->queue != SOFT_HELD && page->credit && chances--;
 
 		page->credit -= spared;
 		move(policy, page, spared ? MAIN : page->queue, page->weight);
@@ -115,13 +132,14 @@ static struct dm_page *choose(struct dm_eviction_policy *policy, bool main_first
 void dm_policy_update(struct dm_page *page, bool evictable)
 {
 	struct dm_eviction_policy *policy = page->cached->cache->policy;
-	uint64_t length = dm_clip(dm_page_range(page), page->cached->size).length;
-	uint64_t weight = dm_max(length, 4 * DM_KIB);
+	uint64_t weight = dm_page_weight(page);
 	enum queue queue = NO_QUEUE;
 
 	DM_LOCK(&policy->lock);
-	page->favoured |= page->queue == MAIN;
-	if (evictable)
+	page->favoured |= page->queue == MAIN || page->queue == SOFT_HELD;
+	if (evictable && page->cached->held.soft)
+		queue = SOFT_HELD;
+	else if (evictable)
 		queue = page->favoured || (!page->queue && came_back_soon(page)) ? MAIN : PROBATION;
 	if (queue != page->queue || weight != page->weight)
 		move(policy, page, queue, weight);
@@ -167,13 +185,13 @@ void dm_policy_note_eviction(const struct dm_page *page)
 			(struct ghost){ key, policy->evicted_bytes };
 }
 
-struct dm_cached_file *dm_policy_next_victim(struct dm_eviction_policy *policy, bool second_pass,
-					     uint64_t *index)
+struct dm_cached_file *dm_policy_next_victim(struct dm_eviction_policy *policy,
+					     enum dm_victim_order order, uint64_t *index)
 {
 	const struct dm_page *page;
 
 	DM_LOCK(&policy->lock);
-	page = choose(policy, second_pass);
+	page = choose(policy, order);
 	if (!page)
 		return NULL;
 	*index = page->index;

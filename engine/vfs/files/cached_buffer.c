@@ -23,6 +23,7 @@ static void update(struct dm_cached_file *cached)
 	struct dm_file *file = file_of(cached);
 
 	file->size = cached->size;
+	dm_soft_hold_follow_size(file);
 	file->lost_write = cached->lost_write ?: file->lost_write;
 	cached->lost_write = 0;
 	if (file->times_drift && !cached->needs_scan && !cached->scanning)
@@ -183,12 +184,18 @@ static unsigned buffer_state_at(struct dm_file *file, uint64_t offset, uint64_t 
 
 static void buffer_reconsider(struct dm_file *file, struct dm_range range)
 {
-	bool held = file->holders;
+	struct dm_cached_file *cached = cached_of(file);
+	struct dm_holding held = { .any = file->holders || file->soft_hold,
+				   .writable = file->writing_holders,
+				   .soft = file->soft_hold };
+	bool stays_held = file->holders && dm_cached_buffer_from(file)->had_holders;
+	bool hold_changes = !file->holders == dm_cached_buffer_from(file)->had_holders;
 
-	/* A hold changes nothing for pages that are pinned. */
-	if (file->pins.total == file->size && cached_of(file)->held != held)
+	/* Nothing changes for pages that stay held, nor by a hold for pages that are pinned. */
+	if (stays_held || (hold_changes && file->pins.total == file->size))
 		range.length = 0;
-	dm_cached_reconsider(cached_of(file), range, held, file->writing_holders);
+	dm_cached_buffer_from(file)->had_holders = file->holders;
+	dm_cached_reconsider(cached, range, held);
 }
 
 static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, bool hurry)
@@ -255,7 +262,7 @@ static int buffer_abandon(struct dm_file *file, struct dm_error *error)
 static bool is_mapped_directly(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
-	return file->writing_holders && !file->attachments;
+	return file->writing_holders && !file->attachments && !file->soft_hold;
 }
 
 static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
@@ -266,6 +273,7 @@ static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job
 	int result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
 	struct dm_error note;
 
+	dm_reclaim_settle(DM_RECLAIM(cached_of(file)->cache, DM_RECLAIM_NOWAIT, job), NULL);
 	/* Changes that no fsync(2) asked for may be ones that a program thinks its msync(2) has
 	 * saved. */
 	if (!found || !is_mapped_directly(file) ||

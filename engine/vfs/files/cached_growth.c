@@ -19,29 +19,49 @@ bool dm_cached_buffer_has_grown(struct dm_file *file)
 	return may_follow(file);
 }
 
-/* Sets `*reserved` to the page that had the old end, if it must be loaded again. */
-static int extend(struct dm_file *file, const struct dm_growth *growth, struct dm_range *reserved)
+/* Sets `*soft` if direct readers have the file's memory, which must then be left as it is. */
+static int take_growth(struct dm_file *file, const struct dm_growth *growth, bool *soft)
 {
 	struct dm_cached_file *cached = &dm_cached_buffer_from(file)->cached;
-	struct dm_range last =
-		dm_widen((struct dm_range){ growth->old_size, 1 }, cached->cache->page_size);
 	int result;
 
-	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	DM_LOCK_WRITEBACK(cached);
 	DM_LOCK(&file->node->lock);
 	if (!may_follow(file) || file->size != growth->old_size)
 		return -ESTALE;
-	result = dm_cached_extend(cached, growth->size);
+	*soft = file->soft_hold;
+	result = *soft ? 0 : dm_cached_extend(cached, growth->size);
 	if (result)
 		return result;
-	if (dm_file_is_reserved(file, last))
-		*reserved = last;
 	dm_checksums_grow(dm_file_checksums(file), growth);
 	file->node->mtime = growth->status.st_mtim;
 	file->node->ctime = growth->status.st_ctim;
-	file->withheld += growth->size - growth->old_size;
+	file->withheld += *soft ? 0 : growth->size - growth->old_size;
 	return 0;
+}
+
+static int extend(struct dm_file *file, const struct dm_growth *growth, bool *soft)
+{
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
+	int result = take_growth(file, growth, soft);
+
+	if (result || !*soft)
+		return result;
+	return dm_cached_load_growth(&dm_cached_buffer_from(file)->cached, growth->size);
+}
+
+/* The page that had the old end was dropped. A failure is left for the reader to meet. */
+static void reload_if_reserved(struct dm_file *file, uint64_t old_size)
+{
+	struct dm_range last =
+		dm_widen((struct dm_range){ old_size, 1 }, dm_file_device(file)->config.page_size);
+	bool reserved;
+
+	pthread_mutex_lock(&file->node->lock);
+	reserved = dm_file_is_reserved(file, last);
+	pthread_mutex_unlock(&file->node->lock);
+	if (reserved)
+		file->ops->load(file, last, NULL, NULL);
 }
 
 void dm_cached_buffer_follow_growth(struct dm_file *file)
@@ -49,14 +69,13 @@ void dm_cached_buffer_follow_growth(struct dm_file *file)
 	DM_AUTO_USE struct dm_file *used =
 		dm_cached_buffer_has_grown(file) ? dm_file_use(file) : NULL;
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
-	struct dm_range reserved = { 0 };
+	bool soft = false;
 
 	if (!used || dm_checksums_examine_growth(dm_file_checksums(file), &growth) ||
-	    extend(file, &growth, &reserved))
+	    extend(file, &growth, &soft))
 		return;
-	dm_file_show_growth(file, dm_span(growth.old_size, growth.size));
-	/* A failure is left for the reader to meet. */
-	if (reserved.length)
-		file->ops->load(file, reserved, NULL, NULL);
+	if (!soft)
+		dm_file_show_growth(file, dm_span(growth.old_size, growth.size));
+	reload_if_reserved(file, growth.old_size);
 	dm_pins_fit(file);
 }

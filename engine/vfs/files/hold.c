@@ -194,6 +194,7 @@ void dm_holds_reap_file(struct dm_file *file)
 {
 	struct holders ended = TAILQ_HEAD_INITIALIZER(ended);
 
+	dm_soft_hold_reap(file);
 	take_ended(file, &ended);
 	for (struct dm_holder *holder, *next = TAILQ_FIRST(&ended); (holder = next);) {
 		next = TAILQ_NEXT(holder, link);
@@ -237,7 +238,7 @@ static bool needs_watching(const struct dm_held *held)
 static bool reap(struct dm_holds *holds)
 {
 	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	bool any = false;
+	bool any = dm_soft_holds_reap(&holds->soft);
 
 	pthread_mutex_lock(&holds->lock);
 	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next) {
@@ -265,11 +266,13 @@ static bool tick(struct dm_ticker *ticker)
 void dm_holds_init(struct dm_holds *holds)
 {
 	pthread_mutex_init(&holds->lock, NULL);
+	pthread_mutex_init(&holds->soft.lock, NULL);
 	dm_ticker_init(&holds->ticker, LOOK_EVERY_MS, tick);
 }
 
 void dm_holds_free(struct dm_holds *holds)
 {
+	dm_soft_holds_free(&holds->soft);
 	while (holds->by_file) {
 		DM_AUTO_FREE struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
 

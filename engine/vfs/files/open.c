@@ -1,27 +1,11 @@
-/* The kernel's opens of a file, and which of them are direct. */
+/* The kernel's opens of a file. */
+#include <dm/access.h>
 #include <dm/pagecache.h>
 
 #include <fcntl.h>
 
-/* The kernel cannot mix direct and other opens of one file, so the first open chooses for all. */
-static bool should_be_direct(const struct dm_handle *handle)
-{
-	struct dm_file *file = handle->file;
-	struct dm_residency residency = { 0 };
-
-	if (dm_file_device(file)->access != DM_ACCESS_DIRECT || !file->ops->space ||
-	    file->never_direct || file->pagecache)
-		return false;
-	if (!file->ops->load || file->holders)
-		return true;
-	/* Such an open cannot be mapped, and a hold would only stop the file outgrowing the device.
-	 */
-	if (!handle->readable)
-		return false;
-	file->ops->residency(file, &residency);
-	return (file->pins.count || file->pins_follow) && file->pins.total == file->size &&
-	       residency.resident == file->size;
-}
+/* For the RELEASE of a reader that has just closed. */
+#define CLOSE_GRACE_MS 20
 
 static int expose(struct dm_file *file, struct dm_error *error)
 {
@@ -48,24 +32,38 @@ static void count_close(struct dm_handle *handle)
 	if (!--file->opens && file->backing_id) {
 		kernel->withdraw(kernel, file->backing_id);
 		file->backing_id = 0;
+		/* It ends at the next look, so that a file that is opened again and again keeps it.
+		 */
+		if (file->soft_hold)
+			dm_ticker_wake(&dm_file_device(file)->holds.ticker);
 		/* With a store, the scan that follows the last hold settles this. */
 		if (file->times_drift && !file->ops->load)
 			file->times_drift = dm_space_is_shared(file->ops->space(file));
 	}
 }
 
-static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
-		      struct dm_error *error)
+/* For a first open. Holds the node's lock. */
+static int choose_access(struct dm_file *file, int flags, bool is_model, struct dm_error *error)
+{
+	file->not_direct = dm_access_obstacle(file, flags, is_model);
+	if (!file->not_direct && file->ops->load && !file->soft_hold &&
+	    !dm_access_takes_hold(file) && dm_soft_hold_begin(file))
+		file->not_direct = "the open files fill overdraft_limit";
+	return file->not_direct ? 0 : expose(file, error);
+}
+
+static int count_open(struct dm_handle *handle, int flags, bool is_model,
+		      const struct dm_caller *caller, struct dm_error *error)
 {
 	struct dm_file *file = handle->file;
 	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 	int result = 0;
 
 	DM_LOCK(&file->node->lock);
-	if (!file->opens && should_be_direct(handle))
-		result = expose(file, error);
-	if (result)
+	if (!file->opens && (result = choose_access(file, flags, is_model, error))) {
+		dm_ticker_wake(&dm_file_device(file)->holds.ticker);
 		return result;
+	}
 	LIST_INSERT_HEAD(&file->handles, handle, link);
 	file->opens++;
 	file->writers += handle->writable;
@@ -76,6 +74,11 @@ static int count_open(struct dm_handle *handle, const struct dm_caller *caller,
 		kernel->forget_attributes(kernel, file->node);
 	if (!file->backing_id || !file->ops->load)
 		return 0;
+	if (!dm_access_takes_hold(file)) {
+		handle->joined_readers =
+			handle->readable && handle->writable && dm_soft_hold_add_writer(file);
+		return 0;
+	}
 	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
 	if (result)
 		count_close(handle);
@@ -107,12 +110,21 @@ static bool is_open(struct dm_file *file)
 	return file->opens;
 }
 
+static bool has_only_soft_readers(struct dm_file *file)
+{
+	if (!dm_soft_hold_reap(file))
+		return false;
+	DM_LOCK(&file->node->lock);
+	return !file->writers && !file->holders;
+}
+
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
 		       struct dm_handle **opened, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
 	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
+	bool is_model;
 	int result = 0;
 
 	if (!used || !handle)
@@ -120,6 +132,9 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	handle->file = file;
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
+	if (handle->writable)
+		dm_file_stays_busy(file, has_only_soft_readers, CLOSE_GRACE_MS);
+	is_model = !handle->writable && dm_access_sees_model(file);
 	DM_LOCK_SHARED(&file->io_lock);
 	if (!is_open(file))
 		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
@@ -130,7 +145,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 				 "its source was not open to writing when it was made");
 	if (!result && file->ops->open)
 		result = file->ops->open(file, handle->writable, error);
-	result = result ?: count_open(handle, caller, error);
+	result = result ?: count_open(handle, flags, is_model, caller, error);
 	if (result)
 		return result;
 	handle->ticket = ticket;
@@ -144,7 +159,17 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
  * O_APPEND, whatever fcntl(2) does later. */
 static bool passes_writes_through(const struct dm_handle *handle, int flags)
 {
-	return !handle->writable || !(handle->holder || flags & O_APPEND);
+	return !handle->writable || !(handle->file->ops->load || flags & O_APPEND);
+}
+
+static void note_joined_writer(struct dm_file *file, const struct dm_caller *caller)
+{
+	struct dm_error note;
+
+	dm_explain(&note,
+		   "it was opened for writing while its readers had it direct; fsync, commit "
+		   "and the timer save what is written through a mapping, but msync does not");
+	dm_report_node(file->node, caller->uid, "msync", -EOPNOTSUPP, &note);
 }
 
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
@@ -154,6 +179,8 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 
 	if (result)
 		return result;
+	if ((*opened)->joined_readers)
+		note_joined_writer(file, caller);
 	if ((*opened)->backing_id)
 		(*opened)->direct_io = !passes_writes_through(*opened, flags);
 	else if ((result = dm_pagecache_open(*opened)))

@@ -127,6 +127,8 @@ static int begin_removal(struct dm_node *node, struct dm_file **doomed, struct d
 
 	if (!file)
 		return 0;
+	/* A remote store would keep a file that we still have open under a hidden name. */
+	dm_soft_hold_reap(file);
 	result = count_removal(file, error);
 	*doomed = result ? NULL : file;
 	if (!result && file->ops->unlinking) {

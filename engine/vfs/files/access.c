@@ -1,0 +1,196 @@
+#include <dm/access.h>
+#include <dm/safetensors.h>
+
+#include <fcntl.h>
+
+/* Below this, the page cache's quicker opens are worth more than the second copy costs. */
+#define SMALLEST_UNPINNED (16 * DM_MIB)
+#define GGUF_MAGIC "GGUF"
+#define PIN_POLL_MS 10
+
+/* All but the public functions that say otherwise hold the node's lock. */
+
+static bool is_resident(struct dm_file *file)
+{
+	struct dm_residency residency = { 0 };
+
+	file->ops->residency(file, &residency);
+	return residency.resident == file->size;
+}
+
+static bool has_holes(struct dm_file *file)
+{
+	struct dm_space *space = file->ops->space(file);
+
+	return !space || dm_space_allocated(space) < file->size;
+}
+
+static bool is_pinned(const struct dm_file *file)
+{
+	return (file->pins.count || file->pins_follow) && file->pins.total == file->size;
+}
+
+/* A writer that joins direct readers is direct too, and its msync(2) would save nothing. */
+static bool needs_model_header(const struct dm_file *file)
+{
+	const struct dm_device_config *config = &dm_file_device(file)->config;
+
+	return config->direct == DM_DIRECT_AUTO && !config->readonly &&
+	       file->node->mode & (S_IWUSR | S_IWGRP | S_IWOTH);
+}
+
+static const char *device_obstacle(const struct dm_file *file)
+{
+	const struct dm_device *device = dm_file_device(file);
+
+	if (device->access == DM_ACCESS_DIRECT)
+		return file->ops->space && !file->never_direct
+			       ? NULL
+			       : "the daemon must see every write to a region or in its bank";
+	if (device->config.access)
+		return "the mount's access option says so";
+	return device->memory->is_host && device->memory->exports
+		       ? "direct needs root, Linux 6.9 and libfuse 3.14"
+		       : "the kernel cannot map this device's memory";
+}
+
+/* What loading the file would not change. */
+static const char *unpinned_obstacle(const struct dm_file *file)
+{
+	if (dm_file_device(file)->config.direct == DM_DIRECT_PINNED)
+		return "it is not pinned, and the mount has direct=pinned";
+	if (file->size < SMALLEST_UNPINNED)
+		return "it is not pinned, and is smaller than 16 MiB";
+	return NULL;
+}
+
+const char *dm_access_obstacle(struct dm_file *file, int flags, bool is_model)
+{
+	const char *obstacle = device_obstacle(file);
+
+	if (!obstacle && file->pagecache)
+		return "it is still open through the page cache";
+	if (obstacle || !file->ops->load || file->holders || file->soft_hold)
+		return obstacle;
+	/* Such an open cannot be mapped, and a hold would only stop the file outgrowing the device.
+	 */
+	if ((flags & O_ACCMODE) == O_WRONLY)
+		return "the open is only for writing";
+	obstacle = is_pinned(file) ? NULL : unpinned_obstacle(file);
+	if (obstacle || !is_resident(file))
+		return obstacle ?: "it is not wholly resident";
+	if (is_pinned(file))
+		return NULL;
+	if ((flags & O_ACCMODE) != O_RDONLY)
+		return "it is not pinned, and the open is for writing";
+	if (needs_model_header(file) && !is_model)
+		return "it is not pinned, has a write bit, and is neither safetensors nor GGUF; "
+		       "see "
+		       "direct=resident";
+	/* Touching a hole in a mapping would take memory that we cannot make room for. */
+	if (has_holes(file))
+		return "it has holes in memory, which prefetch fills";
+	return dm_soft_hold_would_fit(file) ? NULL : "the open files fill overdraft_limit";
+}
+
+bool dm_access_takes_hold(const struct dm_file *file)
+{
+	return is_pinned(file) || (file->holders && !file->soft_hold);
+}
+
+/* Whether only its residency and its header are left to decide. */
+static bool is_candidate(struct dm_file *file)
+{
+	return file->node->tree->store && !file->opens && !file->soft_hold && !file->holders &&
+	       !device_obstacle(file) && !unpinned_obstacle(file);
+}
+
+/* Holds no lock. */
+static bool has_model_header(struct dm_file *file)
+{
+	char head[DM_SAFETENSORS_START + 1] = "";
+
+	if (dm_file_peek(file, dm_span(0, sizeof(head)), head))
+		return false;
+	return dm_safetensors_header(head, sizeof(head)).length ||
+	       !memcmp(head, GGUF_MAGIC, strlen(GGUF_MAGIC));
+}
+
+bool dm_access_sees_model(struct dm_file *file)
+{
+	bool matters;
+
+	pthread_mutex_lock(&file->node->lock);
+	matters = is_candidate(file) && needs_model_header(file) && !is_pinned(file) &&
+		  is_resident(file);
+	pthread_mutex_unlock(&file->node->lock);
+	return matters && has_model_header(file);
+}
+
+void dm_access_print(struct dm_file *file, FILE *out)
+{
+	enum dm_access most = dm_file_device(file)->access;
+	bool is_model = dm_access_sees_model(file);
+	const char *obstacle;
+
+	DM_LOCK(&file->node->lock);
+	obstacle = file->opens ? file->not_direct : dm_access_obstacle(file, O_RDONLY, is_model);
+	if (obstacle)
+		fprintf(out, "%s (%s%s)", dm_access_names[dm_min(most, DM_ACCESS_COPY)],
+			file->opens && !device_obstacle(file) ? "at its first open: " : "",
+			obstacle);
+	else
+		fputs(dm_access_names[DM_ACCESS_DIRECT], out);
+}
+
+/* devmemctl and the libraries open with O_NONBLOCK, so that `cancel` and `wait` never load. */
+bool dm_access_wants_load(struct dm_file *file, int flags)
+{
+	if (!dm_file_device(file)->config.load_at_open || flags & (O_ACCMODE | O_NONBLOCK))
+		return false;
+	DM_LOCK(&file->node->lock);
+	return is_candidate(file) && !is_resident(file);
+}
+
+/* Holds no lock, as do the rest. */
+static bool is_being_pinned(struct dm_file *file)
+{
+	DM_LOCK(&dm_file_device(file)->pins.lock);
+	return file->being_pinned;
+}
+
+static bool is_worth_loading(struct dm_file *file)
+{
+	struct dm_device *device = dm_file_device(file);
+	uint64_t fixed = device->pins.pinned + dm_holds_unpinned_bytes(device);
+	bool fits, needs_header;
+
+	pthread_mutex_lock(&file->node->lock);
+	/* A pin that came from a replaced file loads in the background. */
+	fits = is_pinned(file) ||
+	       (fixed - dm_min(fixed, file->pins.total) + file->size <= device->memory->capacity &&
+		dm_soft_hold_would_fit(file));
+	needs_header = !is_pinned(file) && needs_model_header(file);
+	pthread_mutex_unlock(&file->node->lock);
+	return fits && (!needs_header || has_model_header(file));
+}
+
+int dm_access_load(struct dm_file *file, struct dm_reservation *reservation, struct dm_job *job)
+{
+	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
+	int result = 0;
+
+	while (is_being_pinned(file) && !(result = dm_job_check(job, NULL)))
+		dm_sleep_ms(PIN_POLL_MS);
+	dm_holds_reap(dm_file_device(file));
+	if (result || !used || !is_worth_loading(file))
+		return result;
+	*reservation = (struct dm_reservation){ .file = file,
+						.range = DM_WHOLE,
+						.kind = DM_RESERVE_PREFETCH };
+	pthread_mutex_lock(&file->node->lock);
+	dm_reservation_begin(reservation, NULL);
+	pthread_mutex_unlock(&file->node->lock);
+	/* Any other failure is left for the reader to meet. */
+	return file->ops->load(file, DM_WHOLE, job, NULL) ? dm_job_check(job, NULL) : 0;
+}
