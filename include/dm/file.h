@@ -5,6 +5,7 @@
 #include <dm/cached_file.h>
 #include <dm/descriptors.h>
 #include <dm/device.h>
+#include <dm/radix.h>
 #include <dm/ranges.h>
 #include <dm/reservation.h>
 
@@ -54,9 +55,11 @@ struct dm_file {
 
 	/* The kernel's pages: see pagecache.h. Under the lock of the node of the file's base. */
 	struct dm_pagecache *pagecache;
-	unsigned dropping_pages; /* invalidations under way, which a new cache must wait for */
-	bool stray_pages;        /* splice(2) has cached some while the file was direct */
-	uint64_t withheld;       /* bytes at the end that the kernel must not know of yet */
+	unsigned dropping_pages;     /* invalidations under way, which a new cache must wait for */
+	bool stray_pages;            /* it may have some that no cache tracks, as after splice(2) */
+	struct dm_radix kept_chunks; /* of the last cache, whose pages outlived it */
+	uint64_t cached_version;     /* of the bytes when that cache began; 0 after a change */
+	uint64_t withheld;           /* bytes at the end that the kernel must not know of yet */
 	LIST_HEAD(, dm_pagecache) pagecaches; /* its own, and its views' */
 	LIST_HEAD(, dm_change) changes;
 

@@ -14,6 +14,10 @@
  * a file with a writable attachment, or a board's memory. We keep a hash of each of its cached
  * pages, by which dm_file_renew() finds the stale ones.
  *
+ * The pages of a file that is not volatile are *kept* after its last close, unless it has changed
+ * since its first open. Nothing patches them then: the next open compares the file's version, and
+ * adopts them or drops them all.
+ *
  * A view has a page cache of its own, over the bytes of its *base* file. Any other file is its own
  * base. Functions that "may wait" need other requests to be served, so they run on a task with no
  * lock held. */
@@ -30,7 +34,8 @@ static inline uint64_t dm_host_page_size(void)
 int dm_pagecache_open(struct dm_handle *handle);
 /* Leaves it. Returns the cache if this was its last user, for dm_pagecache_drop(). */
 struct dm_pagecache *dm_pagecache_close(struct dm_handle *handle);
-/* Drops the kernel's pages, and frees the cache. Accepts NULL, and waits for no request. */
+/* Drops the kernel's pages unless they are kept, and frees the cache. Accepts NULL, and waits for
+ * no request. */
 void dm_pagecache_drop(struct dm_pagecache *cache);
 /* Frees it alone, at unmount. */
 void dm_pagecache_free(struct dm_pagecache *cache);

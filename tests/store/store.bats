@@ -64,6 +64,7 @@ load ../common/helpers
 	cmp <(peek $((20 * M)) 10 "$T/f") <(peek $((20 * M)) 10 buffers/f)
 	assert_attr resident buffers/f -eq $((256 * K))
 	assert "$(stat_of misses) $(stat_of hits)" = '1 0'
+	ctl invalidate buffers/f
 	peek $((20 * M)) 10 buffers/f >/dev/null
 	assert "$(stat_of misses) $(stat_of hits)" = '1 1'
 }
@@ -84,13 +85,19 @@ load ../common/helpers
 	assert_stat store_read_bytes -eq 0
 }
 
+# Each pass reaches the device, as when the kernel has no room for its own copy.
+pass_over() {
+	local file
+	for file; do
+		ctl invalidate "$file" && cat "$file" >/dev/null || return
+	done
+}
+
 @test "one pass over a large file does not flush the working set" {
 	stored hot $((4 * M))
 	stored scan $((48 * M))
 	mount_store access=copy,size=16M,page_size=256K
-	for _ in 1 2 3; do
-		cat buffers/hot >/dev/null
-	done
+	pass_over buffers/{hot,hot,hot}
 	dd if=buffers/scan of=/dev/null bs=64K status=none
 	assert_attr resident buffers/hot -eq $((4 * M))
 }
@@ -99,8 +106,8 @@ load ../common/helpers
 	stored old $((12 * M))
 	stored new $((12 * M))
 	mount_store access=copy,size=16M,page_size=256K
-	cat buffers/{old,old,old} >/dev/null
-	cat buffers/{new,new,new,new,new,new} >/dev/null
+	pass_over buffers/{old,old,old}
+	pass_over buffers/{new,new,new,new,new,new}
 	assert_attr resident buffers/new -ge $((11 * M))
 }
 

@@ -78,12 +78,12 @@ load ../common/helpers
 	assert_stat used -eq $((8 * M))
 }
 
-@test "read and write leave no host copy" {
+@test "a write-only open and an O_DIRECT read leave no host copy" {
 	[[ $ACCESS != cached ]] || skip "access=cached uses the page cache"
 	needs_program fincore
 	mount_ram size=128M
 	dd if=/dev/zero of=buffers/f bs=1M count=96 status=none
-	is_zero buffers/f
+	dd if=buffers/f iflag=direct bs=1M status=none | cmp -n $((96 * M)) - /dev/zero
 	[[ $ACCESS == direct ]] || assert "$(fincore -nb -o RES buffers/f)" -eq 0
 	# A sanitizer keeps freed memory.
 	grep -q 'lib[at]san' "/proc/$DAEMON/maps" ||

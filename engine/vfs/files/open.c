@@ -229,6 +229,7 @@ void dm_file_destroy(struct dm_file *file)
 		free(handle);
 	}
 	dm_pagecache_free(file->pagecache);
+	dm_radix_clear(&file->kept_chunks);
 	dm_ranges_remove(&file->pins, DM_WHOLE);
 	pthread_rwlock_destroy(&file->io_lock);
 	file->ops->destroy(file);

@@ -37,7 +37,36 @@ static bool should_bypass(const struct dm_pagecache *cache, const struct dm_hand
 	return !handle->readable && !cache->mappers && !dm_pagecache_is_filled(cache);
 }
 
-/* Takes `*spare` if the file has no cache yet. Fails while older pages are being dropped. */
+/* Holds the lock of the base's node, as do the next two. */
+static uint64_t version_of(const struct dm_file *file)
+{
+	return 1 + file->node->modifications + file->direct_writers;
+}
+
+static bool may_keep_pages(const struct dm_file *file)
+{
+	return !dm_file_is_volatile(file) && file->cached_version == version_of(file);
+}
+
+/* Makes strays of the kept pages. Returns whether there were any. */
+static bool disown_kept(struct dm_file *file)
+{
+	if (!file->kept_chunks.root)
+		return false;
+	dm_radix_clear(&file->kept_chunks);
+	file->stray_pages = true;
+	return true;
+}
+
+static void swap_chunks(struct dm_pagecache *cache)
+{
+	struct dm_radix kept = cache->file->kept_chunks;
+
+	cache->file->kept_chunks = cache->chunks;
+	cache->chunks = kept;
+}
+
+/* Takes `*spare` if the file has no cache yet. Fails until older pages have been dropped. */
 static bool join(struct dm_handle *handle, struct dm_pagecache **spare)
 {
 	struct dm_file *file = handle->file;
@@ -45,11 +74,18 @@ static bool join(struct dm_handle *handle, struct dm_pagecache **spare)
 	struct dm_pagecache *cache;
 
 	DM_LOCK(&base->node->lock);
-	if (file->dropping_pages)
+	/* Pages would keep a write-only open from bypassing the cache. */
+	if (!handle->readable || !may_keep_pages(file))
+		disown_kept(file);
+	if (file->dropping_pages || file->stray_pages)
 		return false;
 	if (!file->pagecache) {
 		cache = file->pagecache = DM_TAKE(*spare);
 		cache->hashed = cache->caught_up = dm_file_is_volatile(file);
+		if (!cache->hashed) {
+			swap_chunks(cache);
+			file->cached_version = version_of(file);
+		}
 		LIST_INSERT_HEAD(&base->pagecaches, cache, link);
 	}
 	cache = handle->pagecache = file->pagecache;
@@ -78,10 +114,28 @@ static bool take_strays(struct dm_file *file)
 	return true;
 }
 
+static bool drop_strays(struct dm_file *file)
+{
+	if (!take_strays(file))
+		return false;
+	invalidate_all(file, file);
+	return true;
+}
+
 void dm_file_drop_strays(struct dm_file *file)
 {
-	if (take_strays(file))
-		invalidate_all(file, file);
+	drop_strays(file);
+}
+
+void dm_file_drop_kept(struct dm_file *file)
+{
+	bool had_some;
+
+	pthread_mutex_lock(&file->node->lock);
+	had_some = disown_kept(file);
+	pthread_mutex_unlock(&file->node->lock);
+	if (had_some)
+		drop_strays(file);
 }
 
 int dm_pagecache_open(struct dm_handle *handle)
@@ -96,9 +150,9 @@ int dm_pagecache_open(struct dm_handle *handle)
 					.catching_up = PTHREAD_MUTEX_INITIALIZER,
 					.hashes_lock = PTHREAD_MUTEX_INITIALIZER };
 	spare->base = dm_file_base(file, &spare->start);
-	dm_file_drop_strays(file);
 	while (!join(handle, &spare))
-		dm_sleep_ms(1);
+		if (!drop_strays(file))
+			dm_sleep_ms(1);
 	if (!spare)
 		dm_node_get(dm_file_use(file)->node);
 	return 0;
@@ -113,6 +167,8 @@ static struct dm_pagecache *leave(struct dm_pagecache *cache, bool is_mapper)
 		return NULL;
 	LIST_REMOVE(cache, link);
 	cache->file->pagecache = NULL;
+	if (!cache->hashed && !cache->all_chunks && may_keep_pages(cache->file))
+		swap_chunks(cache);
 	cache->file->dropping_pages += dm_pagecache_is_filled(cache);
 	return cache;
 }

@@ -246,6 +246,8 @@ void dm_change_end(struct dm_change *change)
 	if (change->route == DM_BEHIND_CACHE)
 		kernel->forget_attributes(kernel, change->file->node);
 	DM_LOCK(&change->base->node->lock);
+	/* Its cache may have closed before the patch, or hold the bytes of a refused write. */
+	change->base->cached_version = 0;
 	LIST_REMOVE(change, link);
 }
 

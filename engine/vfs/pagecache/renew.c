@@ -178,12 +178,14 @@ void dm_file_renew(struct dm_file *file, struct dm_range range)
 	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
 	act_on_both(file, range, dm_pagecache_renew);
+	dm_file_drop_kept(file);
 	kernel->forget_attributes(kernel, file->node);
 }
 
 void dm_file_trim(struct dm_file *file, struct dm_range range)
 {
 	act_on(file, range, dm_pagecache_trim);
+	dm_file_drop_kept(file);
 }
 
 void dm_file_drop_refused(struct dm_file *file, struct dm_range range)
@@ -202,6 +204,8 @@ void dm_file_note_volatile(struct dm_file *file)
 {
 	DM_AUTO_PAGECACHE struct dm_pagecache *cache = file ? dm_pagecache_get(file) : NULL;
 
+	if (file)
+		dm_file_drop_kept(file);
 	if (!cache)
 		return;
 	DM_LOCK(&cache->catching_up);

@@ -30,6 +30,11 @@ setup() {
 	race "$(quick_or_long 16 2000)"
 }
 
+@test "the same in short rounds, between which the kernel keeps its pages" {
+	mount_device size=16M,page_size=64K,unmap_align=4K
+	race "$(quick_or_long 40 5000)" --steps=3 --clients=2
+}
+
 # bats test_tags=soak
 @test "the same with large pages, and O_DIRECT on parts of the kernel's" {
 	mount_device size=64M,unmap_align=4K
