@@ -109,12 +109,14 @@ static int catch_signals(void)
 
 /* malloc keeps what is freed in the middle of its heap. Giving that back holds up every thread, so
  * it waits for a lull after some work. */
-static void await_end(int signals, int unmounted, const struct dm_workers *workers)
+static void await_end(struct dm_fs *fs, int signals, int unmounted,
+		      const struct dm_workers *workers)
 {
 	struct pollfd events[] = { { signals, POLLIN, 0 }, { unmounted, POLLIN, 0 } };
 	uint64_t trimmed = 0;
 
 	for (uint64_t before = 0, now; poll(events, DM_COUNT(events), LULL_MS) <= 0; before = now) {
+		dm_expire_open_listings(fs);
 		now = dm_workers_requests(workers);
 		if (now - before <= MOST_IN_A_LULL && now - trimmed >= WORTH_TRIMMING) {
 			malloc_trim(0);
@@ -164,7 +166,7 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 		dm_mountpoint_raise_read_ahead(fs->engine.mountpoint);
 		ready();
 		notify_ready(&fs->engine);
-		await_end(signals, unmounted, workers);
+		await_end(fs, signals, unmounted, workers);
 		notify_stopping(&fs->engine);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);

@@ -108,17 +108,26 @@ SETTER(add_pin)
 	return path ? dm_strings_add(&plan->pins, path) : -ENOMEM;
 }
 
-SETTER(set_commit_interval)
+static int parse_seconds(const char *value, uint64_t *seconds, struct dm_error *error)
 {
-	DM_AUTO_FREE char *number = strdup(setting->value);
-	size_t length = strlen(setting->value);
+	DM_AUTO_FREE char *number = strdup(value);
+	size_t length = strlen(value);
 
 	if (!number)
 		return -ENOMEM;
 	if (length > 1 && strchr("sS", number[length - 1]))
 		number[length - 1] = '\0';
-	return dm_parse_number(dm_trim(number), 10, LONGEST_INTERVAL, &plan->device.commit_interval,
-			       error);
+	return dm_parse_number(dm_trim(number), 10, LONGEST_INTERVAL, seconds, error);
+}
+
+SETTER(set_commit_interval)
+{
+	return parse_seconds(setting->value, &plan->device.commit_interval, error);
+}
+
+SETTER(set_metadata_ttl)
+{
+	return parse_seconds(setting->value, &plan->device.metadata_ttl, error);
 }
 
 SETTER(set_unmap_align)
@@ -227,6 +236,8 @@ const struct dm_option dm_options[] = {
 	{ "pin", "PATH", "pin this after mounting; repeatable", false, add_pin },
 	{ "commit_interval", "SECONDS", "write dirty data back after this (30); 0 = never", false,
 	  set_commit_interval },
+	{ "metadata_ttl", "SECONDS", "let the kernel remember names and attributes (0)", false,
+	  set_metadata_ttl },
 	{ "unmap_align", "SIZE", "alignment of a ranged unmap (page_size)", false,
 	  set_unmap_align },
 	{ "access", "HOW", "auto, direct, copy or cached", true, set_access },

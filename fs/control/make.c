@@ -67,7 +67,7 @@ static void end_made_name(struct dm_undo *undo, bool take_back)
 
 	if (take_back)
 		dm_take_back((struct dm_name){ directory, made->name }, node);
-	kernel->forget_attributes(kernel, directory);
+	kernel->forget_name(kernel, (struct dm_name){ directory, made->name });
 }
 
 int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_context *context,

@@ -5,6 +5,7 @@
  * telldir(3) gives. It therefore means the same place in any snapshot, even once its name is gone.
  */
 #include "handlers.h"
+#include "session.h"
 #include "workers.h"
 
 #include <dm/hash.h>
@@ -25,6 +26,8 @@ struct entry {
 /* The kernel sends one request at a time for an open directory. */
 struct dm_listing {
 	LIST_ENTRY(dm_listing) link;
+	struct dm_node *cached;  /* its directory, if the kernel caches what it reads */
+	uint64_t version;        /* of that, at the snapshot */
 	struct dm_bytes entries; /* an array, sorted by cookie */
 	struct dm_bytes names;   /* each ends in NUL */
 };
@@ -91,12 +94,21 @@ static int add_entries(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t 
 		    : dm_top_list(fs, dm_top_of(fs, id), add_entry, listing);
 }
 
+/* Rises with each change through the mount, and with each term of the kernel's listing. */
+static uint64_t version_of(struct dm_node *directory)
+{
+	DM_LOCK(&directory->lock);
+	return directory->changes + directory->modifications +
+	       directory->remembered.listing_until_ms;
+}
+
 /* A failure leaves the listing empty. */
 static int take_snapshot(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t id)
 {
 	int result;
 
 	listing->entries.size = listing->names.size = 0;
+	listing->version = listing->cached ? version_of(listing->cached) : 0;
 	result = add_entries(listing, fs, id);
 	if (result)
 		listing->entries.size = 0;
@@ -141,13 +153,15 @@ static size_t encode(fuse_req_t request, const struct dm_listing *listing, uint6
 	return size;
 }
 
-static struct dm_listing *new_listing(struct dm_fs *fs)
+static struct dm_listing *new_listing(struct dm_fs *fs, struct dm_node *cached)
 {
 	struct dm_listing *listing = calloc(1, sizeof(*listing));
 
+	if (!listing)
+		return NULL;
+	listing->cached = cached;
 	DM_LOCK(&fs->lock);
-	if (listing)
-		LIST_INSERT_HEAD(&fs->listings, listing, link);
+	LIST_INSERT_HEAD(&fs->listings, listing, link);
 	return listing;
 }
 
@@ -164,8 +178,12 @@ static void free_listing(struct dm_fs *fs, struct dm_listing *listing)
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	struct dm_fs *fs = dm_fs_of(request);
-	struct dm_listing *listing = new_listing(fs);
+	struct dm_node *cached = dm_metadata_ttl(dm_node_of(id)) ? dm_node_of(id) : NULL;
+	struct dm_listing *listing = new_listing(fs, cached);
 
+	if (cached)
+		dm_expire_listing(fs, cached);
+	info->cache_readdir = info->keep_cache = cached != NULL;
 	info->fh = (uintptr_t)listing;
 	if (!listing)
 		fuse_reply_err(request, ENOMEM);
@@ -182,6 +200,10 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
 
 	if (!offset || !listing->entries.size)
 		result = take_snapshot(listing, dm_fs_of(request), id);
+	/* The kernel would add an old snapshot's entries to a newer listing that ends at `offset`.
+	 */
+	else if (listing->cached && listing->version != version_of(listing->cached))
+		dm_outdate_listing(listing->cached);
 	if (result)
 		fuse_reply_err(request, -result);
 	else
@@ -194,6 +216,20 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_in
 {
 	free_listing(dm_fs_of(request), dm_handle_of(info));
 	fuse_reply_err(request, 0);
+}
+
+void dm_expire_open_listings(struct dm_fs *fs)
+{
+	DM_AUTO_NODES struct dm_nodes directories = { 0 };
+	const struct dm_listing *listing;
+
+	pthread_mutex_lock(&fs->lock);
+	LIST_FOREACH(listing, &fs->listings, link)
+		if (listing->cached)
+			dm_nodes_add(&directories, listing->cached);
+	pthread_mutex_unlock(&fs->lock);
+	for (size_t i = 0; i < directories.count; i++)
+		dm_expire_listing(fs, directories.items[i]);
 }
 
 /* After SIGTERM, the kernel never closes what was open. */

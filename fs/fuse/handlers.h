@@ -1,6 +1,7 @@
 /* The FUSE handlers. Each file adds its own to the table. */
 #pragma once
 
+#include "metadata.h"
 #include "request.h"
 #include "top.h"
 #include "workers.h"
@@ -13,9 +14,7 @@ void dm_handle_writes(struct fuse_lowlevel_ops *ops);
 void dm_handle_xattrs(struct fuse_lowlevel_ops *ops);
 void dm_handle_ioctls(struct fuse_lowlevel_ops *ops);
 
-/* What the kernel is told of a node. It owes us a FORGET for each reply that carries this. */
-struct fuse_entry_param dm_entry_for(struct dm_node *node);
-/* Drops that many of its references, for a FORGET or for a reply that it did not take. */
+/* Drops that many of a node's references, for a FORGET or for a reply that it did not take. */
 void dm_forget(struct dm_node *node, uint64_t count);
 
 /* Makes a node for the caller of `request`. `name` is NULL for O_TMPFILE. */

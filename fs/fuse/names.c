@@ -8,30 +8,6 @@
 #include <dm/regions.h>
 #include <dm/rights.h>
 
-/* How long the kernel may trust what it was told. Mappings and the store change behind its back. */
-#define CACHE_SECONDS 1.0
-
-static double attribute_timeout(const struct dm_node *node)
-{
-	return !node || (node->file && node->file->times_drift) ? 0 : CACHE_SECONDS;
-}
-
-struct fuse_entry_param dm_entry_for(struct dm_node *node)
-{
-	struct fuse_entry_param entry = { .ino = dm_id_of(node),
-					  .generation = (uint32_t)node->id,
-					  .attr_timeout = attribute_timeout(node),
-					  .entry_timeout = CACHE_SECONDS };
-
-	/* A lookup is where a change made in the store from outside is seen, or that a command has
-	 * removed a region. */
-	if ((node->tree->store || dm_in_regions(node)) && !S_ISDIR(node->type))
-		entry.entry_timeout = 0;
-	dm_node_stat(node, &entry.attr);
-	node->lookups++;
-	return entry;
-}
-
 void dm_forget(struct dm_node *node, uint64_t count)
 {
 	if (node && atomic_fetch_sub(&node->lookups, count) == count && node->file)
@@ -65,7 +41,13 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		result = dm_tree_lookup((struct dm_name){ directory, name }, &node);
 	else if (!node)
 		result = dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
-	if (result || node)
+	if (result)
+		dm_note_failed_lookup(request);
+	if (result == -ENOENT && dm_metadata_ttl(directory))
+		fuse_reply_entry(request,
+				 &(struct fuse_entry_param){
+					 .entry_timeout = (double)dm_metadata_ttl(directory) });
+	else if (result || node)
 		reply_entry(request, result, node);
 	else
 		fuse_reply_entry(request, &entry);
@@ -93,19 +75,20 @@ static int run_follow_growth(struct dm_deferred *deferred)
 static void reply_attributes(struct dm_deferred *deferred)
 {
 	struct stat status;
+	double timeout = dm_attributes_for(dm_node_of(deferred->id), &status);
 
-	dm_node_stat(dm_node_of(deferred->id), &status);
-	fuse_reply_attr(deferred->request, &status, CACHE_SECONDS);
+	fuse_reply_attr(deferred->request, &status, timeout);
 }
 
 static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 {
 	struct dm_node *node = dm_node_of(id);
 	struct stat status;
+	double timeout = 0;
 
 	if (node) {
 		dm_node_refresh(node);
-		dm_node_stat(node, &status);
+		timeout = dm_attributes_for(node, &status);
 	} else {
 		dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
 	}
@@ -115,7 +98,7 @@ static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 				 .run = run_follow_growth, .reply = reply_attributes, .id = id },
 			 NULL, 0);
 	else
-		fuse_reply_attr(request, &status, attribute_timeout(node));
+		fuse_reply_attr(request, &status, timeout);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

@@ -71,6 +71,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 		dm_control_open(request, dm_top_of(dm_fs_of(request), id), info);
 	else if (dm_own_serve_open(request, info))
 		return;
+	else if (dm_check_remembered_name(request, node))
+		fuse_reply_err(request, ESTALE);
 	else if (dm_file_may_be_stale(node->file) || dm_access_wants_load(node->file, info->flags))
 		dm_defer(request,
 			 &(struct dm_deferred){ .run = run_open,

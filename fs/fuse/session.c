@@ -91,6 +91,7 @@ void dm_fs_init(struct dm_fs *fs)
 					     .invalidate = invalidate,
 					     .store = store,
 					     .forget_attributes = forget_attributes,
+					     .forget_name = dm_forget_name,
 					     .expose = expose,
 					     .withdraw = withdraw,
 					     .jobs_changed = dm_control_wake_pollers };

@@ -13,3 +13,6 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 
 /* Unmounts, if that is still to do. No worker and no job is left. */
 void dm_session_close(struct dm_fs *fs);
+
+/* To be called about once a second: rewinddir(3) reads the kernel's listing with no request. */
+void dm_expire_open_listings(struct dm_fs *fs);

@@ -34,8 +34,8 @@ struct dm_device_config {
 	bool emulated;                    /* host RAM stands in for the profile's device */
 	struct dm_amount pin_limit, headroom, overdraft_limit;
 	uint64_t page_size;
-	uint64_t unmap_align;     /* 0: the page size */
-	uint64_t commit_interval; /* seconds */
+	uint64_t unmap_align;                   /* 0: the page size */
+	uint64_t commit_interval, metadata_ttl; /* seconds */
 	enum dm_access access;
 	enum dm_direct direct;
 	bool load_at_open;

@@ -32,6 +32,9 @@ struct dm_kernel_ops {
 
 	/* Has the kernel forget the node's attributes. Never waits. */
 	void (*forget_attributes)(struct dm_kernel_ops *kernel, struct dm_node *node);
+	/* A command has made or removed the name. Has the kernel forget what it knew of that and of
+	 * its directory. Waits for the directory's lock, so it runs on a task. */
+	void (*forget_name)(struct dm_kernel_ops *kernel, struct dm_name name);
 	/* Lets the kernel reach `fd` by itself. Returns a positive backing_id, or -errno. */
 	int (*expose)(struct dm_kernel_ops *kernel, int fd);
 	void (*withdraw)(struct dm_kernel_ops *kernel, int backing_id);

@@ -32,6 +32,13 @@ struct dm_entry {
 	char name[];
 };
 
+/* What the kernel may remember of a node for `metadata_ttl`: see fs/fuse/metadata.h. */
+struct dm_remembered {
+	atomic_bool attributes, name;
+	atomic_bool lost_name;             /* in the store, from outside */
+	_Atomic uint64_t listing_until_ms; /* 0 if it was never listed */
+};
+
 struct dm_node {
 	struct dm_tree *tree;
 	_Atomic uint64_t references;
@@ -39,6 +46,7 @@ struct dm_node {
 	uint64_t id;              /* st_ino, and the `id` attribute */
 	mode_t type;              /* the S_IFMT bits */
 	struct dm_file *file;     /* of a regular file */
+	struct dm_remembered remembered;
 
 	pthread_mutex_t lock;
 	mode_t mode; /* the other bits */

@@ -50,6 +50,9 @@ load ../common/helpers
 		page_size page_size=2G
 		pin_limit pin_limit=many
 		commit_interval commit_interval=soon
+		metadata_ttl metadata_ttl=-1
+		metadata_ttl metadata_ttl=0.5
+		metadata_ttl metadata_ttl
 		unmap_align unmap_align=0
 		fast access=fast
 		mode mode=999

@@ -1,6 +1,8 @@
 /* The life of a node. */
 #include "xattrs.h"
 
+#include <dm/device.h>
+
 struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode)
 {
 	struct dm_node *node = calloc(1, sizeof(*node));
@@ -140,6 +142,11 @@ void dm_node_unindex(struct dm_node *node)
 void dm_node_touch(struct dm_node *node)
 {
 	node->mtime = node->ctime = dm_now();
+	if (node->remembered.attributes && atomic_exchange(&node->remembered.attributes, false)) {
+		struct dm_kernel_ops *kernel = node->tree->device->engine->kernel;
+
+		kernel->forget_attributes(kernel, node);
+	}
 }
 
 void dm_node_modified(struct dm_node *node)

@@ -153,6 +153,7 @@ void dm_store_node_retire(struct dm_node *old, struct dm_node *heir)
 {
 	DM_AUTO_NODES struct dm_nodes orphans = { 0 };
 
+	old->remembered.lost_name = true;
 	if (old->file) {
 		retire_file(old->file, heir);
 		dm_file_review(old->file);

@@ -143,6 +143,7 @@ config_refused() {
 		more than 100%|size=101%
 		too large|size=$(repeated 9 100000)
 		at most 31536000|commit_interval=31536001
+		at most 31536000|metadata_ttl=31536001
 	EOF
 }
 

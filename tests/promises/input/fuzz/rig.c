@@ -24,6 +24,10 @@ static void forget_nothing(struct dm_kernel_ops *kernel, struct dm_node *node)
 {
 }
 
+static void forget_no_name(struct dm_kernel_ops *kernel, struct dm_name name)
+{
+}
+
 static void tell_nobody(struct dm_kernel_ops *kernel)
 {
 }
@@ -56,6 +60,7 @@ struct rig *rig(void)
 {
 	static struct dm_kernel_ops no_kernel = { .invalidate = drop_nothing,
 						  .forget_attributes = forget_nothing,
+						  .forget_name = forget_no_name,
 						  .jobs_changed = tell_nobody };
 	static char options[] = "ram0.profile=pva,ram0.size=4M,card.profile=v80,card.size=4M";
 	static struct dm_config config;
