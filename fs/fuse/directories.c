@@ -6,6 +6,7 @@
  */
 #include "handlers.h"
 #include "session.h"
+#include "statahead.h"
 #include "workers.h"
 
 #include <dm/hash.h>
@@ -132,25 +133,63 @@ static size_t first_after(const struct entry *entries, size_t count, uint64_t co
 	return low;
 }
 
-/* Fills `reply` with the entries after `cookie` that fit, and returns their size. */
-static size_t encode(fuse_req_t request, const struct dm_listing *listing, uint64_t cookie,
-		     char *reply, size_t room)
+/* The answer to a READDIR, or with `plus` to a READDIRPLUS. */
+struct reply {
+	fuse_req_t request;
+	struct dm_node *directory;
+	bool plus;
+	char *data;
+	size_t size, room;
+	struct dm_nodes given; /* each has a second reference, which is the kernel's */
+};
+
+/* An entry with no node id is only a name. */
+static void add_attributes(struct reply *reply, const char *name, struct fuse_entry_param *entry)
+{
+	struct dm_node *node =
+		dm_statahead_lookup(reply->request, (struct dm_name){ reply->directory, name });
+
+	if (node && !dm_nodes_add(&reply->given, node))
+		*entry = dm_entry_for(node);
+	else
+		dm_node_put(node);
+}
+
+/* Returns false if it does not fit. */
+static bool encode(struct reply *reply, const struct entry *entry, const char *name)
+{
+	struct fuse_entry_param known = { .attr = { .st_ino = entry->id, .st_mode = entry->type } };
+	size_t length = reply->plus ? fuse_add_direntry_plus(reply->request, NULL, 0, name, NULL, 0)
+				    : fuse_add_direntry(reply->request, NULL, 0, name, NULL, 0);
+	char *at = reply->data + reply->size;
+
+	if (length > reply->room - reply->size)
+		return false;
+	if (reply->plus && entry->cookie >= COOKIE_FIRST_NAME)
+		add_attributes(reply, name, &known);
+	if (reply->plus)
+		fuse_add_direntry_plus(reply->request, at, length, name, &known,
+				       (off_t)entry->cookie);
+	else
+		fuse_add_direntry(reply->request, at, length, name, &known.attr,
+				  (off_t)entry->cookie);
+	reply->size += length;
+	return true;
+}
+
+/* Sends the entries after `cookie` that fit. */
+static void send_entries(struct reply *reply, const struct dm_listing *listing, uint64_t cookie)
 {
 	size_t count;
 	const struct entry *entries = entries_of(listing, &count);
-	size_t size = 0;
 
-	for (size_t i = first_after(entries, count, cookie); i < count; i++) {
-		const struct stat status = { .st_ino = entries[i].id, .st_mode = entries[i].type };
-		size_t length = fuse_add_direntry(request, reply + size, room - size,
-						  listing->names.data + entries[i].name, &status,
-						  (off_t)entries[i].cookie);
-
-		if (length > room - size)
+	for (size_t i = first_after(entries, count, cookie); i < count; i++)
+		if (!encode(reply, &entries[i], listing->names.data + entries[i].name))
 			break;
-		size += length;
-	}
-	return size;
+	if (fuse_reply_buf(reply->request, reply->data, reply->size))
+		for (size_t i = 0; i < reply->given.count; i++)
+			dm_forget(reply->given.items[i], 1);
+	dm_nodes_free(&reply->given);
 }
 
 static struct dm_listing *new_listing(struct dm_fs *fs, struct dm_node *cached)
@@ -191,13 +230,17 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 		free_listing(fs, listing);
 }
 
-static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
-		       struct fuse_file_info *info)
+static void read_directory(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+			   struct dm_listing *listing, bool plus)
 {
-	struct dm_listing *listing = dm_handle_of(info);
-	char *reply = dm_worker_scratch();
+	struct reply reply = { .request = request,
+			       .directory = dm_node_of(id),
+			       .plus = plus,
+			       .data = dm_worker_scratch(),
+			       .room = dm_min(size, DM_REQUEST_SIZE) };
 	int result = 0;
 
+	dm_statahead_note_listing(request, reply.directory);
 	if (!offset || !listing->entries.size)
 		result = take_snapshot(listing, dm_fs_of(request), id);
 	/* The kernel would add an old snapshot's entries to a newer listing that ends at `offset`.
@@ -207,9 +250,19 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
 	if (result)
 		fuse_reply_err(request, -result);
 	else
-		fuse_reply_buf(request, reply,
-			       encode(request, listing, (uint64_t)offset, reply,
-				      dm_min(size, DM_REQUEST_SIZE)));
+		send_entries(&reply, listing, (uint64_t)offset);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+		       struct fuse_file_info *info)
+{
+	read_directory(request, id, size, offset, dm_handle_of(info), false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+			   struct fuse_file_info *info)
+{
+	read_directory(request, id, size, offset, dm_handle_of(info), true);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -247,6 +300,7 @@ void dm_handle_directories(struct fuse_lowlevel_ops *ops)
 {
 	ops->opendir = on_opendir;
 	ops->readdir = on_readdir;
+	ops->readdirplus = on_readdirplus;
 	ops->releasedir = on_releasedir;
 	ops->destroy = on_destroy;
 	ops->fsyncdir = dm_on_fsync;

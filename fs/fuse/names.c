@@ -2,6 +2,7 @@
 #include "handlers.h"
 #include "kernel.h"
 #include "own_open.h"
+#include "statahead.h"
 
 #include <dm/cached_buffer.h>
 #include <dm/pagecache.h>
@@ -43,6 +44,8 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		result = dm_top_lookup(fs, dm_top_of(fs, parent), name, &entry, &node);
 	if (result)
 		dm_note_failed_lookup(request);
+	else if (directory)
+		dm_statahead_note_lookup(request, directory, node);
 	if (result == -ENOENT && dm_metadata_ttl(directory))
 		fuse_reply_entry(request,
 				 &(struct fuse_entry_param){

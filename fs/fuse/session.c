@@ -3,6 +3,7 @@
 #include "handlers.h"
 #include "kernel.h"
 #include "own_open.h"
+#include "statahead.h"
 #include "workers.h"
 
 #include <syslog.h>
@@ -46,6 +47,9 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 	for (unsigned i = 0; i < engine->device_count; i++)
 		if (engine->devices[i]->store)
 			connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
+	if (dm_statahead_is_useful(engine))
+		connection->want |=
+			connection->capable & (FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO);
 	dm_kernel_negotiate(connection);
 }
 

@@ -106,3 +106,20 @@ replace() {
 	remembering 600 f
 	py listing_beside_reader
 }
+
+# Ten files in each of three directories, for a Python program.
+with_three_directories() {
+	mkdir "$STORE"/{a,b,c}
+	touch "$STORE"/{a,b,c}/{0..9}
+	mount_store metadata_ttl=600
+	settle
+	py "$@"
+}
+
+@test "whoever looks at what it lists gets attributes with the next listing" {
+	with_three_directories attributes_come_with_listing
+}
+
+@test "a plain listing looks nothing up" {
+	with_three_directories plain_listing
+}

@@ -72,3 +72,21 @@ def listing_beside_reader():
     next(other)
     list(slow)
     equal(sorted(os.listdir("buffers/d")), sorted(os.listdir(f"{STORE}/d")))
+
+
+def attributes_come_with_listing():
+    for name in os.listdir("buffers/a"):
+        os.lstat(f"buffers/a/{name}")
+    for name in os.listdir("buffers/b"):
+        before = os.lstat(f"{STORE}/b/{name}")
+        spit(f"{STORE}/b/{name}", b"new")
+        ours = os.lstat(f"buffers/b/{name}")
+        equal((ours.st_size, ours.st_mtime_ns), (0, before.st_mtime_ns))
+        equal(slurp(f"buffers/b/{name}"), b"new")
+
+
+def plain_listing():
+    equal(sum(len(names) for _, _, names in os.walk("buffers")), 30)
+    for directory in "abc":
+        spit(f"{STORE}/{directory}/0", b"new")
+        equal(os.lstat(f"buffers/{directory}/0").st_size, 3)
