@@ -18,6 +18,7 @@ from harness import (
     MILLISECONDS,
     PERCENT,
     Row,
+    Scene,
     Unit,
     drop_cache,
     make_file,
@@ -191,21 +192,18 @@ def archive(scene):
 
 
 def unpack(mount, scene):
-    """On a new mount, so that no write-back of one sample disturbs the next."""
+    """Unmounts, so that no write-back disturbs the next sample, but leaves the files: ext4 is slow
+    to create files after many were removed."""
     with scene.inner() as inner:
-        return seconds(run, "tar", "-xf", scene.archive, "-C", mount(inner))
+        return seconds(run, "tar", "-xf", scene.archive, "-C", mount(inner, scene.directory()))
 
 
-def new_store(scene):
-    return scene.mount(store=scene.directory(), size=2 * scene.size).buffers
-
-
-def new_bindfs(scene):
-    return scene.bindfs(scene.directory())
+def as_store(scene, directory):
+    return scene.mount(store=directory, size=2 * scene.size).buffers
 
 
 def empty_store(scene):
-    scene.ours, scene.theirs = new_store(scene), scene.directory()
+    scene.ours, scene.theirs = as_store(scene, scene.directory()), scene.directory()
 
 
 def save(side, scene):
@@ -236,7 +234,7 @@ LOADED_MAPS = partial(cold_map, load="open"), cold_map_on_disk
 MEMORIES = memory_for_model, memory_for_model_on_disk
 RANDOM_RATES = (lambda scene: random_reads(scene)[0]), random_reads_on_disk
 RANDOM_LOADS = (lambda scene: random_reads(scene)[1]), (lambda _: 1)
-UNPACKS = partial(unpack, new_store), partial(unpack, new_bindfs)
+UNPACKS = partial(unpack, as_store), partial(unpack, Scene.bindfs)
 SAVES = partial(save, "ours"), partial(save, "theirs")
 
 ROWS = [
