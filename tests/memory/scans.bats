@@ -9,6 +9,7 @@ load helpers
 	stored big $((64 * M))
 	mount_cache size=16M,access=copy
 	cmp "$T/hot" buffers/hot
+	ctl invalidate buffers/hot
 	cmp "$T/hot" buffers/hot
 	py scan buffers/big
 	assert_attr resident buffers/hot -eq $((4 * M))
