@@ -87,13 +87,13 @@ static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 {
 	struct dm_node *node = dm_node_of(id);
 	struct stat status;
-	double timeout = 0;
+	double timeout;
 
 	if (node) {
 		dm_node_refresh(node);
 		timeout = dm_attributes_for(node, &status);
 	} else {
-		dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
+		timeout = dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
 	}
 	if (node && node->file && node->tree->store && dm_cached_buffer_has_grown(node->file))
 		dm_defer(request,

@@ -6,6 +6,9 @@
 #define SERIAL_SHIFT 16
 #define FIELD_MASK 0x7f
 #define FOREVER 86400.0
+/* Each path through the mount point needs its attributes. But tools tell that the daemon has died
+ * by a stat(2) of it. */
+#define TOP_TIMEOUT 0.02
 
 static fuse_ino_t id_of(struct dm_top top)
 {
@@ -34,7 +37,7 @@ uint64_t dm_top_inode(const struct dm_device *device)
 	return id_of((struct dm_top){ .device = (struct dm_device *)device });
 }
 
-void dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status)
+double dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status)
 {
 	*status = (struct stat){ .st_ino = id_of(top),
 				 .st_mode = S_IFDIR | 0755,
@@ -49,6 +52,7 @@ void dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status)
 		status->st_mode = S_IFREG | (dm_control_is_writable(top.control) ? 0644 : 0444);
 		status->st_nlink = 1;
 	}
+	return top.control ? 0 : top.device ? FOREVER : TOP_TIMEOUT;
 }
 
 int dm_top_lookup(struct dm_fs *fs, struct dm_top directory, const char *name,
@@ -68,8 +72,7 @@ int dm_top_lookup(struct dm_fs *fs, struct dm_top directory, const char *name,
 	if (*node)
 		return 0;
 	*entry = (struct fuse_entry_param){ .ino = id_of(top), .entry_timeout = FOREVER };
-	dm_top_stat(fs, top, &entry->attr);
-	entry->attr_timeout = top.control ? 0 : FOREVER;
+	entry->attr_timeout = dm_top_stat(fs, top, &entry->attr);
 	/* A write holds its inode's lock, so each writer gets an inode of its own. */
 	if (top.control && dm_control_is_writable(top.control)) {
 		entry->ino |= ++serial << SERIAL_SHIFT;

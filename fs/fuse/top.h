@@ -11,7 +11,8 @@ struct dm_top {
 };
 
 struct dm_top dm_top_of(struct dm_fs *fs, fuse_ino_t id);
-void dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status);
+/* Returns how long the kernel may trust `status`. */
+double dm_top_stat(struct dm_fs *fs, struct dm_top top, struct stat *status);
 
 /* Fills in `entry`; or for `buffers` and `regions`, sets `*node` to a reference instead. */
 int dm_top_lookup(struct dm_fs *fs, struct dm_top directory, const char *name,

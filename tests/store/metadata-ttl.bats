@@ -123,3 +123,11 @@ with_three_directories() {
 @test "a plain listing looks nothing up" {
 	with_three_directories plain_listing
 }
+
+@test "no part of a remembered path costs a request, not even the mount point" {
+	remembering 600 d/f
+	requests() { value_of syscr: "/proc/$DAEMON/io"; }
+	before=$(requests)
+	seq 5000 | sed "s|.*|$DEV/buffers/d/f|" | xargs stat -c %s >/dev/null
+	assert $(($(requests) - before)) -lt 1000
+}
