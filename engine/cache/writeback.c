@@ -136,6 +136,49 @@ int dm_cached_flush(struct dm_cached_file *cached, struct dm_range scanned, stru
 		       ?: unless_removed(cached, dm_cached_write_back(cached, written, job, error));
 }
 
+static void end_streaming(struct dm_cached_file *cached, int result)
+{
+	pthread_mutex_lock(cached->lock);
+	cached->streaming = false;
+	if (result)
+		cached->stream_retry_ms = dm_clock_ms() + RETRY_MS;
+	pthread_mutex_unlock(cached->lock);
+	cached->owner->unuse(cached);
+}
+
+/* After a failure the data stays dirty, for the close or a sync to report. */
+static void stream(void *argument)
+{
+	struct dm_cached_file *cached = argument;
+	struct dm_cached_file *locked = dm_cached_lock_writeback(cached, true);
+	int result = dm_cached_write_back(cached, dm_span(0, dm_round_down(cached->size, DM_BLOCK)),
+					  NULL, NULL);
+
+	dm_cached_unlock_writeback(&locked);
+	end_streaming(cached, result);
+}
+
+static bool begin_streaming(struct dm_cached_file *cached)
+{
+	DM_LOCK(cached->lock);
+	if (!cached->fresh || cached->streaming || cached->dirty_bytes < WRITE_BEHIND ||
+	    !cached->cache->commit_interval_ms || dm_clock_ms() < cached->stream_retry_ms)
+		return false;
+	return cached->streaming = true;
+}
+
+void dm_cached_note_append(struct dm_cached_file *cached)
+{
+	int result;
+
+	if (!begin_streaming(cached))
+		return;
+	cached->owner->get(cached);
+	cached->owner->use(cached);
+	if ((result = dm_task_start(stream, cached)))
+		end_streaming(cached, result);
+}
+
 /* Holds the file's lock, as do the next three. */
 static bool write_back_is_due(struct dm_cached_file *cached, uint64_t now_ms, bool scan_often,
 			      bool hurry)

@@ -45,6 +45,8 @@ struct dm_cached_file {
 	/* New or truncated, so a crash would leave no whole version: as with ext4's auto_da_alloc,
 	 * a writer's close starts write-back. That makes it `urgent`, until write-back begins. */
 	bool fresh, urgent;
+	bool streaming; /* a task writes it back behind its writer */
+	uint64_t stream_retry_ms;
 
 	struct dm_holding held;
 	uint64_t overdrawn_pages; /* of the resident ones */
@@ -161,6 +163,9 @@ int dm_cached_punch(struct dm_cached_file *cached, struct dm_range range, struct
 /* `reader` is about to read `range`: may start readahead. */
 void dm_cached_advise(struct dm_cached_file *cached, struct dm_readahead *reader,
 		      struct dm_range range);
+/* A write has made the file longer. If its close would start write-back, that may start now, so that
+ * the source works while the writer does. */
+void dm_cached_note_append(struct dm_cached_file *cached);
 /* Makes `range` resident. It stays so only if it is reserved. */
 int dm_cached_load(struct dm_cached_file *cached, struct dm_range range, struct dm_job *job,
 		   struct dm_error *error);

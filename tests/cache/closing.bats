@@ -68,6 +68,20 @@ await_a_later_file() {
 	eventually grep -q data "$STORE/open"
 }
 
+@test "a large new file is written back behind its writer, unless it has no name" {
+	mount_store commit_interval=3600,size=128M
+	random_file "$T/large" $((40 * M + 5))
+	exec {scratch}>buffers/scratch {fd}>buffers/large
+	rm buffers/scratch
+	cat "$T/large" >&$scratch
+	cat "$T/large" >&$fd
+	eventually assert_attr dirty buffers/large -lt $((9 * M))
+	assert_stat store_write_bytes -le $((40 * M))
+	exec {scratch}>&- {fd}>&-
+	eventually cmp "$T/large" "$STORE/large"
+	ctl verify buffers/large
+}
+
 @test "with commit_interval=0 a close starts nothing" {
 	mkdir "$T/other"
 	mount_fs ram0,ram1 -o "ram0.size=8M,ram0.store=$STORE,ram0.commit_interval=0" \

@@ -118,7 +118,12 @@ static int buffer_read(struct dm_file *file, struct dm_range range, void *data,
 static int buffer_write(struct dm_file *file, struct dm_range range, const void *data,
 			struct dm_error *error)
 {
-	return dm_cached_write(cached_of(file), range, data, error);
+	bool appends = dm_end(range) > file->size;
+	int result = dm_cached_write(cached_of(file), range, data, error);
+
+	if (!result && appends && dm_node_is_named(file->node))
+		dm_cached_note_append(cached_of(file));
+	return result;
 }
 
 static uint64_t buffer_seek(struct dm_file *file, uint64_t offset, bool hole)
