@@ -150,12 +150,30 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 		fuse_reply_err(request, 0);
 }
 
+static bool would_be_direct(struct dm_file *file)
+{
+	bool is_model = dm_access_sees_model(file);
+
+	DM_LOCK(&file->node->lock);
+	return !dm_access_obstacle(file, O_RDONLY, is_model);
+}
+
+/* The pages of a file whose next reader will be direct are only a second copy of it. */
+static void close_file(struct dm_handle *handle)
+{
+	DM_AUTO_USE struct dm_file *cached = handle->pagecache ? dm_file_use(handle->file) : NULL;
+
+	dm_file_close(handle);
+	if (cached && would_be_direct(cached))
+		dm_file_drop_kept(cached);
+}
+
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
 	if (dm_own_serve_release(request, info))
 		return;
 	if (dm_node_of(id))
-		dm_file_close(dm_handle_of(info));
+		close_file(dm_handle_of(info));
 	else
 		dm_control_release(dm_fs_of(request), info);
 	fuse_reply_err(request, 0);

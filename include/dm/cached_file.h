@@ -163,8 +163,8 @@ int dm_cached_punch(struct dm_cached_file *cached, struct dm_range range, struct
 /* `reader` is about to read `range`: may start readahead. */
 void dm_cached_advise(struct dm_cached_file *cached, struct dm_readahead *reader,
 		      struct dm_range range);
-/* A write has made the file longer. If its close would start write-back, that may start now, so that
- * the source works while the writer does. */
+/* A write has made the file longer. If its close would start write-back, that may start now, so
+ * that the source works while the writer does. */
 void dm_cached_note_append(struct dm_cached_file *cached);
 /* Makes `range` resident. It stays so only if it is reserved. */
 int dm_cached_load(struct dm_cached_file *cached, struct dm_range range, struct dm_job *job,

@@ -55,9 +55,6 @@ void dm_pagecache_put(struct dm_pagecache **cache);
 /* Moves `*cache`, in use or at first NULL, to the next cache over `base`. False after the last. */
 bool dm_pagecache_step(struct dm_file *base, struct dm_pagecache **cache);
 
-/* Drops the pages that were kept after the file's last close. Waits for no request. */
-void dm_file_drop_kept(struct dm_file *file);
-
 /* These hold the lock of the base's node. */
 bool dm_pagecache_is_filled(const struct dm_pagecache *cache);
 bool dm_pagecache_may_lag(const struct dm_pagecache *cache);

@@ -27,6 +27,11 @@ setup() {
 	py dropped
 }
 
+@test "no pages are kept of a file whose next reader will be direct" {
+	[[ $ACCESS == direct ]] || skip "needs access=direct"
+	py direct_next
+}
+
 @test "a file with kept pages becomes direct, and what is written there shows afterwards" {
 	[[ $ACCESS == direct ]] || skip "needs access=direct"
 	py direct_in_between

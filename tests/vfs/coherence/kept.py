@@ -9,7 +9,7 @@ from pathlib import Path
 import devmemfs
 from scenes import FILE, PAGE, SIZE, cached_pages
 
-from prelude import STORED, chance, ctl, eventually, punch
+from prelude import STORED, attr, chance, ctl, eventually, punch
 
 ALL = SIZE // PAGE
 IN_STORE = Path(os.environ["STORE"], FILE.name)
@@ -201,3 +201,13 @@ def direct_in_between():
     eventually(lambda: not is_held())
     assert_shows(data, "a direct mapping")
     eventually(is_kept)
+
+
+def direct_next():
+    fresh_file()
+    with FILE.open("rb"):
+        ctl(f"pin {FILE}")
+    eventually(lambda: attr("access", FILE) == "direct")
+    await_release()
+    ctl(f"unpin {FILE}")
+    assert count_pages() == 0
