@@ -63,7 +63,7 @@ clean:
 
 # Each part adds its own prerequisites to `all`, `install`, `uninstall`, `check` and `bench`.
 include $(wildcard */rules.mk tests/*/rules.mk tests/*/*/rules.mk)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -name released -prune -o -name '*.d' -print 2>/dev/null)
 
 .PHONY: all install install-daemon uninstall uninstall-daemon clean check bench
 .DELETE_ON_ERROR:

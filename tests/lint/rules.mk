@@ -37,7 +37,7 @@ lint-tidy:
 
 lint-werror:
 	@echo '$(CC) -Werror'
-	@$(MAKE) -s BUILD=$(BUILD)/werror CFLAGS='$(CFLAGS) -Werror' all
+	@$(MAKE) -s BUILD=$(BUILD)/werror CFLAGS='$(CFLAGS) -g0 -Werror' all
 
 lint-layers: $(call objects,$(ENGINE_SOURCES))
 	@echo 'layers: $(words $^) files'

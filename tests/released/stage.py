@@ -65,12 +65,7 @@ def build_release():
     extract(RELEASE)
     goals = ["all", *(f"build/{tool}" for tool in TOOLS)]
     command = ["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", "SANITIZE=", "CFLAGS=-O0"]
-    try:
-        subprocess.run([*command, *goals], cwd=RELEASE, check=True)
-    finally:
-        # Today's Makefile includes every .d file under its build directory.
-        for dependencies in RELEASE.glob("build/**/*.d"):
-            dependencies.unlink()
+    subprocess.run([*command, *goals], cwd=RELEASE, check=True)
     done.touch()
 
 

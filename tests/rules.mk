@@ -20,6 +20,10 @@ $(COMMON_TOOLS): $(BUILD)/%: %.c tests/common/random.h include/dm/base.h
 
 test-tools: all stand-in $(COMMON_TOOLS)
 
+# With -j, make starts these first. They are the longest, and would otherwise end the run alone.
+check: check-kit check-vfs check-client check-released-quick check-backends check-fleet \
+	check-commands check-install check-regions check-cache check-store check-coherence
+
 check-mount: check-store check-cache check-vfs check-commands check-daemon
 
 .PHONY: test-tools check-mount soak
