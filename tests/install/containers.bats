@@ -108,8 +108,8 @@ stop_daemon() {
 	unshare --user --map-root-user --mount --pid --fork --mount-proc sh -ec '
 		devmemfs ram0 "$MNT" -o "size=64M,store=$STORE"
 		grep -x "access copy" "$DEV/info"
-		"$1" -Sc "$2" "$DEV/buffers/model" | cmp - model
+		"$@" print_attached "$DEV/buffers/model" | cmp - model
 		cp model "$DEV/buffers/new"
-		umount "$MNT"' - "$PYTHON" "$ATTACH" 3>&- 4>&-
+		umount "$MNT"' - "${PY[@]}" 3>&- 4>&-
 	cmp model "$STORE/new"
 }

@@ -22,6 +22,8 @@ line ~ /^[ \t]*(import [a-z_.]+(, [a-z_.]+)*$|from [a-z_.]+ import |def [a-z_]+\
 	found("a line of Python")
 }
 
+line ~ /=['"]import [a-z_]/ { found("Python in a variable") }
+
 match(line, PYTHON "[^|;']* -[A-Za-z]*c[ \t]+['\"]") {
 	quote = substr(line, RSTART + RLENGTH - 1, 1)
 	end = index(substr(line, RSTART + RLENGTH), quote)

@@ -6,7 +6,6 @@ import os
 import subprocess
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 import devmemfs
@@ -14,6 +13,8 @@ import pytest
 import torch
 import transformers
 from attached_model import attach_model
+
+from prelude import eventually
 
 CONFIG = transformers.LlamaConfig(
     vocab_size=2048,
@@ -23,14 +24,6 @@ CONFIG = transformers.LlamaConfig(
     num_attention_heads=4,
 )
 TOKENS = torch.arange(16)[None]
-PATIENCE = 30
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"still not so after {PATIENCE} s"
-        time.sleep(0.01)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,8 @@ fuzz() {
 }
 
 @test "every target is run here" {
-	diff <("$BUILD/tests/promises/input/mutate") <(sed -n 's/.*{ fuzz \([a-z_]*\) .*/\1/p' "$BATS_TEST_FILENAME")
+	diff <("$BUILD/tests/promises/input/mutate") \
+		<(sed -n 's/.*{ fuzz \([a-z_]*\) .*/\1/p' "$BATS_TEST_FILENAME")
 }
 
 @test "a line means the same however it is typed, and any name can be quoted" { fuzz line 10000; }
