@@ -123,6 +123,9 @@ void dm_file_forgotten(struct dm_file *file)
 	DM_LOCK(&file->node->lock);
 	used = file->outlives_name ? file : NULL;
 	file->outlives_name = false;
+	/* The kernel's pages went with its inode, unless it has made a new one since. */
+	if (!file->node->lookups && !file->ops->window)
+		dm_radix_clear(&file->kept_chunks);
 }
 
 void dm_file_review(struct dm_file *file)
