@@ -22,6 +22,9 @@ FEATURES := \
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 
+# DEBUG=1, also with a BUILD of its own, checks the lock order. So does any sanitized build.
+CHECKS := $(if $(DEBUG)$(SANITIZE),-DDM_DEBUG)
+
 DM_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=35 \
 	-DDM_VERSION='"$(VERSION)"' $(FEATURES) -Iinclude \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES))) $(CPPFLAGS)
@@ -37,7 +40,7 @@ all: $(BUILD)/devmemfs
 
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(DM_CPPFLAGS) $(DM_CFLAGS) -MMD -MP -MT '$$(BUILD)/$*.o' -c $< -o $@
+	$(CC) $(DM_CPPFLAGS) $(CHECKS) $(DM_CFLAGS) -MMD -MP -MT '$$(BUILD)/$*.o' -c $< -o $@
 
 $(BUILD)/fs/config/profiles.o: $(wildcard mount-helpers/profiles/*.ini)
 

@@ -10,18 +10,22 @@ enum {
 	AWAITED
 };
 
-struct dm_lease *dm_lease_take(struct dm_lease *lease)
+struct dm_lease *dm_lease_take(struct dm_lease *lease, enum dm_lock_rank rank)
 {
 	unsigned expected = FREE;
 
-	if (lease && !atomic_compare_exchange_strong(&lease->state, &expected, TAKEN))
+	if (!lease)
+		return NULL;
+	dm_note_lock(lease, rank, true);
+	if (!atomic_compare_exchange_strong(&lease->state, &expected, TAKEN))
 		while (atomic_exchange(&lease->state, AWAITED) != FREE)
 			syscall(SYS_futex, &lease->state, FUTEX_WAIT_PRIVATE, AWAITED, NULL);
 	return lease;
 }
 
-void dm_lease_end(struct dm_lease **lease)
+void dm_lease_release(struct dm_lease *lease)
 {
-	if (*lease && atomic_exchange(&(*lease)->state, FREE) == AWAITED)
-		syscall(SYS_futex, &(*lease)->state, FUTEX_WAKE_PRIVATE, 1);
+	dm_note_unlock(lease);
+	if (atomic_exchange(&lease->state, FREE) == AWAITED)
+		syscall(SYS_futex, &lease->state, FUTEX_WAKE_PRIVATE, 1);
 }

@@ -144,5 +144,7 @@ static const struct dm_source_ops tier_ops = {
 void dm_tier_init(struct dm_tier *tier, struct dm_cached_file *lower)
 {
 	*tier = (struct dm_tier){ .source.ops = &tier_ops, .lower = lower };
+	lower->is_tier = true;
+	DM_RANK_RWLOCK(lower->io_lock, DM_LOCK_TIER_IO);
 	refresh(&tier->source, 0);
 }

@@ -262,6 +262,7 @@ int dm_space_read(struct dm_space *space, struct dm_range range, void *data, str
 
 	if (result || !range.length)
 		return result;
+	dm_assert_may_wait();
 	space = unfiltered(space);
 	return backend_of(space)->read(space, range, data, error);
 }
@@ -273,6 +274,7 @@ int dm_space_write(struct dm_space *space, struct dm_range range, const void *da
 
 	if (result || !range.length)
 		return result;
+	dm_assert_may_wait();
 	result = backend_of(space)->write(space, range, data, error);
 	return explain_full(space, range, result, error);
 }

@@ -15,7 +15,7 @@ struct dm_control_handle {
 	char *failure; /* the last on this open, or NULL */
 
 	/* Writes, which may be slow, take turns on a lock of their own. */
-	pthread_mutex_t write_lock;
+	struct dm_lease write_lock;
 	struct dm_writer writer;
 	_Atomic uint64_t last_writer; /* its lock owner: a process's table of descriptors */
 	_Atomic pid_t last_thread;
@@ -52,7 +52,6 @@ static void free_handle(struct dm_fs *fs, struct dm_control_handle *handle)
 	pthread_mutex_unlock(&fs->lock);
 	dm_writer_free(&handle->writer);
 	pthread_mutex_destroy(&handle->lock);
-	pthread_mutex_destroy(&handle->write_lock);
 	free(handle->snapshot);
 	free(handle->failure);
 	free(handle);
@@ -80,7 +79,6 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	handle->top = top;
 	handle->unwritten = info->flags & (O_WRONLY | O_TRUNC);
 	pthread_mutex_init(&handle->lock, NULL);
-	pthread_mutex_init(&handle->write_lock, NULL);
 	enlist(fs, handle);
 	/* The rights are the opener's, whoever is later made to write to the descriptor. */
 	handle->writer.context = (struct dm_command_context){ .engine = top.device->engine,
@@ -148,7 +146,7 @@ static int run_write(struct dm_deferred *deferred)
 	struct dm_writer *writer = &handle->writer;
 	int result;
 
-	DM_LOCK(&handle->write_lock);
+	DM_LEASE(&handle->write_lock, DM_LOCK_CONTROL);
 	writer->context.interrupt = &deferred->interrupt;
 	writer->context.caller.pid = deferred->caller.pid;
 	result = deferred->size ? dm_control_take(control, writer, deferred->data, deferred->size)

@@ -2,12 +2,12 @@
  * write-back with the address space locked, so in the daemon it would stop the workers. */
 #pragma once
 
-#include <dm/base.h>
+#include <dm/lease.h>
 
 struct dm_mapper {
 	pid_t pid; /* not positive, if it has not started */
 	int channel;
-	pthread_mutex_t lock;
+	struct dm_lease lock;
 };
 
 /* It ends with the daemon. Call it while the daemon is small. */

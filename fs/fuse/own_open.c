@@ -15,8 +15,8 @@
 
 /* One for each directory that a name is looked up in. A lookup in the top may wait for a command
  * that has just locked it, and that command then needs a mapper too. */
-static struct dm_mapper top_mapper = { .lock = PTHREAD_MUTEX_INITIALIZER };
-static struct dm_mapper device_mapper = { .lock = PTHREAD_MUTEX_INITIALIZER };
+static struct dm_mapper top_mapper;
+static struct dm_mapper device_mapper;
 
 struct dm_own_open {
 	struct dm_fs *fs;
@@ -119,7 +119,7 @@ static int write_in_place(struct dm_fs *fs, struct dm_node *node, struct dm_devi
 static int write_copies(struct dm_fs *fs, struct dm_node *node, struct dm_device *device)
 {
 	struct dm_mapper *mapper = device ? &device_mapper : &top_mapper;
-	DM_LOCK(&mapper->lock);
+	DM_LEASE(&mapper->lock, DM_LOCK_MAPPER);
 	DM_CLEANUP(end) struct dm_own_open own;
 	int result;
 

@@ -1,6 +1,8 @@
 /* What every file uses: ranges, arithmetic, scoped cleanup and the clock. */
 #pragma once
 
+#include <dm/lock_order.h>
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>

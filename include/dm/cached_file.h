@@ -39,6 +39,7 @@ struct dm_cached_file {
 	struct dm_radix missed;     /* absent pages that have been read through: see admission.c */
 	uint64_t missed_bytes;
 	bool writeback_locked;
+	bool is_tier; /* of another cached file, so its locks come later */
 	/* Under the write-back lock: the source has unsynced data that we have no copy of. */
 	bool wrote_through;
 	int lost_write; /* -errno if that data may be lost; the owner takes it */

@@ -9,6 +9,7 @@
 #include <dm/hold.h>
 #include <dm/jobs.h>
 #include <dm/kernel_ops.h>
+#include <dm/lease.h>
 #include <dm/monitor.h>
 #include <dm/reclaim.h>
 #include <dm/store.h>
@@ -59,7 +60,7 @@ struct dm_pin_budget {
 
 /* How a device finds its regions. */
 struct dm_region_index {
-	pthread_mutex_t room; /* the right to take memory for a mirror */
+	struct dm_lease room; /* the right to take memory for a mirror */
 	uint64_t admissions;  /* of mirrors, so far; under `room` */
 
 	pthread_mutex_t lock;

@@ -10,8 +10,15 @@ struct dm_lease {
 };
 
 /* Holds `lease`, unless it is NULL, until the end of the enclosing block. */
-#define DM_LEASE(lease)                                                                            \
-	DM_CLEANUP(dm_lease_end) struct dm_lease *DM_JOIN(leased, __LINE__) = dm_lease_take(lease)
+#define DM_LEASE(lease, rank)                                                                      \
+	DM_CLEANUP(dm_lease_end)                                                                   \
+	struct dm_lease *DM_JOIN(leased, __LINE__) = dm_lease_take(lease, rank)
 
-struct dm_lease *dm_lease_take(struct dm_lease *lease);
-void dm_lease_end(struct dm_lease **lease);
+struct dm_lease *dm_lease_take(struct dm_lease *lease, enum dm_lock_rank rank);
+void dm_lease_release(struct dm_lease *lease);
+
+static inline void dm_lease_end(struct dm_lease **lease)
+{
+	if (*lease)
+		dm_lease_release(*lease);
+}

@@ -7,6 +7,7 @@ import os
 import random
 
 import devmemfs
+
 from prelude import LIBC, STORE, M, T, attr, call, ctl, equal, eventually, slurp, stat_of
 
 OURS, PLAIN = "buffers/model", f"{T}/model"

@@ -141,12 +141,14 @@ START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 	struct dm_handle *handle = stored("f", 4 * PAGE);
 	struct dm_file *file = handle->file;
 	struct dm_holder *holder = NULL;
+	struct dm_space *space;
 
 	OK(run(dm_prefetch, file->node));
 	pthread_mutex_lock(&file->node->lock);
 	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, &holder));
-	OK(dm_space_write(file->ops->space(file), dm_span(2 * PAGE, 2 * PAGE + 1), "", &error));
+	space = file->ops->space(file);
 	pthread_mutex_unlock(&file->node->lock);
+	OK(dm_space_write(space, dm_span(2 * PAGE, 2 * PAGE + 1), "", &error));
 	data[2 * PAGE] = 0;
 	dm_hold_end(holder);
 	OK(run(dm_evict, file->node));

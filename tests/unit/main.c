@@ -4,10 +4,11 @@
 
 int main(void)
 {
-	TCase *const cases[] = { text_tests(),    container_tests(), task_tests(),
-				 tensor_tests(),  sum_tests(),       store_tests(),
-				 cache_tests(),   tree_tests(),      cached_buffer_tests(),
-				 reclaim_tests(), fault_tests(),     model_tests() };
+	TCase *const cases[] = { text_tests(),          container_tests(), task_tests(),
+				 lock_order_tests(),    tensor_tests(),    sum_tests(),
+				 store_tests(),         cache_tests(),     tree_tests(),
+				 cached_buffer_tests(), reclaim_tests(),   fault_tests(),
+				 model_tests() };
 	Suite *suite = suite_create("engine");
 	SRunner *runner = srunner_create(suite);
 	int failed;

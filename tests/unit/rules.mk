@@ -14,3 +14,12 @@ check-unit: $(UNIT)
 	$(UNIT)
 
 .PHONY: check-unit
+
+# The unit tests and the quick races, in a build that asserts the lock order.
+check: check-lock-order
+
+check-lock-order:
+	@$(MAKE) -s BUILD=$(BUILD)/debug DEBUG=1 CFLAGS='-O0 -g' check-unit check-load \
+		LOAD_TESTS=tests/promises/load/race.bats
+
+.PHONY: check-lock-order

@@ -55,6 +55,7 @@ int run_on(dm_action *action, struct dm_node *node, struct dm_range range);
 TCase *text_tests(void);
 TCase *container_tests(void);
 TCase *task_tests(void);
+TCase *lock_order_tests(void);
 TCase *tensor_tests(void);
 TCase *sum_tests(void);
 TCase *store_tests(void);

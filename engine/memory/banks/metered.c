@@ -1,11 +1,12 @@
 /* Spaces in a bank that has only a capacity. Each block that is written or populated counts. */
 #include "banks.h"
 
+#include <dm/lease.h>
 #include <dm/radix.h>
 
 struct metered {
 	struct dm_space space;
-	pthread_mutex_t lock; /* held while blocks come or go */
+	struct dm_lease lock; /* held while blocks come or go */
 	struct dm_radix blocks;
 	uint64_t size;
 };
@@ -48,7 +49,6 @@ static int metered_create(struct dm_memory *memory, struct dm_space **space, str
 	result = dm_space_create(dm_bank_from(memory)->banks->memory, &metered->space.lower, error);
 	if (result)
 		return result;
-	pthread_mutex_init(&metered->lock, NULL);
 	*space = &DM_TAKE(metered)->space;
 	return 0;
 }
@@ -59,7 +59,6 @@ static void metered_destroy(struct dm_space *space)
 
 	dm_space_destroy(space->lower);
 	forget(metered, dm_span(0, DM_SIZE_MAX + 1));
-	pthread_mutex_destroy(&metered->lock);
 	free(metered);
 }
 
@@ -68,7 +67,7 @@ static int metered_resize(struct dm_space *space, uint64_t size, struct dm_error
 	struct metered *metered = metered_from(space);
 	int result;
 
-	DM_LOCK(&metered->lock);
+	DM_LEASE(&metered->lock, DM_LOCK_BANK);
 	result = dm_space_resize(space->lower, size, error);
 	if (result)
 		return result;
@@ -109,13 +108,13 @@ static int take(struct metered *metered, struct dm_range range, const void *data
 
 static int metered_populate(struct dm_space *space, struct dm_range range, struct dm_error *error)
 {
-	DM_LOCK(&metered_from(space)->lock);
+	DM_LEASE(&metered_from(space)->lock, DM_LOCK_BANK);
 	return take(metered_from(space), range, NULL, error);
 }
 
 static bool only_overwrites(struct metered *metered, struct dm_range range)
 {
-	DM_LOCK(&metered->lock);
+	DM_LEASE(&metered->lock, DM_LOCK_BANK);
 	return dm_end(range) <= metered->size && !missing(metered, dm_widen(range, DM_BANK_ALIGN));
 }
 
@@ -124,7 +123,7 @@ static int metered_write(struct dm_space *space, struct dm_range range, const vo
 {
 	if (only_overwrites(metered_from(space), range))
 		return dm_space_write(space->lower, range, data, error);
-	DM_LOCK(&metered_from(space)->lock);
+	DM_LEASE(&metered_from(space)->lock, DM_LOCK_BANK);
 	return take(metered_from(space), range, data, error);
 }
 
@@ -132,7 +131,7 @@ static int metered_release(struct dm_space *space, struct dm_range range, struct
 {
 	int result;
 
-	DM_LOCK(&metered_from(space)->lock);
+	DM_LEASE(&metered_from(space)->lock, DM_LOCK_BANK);
 	result = dm_space_release(space->lower, range, error);
 	if (!result)
 		forget(metered_from(space), dm_narrow(range, DM_BANK_ALIGN));

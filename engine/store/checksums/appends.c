@@ -206,7 +206,7 @@ static int learn_window(const struct pass *pass, struct dm_growth *growth, struc
 int dm_checksums_vouch(struct dm_checksums *checksums, struct dm_range range)
 {
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
-	DM_LEASE(&checksums->pass_lease);
+	DM_LEASE(&checksums->pass_lease, DM_LOCK_APPEND_PASS);
 	DM_CLEANUP(end_pass) struct pass pass = { 0 };
 	int result = begin_pass(&pass, checksums);
 
@@ -238,7 +238,7 @@ static int learn_appended(const struct pass *pass, struct dm_growth *growth)
 
 int dm_checksums_examine_growth(struct dm_checksums *checksums, struct dm_growth *growth)
 {
-	DM_LEASE(&checksums->pass_lease);
+	DM_LEASE(&checksums->pass_lease, DM_LOCK_APPEND_PASS);
 	DM_CLEANUP(end_pass) struct pass pass = { 0 };
 	int result = begin_pass(&pass, checksums) ?: await_growth(&pass, &growth->status);
 

@@ -280,6 +280,7 @@ void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *fil
 							.allocated = file->source.allocated },
 					    .file = file,
 					    .lock = PTHREAD_MUTEX_INITIALIZER };
+	DM_RANK_MUTEX(&checksums->lock, DM_LOCK_STORE_FILE);
 	file->source.filter = &checksums->source;
 }
 

@@ -33,7 +33,7 @@ static int load(struct dm_checksums *checksums, bool required)
 
 	if (checksums->loaded)
 		return 0;
-	DM_LEASE(&checksums->file->inode_lease);
+	DM_LEASE(&checksums->file->inode_lease, DM_LOCK_INODE);
 	result = checksums->loaded ? 0 : read_record(checksums, true);
 	checksums->loaded = !result || !required;
 	return result;
@@ -61,7 +61,7 @@ static bool is_recorded(struct dm_checksums *checksums)
 
 void dm_checksums_renew(struct dm_checksums *checksums)
 {
-	DM_LEASE(&checksums->file->inode_lease);
+	DM_LEASE(&checksums->file->inode_lease, DM_LOCK_INODE);
 	if (checksums->loaded && checksums->file->store->config.readonly && !is_recorded(checksums))
 		read_record(checksums, false);
 }

@@ -140,7 +140,7 @@ bool dm_posix_is_at(struct posix_file *file, int directory, const char *name,
 	if (is_current(file, status) && file->base.coherence < DM_AMBIGUOUS)
 		return true;
 	/* We may have changed it since `status` was taken; under the lease, we cannot. */
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	if (dm_posix_examine(store_of(file), directory, name, &fresh) ||
 	    !upcalls_of(file)->matches(file->base.owner, &fresh))
 		return false;
@@ -191,7 +191,7 @@ int dm_posix_revalidate(struct dm_source *source)
 	if (store_of(file)->remote && !dm_posix_examine(store_of(file), fd, "", &status) &&
 	    is_current(file, &status))
 		return dm_store_file_is_stale(&file->base) ? -ESTALE : 0;
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	return revalidate_leased(file);
 }
 
@@ -203,7 +203,7 @@ int dm_posix_begin_change(struct posix_file *file)
 	if (fd < 0)
 		return fd;
 	dm_store_file_notify(&file->base, DM_STORE_WILL_CHANGE);
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	result = revalidate_leased(file);
 	DM_LOCK(&file->base.lock);
 	file->changing += !result;
@@ -226,7 +226,7 @@ static void end_change(struct posix_file *file, bool data_changed)
 	struct stat status;
 	int result;
 
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	if (data_changed) {
 		futimens(dm_posix_held_fd(file, FD_WRITE), times_to_keep(file).times);
 		file->unsynced = true;
@@ -263,7 +263,7 @@ void dm_posix_end_removal(struct posix_file *file, bool removed)
 {
 	struct known_inode *known = &file->known;
 
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	removed &= file->changing && !dm_store_file_is_stale(&file->base);
 	/* The inode would say so too, but the store may fail before it is examined. */
 	if (removed)
@@ -291,7 +291,7 @@ bool dm_posix_was_removed(struct dm_source *source)
 
 void dm_posix_flushed(struct posix_file *file)
 {
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	struct dm_attributes kept = times_to_keep(file);
 
 	if (!file->unflushed)

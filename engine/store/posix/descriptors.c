@@ -44,7 +44,7 @@ static int force_open(struct posix_file *file, int path_fd, int flags)
 	int opened;
 
 	/* The lease keeps the borrowed mode from being shown. */
-	DM_LEASE(&file->base.inode_lease);
+	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	if (fstat(path_fd, &status) ||
 	    chmod(DM_FD_PATH(path_fd), status.st_mode | S_IRUSR | S_IWUSR))
 		return -EACCES;
@@ -61,6 +61,7 @@ int dm_posix_fd(struct posix_file *file, enum posix_fd which)
 	int fd = dm_posix_held_fd(file, which);
 	int path_fd = fd < 0 ? dm_posix_find(file) : fd;
 
+	dm_assert_may_wait();
 	if (fd >= 0 || path_fd < 0)
 		return path_fd;
 	fd = dm_sys(open(DM_FD_PATH(path_fd), flags[which] | O_CLOEXEC));
@@ -148,7 +149,7 @@ void dm_posix_close_idle(struct dm_store_file *base)
 		return;
 	/* A remote store may tell only now that it could not take what was written. The lease makes
 	 * the next user's sync wait for that answer. */
-	DM_LEASE(file->unflushed ? &base->inode_lease : NULL);
+	DM_LEASE(file->unflushed ? &base->inode_lease : NULL, DM_LOCK_INODE);
 	for (size_t count = take_unwanted(file, fds); count--;)
 		if (close(fds[count]) && file->unflushed)
 			file->flush_failure = -errno;

@@ -44,6 +44,7 @@ int dm_posix_examine(const struct posix_store *store, int fd, const char *name, 
 	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
 	struct statx fresh;
 
+	dm_assert_may_wait();
 	if (!store->remote)
 		return dm_sys(*name ? fstatat(fd, name, status, flags) : fstat(fd, status));
 	if (statx(fd, name, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &fresh))

@@ -20,6 +20,7 @@ int dm_posix_open_route(struct posix_store *store, const char *route, int flags)
 {
 	DM_AUTO_CLOSE int reached = -1;
 
+	dm_assert_may_wait();
 	/* A tree may be deeper than one path can be long. */
 	for (const char *end = route + strlen(route); end - route >= PATH_MAX;) {
 		size_t length = (size_t)((const char *)memrchr(route, '/', PATH_MAX) - route);

@@ -131,6 +131,7 @@ static struct dm_store_file *posix_new_file(struct dm_store *store, const struct
 	file->base.source.ops = &dm_posix_source_ops;
 	file->base.store = store;
 	pthread_mutex_init(&file->base.lock, NULL);
+	DM_RANK_MUTEX(&file->base.lock, DM_LOCK_STORE_FILE);
 	file->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
 	for (size_t i = 0; i < FD_COUNT; i++)
 		file->fds[i] = -1;
@@ -212,6 +213,7 @@ int dm_posix_store_open(const struct dm_store_config *config, struct dm_store **
 	store->base.ops = &posix_ops;
 	store->base.config = *config;
 	dm_rwlock_init(&store->base.paths);
+	DM_RANK_RWLOCK(&store->base.paths, DM_LOCK_PATHS);
 	store->root = dm_take_fd(&root);
 	dm_posix_detect_remote(store);
 	result = dm_posix_take_writer_lease(store, error);

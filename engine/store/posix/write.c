@@ -219,7 +219,7 @@ static int sync_file(struct posix_file *file, struct dm_range written)
 /* A close that is under way has the lease, and may yet add a failure. */
 static int take_flush_failure(struct posix_file *file)
 {
-	DM_LEASE(file->unflushed ? &file->base.inode_lease : NULL);
+	DM_LEASE(file->unflushed ? &file->base.inode_lease : NULL, DM_LOCK_INODE);
 	return atomic_exchange(&file->flush_failure, 0);
 }
 

@@ -8,6 +8,7 @@ void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm
 	file->ops = ops;
 	file->node = node;
 	dm_rwlock_init(&file->io_lock);
+	DM_RANK_RWLOCK(&file->io_lock, DM_LOCK_BUFFER_IO);
 	node->file = file;
 }
 

@@ -145,10 +145,7 @@ int dm_pagecache_open(struct dm_handle *handle)
 
 	if (!spare)
 		return -ENOMEM;
-	*spare = (struct dm_pagecache){ .file = file,
-					.sweeping = PTHREAD_MUTEX_INITIALIZER,
-					.catching_up = PTHREAD_MUTEX_INITIALIZER,
-					.hashes_lock = PTHREAD_MUTEX_INITIALIZER };
+	*spare = (struct dm_pagecache){ .file = file };
 	spare->base = dm_file_base(file, &spare->start);
 	while (!join(handle, &spare))
 		if (!drop_strays(file))
@@ -302,6 +299,6 @@ int dm_pagecache_fill(struct dm_handle *handle, struct dm_range range, void *scr
 		dm_changes_await(cache, range);
 	if (!cache || !cache->hashed)
 		return dm_handle_read(handle, range, scratch, sink, context, error);
-	DM_LOCK(&cache->hashes_lock);
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 	return dm_handle_read(handle, range, scratch, hash_and_pass_on, &fill, error);
 }

@@ -211,9 +211,9 @@ static void patch(struct dm_pagecache *cache, const struct dm_change *change, co
 	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 	bool kernel_drops = change->route == DM_AROUND_CACHE && change->file == cache->file;
 
-	pthread_mutex_lock(&cache->hashes_lock);
+	dm_lease_take(&cache->hashes_lock, DM_LOCK_HASHES);
 	dm_hashes_forget(cache, cut->pages);
-	pthread_mutex_unlock(&cache->hashes_lock);
+	dm_lease_release(&cache->hashes_lock);
 	kernel->invalidate(kernel, cache->file->node, cut->pages);
 	for (size_t i = 0; i < DM_COUNT(cut->edges); i++)
 		if (dm_pagecache_next(cache, cut->edges[i]).length &&
@@ -304,7 +304,7 @@ int dm_pagecache_write_back(struct dm_file *file, struct dm_range range, const v
 
 	begin_unmasked(&change);
 	if (cache && cache->hashed) {
-		DM_LOCK(&cache->hashes_lock);
+		DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 		result = write_unmasked(&change, data, error);
 		dm_hashes_record(cache, range, data);
 	} else {

@@ -58,7 +58,7 @@ void dm_hashes_check(struct dm_pagecache *cache, struct dm_range range,
 		     const struct dm_change *except)
 {
 	DM_FOR_PIECES(piece, range, DM_CHUNK) {
-		DM_LOCK(&cache->hashes_lock);
+		DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 		DM_AUTO_FREE char *data = has_any(cache, piece) ? read_device(cache, piece) : NULL;
 
 		DM_FOR_PIECES(page, piece, dm_host_page_size())
@@ -71,7 +71,7 @@ void dm_hashes_check(struct dm_pagecache *cache, struct dm_range range,
 void dm_hashes_take(struct dm_pagecache *cache, struct dm_range range, bool all)
 {
 	DM_FOR_PIECES(piece, range, DM_CHUNK) {
-		DM_LOCK(&cache->hashes_lock);
+		DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 		DM_AUTO_FREE char *data =
 			all || has_any(cache, piece) ? read_device(cache, piece) : NULL;
 
@@ -83,7 +83,7 @@ void dm_hashes_take(struct dm_pagecache *cache, struct dm_range range, bool all)
 
 void dm_hashes_note_lost(struct dm_pagecache *cache, struct dm_range range)
 {
-	DM_LOCK(&cache->hashes_lock);
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 	cache->hashed = cache->lost_writes = true;
 	DM_FOR_PIECES(page, range, dm_host_page_size())
 		set(cache, page, STALE);
@@ -98,7 +98,7 @@ struct dm_range dm_hashes_first_stale(struct dm_pagecache *cache, struct dm_rang
 {
 	struct dm_range run = { 0 };
 
-	DM_LOCK(&cache->hashes_lock);
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 	DM_FOR_PIECES(page, range, dm_host_page_size()) {
 		if (is_stale(cache, page))
 			run = dm_span(run.length ? run.offset : page.offset, dm_end(page));
@@ -110,7 +110,7 @@ struct dm_range dm_hashes_first_stale(struct dm_pagecache *cache, struct dm_rang
 
 void dm_hashes_forget_stale(struct dm_pagecache *cache, struct dm_range range)
 {
-	DM_LOCK(&cache->hashes_lock);
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 	DM_FOR_PIECES(page, range, dm_host_page_size())
 		if (get(cache, page) == STALE)
 			set(cache, page, 0);

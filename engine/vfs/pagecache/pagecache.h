@@ -20,15 +20,15 @@ struct dm_pagecache {
 	struct dm_range unswept, swept_once, unrenewed; /* for the sweeper */
 	LIST_ENTRY(dm_pagecache) link;
 
-	pthread_mutex_t sweeping; /* held for a sweep, and for the next */
+	struct dm_lease sweeping; /* held for a sweep, and for the next */
 	uint64_t closed_ms;       /* when a swept open was last closed */
 
 	atomic_bool hashed; /* the file has been volatile, or has lost a write */
 	atomic_bool lost_writes;
-	pthread_mutex_t catching_up; /* for the next, while older pages are hashed */
+	struct dm_lease catching_up; /* for the next, while older pages are hashed */
 	bool caught_up;
 	/* Held across a transfer and the hash of it, but never while waiting for the kernel. */
-	pthread_mutex_t hashes_lock;
+	struct dm_lease hashes_lock;
 	struct dm_radix hashes; /* by page: of the bytes that kernel and device last agreed on */
 	bool lacks_hashes;      /* there was no memory for one */
 };

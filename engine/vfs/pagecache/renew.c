@@ -71,7 +71,7 @@ static uint64_t count_cached(struct dm_pagecache *cache, int fd, struct dm_range
 		uint64_t cached, others[4];
 	} counts;
 
-	DM_LOCK(&cache->hashes_lock);
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 	if (syscall(SYS_cachestat, fd, &pages, &counts, 0))
 		return pages.length;
 	if (!counts.cached)
@@ -208,7 +208,7 @@ void dm_file_note_volatile(struct dm_file *file)
 		dm_file_drop_kept(file);
 	if (!cache)
 		return;
-	DM_LOCK(&cache->catching_up);
+	DM_LEASE(&cache->catching_up, DM_LOCK_SWEEP);
 	if (cache->caught_up)
 		return;
 	cache->hashed = true;
@@ -254,7 +254,7 @@ void dm_file_note_resize(struct dm_file *file, uint64_t old_size)
 		announce_growth(cache, old_size, size);
 	/* Once the file grew again, these would condemn a page that is just being filled. */
 	if (cache && size < old_size) {
-		DM_LOCK(&cache->hashes_lock);
+		DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
 		dm_hashes_forget(cache, dm_widen(dm_span(size, old_size), dm_host_page_size()));
 	}
 }

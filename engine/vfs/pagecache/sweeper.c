@@ -93,7 +93,7 @@ void dm_sweep_for_close(struct dm_handle *handle)
 {
 	struct dm_pagecache *cache = handle->pagecache;
 
-	DM_LOCK(&cache->sweeping);
+	DM_LEASE(&cache->sweeping, DM_LOCK_SWEEP);
 	dm_pagecache_trim(cache, take_unswept(cache));
 	cache->closed_ms = dm_clock_ms();
 }
@@ -116,7 +116,7 @@ static void sweep(struct dm_file *file)
 	dm_file_drop_strays(file);
 	if (!cache)
 		return;
-	DM_LOCK(&cache->sweeping);
+	DM_LEASE(&cache->sweeping, DM_LOCK_SWEEP);
 	dm_pagecache_renew(cache, take_unrenewed(cache));
 	if (!put_off(cache))
 		dm_pagecache_trim(cache, take_unswept(cache));

@@ -79,7 +79,7 @@ static int note_change(struct dm_mirror *mirror, struct dm_range range)
 	struct dm_mirror_memory *memory = mirror->memory;
 	int result;
 
-	DM_LOCK(&memory->changing);
+	DM_LEASE(&memory->changing, DM_LOCK_MIRROR_WRITE);
 	result = dm_changes_add(&memory->changed.seen, range);
 	if (!result && mirror->policy & DM_POLICY_FLUSH)
 		result = dm_changes_add(&memory->unflushed.seen, range);

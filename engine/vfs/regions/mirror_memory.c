@@ -62,9 +62,9 @@ int dm_mirror_memory_join(struct dm_mirror *mirror, struct dm_region_source *sou
 					    .source = *source,
 					    .tenant = source->writable ? ANY_WRITER
 								       : mirror->file.node->uid,
-					    .size = mirror->file.size,
-					    .changing = PTHREAD_MUTEX_INITIALIZER };
+					    .size = mirror->file.size };
 	dm_rwlock_init(&fresh->lock);
+	DM_RANK_RWLOCK(&fresh->lock, DM_LOCK_MIRROR);
 	DM_LOCK(&dm_mirror_memory_index(fresh)->lock);
 	result = find_or_add(&memory, error);
 	if (result)

@@ -23,7 +23,7 @@ struct dm_mirror_memory {
 	pthread_rwlock_t lock;           /* shared to read and write, otherwise exclusive */
 	struct dm_space *_Atomic space;  /* NULL unless resident */
 	_Atomic uint64_t filled_version; /* of the source that all of it was filled from; or 0 */
-	pthread_mutex_t changing;        /* orders those who share the lock, for the next three */
+	struct dm_lease changing;        /* orders those who share the lock, for the next three */
 	struct dm_dirty_set changed;     /* through any name */
 	struct dm_dirty_set unflushed;   /* through names that flush */
 	bool flushes_all; /* some of that came through `flush`, which writes the whole mirror */

@@ -6,7 +6,6 @@ void dm_regions_init(struct dm_device *device)
 {
 	struct dm_region_index *index = &device->region_index;
 
-	pthread_mutex_init(&index->room, NULL);
 	pthread_mutex_init(&index->lock, NULL);
 	TAILQ_INIT(&index->resident);
 }
@@ -45,6 +44,7 @@ int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *o
 	if (!node)
 		return -ENOMEM;
 	dm_file_init(made, ops, node);
+	DM_RANK_RWLOCK(&made->io_lock, ops->window ? DM_LOCK_VIEW_IO : DM_LOCK_REGION_IO);
 	made->fixed_size = true;
 	made->never_direct = true;
 	*file = DM_TAKE(made);

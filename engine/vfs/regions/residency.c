@@ -238,9 +238,9 @@ static int make_room(struct dm_reclaim *reclaim, unsigned *setbacks, struct dm_e
 
 	if (*setbacks >= MOST_SETBACKS)
 		return dm_reclaim(reclaim, error);
-	pthread_mutex_unlock(&index->room);
+	dm_lease_release(&index->room);
 	result = dm_reclaim(reclaim, error);
-	pthread_mutex_lock(&index->room);
+	dm_lease_take(&index->room, DM_LOCK_MIRROR_ROOM);
 	*setbacks += result == -ENOSPC ? MOST_SETBACKS : admissions != index->admissions;
 	return result == -ENOSPC ? 0 : result;
 }
@@ -257,7 +257,7 @@ static int make_resident(struct dm_mirror_memory *memory, struct dm_job *job,
 	unsigned setbacks = 0;
 	int result;
 
-	DM_LOCK(&index->room);
+	DM_LEASE(&index->room, DM_LOCK_MIRROR_ROOM);
 	do
 		result = admit(&reclaim, error);
 	while (result == -ENOSPC && !(result = make_room(&reclaim, &setbacks, error)));

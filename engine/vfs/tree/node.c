@@ -15,6 +15,7 @@ struct dm_node *dm_node_new(struct dm_tree *tree, mode_t mode)
 	node->mode = mode & ALLPERMS;
 	node->atime = node->mtime = node->ctime = dm_now();
 	pthread_mutex_init(&node->lock, NULL);
+	DM_RANK_MUTEX(&node->lock, DM_LOCK_NODE);
 	DM_LOCK(&tree->lock);
 	LIST_INSERT_HEAD(&tree->nodes, node, link);
 	return node;

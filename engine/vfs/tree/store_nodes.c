@@ -206,7 +206,7 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	if (node->file)
 		dm_file_set_times(node->file, attributes->times);
 	/* Under the lease, so that write-back cannot put an older time on top. */
-	DM_LEASE(node->file ? &dm_node_store_file(node)->inode_lease : NULL);
+	DM_LEASE(node->file ? &dm_node_store_file(node)->inode_lease : NULL, DM_LOCK_INODE);
 	result = DM_INODE_CALL(inode, set_attributes, attributes);
 	DM_LOCK(&node->lock);
 	/* What is no longer in the store changes for its remaining users only. */

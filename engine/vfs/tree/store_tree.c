@@ -19,7 +19,7 @@ static struct dm_lease *lease_of(struct dm_name name)
 /* Keeps a name, and the path to it, to this thread until the end of the block. */
 #define LOCK_NAME(name)                                                                            \
 	DM_LOCK_SHARED(&store_of(name)->paths);                                                    \
-	DM_LEASE(lease_of(name))
+	DM_LEASE(lease_of(name), DM_LOCK_NAME)
 
 static bool is_private(struct dm_name name)
 {
