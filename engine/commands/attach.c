@@ -29,7 +29,7 @@ static int check_kind(struct dm_file *file, struct dm_error *error)
 
 	if (!file->ops->space)
 		return dm_fail(error, EOPNOTSUPP, "a file of kind %s cannot be attached; map it",
-			       file->ops->kind);
+			       dm_file_kind_name(file));
 	if (!device->memory->exports)
 		return dm_fail(
 			error, EOPNOTSUPP,
@@ -43,19 +43,19 @@ static int check_rights(const struct attempt *attempt, const struct dm_handle *h
 {
 	struct dm_node *node = attempt->file->node;
 	struct dm_device *device = node->tree->device;
-	bool is_window = attempt->file != attempt->opened;
+	bool is_view = attempt->file != attempt->opened;
 
 	if (!handle->readable || (attempt->writable && !handle->writable))
 		return dm_fail(error, EBADF, "the file is not open for reading%s",
 			       attempt->writable ? " and writing" : "");
-	if (is_window &&
+	if (is_view &&
 	    (!dm_node_is_reachable(node, attempt->caller) ||
 	     !dm_node_allows(node, attempt->caller, R_OK | (attempt->writable ? W_OK : 0))))
 		return dm_fail(error, EACCES,
 			       "attaching a view shares all of its source, which you may not %s",
 			       attempt->writable ? "read and write" : "read");
 	if (device->memory->exports == DM_EXPORT_CUDA && !device->config.trust_readers &&
-	    (is_window || !handle->writable) && !is_owner(node, attempt->caller) &&
+	    (is_view || !handle->writable) && !is_owner(node, attempt->caller) &&
 	    !dm_node_allows(node, attempt->caller, W_OK))
 		return dm_fail(error, EACCES,
 			       "GPU memory cannot be shared read-only, so attaching is for the "

@@ -113,7 +113,8 @@ void dm_load_end(struct dm_load *load)
 	for (size_t i = 0; i < load->count; i++) {
 		struct dm_file *file = load->reservations[i].file;
 		/* A mirror that is reserved does not go idle, so it does when this use ends. */
-		DM_AUTO_USE struct dm_file *used = dm_is_mirror(file) ? dm_file_use(file) : NULL;
+		DM_AUTO_USE struct dm_file *used =
+			dm_file_is(file, DM_KIND_MIRROR) ? dm_file_use(file) : NULL;
 
 		DM_LOCK(&file->node->lock);
 		dm_reservation_end(&load->reservations[i]);

@@ -6,23 +6,24 @@
 struct walker {
 	struct dm_engine *engine;
 	const struct dm_caller *caller;
-	struct dm_resolved_path *place;
+	struct dm_resolved_path *resolved;
 	unsigned links;
 	struct dm_error *error;
 };
 
-void dm_resolved_path_cleanup(struct dm_resolved_path *place)
+void dm_resolved_path_cleanup(struct dm_resolved_path *resolved)
 {
-	dm_node_cleanup(&place->node);
-	dm_node_cleanup(&place->via);
+	dm_node_cleanup(&resolved->node);
+	dm_node_cleanup(&resolved->via);
 }
 
 /* Takes over the reference to `node`. */
-static void move_to(struct dm_resolved_path *place, struct dm_device *device, struct dm_node *node)
+static void move_to(struct dm_resolved_path *resolved, struct dm_device *device,
+		    struct dm_node *node)
 {
-	dm_node_put(place->node);
-	place->device = device;
-	place->node = node;
+	dm_node_put(resolved->node);
+	resolved->device = device;
+	resolved->node = node;
 }
 
 /* Skips slashes and "." names. */
@@ -64,32 +65,32 @@ static int fail_at(struct walker *walker, struct dm_node *node, int result)
 
 static int step_up(struct walker *walker)
 {
-	struct dm_resolved_path *place = walker->place;
+	struct dm_resolved_path *resolved = walker->resolved;
 
-	if (!place->device)
+	if (!resolved->device)
 		return leave_mount(walker);
-	if (place->node && !dm_node_is_named(place->node))
+	if (resolved->node && !dm_node_is_named(resolved->node))
 		return dm_fail(walker->error, ENOENT, "a directory on the path has been removed");
-	move_to(place, place->node ? place->device : NULL,
-		place->node ? dm_node_parent(place->node) : NULL);
+	move_to(resolved, resolved->node ? resolved->device : NULL,
+		resolved->node ? dm_node_parent(resolved->node) : NULL);
 	return 0;
 }
 
 static int step_outside_trees(struct walker *walker, const char *name)
 {
-	struct dm_resolved_path *place = walker->place;
-	struct dm_device *device = place->device;
+	struct dm_resolved_path *resolved = walker->resolved;
+	struct dm_device *device = resolved->device;
 
 	if (!device) {
-		place->device = dm_engine_find(walker->engine, name);
-		return place->device
+		resolved->device = dm_engine_find(walker->engine, name);
+		return resolved->device
 			       ? 0
 			       : dm_fail(walker->error, ENOENT, "there is no device '%s'", name);
 	}
 	if (!strcmp(name, device->buffers.name))
-		place->node = dm_node_get(device->buffers.root);
+		resolved->node = dm_node_get(device->buffers.root);
 	else if (!strcmp(name, device->regions.name))
-		place->node = dm_node_get(device->regions.root);
+		resolved->node = dm_node_get(device->regions.root);
 	else
 		return dm_fail(walker->error, ENOENT,
 			       "no such path: one in this device starts with buffers/ or regions/");
@@ -112,28 +113,28 @@ static int follow(struct walker *walker, struct dm_node *link)
 static int step(struct walker *walker, const char *name, bool last)
 {
 	DM_AUTO_NODE struct dm_node *child = NULL;
-	struct dm_resolved_path *place = walker->place;
+	struct dm_resolved_path *resolved = walker->resolved;
 	int result;
 
-	if (place->node && !S_ISDIR(place->node->type))
-		return fail_at(walker, place->node, -ENOTDIR);
-	if (place->node && !dm_node_allows(place->node, walker->caller, X_OK))
-		return fail_at(walker, place->node, -EACCES);
+	if (resolved->node && !S_ISDIR(resolved->node->type))
+		return fail_at(walker, resolved->node, -ENOTDIR);
+	if (resolved->node && !dm_node_allows(resolved->node, walker->caller, X_OK))
+		return fail_at(walker, resolved->node, -EACCES);
 	if (!strcmp(name, ".."))
 		return step_up(walker);
-	if (!place->node)
+	if (!resolved->node)
 		return step_outside_trees(walker, name);
-	result = dm_tree_lookup((struct dm_name){ place->node, name }, &child);
+	result = dm_tree_lookup((struct dm_name){ resolved->node, name }, &child);
 	if (result == -ENOENT)
 		return dm_fail(walker->error, ENOENT, "no such file or directory: '%s'", name);
 	if (result)
 		return dm_fail_call(walker->error, result, "cannot look up '%.300s'", name);
 	if (!S_ISLNK(child->type)) {
-		move_to(place, place->device, DM_TAKE(child));
+		move_to(resolved, resolved->device, DM_TAKE(child));
 		return 0;
 	}
-	if (last && !place->via)
-		place->via = dm_node_get(place->node);
+	if (last && !resolved->via)
+		resolved->via = dm_node_get(resolved->node);
 	return follow(walker, child);
 }
 
@@ -146,7 +147,7 @@ static int walk(struct walker *walker, const char *path)
 			       ?: after_prefix(path, walker->engine->mountpoint_given);
 		if (!path)
 			return leave_mount(walker);
-		move_to(walker->place, NULL, NULL);
+		move_to(walker->resolved, NULL, NULL);
 	}
 	for (path = skip_separators(path); *path && !result;) {
 		size_t length = strcspn(path, "/");
@@ -158,10 +159,10 @@ static int walk(struct walker *walker, const char *path)
 	return result;
 }
 
-int dm_path_resolve_from(struct dm_resolved_path *place, const char *path,
+int dm_path_resolve_from(struct dm_resolved_path *resolved, const char *path,
 			 const struct dm_caller *caller, struct dm_error *error)
 {
-	struct walker walker = { place->device->engine, caller, place, 0, error };
+	struct walker walker = { resolved->device->engine, caller, resolved, 0, error };
 
 	return *path ? walk(&walker, path) : dm_fail(error, ENOENT, "the path is empty");
 }

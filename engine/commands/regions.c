@@ -9,7 +9,7 @@ static int check_is_mirror(const struct dm_command_args *args, int code, struct 
 {
 	struct dm_file *file = args->target->file;
 
-	if (dm_in_regions(args->target) && (!file || dm_is_mirror(file)))
+	if (dm_in_regions(args->target) && (!file || dm_file_is(file, DM_KIND_MIRROR)))
 		return 0;
 	return dm_fail(error, code, "this is for a mirror, or a directory of them");
 }
@@ -76,7 +76,7 @@ int dm_evict_regions(const struct dm_command_args *args, struct dm_error *error)
 static int check_invalidate(struct dm_selection *selection, struct dm_file *file,
 			    struct dm_error *error)
 {
-	if (!dm_is_mirror(file))
+	if (!dm_file_is(file, DM_KIND_MIRROR))
 		return 0;
 	if (!dm_node_allows(file->node, selection->args->caller, W_OK))
 		return dm_fail(error, EACCES, "no permission to write it");
@@ -89,7 +89,7 @@ static int invalidate_file(struct dm_selection *selection, struct dm_file *file,
 {
 	struct dm_range range = dm_selection_range(selection, file);
 
-	if (dm_is_mirror(file))
+	if (dm_file_is(file, DM_KIND_MIRROR))
 		return dm_mirror_invalidate(file, range, selection->args->discard,
 					    selection->args->job, error);
 	dm_file_renew(file, range);

@@ -36,21 +36,22 @@ static int list_names(struct dm_node *directory, char **names, size_t *size)
 static int add_child(struct selector *selector, struct dm_node *directory, const char *name,
 		     struct dm_error *error)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = { directory->tree->device,
-							   dm_node_get(directory), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { directory->tree->device,
+							      dm_node_get(directory), NULL };
 	struct dm_error problem = { 0 };
-	int result = dm_path_resolve_from(&place, name, selector->caller, &problem);
+	int result = dm_path_resolve_from(&resolved, name, selector->caller, &problem);
 
 	/* A name that has just gone, or a link that leads nowhere that we can go. */
 	if (result == -ENOENT || result == -ESTALE || result == -ELOOP || result == -ENOTDIR ||
-	    result == -ENAMETOOLONG || (result == -EACCES && place.via))
+	    result == -ENAMETOOLONG || (result == -EACCES && resolved.via))
 		return 0;
 	/* The sentence may quote the name, so the directory's path says whom it is for. */
 	if (result)
 		return dm_node_error_for(directory, selector->caller,
 					 dm_error_from(error, result, "", &problem), error);
-	return place.node && place.node->tree == directory->tree ? add_once(selector, place.node)
-								 : 0;
+	return resolved.node && resolved.node->tree == directory->tree
+		       ? add_once(selector, resolved.node)
+		       : 0;
 }
 
 static int add_children(struct selector *selector, struct dm_node *directory, struct dm_job *job,
@@ -115,7 +116,7 @@ static int revisit(struct dm_node *node)
 bool dm_path_has_left(struct dm_file *file)
 {
 	DM_AUTO_NODE struct dm_node *above = dm_node_parent(file->node);
-	int result = file->ops->is_stale ? revisit(file->node) : 0;
+	int result = dm_file_is(file, DM_KIND_CACHED) ? revisit(file->node) : 0;
 
 	if (result == -EEXIST)
 		return !file->ops->is_stale(file);

@@ -37,7 +37,8 @@ int dm_run_through_window(const struct dm_command_args *args, dm_action *action,
 			  struct dm_error *error)
 {
 	struct dm_file *file = args->target->file;
-	DM_AUTO_USE struct dm_file *window = file && file->ops->window ? dm_file_use(file) : NULL;
+	DM_AUTO_USE struct dm_file *window =
+		file && dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
 	struct dm_command_args inner = *args;
 	uint64_t start = 0;
 	int result;
@@ -62,7 +63,7 @@ static void keep_only_mirrors(struct dm_nodes *nodes)
 	for (size_t i = 0; i < nodes->count; i++) {
 		struct dm_node *node = nodes->items[i];
 
-		if (node->file && !dm_is_mirror(node->file))
+		if (node->file && !dm_file_is(node->file, DM_KIND_MIRROR))
 			dm_node_put(node);
 		else
 			nodes->items[kept++] = node;
@@ -114,7 +115,7 @@ struct dm_range dm_selection_pages(const struct dm_selection *selection, struct 
 	uint64_t size = dm_file_size(file);
 
 	/* It is resident, and so pinned, whole. */
-	if (dm_is_mirror(file))
+	if (dm_file_is(file, DM_KIND_MIRROR))
 		return dm_span(0, size);
 	return dm_clip(dm_widen(dm_clip(selection->args->range, size),
 				selection->device->config.page_size),

@@ -88,7 +88,7 @@ static int get_pid(const struct dm_attribute *attribute, struct dm_command_conte
 static int get_kind(const struct dm_attribute *attribute, struct dm_command_context *context,
 		    FILE *out)
 {
-	fputs(context->node->file->ops->kind, out);
+	fputs(dm_file_kind_name(context->node->file), out);
 	return 0;
 }
 

@@ -8,12 +8,12 @@
 static int take_fingerprint(struct dm_fingerprint *fingerprint, struct dm_command_context *context,
 			    const struct dm_command *command)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = { .device = context->device };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { .device = context->device };
 	struct dm_job job = { .interrupt = context->interrupt };
 
-	if (dm_path_resolve_from(&place, command->path, &context->caller, NULL))
+	if (dm_path_resolve_from(&resolved, command->path, &context->caller, NULL))
 		return 0;
-	return dm_fingerprint_take(fingerprint, place.node, &job, &context->error);
+	return dm_fingerprint_take(fingerprint, resolved.node, &job, &context->error);
 }
 
 /* Parses the line, without its last word if that is what is wrong: it may have been cut. */

@@ -18,14 +18,14 @@ static struct dm_resolved_path start_of(const struct dm_command_context *context
 int dm_command_find_file(const struct dm_command_context *context, const char *path,
 			 struct dm_node **node, struct dm_error *error)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = start_of(context);
-	int result = dm_path_resolve_from(&place, path, &context->caller, error);
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = start_of(context);
+	int result = dm_path_resolve_from(&resolved, path, &context->caller, error);
 
 	if (result)
 		return result;
-	if (!place.node || !place.node->file)
+	if (!resolved.node || !resolved.node->file)
 		return dm_fail(error, EINVAL, "'%.300s' is not a regular file", path);
-	*node = DM_TAKE(place.node);
+	*node = DM_TAKE(resolved.node);
 	return 0;
 }
 
@@ -34,7 +34,7 @@ int dm_command_find_file(const struct dm_command_context *context, const char *p
 static int find_new_name(const struct dm_command_context *context, char *path, struct dm_name *name,
 			 struct dm_error *error)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = start_of(context);
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = start_of(context);
 	char *slash = strrchr(path, '/');
 	const char *last = slash ? slash + 1 : path;
 	int result = 0;
@@ -43,18 +43,18 @@ static int find_new_name(const struct dm_command_context *context, char *path, s
 		return dm_fail(error, EINVAL, "the path must end in a new name");
 	if (slash) {
 		*slash = '\0';
-		result = dm_path_resolve_from(&place, slash == path ? "/" : path, &context->caller,
-					      error);
+		result = dm_path_resolve_from(&resolved, slash == path ? "/" : path,
+					      &context->caller, error);
 	}
 	if (result)
 		return result;
-	if (!place.node)
+	if (!resolved.node)
 		return dm_fail(error, EINVAL, "a new name goes under buffers/ or regions/");
-	if (!S_ISDIR(place.node->type))
-		return dm_node_error_for(place.node, &context->caller, -ENOTDIR, error);
-	if (!dm_node_allows(place.node, &context->caller, W_OK | X_OK))
-		return dm_node_error_for(place.node, &context->caller, -EACCES, error);
-	*name = (struct dm_name){ DM_TAKE(place.node), last };
+	if (!S_ISDIR(resolved.node->type))
+		return dm_node_error_for(resolved.node, &context->caller, -ENOTDIR, error);
+	if (!dm_node_allows(resolved.node, &context->caller, W_OK | X_OK))
+		return dm_node_error_for(resolved.node, &context->caller, -EACCES, error);
+	*name = (struct dm_name){ DM_TAKE(resolved.node), last };
 	return 0;
 }
 

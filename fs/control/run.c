@@ -114,8 +114,9 @@ static int check_allowed(const struct dm_verb *verb, struct dm_command_context *
 {
 	struct dm_file *file = target->file;
 	DM_AUTO_USE struct dm_file *window =
-		verb->flags & DM_SEES_THROUGH && file && file->ops->window ? dm_file_use(file)
-									   : NULL;
+		verb->flags & DM_SEES_THROUGH && file && dm_file_is(file, DM_KIND_VIEW)
+			? dm_file_use(file)
+			: NULL;
 	uint64_t offset;
 	struct dm_device *device =
 		window ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
@@ -130,22 +131,22 @@ static int check_allowed(const struct dm_verb *verb, struct dm_command_context *
 }
 
 static int run_at(const struct dm_command *command, struct dm_command_context *context,
-		  struct dm_resolved_path place)
+		  struct dm_resolved_path resolved)
 {
 	const struct dm_verb *verb = command->verb;
-	struct dm_node *target = place.node ?: place.device->buffers.root;
-	struct dm_job job = { .device = context->device ?: place.device,
+	struct dm_node *target = resolved.node ?: resolved.device->buffers.root;
+	struct dm_job job = { .device = context->device ?: resolved.device,
 			      .verb = verb->name,
 			      .loads = verb->flags & DM_LOADS,
 			      .command = command->text,
 			      .target = verb->flags & DM_ON_JOBS ? NULL : target,
-			      .via = place.via,
+			      .via = resolved.via,
 			      .range = command->range,
 			      .uid = context->caller.uid,
 			      .tag = context->tag,
 			      .interrupt = context->interrupt };
 	const struct dm_command_args args = { .target = target,
-					      .whole_device = !place.node,
+					      .whole_device = !resolved.node,
 					      .has_range = command->has_range,
 					      .range = command->range,
 					      .discard = command->discard,
@@ -169,15 +170,15 @@ static int run_at(const struct dm_command *command, struct dm_command_context *c
 
 static int run_on_target(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = { context->device,
-							   dm_node_get(context->node), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { context->device,
+							      dm_node_get(context->node), NULL };
 	int result = 0;
 
 	if (command->path)
-		result = dm_path_resolve_from(&place, command->path, &context->caller,
+		result = dm_path_resolve_from(&resolved, command->path, &context->caller,
 					      &context->error);
-	if (result || place.device)
-		return result ?: run_at(command, context, place);
+	if (result || resolved.device)
+		return result ?: run_at(command, context, resolved);
 	for (unsigned i = 0; i < context->engine->device_count && !result; i++)
 		result = run_at(command, context,
 				(struct dm_resolved_path){ .device = context->engine->devices[i] });

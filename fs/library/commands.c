@@ -26,7 +26,7 @@ static int identify(int directory, const char *path, struct statx *status)
 /* Checks that the caller's descriptor `fd` is `node`, reached through a writable mount. */
 static int check_mount(struct dm_command_context *context, int fd, const struct dm_node *node)
 {
-	DM_AUTO_CLOSE int place = -1;
+	DM_AUTO_CLOSE int path_fd = -1;
 	struct statx theirs;
 	struct statx ours;
 	struct statvfs mount;
@@ -34,9 +34,9 @@ static int check_mount(struct dm_command_context *context, int fd, const struct 
 	int result;
 
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", context->caller.pid, fd);
-	place = dm_sys(open(path, O_PATH | O_CLOEXEC));
-	result = place < 0 ? place
-			   : identify(place, "", &theirs)
+	path_fd = dm_sys(open(path, O_PATH | O_CLOEXEC));
+	result = path_fd < 0 ? path_fd
+			   : identify(path_fd, "", &theirs)
 				     ?: identify(AT_FDCWD, context->engine->mountpoint, &ours);
 	if (result)
 		return dm_fail(&context->error, EPERM,
@@ -46,7 +46,7 @@ static int check_mount(struct dm_command_context *context, int fd, const struct 
 	    theirs.stx_dev_minor != ours.stx_dev_minor)
 		return dm_fail(&context->error, EBADF,
 			       "descriptor %d is not that file of this mount", fd);
-	if (fstatvfs(place, &mount) || mount.f_flag & ST_RDONLY)
+	if (fstatvfs(path_fd, &mount) || mount.f_flag & ST_RDONLY)
 		return dm_fail(&context->error, EROFS, "it was opened through a read-only mount");
 	return 0;
 }
@@ -69,10 +69,10 @@ static int check_source(const struct dm_command *command, struct dm_call *call)
 /* A link could lead out of what the caller sees. */
 static int check_not_link(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path place = { context->device,
-							   dm_node_get(context->node), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { context->device,
+							      dm_node_get(context->node), NULL };
 
-	if (!dm_path_resolve_from(&place, command->path, &context->caller, NULL) && place.via)
+	if (!dm_path_resolve_from(&resolved, command->path, &context->caller, NULL) && resolved.via)
 		return dm_fail(&context->error, EINVAL, "'%.64s' is a symbolic link",
 			       command->path);
 	return 0;

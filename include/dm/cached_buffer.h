@@ -22,9 +22,9 @@ static inline struct dm_checksums *dm_file_checksums(struct dm_file *file)
 	return &dm_cached_buffer_from(file)->checksums;
 }
 
-/* Makes `node` the owner of `stored`, and a cache of it. After a failure that is still the
+/* Makes `node` the owner of `store_file`, and a cache of it. After a failure that is still the
  * caller's. */
-int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *stored);
+int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *store_file);
 
 /* Whether the file was last seen longer in the store, and its readers may be owed that. */
 bool dm_cached_buffer_has_grown(struct dm_file *file);

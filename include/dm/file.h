@@ -92,9 +92,18 @@ struct dm_residency {
 	uint64_t resident, dirty, pinned;
 };
 
+enum dm_file_kind {
+	DM_KIND_PLAIN,  /* a buffer with no store */
+	DM_KIND_CACHED, /* a buffer with one */
+	DM_KIND_VIEW,
+	DM_KIND_MIRROR,
+	DM_KIND_FOREIGN,
+	DM_KIND_ARRAY
+};
+
 /* The file is in use during every call but those marked "at any time". */
 struct dm_file_ops {
-	const char *kind;
+	enum dm_file_kind kind;
 	void (*destroy)(struct dm_file *file);
 
 	/* With the I/O lock shared. Ranges to read lie below the size. */
@@ -140,7 +149,7 @@ struct dm_file_ops {
 	enum dm_due (*background_due)(struct dm_file *file, uint64_t now_ms, bool hurry);
 
 	/* With the node's lock. */
-	/* The last use is ending, or the last but those that rest. */
+	/* The last use is ending, or the last but those of regions, with `close_when_idle`. */
 	void (*idle)(struct dm_file *file);
 	/* Optional, and with no lock, after any use has ended: what `idle` left to do that may
 	 * wait. */
@@ -160,7 +169,7 @@ struct dm_file_ops {
 			      struct dm_error *error);
 	/* Optional, at any time: its device address, if it has one. */
 	bool (*address)(struct dm_file *file, uint64_t *address);
-	/* Optional: for a window, the file that really has its bytes, and where they start there.
+	/* For a view: the file that really has its bytes, and where they start there.
 	 */
 	struct dm_file *(*window)(struct dm_file *file, uint64_t *offset);
 	/* Optional: someone has set these times. */
@@ -193,6 +202,14 @@ struct dm_file_ops {
 	int (*describe)(struct dm_file *file, const char *what, FILE *out, struct dm_error *error);
 };
 
+static inline bool dm_file_is(const struct dm_file *file, enum dm_file_kind kind)
+{
+	return file->ops->kind == kind;
+}
+
+/* As the attribute `kind` has it. */
+const char *dm_file_kind_name(const struct dm_file *file);
+
 static inline struct dm_device *dm_file_device(const struct dm_file *file)
 {
 	return file->node->tree->device;
@@ -203,7 +220,7 @@ static inline struct dm_device *dm_file_device(const struct dm_file *file)
 static inline struct dm_file *dm_file_base(struct dm_file *file, uint64_t *start)
 {
 	*start = 0;
-	return file->ops->window ? file->ops->window(file, start) : file;
+	return dm_file_is(file, DM_KIND_VIEW) ? file->ops->window(file, start) : file;
 }
 
 /* Brings the size and the node's times up to date. Holds the node's lock. */

@@ -10,12 +10,12 @@ struct dm_resolved_path {
 	struct dm_node *via;  /* a reference: where the path's last name was, if that was a link */
 };
 
-void dm_resolved_path_cleanup(struct dm_resolved_path *place);
+void dm_resolved_path_cleanup(struct dm_resolved_path *resolved);
 #define DM_AUTO_RESOLVED DM_CLEANUP(dm_resolved_path_cleanup)
 
-/* Moves `place`, which has a device, along `path`: through symbolic
+/* Moves `resolved`, which has a device, along `path`: through symbolic
  * links and with the caller's right to search. Never leaves the mount. */
-int dm_path_resolve_from(struct dm_resolved_path *place, const char *path,
+int dm_path_resolve_from(struct dm_resolved_path *resolved, const char *path,
 			 const struct dm_caller *caller, struct dm_error *error);
 
 /* Adds `top` and all below it to `nodes`, each once: files and directories. Follows links that stay

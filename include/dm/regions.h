@@ -48,7 +48,6 @@ int dm_mirror_create(const struct dm_region_plan *plan, struct dm_node *from,
 		     const struct dm_placement *placement, enum dm_policy policy,
 		     struct dm_error *error);
 
-bool dm_is_mirror(const struct dm_file *file);
 /* For dm_cache.evict_mirror. */
 bool dm_regions_evict_mirror(struct dm_reclaim *reclaim);
 

@@ -13,7 +13,7 @@ static void start(void)
 	start_device(DEVICE_PAGES * PAGE, true);
 }
 
-static struct dm_handle *stored(const char *name, uint64_t size)
+static struct dm_handle *store_file(const char *name, uint64_t size)
 {
 	put_in_store(name, data, size);
 	return open_file(name);
@@ -30,7 +30,7 @@ static void read_in_pieces(struct dm_file *file)
 
 START_TEST(commit_sends_only_the_changed_block_and_then_nothing)
 {
-	struct dm_handle *handle = stored("f", 4 * PAGE);
+	struct dm_handle *handle = store_file("f", 4 * PAGE);
 
 	data[PAGE + 5] = 0;
 	OK(dm_file_write(handle->file, dm_span(PAGE + 5, PAGE + 6), "", &error));
@@ -45,8 +45,8 @@ START_TEST(commit_sends_only_the_changed_block_and_then_nothing)
 
 START_TEST(a_scan_leaves_the_working_set_resident)
 {
-	struct dm_handle *hot = stored("hot", 12 * PAGE);
-	struct dm_handle *large = stored("large", sizeof(data));
+	struct dm_handle *hot = store_file("hot", 12 * PAGE);
+	struct dm_handle *large = store_file("large", sizeof(data));
 
 	read_in_pieces(hot->file);
 	read_in_pieces(hot->file);
@@ -58,7 +58,7 @@ START_TEST(a_scan_leaves_the_working_set_resident)
 
 START_TEST(a_new_working_set_displaces_an_old_one)
 {
-	struct dm_handle *sets[] = { stored("old", 14 * PAGE), stored("new", 14 * PAGE) };
+	struct dm_handle *sets[] = { store_file("old", 14 * PAGE), store_file("new", 14 * PAGE) };
 
 	for (size_t pass = 0; pass < 12; pass++)
 		read_in_pieces(sets[pass / 6]->file);
@@ -69,9 +69,9 @@ START_TEST(a_new_working_set_displaces_an_old_one)
 
 START_TEST(pages_that_are_read_now_and_then_in_new_places_outlast_a_scan)
 {
-	struct dm_handle *sparse = stored("sparse", 12 * PAGE);
-	struct dm_handle *busy = stored("busy", PAGE);
-	struct dm_handle *large = stored("large", sizeof(data));
+	struct dm_handle *sparse = store_file("sparse", 12 * PAGE);
+	struct dm_handle *busy = store_file("busy", PAGE);
+	struct dm_handle *large = store_file("large", sizeof(data));
 	char piece[PAGE / 8];
 	size_t count;
 
@@ -92,7 +92,7 @@ START_TEST(pages_that_are_read_now_and_then_in_new_places_outlast_a_scan)
 
 START_TEST(a_pin_past_the_limit_pins_and_loads_nothing)
 {
-	struct dm_handle *handle = stored("f", 11 * PAGE);
+	struct dm_handle *handle = store_file("f", 11 * PAGE);
 
 	FAILS(EDQUOT, run(dm_pin, handle->file->node));
 	ck_assert_uint_eq(device->pins.spoken_for + dm_memory_used(device->memory), 0);
@@ -104,7 +104,7 @@ START_TEST(a_pin_past_the_limit_pins_and_loads_nothing)
 
 START_TEST(with_everything_pinned_io_goes_through_to_the_store)
 {
-	struct dm_handle *pinned = stored("pinned", DEVICE_PAGES * PAGE);
+	struct dm_handle *pinned = store_file("pinned", DEVICE_PAGES * PAGE);
 	struct dm_handle *other = open_file("other");
 
 	OK(dm_device_set_pin_limit(device, (struct dm_amount){ .unit = DM_PERCENT, .percent = 100 },
@@ -122,7 +122,7 @@ START_TEST(with_everything_pinned_io_goes_through_to_the_store)
 
 START_TEST(a_pinned_file_may_outgrow_a_device_that_is_all_pins)
 {
-	struct dm_handle *small = stored("small", 4 * DM_KIB);
+	struct dm_handle *small = store_file("small", 4 * DM_KIB);
 	struct dm_handle *growing = open_file("growing");
 
 	OK(dm_device_set_pin_limit(device, (struct dm_amount){ .unit = DM_PERCENT, .percent = 100 },
@@ -138,7 +138,7 @@ START_TEST(a_pinned_file_may_outgrow_a_device_that_is_all_pins)
 
 START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 {
-	struct dm_handle *handle = stored("f", 4 * PAGE);
+	struct dm_handle *handle = store_file("f", 4 * PAGE);
 	struct dm_file *file = handle->file;
 	struct dm_holder *holder = NULL;
 	struct dm_space *space;
@@ -160,7 +160,7 @@ START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 
 START_TEST(dirty_data_of_a_file_replaced_from_outside_is_saved_as_a_conflict)
 {
-	struct dm_handle *handle = stored("f", 100);
+	struct dm_handle *handle = store_file("f", 100);
 
 	OK(dm_file_write(handle->file, dm_span(0, 4), "ours", &error));
 	memcpy(data, "ours", 4); // NOLINT(bugprone-not-null-terminated-result)
@@ -191,7 +191,7 @@ static int abandon_late_and_in_vain(struct dm_file *file, struct dm_error *probl
 
 START_TEST(a_conflict_that_could_not_be_saved_at_the_last_close_is_tried_again)
 {
-	struct dm_handle *handle = stored("f", 100);
+	struct dm_handle *handle = store_file("f", 100);
 	struct dm_file *file = handle->file;
 	static struct dm_file_ops ops;
 

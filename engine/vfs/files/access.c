@@ -70,7 +70,7 @@ const char *dm_access_obstacle(struct dm_file *file, int flags, bool is_model)
 
 	if (!obstacle && file->pagecache)
 		return "it is still open through the page cache";
-	if (obstacle || !file->ops->load || file->holders || file->soft_hold)
+	if (obstacle || !dm_file_is(file, DM_KIND_CACHED) || file->holders || file->soft_hold)
 		return obstacle;
 	/* Such an open cannot be mapped, and a hold would only stop the file outgrowing the device.
 	 */

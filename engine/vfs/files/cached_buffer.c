@@ -211,18 +211,18 @@ static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, 
 
 static void buffer_idle(struct dm_file *file)
 {
-	struct dm_store_file *stored = dm_file_checksums(file)->file;
+	struct dm_store_file *store_file = dm_file_checksums(file)->file;
 	struct dm_cached_file *cached = cached_of(file);
 
-	stored->store->ops->idle(stored, cached->pages.root, cached->source->has_changes);
+	store_file->store->ops->idle(store_file, cached->pages.root, cached->source->has_changes);
 	dm_cached_idle(cached);
 }
 
 static void buffer_close_idle(struct dm_file *file)
 {
-	struct dm_store_file *stored = dm_file_checksums(file)->file;
+	struct dm_store_file *store_file = dm_file_checksums(file)->file;
 
-	stored->store->ops->close_idle(stored);
+	store_file->store->ops->close_idle(store_file);
 }
 
 static void buffer_writer_closed(struct dm_file *file)
@@ -346,7 +346,7 @@ static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *j
 }
 
 static const struct dm_file_ops buffer_ops = {
-	.kind = "buffer",
+	.kind = DM_KIND_CACHED,
 	.destroy = buffer_destroy,
 	.read = buffer_read,
 	.write = buffer_write,
@@ -377,14 +377,14 @@ static const struct dm_file_ops buffer_ops = {
 	.save = buffer_save,
 };
 
-int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *stored)
+int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *store_file)
 {
 	struct dm_cached_buffer *buffer = calloc(1, sizeof(*buffer));
 
 	if (!buffer)
 		return -ENOMEM;
-	stored->owner = node;
-	dm_checksums_init(&buffer->checksums, stored);
+	store_file->owner = node;
+	dm_checksums_init(&buffer->checksums, store_file);
 	dm_file_init(&buffer->file, &buffer_ops, node);
 	buffer->cached = (struct dm_cached_file){ .owner = &owner,
 						  .cache = &node->tree->device->cache,

@@ -12,6 +12,14 @@ void dm_file_init(struct dm_file *file, const struct dm_file_ops *ops, struct dm
 	node->file = file;
 }
 
+const char *dm_file_kind_name(const struct dm_file *file)
+{
+	static const char *const names[] = { "buffer", "buffer",  "view",
+					     "mirror", "foreign", "array" };
+
+	return names[file->ops->kind];
+}
+
 uint64_t dm_file_size(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
@@ -100,7 +108,8 @@ void dm_file_unuse(struct dm_file **used)
 	struct dm_file *file = DM_TAKE(*used);
 
 	/* It may have hard links that we have not seen, and be found through one meanwhile. */
-	if (file && file->ops->is_stale && !dm_node_is_named(file->node) && is_last_use(file))
+	if (file && dm_file_is(file, DM_KIND_CACHED) && !dm_node_is_named(file->node) &&
+	    is_last_use(file))
 		file->ops->save(file, NULL);
 	if (file && leave(file))
 		abandon(file);

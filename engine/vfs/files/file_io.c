@@ -11,10 +11,10 @@ void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
 		file->ops->set_times(file, times);
 }
 
-/* For a window: returns it in use, and sets `*inner` and `*start`. Otherwise NULL. */
-static struct dm_file *open_window(struct dm_file *file, struct dm_file **inner, uint64_t *start)
+/* For a view: returns it in use, and sets `*inner` and `*start`. Otherwise NULL. */
+static struct dm_file *open_view(struct dm_file *file, struct dm_file **inner, uint64_t *start)
 {
-	struct dm_file *used = file->ops->window ? dm_file_use(file) : NULL;
+	struct dm_file *used = dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
 
 	if (used)
 		*inner = file->ops->window(file, start);
@@ -34,7 +34,7 @@ static void add_runs(struct dm_file *file, struct dm_residency *sum)
 
 void dm_file_residency(struct dm_file *file, struct dm_residency *sum)
 {
-	if (file->ops->window) {
+	if (dm_file_is(file, DM_KIND_VIEW)) {
 		add_runs(file, sum);
 		return;
 	}
@@ -76,13 +76,13 @@ unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until
 {
 	struct dm_file *inner = NULL;
 	uint64_t start = 0;
-	DM_AUTO_USE struct dm_file *window = open_window(file, &inner, &start);
+	DM_AUTO_USE struct dm_file *window = open_view(file, &inner, &start);
 	unsigned state;
 
 	if (!window)
 		return run_at(file, offset, DM_SIZE_MAX, until);
 	state = run_at(inner, start + offset, start + file->size, until);
-	/* The source of a removed window may have shrunk. */
+	/* The source of a removed view may have shrunk. */
 	*until = *until > start + offset ? dm_min(*until - start, file->size) : file->size;
 	return state;
 }

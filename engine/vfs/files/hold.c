@@ -118,7 +118,7 @@ static void release(struct dm_holder *ended)
 		dm_space_unexport(holder->exported);
 	DM_LOCK(&node->lock);
 	/* Without a store nobody looks for what was changed, so assume that something was. */
-	if (holder->exported && holder->writable && !file->ops->commit)
+	if (holder->exported && holder->writable && !dm_file_is(file, DM_KIND_CACHED))
 		dm_node_modified(node);
 	node->modifications += holder->writable;
 	file->holders--;

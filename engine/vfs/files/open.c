@@ -37,7 +37,7 @@ static void count_close(struct dm_handle *handle)
 		if (file->soft_hold)
 			dm_ticker_wake(&dm_file_device(file)->holds.ticker);
 		/* With a store, the scan that follows the last hold settles this. */
-		if (file->times_drift && !file->ops->load)
+		if (file->times_drift && !dm_file_is(file, DM_KIND_CACHED))
 			file->times_drift = dm_space_is_shared(file->ops->space(file));
 	}
 }
@@ -46,7 +46,7 @@ static void count_close(struct dm_handle *handle)
 static int choose_access(struct dm_file *file, int flags, bool is_model, struct dm_error *error)
 {
 	file->not_direct = dm_access_obstacle(file, flags, is_model);
-	if (!file->not_direct && file->ops->load && !file->soft_hold &&
+	if (!file->not_direct && dm_file_is(file, DM_KIND_CACHED) && !file->soft_hold &&
 	    !dm_access_takes_hold(file) && dm_soft_hold_begin(file))
 		file->not_direct = "the open files fill overdraft_limit";
 	return file->not_direct ? 0 : expose(file, error);
@@ -72,7 +72,7 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 	if (file->backing_id && handle->readable && handle->writable &&
 	    !atomic_exchange(&file->times_drift, true))
 		kernel->forget_attributes(kernel, file->node);
-	if (!file->backing_id || !file->ops->load)
+	if (!file->backing_id || !dm_file_is(file, DM_KIND_CACHED))
 		return 0;
 	if (!dm_access_takes_hold(file)) {
 		handle->joined_readers =
@@ -85,7 +85,7 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 	return result;
 }
 
-/* With a store: one for its place, one for its memory, two to read it and one to write it. */
+/* With a store: one O_PATH, one for its memory, two to read it and one to write it. */
 static unsigned descriptors_for(const struct dm_device *device, bool loads, bool writable)
 {
 	return device->store ? 2U + 2 * loads + writable : device->access == DM_ACCESS_DIRECT;
@@ -159,7 +159,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
  * O_APPEND, whatever fcntl(2) does later. */
 static bool passes_writes_through(const struct dm_handle *handle, int flags)
 {
-	return !handle->writable || !(handle->file->ops->load || flags & O_APPEND);
+	return !handle->writable || !(dm_file_is(handle->file, DM_KIND_CACHED) || flags & O_APPEND);
 }
 
 static void note_joined_writer(struct dm_file *file, const struct dm_caller *caller)

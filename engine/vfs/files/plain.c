@@ -248,7 +248,7 @@ static int plain_run_background(struct dm_file *file, bool hurry, struct dm_job 
 }
 
 static const struct dm_file_ops plain_ops = {
-	.kind = "buffer",
+	.kind = DM_KIND_PLAIN,
 	.destroy = plain_destroy,
 	.read = plain_read,
 	.write = plain_write,
@@ -335,7 +335,7 @@ int dm_plain_set_bank(struct dm_file *file, struct dm_bank *bank, struct dm_erro
 	struct dm_space *space = NULL;
 	int result;
 
-	if (file->ops != &plain_ops)
+	if (!dm_file_is(file, DM_KIND_PLAIN))
 		return dm_fail(error, EINVAL, "a region cannot change its bank");
 	dm_file_stays_busy(file, is_direct, CLOSE_GRACE_MS);
 	result = dm_bank_create_space(bank, &plain_from(file)->owner, &space, error)

@@ -198,10 +198,11 @@ void dm_pagecache_drop(struct dm_pagecache *cache)
 struct dm_pagecache *dm_pagecache_get(struct dm_file *file)
 {
 	/* A view has its base only while it is in use. */
-	DM_AUTO_USE struct dm_file *window = file->ops->window ? dm_file_use(file) : NULL;
+	DM_AUTO_USE struct dm_file *window =
+		dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
 	uint64_t start;
 
-	if (file->ops->window && !window)
+	if (dm_file_is(file, DM_KIND_VIEW) && !window)
 		return NULL;
 	DM_LOCK(&dm_file_base(file, &start)->node->lock);
 	if (file->pagecache)

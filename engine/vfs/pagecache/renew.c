@@ -155,7 +155,8 @@ static void act_on(struct dm_file *file, struct dm_range range, page_action *act
 /* A view and its base each send their changes before the other is renewed for the last time. */
 static void act_on_both(struct dm_file *file, struct dm_range range, page_action *action)
 {
-	DM_AUTO_USE struct dm_file *view = file->ops->window ? dm_file_use(file) : NULL;
+	DM_AUTO_USE struct dm_file *view =
+		dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
 
 	if (view) {
 		struct dm_range part = dm_clip(range, file->size);

@@ -262,8 +262,8 @@ static int array_abandon(struct dm_file *file, struct dm_error *error)
 	return 0;
 }
 
-const struct dm_file_ops dm_array_ops = {
-	.kind = "array",
+static const struct dm_file_ops array_ops = {
+	.kind = DM_KIND_ARRAY,
 	.destroy = dm_region_destroy,
 	.read = array_read,
 	.write = array_write,
@@ -285,7 +285,7 @@ int dm_array_create(const struct dm_region_plan *plan, const struct dm_array_for
 		    struct dm_error *error)
 {
 	DM_AUTO_REGION struct dm_file *file = NULL;
-	int result = dm_region_new(plan, &dm_array_ops, sizeof(struct dm_array), &file, error);
+	int result = dm_region_new(plan, &array_ops, sizeof(struct dm_array), &file, error);
 
 	result = result ?: dm_geometry_init(&dm_array_from(file)->geometry, format, error);
 	if (result)

@@ -29,8 +29,6 @@ struct dm_array {
 	uint64_t pending;       /* tiles in rebindings that have not ended */
 };
 
-extern const struct dm_file_ops dm_array_ops;
-
 static inline struct dm_array *dm_array_from(struct dm_file *file)
 {
 	return DM_CONTAINER(file, struct dm_array, file);

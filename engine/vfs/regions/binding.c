@@ -185,7 +185,7 @@ int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	int result;
 
-	if (!file || file->ops != &dm_array_ops)
+	if (!file || !dm_file_is(file, DM_KIND_ARRAY))
 		return dm_node_error(node, dm_fail(error, EINVAL, "not a sparse array"), error);
 	if (!dm_node_allows(node, caller, W_OK))
 		return dm_node_error(node, dm_fail(error, EACCES, "no permission to write it"),

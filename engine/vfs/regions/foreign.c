@@ -107,7 +107,7 @@ static int foreign_describe(struct dm_file *file, const char *what, FILE *out,
 }
 
 static const struct dm_file_ops foreign_ops = {
-	.kind = "foreign",
+	.kind = DM_KIND_FOREIGN,
 	.destroy = dm_region_destroy,
 	.read = foreign_read,
 	.write = foreign_write,

@@ -274,7 +274,7 @@ static int mirror_describe(struct dm_file *file, const char *what, FILE *out,
 }
 
 static const struct dm_file_ops mirror_ops = {
-	.kind = "mirror",
+	.kind = DM_KIND_MIRROR,
 	.destroy = mirror_destroy,
 	.read = mirror_read,
 	.write = mirror_write,
@@ -299,11 +299,6 @@ static const struct dm_file_ops mirror_ops = {
 	.unlinked = mirror_unlinked,
 	.describe = mirror_describe,
 };
-
-bool dm_is_mirror(const struct dm_file *file)
-{
-	return file->ops == &mirror_ops;
-}
 
 bool dm_mirror_has_source(struct dm_file *file)
 {

@@ -183,7 +183,7 @@ int dm_region_remove(struct dm_name name, struct dm_error *error)
 	if (!dm_tree_lookup(name, &node) && node->file) {
 		DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 
-		if (file && dm_is_mirror(file) && dm_mirror_has_source(file)) {
+		if (file && dm_file_is(file, DM_KIND_MIRROR) && dm_mirror_has_source(file)) {
 			source = dm_node_get(dm_mirror_from(file)->memory->source.file->node);
 			range = dm_mirror_from(file)->memory->source.range;
 		}

@@ -44,7 +44,8 @@ int dm_region_new(const struct dm_region_plan *plan, const struct dm_file_ops *o
 	if (!node)
 		return -ENOMEM;
 	dm_file_init(made, ops, node);
-	DM_RANK_RWLOCK(&made->io_lock, ops->window ? DM_LOCK_VIEW_IO : DM_LOCK_REGION_IO);
+	DM_RANK_RWLOCK(&made->io_lock,
+		       ops->kind == DM_KIND_VIEW ? DM_LOCK_VIEW_IO : DM_LOCK_REGION_IO);
 	made->fixed_size = true;
 	made->never_direct = true;
 	*file = DM_TAKE(made);

@@ -87,7 +87,9 @@ static bool move_by_streaming(const struct transfer *transfer, struct dm_range r
 		return dm_region_source_lend(source, range, copy_in, &copy) && !copy.result;
 	/* A cache must see its writes, and a device that cannot be mapped lends only a copy.
 	 * Otherwise one byte is enough for the checks and the times. */
-	return !source->file->ops->load && dm_file_device(source->file)->memory->backend->map &&
+	return !dm_file_is(source->file, DM_KIND_CACHED) &&
+	       !dm_file_is(source->file, DM_KIND_MIRROR) &&
+	       dm_file_device(source->file)->memory->backend->map &&
 	       !dm_region_source_write(source, (struct dm_range){ range.offset, 1 }, copy.memory,
 				       NULL) &&
 	       dm_region_source_lend(source, range, copy_out, &copy) && !copy.result;

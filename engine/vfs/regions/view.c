@@ -147,7 +147,7 @@ static int view_abandon(struct dm_file *file, struct dm_error *error)
 }
 
 static const struct dm_file_ops view_ops = {
-	.kind = "view",
+	.kind = DM_KIND_VIEW,
 	.destroy = dm_region_destroy,
 	.read = view_read,
 	.write = view_write,
@@ -173,7 +173,7 @@ int dm_view_create(const struct dm_region_plan *plan, struct dm_node *source,
 {
 	DM_AUTO_REGION struct dm_file *file = NULL;
 	int result = dm_region_new(plan, &view_ops, sizeof(struct view), &file, error);
-	bool nested = source->file->ops->window;
+	bool nested = dm_file_is(source->file, DM_KIND_VIEW);
 	struct dm_region_source *named;
 
 	if (result)
