@@ -7,6 +7,8 @@
 
 /* A smaller file is soon resident whole. */
 #define SMALLEST_READ_AT_RANDOM (16 * DM_MIB)
+/* A few jumps, as to an index at the end, do not make a random reader. */
+#define MISSES_THAT_LOAD 4
 
 /* An entry of `missed`: the bytes read through, and where in the page the last read ended. */
 static uint64_t entry_of(uint64_t bytes, uint64_t end)
@@ -24,6 +26,10 @@ bool dm_page_admit(const struct dm_page *page, struct dm_range piece)
 	DM_LOCK(cached->lock);
 	if (!page->index || cached->size < SMALLEST_READ_AT_RANDOM)
 		return true;
+	if (cached->first_misses < MISSES_THAT_LOAD) {
+		cached->first_misses++;
+		return true;
+	}
 	if (cached->missed_bytes > cached->cache->memory->capacity) {
 		dm_radix_clear(&cached->missed);
 		cached->missed_bytes = 0;

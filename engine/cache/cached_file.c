@@ -143,6 +143,7 @@ int dm_cached_evict(struct dm_cached_file *cached, struct dm_range range, struct
 	DM_LOCK_WRITEBACK(cached);
 	result = dm_cached_flush(cached, DM_WHOLE, range, job, error);
 	DM_LOCK(cached->lock);
+	cached->first_misses = 0;
 	DM_FOR_PAGES(page, cached, range) {
 		if (result || page->unsaved || page->overdrawn || !dm_page_is_evictable(page))
 			continue;

@@ -38,6 +38,7 @@ struct dm_cached_file {
 	_Atomic unsigned evictions; /* by command: readahead that began earlier stops */
 	struct dm_radix missed;     /* absent pages that have been read through: see admission.c */
 	uint64_t missed_bytes;
+	unsigned first_misses; /* since the last `evict` */
 	bool writeback_locked;
 	bool is_tier; /* of another cached file, so its locks come later */
 	/* Under the write-back lock: the source has unsynced data that we have no copy of. */

@@ -57,11 +57,11 @@ def read_at_random():
 
     for page in range(31, 0, -2):
         read(page * 2 * M + 200 * K)
-    equal(stat_of("store_read_bytes"), 16 * 64 * K)
-    equal(attr("resident", "buffers/f"), "0")
+    equal(stat_of("store_read_bytes"), 4 * 2 * M + 12 * 64 * K)
+    equal(attr("resident", "buffers/f"), str(8 * M))
     for block in range(31, 15, -1):
         read(8 * M + block * 64 * K)
-    equal(attr("resident", "buffers/f"), str(2 * M))
+    equal(attr("resident", "buffers/f"), str(10 * M))
     read(40 * M)
     read(40 * M + 4 * K)
-    equal(attr("resident", "buffers/f"), str(4 * M))
+    equal(attr("resident", "buffers/f"), str(12 * M))
