@@ -9,12 +9,12 @@
 
 struct dm_control_handle {
 	struct dm_top top;
-	pthread_mutex_t lock;
+	struct dm_lease snapshot_lock; /* asking which names a reader may see can reach the store */
 	char *snapshot;
 	size_t snapshot_size;
 	char *failure; /* the last on this open, or NULL */
 
-	/* Writes, which may be slow, take turns on a lock of their own. */
+	/* Writes, which may be slow, are ordered by a lease of their own. */
 	struct dm_lease write_lock;
 	struct dm_writer writer;
 	_Atomic uint64_t last_writer; /* its lock owner: a process's table of descriptors */
@@ -51,7 +51,6 @@ static void free_handle(struct dm_fs *fs, struct dm_control_handle *handle)
 	LIST_REMOVE(handle, open_link);
 	pthread_mutex_unlock(&fs->lock);
 	dm_writer_free(&handle->writer);
-	pthread_mutex_destroy(&handle->lock);
 	free(handle->snapshot);
 	free(handle->failure);
 	free(handle);
@@ -78,7 +77,6 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 	}
 	handle->top = top;
 	handle->unwritten = info->flags & (O_WRONLY | O_TRUNC);
-	pthread_mutex_init(&handle->lock, NULL);
 	enlist(fs, handle);
 	/* The rights are the opener's, whoever is later made to write to the descriptor. */
 	handle->writer.context = (struct dm_command_context){ .engine = top.device->engine,
@@ -108,7 +106,7 @@ static int copy_snapshot(struct dm_fs *fs, struct dm_control_handle *handle, str
 {
 	int result;
 
-	DM_LOCK(&handle->lock);
+	DM_LEASE(&handle->snapshot_lock, DM_LOCK_SNAPSHOT);
 	result = !range->offset || !handle->snapshot ? take_snapshot(fs, handle) : 0;
 	*range = dm_clip(*range, result ? 0 : handle->snapshot_size);
 	if (range->length)
@@ -131,7 +129,7 @@ static void keep_failure(struct dm_control_handle *handle, int result)
 {
 	struct dm_command_context *context = &handle->writer.context;
 
-	DM_LOCK(&handle->lock);
+	DM_LEASE(&handle->snapshot_lock, DM_LOCK_SNAPSHOT);
 	free(handle->failure);
 	if (asprintf(&handle->failure, "%s: %s", context->failed,
 		     dm_error_text(&context->error, result)) < 0)

@@ -14,6 +14,7 @@ enum dm_lock_rank {
 
 	/* Leases and read-write locks. They order I/O, and are held across it. */
 	DM_LOCK_CONTROL,      /* the writes to one open of a control file */
+	DM_LOCK_SNAPSHOT,     /* what that open reads */
 	DM_LOCK_SWEEP,        /* dm_pagecache.sweeping or .catching_up */
 	DM_LOCK_MAPPER,       /* one request to a mapper process */
 	DM_LOCK_HASHES,       /* dm_pagecache.hashes_lock: a transfer of the kernel's pages, and its
