@@ -95,21 +95,13 @@ static int add_entries(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t 
 		    : dm_top_list(fs, dm_top_of(fs, id), add_entry, listing);
 }
 
-/* Rises with each change through the mount, and with each term of the kernel's listing. */
-static uint64_t version_of(struct dm_node *directory)
-{
-	DM_LOCK(&directory->lock);
-	return directory->changes + directory->modifications +
-	       directory->remembered.listing_until_ms;
-}
-
 /* A failure leaves the listing empty. */
 static int take_snapshot(struct dm_listing *listing, struct dm_fs *fs, fuse_ino_t id)
 {
 	int result;
 
 	listing->entries.size = listing->names.size = 0;
-	listing->version = listing->cached ? version_of(listing->cached) : 0;
+	listing->version = listing->cached ? dm_listing_version(listing->cached) : 0;
 	result = add_entries(listing, fs, id);
 	if (result)
 		listing->entries.size = 0;
@@ -245,7 +237,7 @@ static void read_directory(fuse_req_t request, fuse_ino_t id, size_t size, off_t
 		result = take_snapshot(listing, dm_fs_of(request), id);
 	/* The kernel would add an old snapshot's entries to a newer listing that ends at `offset`.
 	 */
-	else if (listing->cached && listing->version != version_of(listing->cached))
+	else if (listing->cached && listing->version != dm_listing_version(listing->cached))
 		dm_outdate_listing(listing->cached);
 	if (result)
 		fuse_reply_err(request, -result);

@@ -108,7 +108,7 @@ int dm_check_remembered_name(fuse_req_t request, struct dm_node *node)
 		return 0;
 	/* That may be through /proc/PID/fd, which means the old file. */
 	is_retry = atomic_exchange(refusal_of(request), 0) == open;
-	if (!node->remembered.name || name_holds(node) || is_retry)
+	if (is_retry || !node->remembered.name || name_holds(node))
 		return 0;
 	*refusal_of(request) = open;
 	return -ESTALE;
@@ -131,18 +131,32 @@ void dm_forget_name(struct dm_kernel_ops *kernel, struct dm_name name)
 	fuse_lowlevel_notify_inval_inode(session, dm_id_of(name.directory), 0, 0);
 }
 
+static uint32_t changes_of(struct dm_node *directory)
+{
+	DM_LOCK(&directory->lock);
+	return directory->changes + (uint32_t)directory->modifications;
+}
+
+uint64_t dm_listing_version(struct dm_node *directory)
+{
+	return directory->remembered.listing_until_ms + changes_of(directory);
+}
+
 /* An OPENDIR without FOPEN_KEEP_CACHE would drop it too, but only after a second one had read it.
- */
+ * The kernel notices its own changes only at offset 0, and so not after a seekdir(3). */
 void dm_expire_listing(struct dm_fs *fs, struct dm_node *directory)
 {
-	uint64_t until_ms = directory->remembered.listing_until_ms;
+	struct dm_remembered *remembered = &directory->remembered;
+	uint64_t until_ms = remembered->listing_until_ms;
+	uint32_t changes = changes_of(directory);
 	uint64_t now_ms = dm_clock_ms();
 
-	if (now_ms < until_ms)
+	if (now_ms < until_ms && changes == remembered->listed_changes)
 		return;
 	if (until_ms)
 		fuse_lowlevel_notify_inval_inode(fs->session, dm_id_of(directory), 0, 0);
-	directory->remembered.listing_until_ms = now_ms + dm_metadata_ttl(directory) * 1000;
+	remembered->listing_until_ms = now_ms + dm_metadata_ttl(directory) * 1000;
+	remembered->listed_changes = changes;
 }
 
 void dm_outdate_listing(struct dm_node *directory)

@@ -26,7 +26,10 @@ void dm_note_failed_lookup(fuse_req_t request);
 /* dm_kernel_ops.forget_name. */
 void dm_forget_name(struct dm_kernel_ops *kernel, struct dm_name name);
 
-/* Has the kernel drop its listing of the directory if that has expired, and starts a new term. */
+/* Has the kernel drop its listing of the directory if that has expired or changed, and starts a
+ * new term. */
 void dm_expire_listing(struct dm_fs *fs, struct dm_node *directory);
 /* Makes it expire now. */
 void dm_outdate_listing(struct dm_node *directory);
+/* Changes with each change through the mount, and with each term. */
+uint64_t dm_listing_version(struct dm_node *directory);

@@ -36,6 +36,7 @@ struct dm_entry {
 struct dm_remembered {
 	atomic_bool attributes, name;
 	atomic_bool lost_name;             /* in the store, from outside */
+	_Atomic uint32_t listed_changes;   /* a directory's, when its listing's term began */
 	_Atomic uint64_t listing_until_ms; /* 0 if it was never listed */
 };
 

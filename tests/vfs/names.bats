@@ -103,6 +103,14 @@ load posix
 	tool listing . "$SEED"
 }
 
+@test "so it does in a listing that the kernel remembers" {
+	[[ $ACCESS != tmpfs ]] || skip "needs metadata_ttl"
+	unmount_fs
+	if [[ -n ${STORED-} ]]; then mount_store metadata_ttl=600; else mount_ram metadata_ttl=600; fi
+	cd buffers
+	tool listing . "$SEED"
+}
+
 @test "O_TMPFILE makes a file with no name, which can be given one" {
 	kernel_at_least 6 1 || skip "needs Linux 6.1"
 	"$PYTHON" -BS "$TOOLS/tmpfile.py"
