@@ -10,4 +10,5 @@ $(BENCH_TOOLS): $(BUILD)/%: %.c include/dm/base.h
 	$(CC) $(DM_CPPFLAGS) $(filter-out $(SANITIZER),$(DM_CFLAGS)) -O2 $(LDFLAGS) $< -o $@
 
 bench: all $(BENCH_TOOLS)
-	@set -f; BUILD='$(abspath $(BUILD))' $(PYTHON) -B tests/bench/bench.py $(BENCH_FLAGS) $(ROWS)
+	@set -f; BUILD='$(abspath $(BUILD))' FRAMEWORK_PYTHON='$(FRAMEWORK_PYTHON)' \
+		$(PYTHON) -B tests/bench/bench.py $(BENCH_FLAGS) $(ROWS)
