@@ -112,7 +112,7 @@ int dm_cached_save(struct dm_cached_file *cached, struct dm_error *error)
 	DM_LOCK_WRITEBACK(cached);
 	int result = dm_cached_flush(cached, DM_WHOLE, DM_WHOLE, NULL, error);
 
-	if (!result)
+	if (!result && cached->source->ops->seal)
 		cached->source->ops->seal(cached->source);
 	return result;
 }

@@ -14,7 +14,7 @@ static int read_source(void *context, struct dm_range range, void *data, struct 
 {
 	struct dm_source *source = context;
 
-	return source->ops->read(source, range, data, error);
+	return DM_SOURCE_CALL(source, read, range, data, error);
 }
 
 /* What the source has of a page. The rest is zeros, as new memory is. */
@@ -39,11 +39,11 @@ static void preview(struct dm_cached_file *cached)
 	pthread_mutex_lock(cached->lock);
 	size = cached->resident_pages ? 0 : cached->source->size;
 	pthread_mutex_unlock(cached->lock);
-	if (size < sizeof(start) || source->ops->peek(source, dm_span(0, sizeof(start)), start))
+	if (size < sizeof(start) || DM_SOURCE_CALL(source, peek, dm_span(0, sizeof(start)), start))
 		return;
 	length = dm_end(dm_safetensors_header(start, sizeof(start)));
 	head = length && length <= dm_min(size, LONGEST_PREVIEW) ? malloc(length) : NULL;
-	if (head && !source->ops->peek(source, dm_span(0, length), head))
+	if (head && !DM_SOURCE_CALL(source, peek, dm_span(0, length), head))
 		dm_space_preview(cached->space, head, length);
 	else
 		dm_space_preview(cached->space, start, sizeof(start));

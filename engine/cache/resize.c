@@ -134,7 +134,7 @@ static int resize(struct dm_cached_file *cached, uint64_t size, struct dm_error 
 	int result, resized;
 
 	DM_LOCK_WRITEBACK(cached);
-	result = cached->source->ops->resize(cached->source, size, error);
+	result = DM_SOURCE_CALL(cached->source, resize, size, error);
 	if (result)
 		return result;
 	DM_LOCK(cached->lock);
@@ -169,7 +169,7 @@ int dm_cached_resize(struct dm_cached_file *cached, uint64_t size, struct dm_err
 static int allocate(struct dm_cached_file *cached, struct dm_range range, struct dm_error *error)
 {
 	DM_LOCK_WRITEBACK(cached);
-	return cached->source->ops->allocate(cached->source, range, error);
+	return DM_SOURCE_CALL(cached->source, allocate, range, error);
 }
 
 int dm_cached_allocate(struct dm_cached_file *cached, struct dm_range range, bool keep_size,
@@ -204,7 +204,7 @@ static int zero_part(struct dm_page *page, struct dm_range part, struct dm_error
 	int result = 0;
 
 	/* So that a scan does not write the hole back as data. */
-	if (keeps)
+	if (keeps && cached->source->ops->note_zeros)
 		cached->source->ops->note_zeros(cached->source, part);
 	page->users++;
 	pthread_mutex_unlock(cached->lock);
@@ -225,8 +225,8 @@ static int punch_blocks(struct dm_cached_file *cached, struct dm_range hole, str
 	DM_LOCK_WRITEBACK(cached);
 	/* The source learns of growth from the last dirty block, and that may be about to go. */
 	if (dm_end(hole) >= cached->size)
-		result = cached->source->ops->resize(cached->source, cached->size, error);
-	result = result ?: cached->source->ops->punch(cached->source, hole, error);
+		result = DM_SOURCE_CALL(cached->source, resize, cached->size, error);
+	result = result ?: DM_SOURCE_CALL(cached->source, punch, hole, error);
 	if (result)
 		return result;
 	DM_LOCK(cached->lock);
@@ -283,7 +283,7 @@ static int append_from_source(struct dm_cached_file *cached, struct dm_range pie
 
 	if (!data)
 		return result ?: -ENOMEM;
-	result = cached->source->ops->read(cached->source, blocks, data, NULL)
+	result = DM_SOURCE_CALL(cached->source, read, blocks, data, NULL)
 			 ?: dm_space_write(cached->space, piece,
 					   data + (piece.offset - blocks.offset), NULL);
 	if (result)
@@ -335,12 +335,12 @@ uint64_t dm_cached_seek(struct dm_cached_file *cached, uint64_t offset, bool hol
 	 */
 	DM_LOCK_WRITEBACK(cached);
 	if (!hole) {
-		uint64_t found = cached->source->ops->seek(cached->source, offset, false);
+		uint64_t found = DM_SOURCE_CALL(cached->source, seek, offset, false);
 
 		return dm_min(found, seek_newer(cached, dm_span(offset, found), true));
 	}
 	while (offset < cached->size) {
-		uint64_t found = cached->source->ops->seek(cached->source, offset, true);
+		uint64_t found = DM_SOURCE_CALL(cached->source, seek, offset, true);
 
 		offset = seek_newer(cached, dm_span(found, cached->size), false);
 		if (offset == found)

@@ -15,7 +15,8 @@ static int scan_piece(struct dm_cached_file *cached, struct dm_range piece, stru
 	if (result)
 		return result;
 	DM_FOR_PIECES(block, piece, DM_BLOCK) {
-		if (!cached->source->ops->differs(cached->source, block.offset / DM_BLOCK,
+		if (cached->source->ops->differs &&
+		    !cached->source->ops->differs(cached->source, block.offset / DM_BLOCK,
 						  data + (block.offset - piece.offset),
 						  block.length))
 			continue;

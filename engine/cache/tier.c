@@ -41,9 +41,7 @@ static uint64_t tier_seek(struct dm_source *source, uint64_t offset, bool hole)
 
 static int tier_revalidate(struct dm_source *source)
 {
-	struct dm_source *bottom = lower_of(source)->source;
-
-	return refresh(source, bottom->ops->revalidate(bottom));
+	return refresh(source, DM_SOURCE_CALL(source->lower, revalidate));
 }
 
 /* Stale or not: the lower file saves a conflict itself. */
@@ -60,8 +58,8 @@ static int tier_write_conflict(struct dm_source *source, struct dm_range range, 
 	return tier_write(source, range, data, error);
 }
 
-/* A tier has no page cache to keep small, and no checksums to keep up. */
-static void ignore_range(struct dm_source *source, struct dm_range range)
+/* A tier has no page cache to keep small. */
+static void tier_write_behind(struct dm_source *source, struct dm_range written)
 {
 }
 
@@ -86,20 +84,6 @@ static int tier_allocate(struct dm_source *source, struct dm_range range, struct
 {
 	DM_LOCK_EXCLUSIVE(lower_of(source)->io_lock);
 	return refresh(source, dm_cached_allocate(lower_of(source), range, true, error));
-}
-
-static int tier_check_size(struct dm_source *source, uint64_t size, struct dm_error *error)
-{
-	struct dm_source *bottom = lower_of(source)->source;
-
-	return bottom->ops->check_size(bottom, size, error);
-}
-
-static bool tier_was_removed(struct dm_source *source)
-{
-	struct dm_source *bottom = lower_of(source)->source;
-
-	return bottom->ops->was_removed(bottom);
 }
 
 static bool tier_differs(struct dm_source *source, uint64_t block, const void *data, size_t length)
@@ -128,22 +112,20 @@ static const struct dm_source_ops tier_ops = {
 	.revalidate = tier_revalidate,
 	.write = tier_write,
 	.write_conflict = tier_write_conflict,
-	.write_behind = ignore_range,
+	.write_behind = tier_write_behind,
 	.sync = tier_sync,
 	.resize = tier_resize,
 	.punch = tier_punch,
 	.allocate = tier_allocate,
-	.check_size = tier_check_size,
-	.was_removed = tier_was_removed,
 	.differs = tier_differs,
 	.seal = tier_seal,
-	.note_zeros = ignore_range,
 	.is_unsealed = tier_is_unsealed,
 };
 
 void dm_tier_init(struct dm_tier *tier, struct dm_cached_file *lower)
 {
-	*tier = (struct dm_tier){ .source.ops = &tier_ops, .lower = lower };
+	*tier = (struct dm_tier){ .source = { .ops = &tier_ops, .lower = lower->source },
+				  .lower = lower };
 	lower->is_tier = true;
 	DM_RANK_RWLOCK(lower->io_lock, DM_LOCK_TIER_IO);
 	refresh(&tier->source, 0);

@@ -30,7 +30,7 @@ static int read_through(struct dm_cached_file *cached, struct dm_range range, ch
 		return -ENOMEM;
 	DM_FOR_PIECES(piece, range, DM_STAGING_SIZE) {
 		struct dm_range blocks = dm_widen(piece, DM_BLOCK);
-		int result = cached->source->ops->read(cached->source, blocks, staging, error);
+		int result = DM_SOURCE_CALL(cached->source, read, blocks, staging, error);
 
 		if (result)
 			return result;
@@ -169,7 +169,7 @@ static int read_edge(struct dm_cached_file *cached, struct dm_range write, uint6
 	struct dm_range existing = dm_clip(block, cached->size);
 
 	if (dm_overlap(existing, write).length < existing.length)
-		return cached->source->ops->read(cached->source, block, into, error);
+		return DM_SOURCE_CALL(cached->source, read, block, into, error);
 	memset(into, 0, DM_BLOCK);
 	return 0;
 }
@@ -191,7 +191,7 @@ static int write_blocks(struct dm_cached_file *cached, struct dm_range piece, co
 	cached->owner->modified(cached);
 	blocks = dm_clip(blocks, dm_max(cached->size, dm_end(piece)));
 	pthread_mutex_unlock(cached->lock);
-	result = cached->source->ops->write(cached->source, blocks, staging, error);
+	result = DM_SOURCE_CALL(cached->source, write, blocks, staging, error);
 	DM_LOCK(cached->lock);
 	/* After a failure too, since part may have been written. */
 	cached->size = dm_max(cached->size, cached->source->size);
@@ -271,7 +271,7 @@ int dm_cached_write(struct dm_cached_file *cached, struct dm_range range, const 
 	int result = 0;
 
 	if (grows)
-		result = cached->source->ops->check_size(cached->source, dm_end(range), error)
+		result = DM_SOURCE_CALL(cached->source, check_size, dm_end(range), error)
 				 ?: dm_cached_begin_growth(cached, dm_end(range), error);
 	DM_FOR_PIECES(piece, range, cached->cache->page_size) {
 		if (result)

@@ -55,11 +55,11 @@ static int write_run(struct dm_cached_file *cached, struct dm_range run, struct 
 	DM_AUTO_STAGING void *copy = dm_staging_take();
 	int result = copy ? dm_space_read(cached->space, run, copy, error) : -ENOMEM;
 
-	result = result ?: cached->source->ops->write(cached->source, run, copy, error);
+	result = result ?: DM_SOURCE_CALL(cached->source, write, run, copy, error);
 	/* A descriptor can go stale while its file is well. The data then stays dirty. */
-	if (result == -ESTALE && cached->source->ops->revalidate(cached->source) == -ESTALE)
-		result = cached->source->ops->write_conflict(cached->source, run, copy,
-							     cached->size, error);
+	if (result == -ESTALE && DM_SOURCE_CALL(cached->source, revalidate) == -ESTALE)
+		result = DM_SOURCE_CALL(cached->source, write_conflict, run, copy, cached->size,
+					error);
 	if (result) {
 		DM_LOCK(cached->lock);
 		dm_cached_set_dirty(cached, run, DM_BLOCK_WRITING);
@@ -111,13 +111,13 @@ int dm_cached_write_back(struct dm_cached_file *cached, struct dm_range range, s
 		if (since_mark < WRITE_BEHIND)
 			continue;
 		if (mark)
-			cached->source->ops->write_behind(
-				cached->source, dm_span(dm_max(cached_from, written.offset), mark));
+			DM_SOURCE_CALL(cached->source, write_behind,
+				       dm_span(dm_max(cached_from, written.offset), mark));
 		cached_from = mark;
 		mark = dm_end(run);
 		since_mark = 0;
 	}
-	sync_result = cached->source->ops->sync(cached->source, written, result ? NULL : error);
+	sync_result = DM_SOURCE_CALL(cached->source, sync, written, result ? NULL : error);
 	finish(cached, written, sync_result);
 	return result ?: sync_result;
 }
@@ -126,7 +126,7 @@ int dm_cached_write_back(struct dm_cached_file *cached, struct dm_range range, s
  * it. */
 static int unless_removed(struct dm_cached_file *cached, int result)
 {
-	return result == -ESTALE && cached->source->ops->was_removed(cached->source) ? 0 : result;
+	return result == -ESTALE && DM_SOURCE_CALL(cached->source, was_removed) ? 0 : result;
 }
 
 int dm_cached_flush(struct dm_cached_file *cached, struct dm_range scanned, struct dm_range written,
@@ -199,7 +199,7 @@ static bool write_back_is_due(struct dm_cached_file *cached, uint64_t now_ms, bo
 
 static bool seal_is_wanted(struct dm_cached_file *cached)
 {
-	return !cached->dirty_bytes && cached->source->ops->is_unsealed(cached->source);
+	return !cached->dirty_bytes && DM_SOURCE_CALL(cached->source, is_unsealed);
 }
 
 static bool seal_is_due(struct dm_cached_file *cached, uint64_t now_ms)
@@ -251,7 +251,7 @@ int dm_cached_run_background(struct dm_cached_file *cached, struct dm_writeback_
 	if (!result && (write_back || seal))
 		result = dm_cached_write_back(cached, write_back ? DM_WHOLE : dm_span(0, 0), job,
 					      error);
-	if (!result && seal)
+	if (!result && seal && cached->source->ops->seal)
 		cached->source->ops->seal(cached->source);
 	/* Only the timer tries again soon, or a failing source would be asked without pause. */
 	if (result) {

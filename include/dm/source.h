@@ -13,6 +13,7 @@
 
 struct dm_source {
 	const struct dm_source_ops *ops;
+	struct dm_source *lower;    /* what it is a filter over or a cache of, or NULL */
 	struct dm_source *filter;   /* over this source, or NULL: it shows the same next three */
 	_Atomic uint64_t size;      /* past this, it reads as zeros */
 	_Atomic uint64_t allocated; /* on its medium */
@@ -21,6 +22,7 @@ struct dm_source {
 	atomic_bool has_changes; /* set by its cache, while that may have newer bytes */
 };
 
+/* A source may leave an operation out, and so to its `lower` one: call through DM_SOURCE_CALL. */
 struct dm_source_ops {
 	/* Gives -EIO rather than bytes that fail their checksum. */
 	int (*read)(struct dm_source *source, struct dm_range range, void *data,
@@ -49,15 +51,26 @@ struct dm_source_ops {
 	int (*check_size)(struct dm_source *source, uint64_t size, struct dm_error *error);
 	/* Whether we removed it, and it may be gone for that reason: nobody is owed its changes. */
 	bool (*was_removed)(struct dm_source *source);
+	/* Whether `sync` or `seal` has anything to do. Never waits, and may hold the cached file's
+	 * lock. */
+	bool (*is_unsealed)(struct dm_source *source);
 
-	/* Whether a block's bytes differ from the source's, or may. */
+	/* The last three are optional and never left to a lower source, so they are called
+	 * directly. */
+	/* Whether a block's bytes differ from the source's, or may. Without it, any block may. */
 	bool (*differs)(struct dm_source *source, uint64_t block, const void *data, size_t length);
 	/* Records the checksums of synced data. A failure only leaves the source unchecked. */
 	void (*seal)(struct dm_source *source);
-
-	/* These two never wait, and may hold the cached file's lock. */
-	/* `range` has been punched, and the cache keeps its zeros: `differs` must know them. */
+	/* `range` has been punched, and the cache keeps its zeros: `differs` must know them. Never
+	 * waits, and may hold the cached file's lock. */
 	void (*note_zeros)(struct dm_source *source, struct dm_range range);
-	/* Whether `sync` or `seal` has anything to do. */
-	bool (*is_unsealed)(struct dm_source *source);
 };
+
+/* Calls `operation` on the first source that has it, from `source` down. */
+#define DM_SOURCE_CALL(source, operation, ...)                                                     \
+	({                                                                                         \
+		struct dm_source *callee_ = (source);                                              \
+		while (!callee_->ops->operation)                                                   \
+			callee_ = callee_->lower;                                                  \
+		callee_->ops->operation(callee_, ##__VA_ARGS__);                                   \
+	})

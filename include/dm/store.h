@@ -215,7 +215,7 @@ static inline bool dm_store_file_is_stale(const struct dm_store_file *file)
 
 static inline int dm_store_file_revalidate(struct dm_store_file *file)
 {
-	return file->source.ops->revalidate(&file->source);
+	return DM_SOURCE_CALL(&file->source, revalidate);
 }
 
 static inline void dm_store_file_notify(struct dm_store_file *file, enum dm_store_event event)

@@ -137,7 +137,7 @@ static struct dm_range block_range(uint64_t block)
 static int read_block(uint64_t block)
 {
 	static char found[DM_BLOCK];
-	int result = source->ops->read(source, block_range(block), found, &error);
+	int result = DM_SOURCE_CALL(source, read, block_range(block), found, &error);
 
 	ck_assert(result || !memcmp(found, data + block * DM_BLOCK, DM_BLOCK));
 	return result;
@@ -145,15 +145,15 @@ static int read_block(uint64_t block)
 
 static int write_block(uint64_t block)
 {
-	return source->ops->write(source, block_range(block), data + block * DM_BLOCK, &error);
+	return DM_SOURCE_CALL(source, write, block_range(block), data + block * DM_BLOCK, &error);
 }
 
 static void write_and_seal(void)
 {
-	OK(source->ops->write(source, dm_span(0, SIZE), data, &error));
-	OK(source->ops->sync(source, dm_span(0, SIZE), &error));
+	OK(DM_SOURCE_CALL(source, write, dm_span(0, SIZE), data, &error));
+	OK(DM_SOURCE_CALL(source, sync, dm_span(0, SIZE), &error));
 	source->ops->seal(source);
-	ck_assert(!source->ops->is_unsealed(source));
+	ck_assert(!DM_SOURCE_CALL(source, is_unsealed));
 	dm_sleep_ms(TICK_MS);
 }
 
@@ -243,7 +243,7 @@ START_TEST(each_change_from_outside_leads_to_its_state)
 	bool stale = changes[_i].state >= DM_DETACHED;
 
 	changes[_i].change();
-	ck_assert_int_eq(source->ops->revalidate(source), stale ? -ESTALE : 0);
+	ck_assert_int_eq(DM_SOURCE_CALL(source, revalidate), stale ? -ESTALE : 0);
 	ck_assert_int_eq(file->coherence, changes[_i].state);
 	ck_assert_int_eq(source->stale, stale);
 	ck_assert_int_eq(write_block(1), stale ? -ESTALE : 0);
@@ -264,7 +264,7 @@ START_TEST(our_own_changes_leave_a_file_current_with_its_owners_mtime)
 	node.shown.st_mtim = (struct timespec){ 1000, 1 };
 	OK(write_block(4));
 	ck_assert_uint_eq(source->size, 5 * DM_BLOCK);
-	OK(source->ops->resize(source, 100, &error));
+	OK(DM_SOURCE_CALL(source, resize, 100, &error));
 	ck_assert(is_found_again());
 	ck_assert_int_eq(file->coherence, DM_CURRENT);
 	ck_assert_uint_eq(node.shown.st_mode & ALLPERMS, 0600);
@@ -392,9 +392,9 @@ START_TEST(changes_to_a_stale_file_go_to_one_new_conflict_file)
 	replace();
 	FAILS(ESTALE, write_block(1));
 	for (uint64_t block = 1; block < 3; block++)
-		OK(source->ops->write_conflict(source, block_range(block), data + block * DM_BLOCK,
-					       SIZE, &error));
-	OK(source->ops->sync(source, dm_span(0, SIZE), &error));
+		OK(DM_SOURCE_CALL(source, write_conflict, block_range(block),
+				  data + block * DM_BLOCK, SIZE, &error));
+	OK(DM_SOURCE_CALL(source, sync, dm_span(0, SIZE), &error));
 	memset(data, 0, DM_BLOCK);
 	ck_assert(store_has("f.conflict-2", data, SIZE));
 	ck_assert(store_has("f.conflict-1", "old", 3));

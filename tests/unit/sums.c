@@ -224,7 +224,7 @@ static void stop(void)
 static void seal_and_restart(void)
 {
 	filter->ops->seal(filter);
-	ck_assert(!filter->ops->is_unsealed(filter));
+	ck_assert(!DM_SOURCE_CALL(filter, is_unsealed));
 	stop();
 	dm_checksums_init(&checksums, &medium.file);
 }
@@ -233,20 +233,20 @@ static int read_block(uint64_t block)
 {
 	static char found[DM_BLOCK];
 
-	return filter->ops->read(filter, (struct dm_range){ block * DM_BLOCK, DM_BLOCK }, found,
-				 &error);
+	return DM_SOURCE_CALL(filter, read, (struct dm_range){ block * DM_BLOCK, DM_BLOCK }, found,
+			      &error);
 }
 
 static int write_block(uint64_t block)
 {
-	return filter->ops->write(filter, (struct dm_range){ block * DM_BLOCK, DM_BLOCK }, data,
-				  &error);
+	return DM_SOURCE_CALL(filter, write, (struct dm_range){ block * DM_BLOCK, DM_BLOCK }, data,
+			      &error);
 }
 
 START_TEST(damage_to_a_sealed_block_gives_eio_until_it_is_written_again)
 {
 	OK(write_block(1));
-	ck_assert(filter->ops->is_unsealed(filter));
+	ck_assert(DM_SOURCE_CALL(filter, is_unsealed));
 	seal_and_restart();
 	medium.bytes[DM_BLOCK + 7] ^= 1;
 	OK(read_block(0));
@@ -314,9 +314,9 @@ START_TEST(a_write_that_is_refused_keeps_the_old_sum)
 
 START_TEST(a_block_that_is_cut_stays_checked)
 {
-	OK(filter->ops->resize(filter, DM_BLOCK + 100, &error));
+	OK(DM_SOURCE_CALL(filter, resize, DM_BLOCK + 100, &error));
 	ck_assert_uint_eq(filter->size, DM_BLOCK + 100);
-	OK(filter->ops->resize(filter, sizeof(data), &error));
+	OK(DM_SOURCE_CALL(filter, resize, sizeof(data), &error));
 	seal_and_restart();
 	OK(read_block(1));
 	medium.bytes[DM_BLOCK] ^= 1;

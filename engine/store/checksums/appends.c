@@ -80,7 +80,7 @@ static int await_growth(const struct pass *pass, struct stat *status)
 static int take_sum(const struct pass *pass, uint64_t block, uint64_t size, uint64_t *sum)
 {
 	struct dm_range range = dm_clip((struct dm_range){ block * DM_BLOCK, DM_BLOCK }, size);
-	int result = pass->file->source.ops->peek(&pass->file->source, range, pass->block);
+	int result = DM_SOURCE_CALL(&pass->file->source, peek, range, pass->block);
 
 	if (result)
 		return result;

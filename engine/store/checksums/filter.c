@@ -5,13 +5,6 @@
 
 #include <inttypes.h>
 
-/* Calls an operation of the source below the filter. */
-#define LOWER(filter, operation, ...)                                                              \
-	({                                                                                         \
-		struct dm_source *lower_ = &checksums_of(filter)->file->source;                    \
-		lower_->ops->operation(lower_, ##__VA_ARGS__);                                     \
-	})
-
 /* A store that lags may give new bytes under an old status, or the reverse. Holds the lock. */
 static bool may_be_lag(struct dm_checksums *checksums)
 {
@@ -60,11 +53,11 @@ static int try_read(struct dm_source *source, struct dm_range range, char *data,
 	if (result || !there.length)
 		return result;
 	result = uncached ? file->store->ops->read_uncached(file, there, data, error)
-			  : LOWER(source, read, there, data, error);
+			  : DM_SOURCE_CALL(source->lower, read, there, data, error);
 	if (result)
 		return result;
 	/* After the read, so that a change made during it is not taken for damage. */
-	LOWER(source, revalidate);
+	DM_SOURCE_CALL(source->lower, revalidate);
 	DM_FOR_PIECES(block, there, DM_BLOCK) {
 		uint64_t sum = dm_sum_of(data + (block.offset - range.offset), block.length);
 
@@ -119,7 +112,7 @@ static int filter_write(struct dm_source *source, struct dm_range range, const v
 {
 	struct dm_checksums *checksums = checksums_of(source);
 	uint64_t before = begin_change(checksums);
-	int result = LOWER(source, write, range, data, error);
+	int result = DM_SOURCE_CALL(source->lower, write, range, data, error);
 
 	if (checksums->file->data_changes == before)
 		return result;
@@ -135,7 +128,7 @@ static int filter_write(struct dm_source *source, struct dm_range range, const v
 static int filter_write_conflict(struct dm_source *source, struct dm_range range, const void *data,
 				 uint64_t size, struct dm_error *error)
 {
-	int result = LOWER(source, write_conflict, range, data, size, error);
+	int result = DM_SOURCE_CALL(source->lower, write_conflict, range, data, size, error);
 
 	if (!result)
 		checksums_of(source)->diverged = true;
@@ -166,7 +159,7 @@ static int filter_resize(struct dm_source *source, uint64_t size, struct dm_erro
 	int result = sum_after_cut(source, size, &sum, error);
 	uint64_t before = result ? 0 : begin_change(checksums);
 
-	result = result ?: LOWER(source, resize, size, error);
+	result = result ?: DM_SOURCE_CALL(source->lower, resize, size, error);
 	if (result)
 		return result;
 	/* A stale file is cut for its remaining users only. */
@@ -187,8 +180,8 @@ static int filter_punch(struct dm_source *source, struct dm_range range, struct 
 	struct dm_checksums *checksums = checksums_of(source);
 	int result;
 
-	begin_change(checksums);
-	result = LOWER(source, punch, range, error);
+	dm_checksums_prepare(checksums);
+	result = DM_SOURCE_CALL(source->lower, punch, range, error);
 	if (result)
 		return result;
 	DM_LOCK(&checksums->lock);
@@ -197,12 +190,6 @@ static int filter_punch(struct dm_source *source, struct dm_range range, struct 
 	if (range.offset / DM_BLOCK < checksums->sums.known_from)
 		checksums->diverged = true;
 	return 0;
-}
-
-static int filter_allocate(struct dm_source *source, struct dm_range range, struct dm_error *error)
-{
-	begin_change(checksums_of(source));
-	return LOWER(source, allocate, range, error);
 }
 
 static bool filter_differs(struct dm_source *source, uint64_t block, const void *data,
@@ -218,55 +205,12 @@ static void filter_note_zeros(struct dm_source *source, struct dm_range range)
 		set_sum(checksums_of(source), block.offset, DM_SUM_ZEROS);
 }
 
-static int filter_peek(struct dm_source *source, struct dm_range range, void *data)
-{
-	return LOWER(source, peek, range, data);
-}
-
-static uint64_t filter_seek(struct dm_source *source, uint64_t offset, bool hole)
-{
-	return LOWER(source, seek, offset, hole);
-}
-
-static int filter_revalidate(struct dm_source *source)
-{
-	return LOWER(source, revalidate);
-}
-
-static void filter_write_behind(struct dm_source *source, struct dm_range written)
-{
-	LOWER(source, write_behind, written);
-}
-
-static int filter_sync(struct dm_source *source, struct dm_range written, struct dm_error *error)
-{
-	return LOWER(source, sync, written, error);
-}
-
-static int filter_check_size(struct dm_source *source, uint64_t size, struct dm_error *error)
-{
-	return LOWER(source, check_size, size, error);
-}
-
-static bool filter_was_removed(struct dm_source *source)
-{
-	return LOWER(source, was_removed);
-}
-
 static const struct dm_source_ops filter_ops = {
 	.read = filter_read,
-	.peek = filter_peek,
-	.seek = filter_seek,
-	.revalidate = filter_revalidate,
 	.write = filter_write,
 	.write_conflict = filter_write_conflict,
-	.write_behind = filter_write_behind,
-	.sync = filter_sync,
 	.resize = filter_resize,
 	.punch = filter_punch,
-	.allocate = filter_allocate,
-	.check_size = filter_check_size,
-	.was_removed = filter_was_removed,
 	.differs = filter_differs,
 	.seal = dm_checksums_seal,
 	.note_zeros = filter_note_zeros,
@@ -276,6 +220,7 @@ static const struct dm_source_ops filter_ops = {
 void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *file)
 {
 	*checksums = (struct dm_checksums){ .source = { .ops = &filter_ops,
+							.lower = &file->source,
 							.size = file->source.size,
 							.allocated = file->source.allocated },
 					    .file = file,
@@ -293,7 +238,7 @@ void dm_checksums_free(struct dm_checksums *checksums)
 int dm_checksums_begin_verify(struct dm_checksums *checksums, bool *unchecked,
 			      struct dm_error *error)
 {
-	int result = LOWER(&checksums->source, revalidate);
+	int result = dm_store_file_revalidate(checksums->file);
 
 	if (result)
 		return dm_fail_call(error, result, "cannot find it in the store");
@@ -308,7 +253,8 @@ int dm_checksums_begin_verify(struct dm_checksums *checksums, bool *unchecked,
 /* The first block at or after `offset` that is data, or that should be. */
 static uint64_t next_to_verify(struct dm_checksums *checksums, uint64_t offset)
 {
-	uint64_t data = dm_round_down(filter_seek(&checksums->source, offset, false), DM_BLOCK);
+	uint64_t found = DM_SOURCE_CALL(&checksums->source, seek, offset, false);
+	uint64_t data = dm_round_down(found, DM_BLOCK);
 	uint64_t block = offset / DM_BLOCK;
 
 	DM_LOCK(&checksums->lock);

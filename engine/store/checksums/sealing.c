@@ -82,7 +82,7 @@ bool dm_checksums_is_unsealed(struct dm_source *source)
 {
 	struct dm_store_file *file = checksums_of(source)->file;
 
-	return file->source.ops->is_unsealed(&file->source) ||
+	return DM_SOURCE_CALL(&file->source, is_unsealed) ||
 	       (record_is_outdated(checksums_of(source)) && file->store->ops->is_recordable(file));
 }
 

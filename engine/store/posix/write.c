@@ -330,20 +330,6 @@ static int posix_check_size(struct dm_source *source, uint64_t size, struct dm_e
 	return 0;
 }
 
-/* Checksums are a filter's business. Without one, any block may differ, and nothing is sealed. */
-static bool posix_differs(struct dm_source *source, uint64_t block, const void *data, size_t length)
-{
-	return true;
-}
-
-static void posix_seal(struct dm_source *source)
-{
-}
-
-static void posix_note_zeros(struct dm_source *source, struct dm_range range)
-{
-}
-
 static bool posix_is_unsealed(struct dm_source *source)
 {
 	return SOURCE_FILE(source)->unsynced;
@@ -363,8 +349,5 @@ const struct dm_source_ops dm_posix_source_ops = {
 	.punch = posix_punch,
 	.allocate = posix_allocate,
 	.check_size = posix_check_size,
-	.differs = posix_differs,
-	.seal = posix_seal,
-	.note_zeros = posix_note_zeros,
 	.is_unsealed = posix_is_unsealed,
 };

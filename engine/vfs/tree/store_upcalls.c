@@ -97,7 +97,7 @@ static void notify(void *owner, enum dm_store_event event)
 	DM_LOCK(&node->lock);
 	if (event == DM_STORE_MODIFIED)
 		dm_node_modified(node);
-	if (event == DM_STORE_CHANGED && source->ops->is_unsealed(source))
+	if (event == DM_STORE_CHANGED && DM_SOURCE_CALL(source, is_unsealed))
 		dm_flusher_watch(file);
 	/* Under the node's lock, no writer can arrive between the test and the verdict. */
 	if (event == DM_STORE_AMBIGUOUS && !source->has_changes && !file->writers &&
