@@ -104,7 +104,7 @@ enum dm_file_kind {
 /* The file is in use during every call but those marked "at any time". */
 struct dm_file_ops {
 	enum dm_file_kind kind;
-	void (*destroy)(struct dm_file *file);
+	void (*destroy)(struct dm_file *file); /* without it, free() */
 
 	/* With the I/O lock shared. Ranges to read lie below the size. */
 	int (*read)(struct dm_file *file, struct dm_range range, void *data,
@@ -114,7 +114,7 @@ struct dm_file_ops {
 	/* Optional: `write` for whole pages of a mapping, of which only some bytes have changed. */
 	int (*write_mapped)(struct dm_file *file, struct dm_range range, const void *data,
 			    struct dm_error *error);
-	/* As dm_backend.seek. */
+	/* Optional: as dm_backend.seek. Without it, there are no holes. */
 	uint64_t (*seek)(struct dm_file *file, uint64_t offset, bool hole);
 	/* Optional: hands the memory itself to `sink`, or returns false. That of a buffer with no
 	 * `load`, on a back end with `map`, may be written. */
@@ -129,11 +129,13 @@ struct dm_file_ops {
 	 */
 	void *(*map_to_overwrite)(struct dm_file *file, struct dm_range range);
 	int (*resize)(struct dm_file *file, uint64_t size, struct dm_error *error);
+	/* Optional. Without them, all is allocated already, and a punch gives -EOPNOTSUPP. */
 	int (*allocate)(struct dm_file *file, struct dm_range range, bool keep_size,
 			struct dm_error *error);
 	int (*punch)(struct dm_file *file, struct dm_range range, struct dm_error *error);
 
 	/* With the node's lock, at any time. */
+	/* Optional. Without it, the size: archivers take a file with no blocks for one hole. */
 	uint64_t (*allocated)(struct dm_file *file);
 	/* Optional: learns the size and times from memory that is written behind our back. */
 	void (*refresh)(struct dm_file *file);
@@ -149,7 +151,7 @@ struct dm_file_ops {
 	enum dm_due (*background_due)(struct dm_file *file, uint64_t now_ms, bool hurry);
 
 	/* With the node's lock. */
-	/* The last use is ending, or the last but those of regions, with `close_when_idle`. */
+	/* Optional: the last use is ending; with `close_when_idle`, the last but regions'. */
 	void (*idle)(struct dm_file *file);
 	/* Optional, and with no lock, after any use has ended: what `idle` left to do that may
 	 * wait. */

@@ -70,7 +70,7 @@ static bool leave(struct dm_file *file)
 		file->state = DM_FILE_GONE;
 		return true;
 	}
-	if (!--file->uses || may_rest(file))
+	if ((!--file->uses || may_rest(file)) && file->ops->idle)
 		file->ops->idle(file);
 	return false;
 }
@@ -94,7 +94,8 @@ static void abandon(struct dm_file *file)
 	/* A stale file that still has its name leaves its pins to its successor. */
 	if (!dm_node_is_named(file->node))
 		dm_pins_remove(file, DM_WHOLE);
-	file->ops->idle(file);
+	if (file->ops->idle)
+		file->ops->idle(file);
 }
 
 static bool is_last_use(struct dm_file *file)

@@ -231,7 +231,7 @@ int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size
 {
 	int result = check_growth(file, range, error);
 
-	if (result)
+	if (result || !file->ops->allocate)
 		return result;
 	pthread_rwlock_wrlock(&file->io_lock);
 	result = file->ops->allocate(file, range, keep_size, error);
@@ -243,7 +243,8 @@ int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size
 int dm_file_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
 	DM_LOCK_EXCLUSIVE(&file->io_lock);
-	return check_change(file, range, error) ?: file->ops->punch(file, range, error);
+	return check_change(file, range, error)
+		       ?: (file->ops->punch ? file->ops->punch(file, range, error) : -EOPNOTSUPP);
 }
 
 int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *found)
@@ -254,7 +255,10 @@ int dm_file_seek(struct dm_file *file, uint64_t offset, bool hole, uint64_t *fou
 	size = dm_file_size(file);
 	if (offset >= size)
 		return -ENXIO;
-	*found = dm_min(file->ops->seek(file, offset, hole), size);
+	if (file->ops->seek)
+		*found = dm_min(file->ops->seek(file, offset, hole), size);
+	else
+		*found = hole ? size : offset;
 	return hole || *found < size ? 0 : -ENXIO;
 }
 

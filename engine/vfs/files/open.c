@@ -232,5 +232,8 @@ void dm_file_destroy(struct dm_file *file)
 	dm_radix_clear(&file->kept_chunks);
 	dm_ranges_remove(&file->pins, DM_WHOLE);
 	pthread_rwlock_destroy(&file->io_lock);
-	file->ops->destroy(file);
+	if (file->ops->destroy)
+		file->ops->destroy(file);
+	else
+		free(file);
 }

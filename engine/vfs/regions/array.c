@@ -264,17 +264,12 @@ static int array_abandon(struct dm_file *file, struct dm_error *error)
 
 static const struct dm_file_ops array_ops = {
 	.kind = DM_KIND_ARRAY,
-	.destroy = dm_region_destroy,
 	.read = array_read,
 	.write = array_write,
 	.write_mapped = array_write_mapped,
-	.seek = dm_region_seek,
-	.allocate = dm_region_allocate,
-	.punch = dm_region_refuse_punch,
 	.allocated = array_allocated,
 	.residency = array_residency,
 	.state_at = array_state_at,
-	.idle = dm_region_idle,
 	.abandon = array_abandon,
 	.commit = array_commit,
 	.unlinked = array_unlinked,

@@ -90,16 +90,9 @@ int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *
 	return result;
 }
 
-static int check_unhindered(struct dm_mirror_memory *memory, bool manual, struct dm_error *error)
-{
-	const char *reason = dm_mirror_memory_obstacle(memory, manual);
-
-	return reason ? dm_fail(error, EBUSY, "%s", reason) : 0;
-}
-
 int dm_mirror_check_evictable(struct dm_file *file, struct dm_error *error)
 {
-	return check_unhindered(dm_mirror_from(file)->memory, true, error);
+	return dm_mirror_memory_check_evictable(dm_mirror_from(file)->memory, true, error);
 }
 
 static int evict(struct dm_mirror_memory *memory, struct dm_job *job, struct dm_error *error)
@@ -127,7 +120,7 @@ static int check_droppable(struct dm_mirror_memory *memory, struct dm_range rang
 	if (!discard &&
 	    (changed->unseen != changed->settled || dm_changes_first(&changed->seen, range).length))
 		return dm_fail(error, EBUSY, "it has been changed; flush it, or add discard");
-	return check_unhindered(memory, false, error);
+	return dm_mirror_memory_check_evictable(memory, false, error);
 }
 
 int dm_mirror_check_invalidate(struct dm_file *file, struct dm_range range, bool discard,
@@ -151,7 +144,7 @@ static int invalidate(struct dm_mirror *mirror, struct dm_range range, bool disc
 	result = check_droppable(memory, range, discard, error);
 	if (result || !memory->space)
 		return result;
-	if (range.length == memory->size && !dm_mirror_memory_obstacle(memory, true)) {
+	if (range.length == memory->size && !dm_mirror_memory_check_evictable(memory, true, NULL)) {
 		dm_mirror_memory_drop(memory);
 		return 0;
 	}

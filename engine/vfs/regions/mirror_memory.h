@@ -85,15 +85,16 @@ int dm_mirror_memory_enter(struct dm_mirror_memory *memory, bool fill, bool excl
 void dm_mirror_memory_exit(struct dm_mirror_memory **memory);
 #define DM_AUTO_EXIT DM_CLEANUP(dm_mirror_memory_exit)
 
-/* Why the memory must stay where it is, as in "it is pinned"; or NULL. `manual` counts if asked. */
-const char *dm_mirror_memory_obstacle(struct dm_mirror_memory *memory, bool manual);
+/* -EBUSY if a name is pinned, attached or being loaded; or with `manual`, has that policy. */
+int dm_mirror_memory_check_evictable(struct dm_mirror_memory *memory, bool manual,
+				     struct dm_error *error);
 /* Whether any of its names is attached, or being loaded, perhaps for that. */
 bool dm_mirror_memory_is_wanted(struct dm_mirror_memory *memory);
 
 /* Dropping and evicting hold the memory's lock exclusively. */
 /* Gives the memory back, and forgets its changes. */
 void dm_mirror_memory_drop(struct dm_mirror_memory *memory);
-/* The same, after flushing the `unflushed` changes; -EBUSY if there is an obstacle. */
+/* The same, after flushing the `unflushed` changes; -EBUSY if it is not evictable. */
 int dm_mirror_memory_evict(struct dm_mirror_memory *memory, struct dm_job *job,
 			   struct dm_error *error);
 

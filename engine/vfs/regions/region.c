@@ -105,34 +105,3 @@ int dm_region_note_write(struct dm_file *file, int result)
 		dm_node_modified(file->node);
 	return result;
 }
-
-uint64_t dm_region_seek(struct dm_file *file, uint64_t offset, bool hole)
-{
-	return hole ? DM_SIZE_MAX : offset;
-}
-
-int dm_region_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
-		       struct dm_error *error)
-{
-	return 0;
-}
-
-int dm_region_refuse_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
-{
-	return -EOPNOTSUPP;
-}
-
-/* Not 0, though the memory is another's: archivers take a file with no blocks for one hole. */
-uint64_t dm_region_allocated(struct dm_file *file)
-{
-	return file->size;
-}
-
-void dm_region_idle(struct dm_file *file)
-{
-}
-
-void dm_region_destroy(struct dm_file *file)
-{
-	free(file);
-}

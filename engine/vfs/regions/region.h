@@ -23,12 +23,3 @@ int dm_region_range(const struct dm_region_plan *plan, uint64_t size, struct dm_
 
 /* Passes `result` on, and notes a change to the contents if that is 0. */
 int dm_region_note_write(struct dm_file *file, int result);
-
-/* Operations for regions that have no holes, and nothing to allocate or to close. */
-uint64_t dm_region_seek(struct dm_file *file, uint64_t offset, bool hole);
-int dm_region_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
-		       struct dm_error *error);
-int dm_region_refuse_punch(struct dm_file *file, struct dm_range range, struct dm_error *error);
-uint64_t dm_region_allocated(struct dm_file *file);
-void dm_region_idle(struct dm_file *file);
-void dm_region_destroy(struct dm_file *file);

@@ -12,7 +12,7 @@ struct dm_admission {
 	uint64_t fixed;   /* bytes of mirrors that must stay */
 };
 
-/* Holds the index's lock. */
+/* Why the memory must stay resident, or NULL. Holds the index's lock. */
 static const char *obstacle(const struct dm_mirror_memory *memory, bool manual)
 {
 	const struct dm_mirror *mirror;
@@ -30,10 +30,13 @@ static const char *obstacle(const struct dm_mirror_memory *memory, bool manual)
 	return NULL;
 }
 
-const char *dm_mirror_memory_obstacle(struct dm_mirror_memory *memory, bool manual)
+int dm_mirror_memory_check_evictable(struct dm_mirror_memory *memory, bool manual,
+				     struct dm_error *error)
 {
 	DM_LOCK(&dm_mirror_memory_index(memory)->lock);
-	return obstacle(memory, manual);
+	const char *reason = obstacle(memory, manual);
+
+	return reason ? dm_fail(error, EBUSY, "%s", reason) : 0;
 }
 
 bool dm_mirror_memory_is_wanted(struct dm_mirror_memory *memory)
@@ -67,14 +70,11 @@ void dm_mirror_memory_drop(struct dm_mirror_memory *memory)
 int dm_mirror_memory_evict(struct dm_mirror_memory *memory, struct dm_job *job,
 			   struct dm_error *error)
 {
-	const char *reason = dm_mirror_memory_obstacle(memory, true);
+	int result = dm_mirror_memory_check_evictable(memory, true, error);
 	bool was_dirty = dm_dirty_bytes(&memory->unflushed, memory->size);
-	int result;
 
-	if (reason)
-		return dm_fail(error, EBUSY, "%s", reason);
-	if (!memory->space)
-		return 0;
+	if (result || !memory->space)
+		return result;
 	result = dm_mirror_memory_flush_dirty(memory, job, error);
 	if (result)
 		return result;

@@ -136,34 +136,35 @@ static int move_lane(uint64_t index, void *context, struct dm_error *error)
 }
 
 /* The counts of unseen changes, from before a copy: one may come while it runs. */
-struct moment {
+struct unseen_counts {
 	uint64_t changed, unflushed;
 };
 
-static struct moment now(const struct dm_mirror_memory *memory)
+static struct unseen_counts count_unseen(const struct dm_mirror_memory *memory)
 {
-	return (struct moment){ memory->changed.unseen, memory->unflushed.unseen };
+	return (struct unseen_counts){ memory->changed.unseen, memory->unflushed.unseen };
 }
 
-static void settle(struct dm_mirror_memory *memory, struct dm_range range, struct moment moment)
+static void settle(struct dm_mirror_memory *memory, struct dm_range range,
+		   struct unseen_counts before)
 {
 	dm_changes_remove(&memory->changed.seen, range);
 	dm_changes_remove(&memory->unflushed.seen, range);
 	if (range.length >= memory->size) {
-		memory->changed.settled = moment.changed;
-		memory->unflushed.settled = moment.unflushed;
+		memory->changed.settled = before.changed;
+		memory->unflushed.settled = before.unflushed;
 	}
 	memory->flushes_all &= memory->unflushed.seen.total != 0;
 }
 
 void dm_mirror_memory_clear_dirty(struct dm_mirror_memory *memory, struct dm_range range)
 {
-	settle(memory, range, now(memory));
+	settle(memory, range, count_unseen(memory));
 }
 
 static int move(struct transfer transfer, struct dm_error *error)
 {
-	struct moment moment = now(transfer.memory);
+	struct unseen_counts before = count_unseen(transfer.memory);
 	int result;
 
 	dm_job_expect(transfer.job, transfer.range.length);
@@ -173,7 +174,7 @@ static int move(struct transfer transfer, struct dm_error *error)
 		result = dm_parallel((struct dm_loop){ LANES, LANES, false, move_lane, &transfer },
 				     error);
 	if (!result)
-		settle(transfer.memory, transfer.range, moment);
+		settle(transfer.memory, transfer.range, before);
 	return result;
 }
 

@@ -148,17 +148,13 @@ static int view_abandon(struct dm_file *file, struct dm_error *error)
 
 static const struct dm_file_ops view_ops = {
 	.kind = DM_KIND_VIEW,
-	.destroy = dm_region_destroy,
 	.read = view_read,
 	.write = view_write,
 	.write_mapped = view_write_mapped,
-	.seek = dm_region_seek,
 	.lend = view_lend,
 	.peek = view_peek,
 	.allocate = view_allocate,
 	.punch = view_punch,
-	.allocated = dm_region_allocated,
-	.idle = dm_region_idle,
 	.abandon = view_abandon,
 	.address = view_address,
 	.window = view_window,

@@ -19,7 +19,8 @@ void dm_node_stat(struct dm_node *node, struct stat *status)
 	if (file) {
 		dm_file_refresh(file);
 		status->st_size = (off_t)(file->size - dm_min(file->size, file->withheld));
-		status->st_blocks = (blkcnt_t)dm_div_up(file->ops->allocated(file), 512);
+		status->st_blocks = (blkcnt_t)dm_div_up(
+			file->ops->allocated ? file->ops->allocated(file) : file->size, 512);
 		/* Tools size their transfers by this, and each transfer may be a request. */
 		if ((uint64_t)status->st_size >= BLOCK_SIZE_HINT)
 			status->st_blksize = BLOCK_SIZE_HINT;
