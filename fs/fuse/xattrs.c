@@ -113,7 +113,8 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, siz
 static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 {
 	char *names = dm_worker_scratch();
-	int all = dm_node_of(id) ? dm_node_list_xattrs(dm_node_of(id), names, XATTR_LIST_MAX) : 0;
+	int all =
+		dm_node_of(id) ? dm_node_get_xattr(dm_node_of(id), NULL, names, XATTR_LIST_MAX) : 0;
 	int shown = 0;
 
 	for (int at = 0, length; at < all; at += length) {

@@ -23,7 +23,6 @@ struct dm_tree_ops {
 	int (*set_attributes)(struct dm_node *node, const struct dm_attributes *attributes);
 	int (*read_link)(struct dm_node *node, char **target);
 	int (*get_xattr)(struct dm_node *node, const char *name, void *value, size_t size);
-	int (*list_xattrs)(struct dm_node *node, char *names, size_t size);
 	int (*set_xattr)(struct dm_node *node, const char *name, const void *value, size_t size,
 			 int flags);
 	/* Optional. */
@@ -63,9 +62,9 @@ int dm_node_read_link(struct dm_node *node, char **target);
 
 #define DM_ACL_XATTR "system.posix_acl_access"
 
-/* Stored extended attributes, with the system calls' results. A NULL value removes one. */
+/* Stored extended attributes, with the system calls' results. Getting a NULL name lists them, and
+ * setting a NULL value removes one. */
 int dm_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size);
-int dm_node_list_xattrs(struct dm_node *node, char *names, size_t size);
 int dm_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
 		      int flags);
 

@@ -100,11 +100,6 @@ int dm_node_get_xattr(struct dm_node *node, const char *name, void *value, size_
 	return node->tree->ops->get_xattr(node, name, value, size);
 }
 
-int dm_node_list_xattrs(struct dm_node *node, char *names, size_t size)
-{
-	return node->tree->ops->list_xattrs(node, names, size);
-}
-
 int dm_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
 		      int flags)
 {

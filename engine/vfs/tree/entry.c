@@ -233,8 +233,8 @@ bool dm_node_is_under(struct dm_node *node, struct dm_node *top)
 	return node == top;
 }
 
-/* Spells `start`, then the names that lead down to `last`. Holds the tree's lock. */
-static char *spell(const char *start, const struct dm_entry *last)
+/* Joins `start` and the names that lead down to `last`. Holds the tree's lock. */
+static char *join_path(const char *start, const struct dm_entry *last)
 {
 	size_t length = strlen(start);
 	char *path;
@@ -255,7 +255,7 @@ static char *spell(const char *start, const struct dm_entry *last)
 char *dm_node_path(struct dm_node *node)
 {
 	DM_LOCK(&node->tree->lock);
-	return spell(node->tree->name, node->names ?: node->former);
+	return join_path(node->tree->name, node->names ?: node->former);
 }
 
 int dm_node_route(struct dm_node *node, unsigned which, char **route)
@@ -269,6 +269,6 @@ int dm_node_route(struct dm_node *node, unsigned which, char **route)
 		return -ENOENT;
 	if (entry && !is_under(entry->directory, node->tree->root))
 		return -ESTALE;
-	*route = spell(".", entry);
+	*route = join_path(".", entry);
 	return *route ? 0 : -ENOMEM;
 }

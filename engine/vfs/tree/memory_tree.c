@@ -180,7 +180,6 @@ static const struct dm_tree_ops memory_tree_ops = {
 	.set_attributes = memory_set_attributes,
 	.read_link = memory_read_link,
 	.get_xattr = dm_xattrs_get,
-	.list_xattrs = dm_xattrs_list,
 	.set_xattr = dm_xattrs_set,
 };
 

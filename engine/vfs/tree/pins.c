@@ -41,7 +41,7 @@ static struct dm_node *find_counterpart(struct dm_node *node, struct dm_node *to
 /* One file's pins, on their way to another. */
 struct transfer {
 	struct transfer *next;
-	struct dm_node *heir; /* a reference */
+	struct dm_node *successor; /* a reference */
 	struct dm_pin_set pins;
 };
 
@@ -53,14 +53,15 @@ static void take_pins(struct dm_node *top, struct dm_node *other, struct transfe
 	dm_nodes_add_below(&nodes, top);
 	for (size_t i = 0; i < nodes.count; i++) {
 		struct dm_node *node = nodes.items[i];
-		DM_AUTO_NODE struct dm_node *heir =
+		DM_AUTO_NODE struct dm_node *successor =
 			is_pinned(node) ? find_counterpart(node, top, other) : NULL;
-		struct transfer *transfer = heir && heir->file ? malloc(sizeof(*transfer)) : NULL;
+		struct transfer *transfer =
+			successor && successor->file ? malloc(sizeof(*transfer)) : NULL;
 
 		if (!transfer)
 			continue;
-		*transfer =
-			(struct transfer){ *transfers, DM_TAKE(heir), dm_pins_take(node->file) };
+		*transfer = (struct transfer){ *transfers, DM_TAKE(successor),
+					       dm_pins_take(node->file) };
 		*transfers = transfer;
 	}
 }
@@ -76,8 +77,8 @@ static void swap_pins(struct dm_node *one, struct dm_node *other)
 		DM_AUTO_FREE struct transfer *transfer = next;
 
 		next = transfer->next;
-		dm_pins_give(transfer->heir->file, &transfer->pins);
-		dm_node_put(transfer->heir);
+		dm_pins_give(transfer->successor->file, &transfer->pins);
+		dm_node_put(transfer->successor);
 	}
 }
 

@@ -98,7 +98,7 @@ static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_s
 	return 0;
 }
 
-int dm_store_node_for(struct dm_tree *tree, const struct dm_store_sighting *seen,
+int dm_store_node_for(struct dm_tree *tree, const struct dm_store_entry *seen,
 		      struct dm_node **found)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
@@ -125,15 +125,15 @@ int dm_store_node_for(struct dm_tree *tree, const struct dm_store_sighting *seen
 	return result;
 }
 
-static void retire_file(struct dm_file *old, struct dm_node *heir)
+static void retire_file(struct dm_file *old, struct dm_node *successor)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(old);
 	struct dm_error error = { 0 };
 	bool stale = !used || dm_store_file_revalidate(dm_node_store_file(old->node)) == -ESTALE;
 	int result;
 
-	if (heir && heir->file && (stale || !dm_node_is_named(old->node)))
-		dm_pins_inherit(heir->file, old);
+	if (successor && successor->file && (stale || !dm_node_is_named(old->node)))
+		dm_pins_inherit(successor->file, old);
 	/* Its opens may last long, and whoever looked expects to find the conflict saved. */
 	result = used && stale ? old->ops->commit(old, DM_WHOLE, NULL, &error) : 0;
 	if (result)
@@ -149,13 +149,13 @@ static void empty_out(struct dm_node *directory, struct dm_nodes *orphans)
 	}
 }
 
-void dm_store_node_retire(struct dm_node *old, struct dm_node *heir)
+void dm_store_node_retire(struct dm_node *old, struct dm_node *successor)
 {
 	DM_AUTO_NODES struct dm_nodes orphans = { 0 };
 
 	old->remembered.lost_name = true;
 	if (old->file) {
-		retire_file(old->file, heir);
+		retire_file(old->file, successor);
 		dm_file_review(old->file);
 		return;
 	}
@@ -237,11 +237,6 @@ int dm_store_node_get_xattr(struct dm_node *node, const char *name, void *value,
 	if (result == -EOPNOTSUPP)
 		return name ? -ENODATA : 0;
 	return result;
-}
-
-int dm_store_node_list_xattrs(struct dm_node *node, char *names, size_t size)
-{
-	return dm_store_node_get_xattr(node, NULL, names, size);
 }
 
 int dm_store_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,

@@ -10,7 +10,7 @@ struct dm_inode {
 };
 
 /* What the store has shown under a name. */
-struct dm_store_sighting {
+struct dm_store_entry {
 	const struct dm_store_handle *directory; /* NULL if we have just made the inode */
 	const char *name;
 	struct stat status;
@@ -42,12 +42,12 @@ void dm_store_node_show(struct dm_node *node, const struct stat *status);
 bool dm_store_node_confirm(struct dm_node *node, const struct stat *status);
 
 /* The node for a name: one that the inode already has, or else a fresh one. */
-int dm_store_node_for(struct dm_tree *tree, const struct dm_store_sighting *seen,
+int dm_store_node_for(struct dm_tree *tree, const struct dm_store_entry *seen,
 		      struct dm_node **found);
 
-/* `old` has lost a name to a change from outside, and `heir`, if not NULL, has it now. Holds no
- * lock. */
-void dm_store_node_retire(struct dm_node *old, struct dm_node *heir);
+/* `old` has lost a name to a change from outside, and `successor`, if not NULL, has it now. Holds
+ * no lock. */
+void dm_store_node_retire(struct dm_node *old, struct dm_node *successor);
 
 /* Notes a change that dm_store_node_sync() must make durable. */
 void dm_store_node_changed(struct dm_node *node);
@@ -60,7 +60,6 @@ void dm_store_node_refresh(struct dm_node *node);
 int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attributes *attributes);
 int dm_store_node_read_link(struct dm_node *node, char **target);
 int dm_store_node_get_xattr(struct dm_node *node, const char *name, void *value, size_t size);
-int dm_store_node_list_xattrs(struct dm_node *node, char *names, size_t size);
 int dm_store_node_set_xattr(struct dm_node *node, const char *name, const void *value, size_t size,
 			    int flags);
 int dm_store_node_sync(struct dm_node *node, struct dm_error *error);

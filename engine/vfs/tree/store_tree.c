@@ -40,7 +40,7 @@ static struct dm_inode open_parent(struct dm_name name)
 }
 
 /* Gives a locked name to the node for what was `seen` there. */
-static int enter(struct dm_name name, const struct dm_store_sighting *seen, struct dm_node **found)
+static int enter(struct dm_name name, const struct dm_store_entry *seen, struct dm_node **found)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	int result =
@@ -52,12 +52,12 @@ static int enter(struct dm_name name, const struct dm_store_sighting *seen, stru
 }
 
 /* Makes memory agree with the store about a name. Sets `*old` to a node that has lost it. */
-static int look(struct dm_name name, struct dm_node **found, struct dm_node **old)
+static int revalidate_name(struct dm_name name, struct dm_node **found, struct dm_node **old)
 {
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
 	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
-	struct dm_store_sighting seen = { .directory = &directory.handle, .name = name.text };
+	struct dm_store_entry seen = { .directory = &directory.handle, .name = name.text };
 	bool same = false;
 	int result = DM_INODE_CALL(directory, lookup, name.text, node, dm_node_store_file(node),
 				   &seen.status, &same);
@@ -77,7 +77,7 @@ static int look(struct dm_name name, struct dm_node **found, struct dm_node **ol
 static int store_lookup(struct dm_name name, struct dm_node **node)
 {
 	DM_AUTO_NODE struct dm_node *old = NULL;
-	int result = is_private(name) ? -ENOENT : look(name, node, &old);
+	int result = is_private(name) ? -ENOENT : revalidate_name(name, node, &old);
 
 	if (old)
 		dm_store_node_retire(old, result ? NULL : *node);
@@ -115,7 +115,7 @@ static int make(struct dm_name name, const struct dm_create_args *args, struct d
 {
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
-	struct dm_store_sighting seen = { 0 };
+	struct dm_store_entry seen = { 0 };
 	int result = DM_INODE_CALL(directory, create, name.text, args, &seen.status);
 
 	if (result)
@@ -147,21 +147,22 @@ static int store_create_unnamed(struct dm_node *parent, const struct dm_create_a
 				struct dm_node **node)
 {
 	DM_AUTO_INODE struct dm_inode directory = dm_inode_open(parent, DM_TO_LOOK);
-	struct dm_store_sighting seen = { 0 };
+	struct dm_store_entry seen = { 0 };
 	int result = DM_INODE_CALL(directory, create_unnamed, args, &seen.status, &seen.file);
 
 	return result ?: dm_store_node_for(parent->tree, &seen, node);
 }
 
-static bool had_one_name(struct dm_node *node)
+static bool has_other_names(struct dm_node *node)
 {
 	DM_LOCK(&node->lock);
-	return node->nlink <= 1;
+	return node->nlink > 1;
 }
 
 /* Some remote stores go by path, so that each hard link is a file of its own to us, and one that
- * loses its name can no longer be written. Data is therefore saved before names are shared out. */
-static int save_for_other_names(struct dm_node *node, struct dm_error *error)
+ * loses its name can no longer be written. So a file is committed before it gains a link, or loses
+ * one of several. */
+static int commit_if_links_split(struct dm_node *node, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *file =
 		node->tree->store->splits_links ? dm_file_use(node->file) : NULL;
@@ -169,32 +170,31 @@ static int save_for_other_names(struct dm_node *node, struct dm_error *error)
 	return file ? file->ops->commit(file, DM_WHOLE, NULL, error) : 0;
 }
 
-static int save_before_removal(struct dm_node *node, struct dm_error *error)
+static int commit_before_unlink(struct dm_node *node, struct dm_error *error)
 {
-	return node && !had_one_name(node) ? save_for_other_names(node, error) : 0;
+	return node && has_other_names(node) ? commit_if_links_split(node, error) : 0;
 }
 
-static int link_inode(struct dm_name name, struct dm_node *node)
+static int store_link(struct dm_name name, struct dm_node *node)
 {
+	int result = commit_if_links_split(node, NULL);
+
+	if (result)
+		return result;
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_CHANGE);
 
 	if (inode.handle.id < 0)
 		return inode.handle.id;
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
-	int result = DM_INODE_CALL(directory, link, name.text, &inode.handle);
 
+	result = DM_INODE_CALL(directory, link, name.text, &inode.handle);
 	if (result)
 		return result;
 	dm_store_node_changed(name.directory);
 	/* Should this fail, the next lookup enters the name. */
 	dm_entry_add(name, node);
 	return 0;
-}
-
-static int store_link(struct dm_name name, struct dm_node *node)
-{
-	return save_for_other_names(node, NULL) ?: link_inode(name, node);
 }
 
 /* Holds no lock, and returns `result`. */
@@ -220,20 +220,19 @@ static int remove_name(struct dm_name name, const struct dm_node *node, struct d
 	return 0;
 }
 
-static int remove_inode(struct dm_name name, struct dm_node *node)
+static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *removed = NULL;
+	int result = commit_before_unlink(node, error);
+
+	if (result)
+		return result;
 	/* This keeps hold of the inode for the file's remaining users. */
 	DM_AUTO_INODE struct dm_inode inode = dm_inode_open(node, DM_TO_UNLINK);
 
 	if (inode.handle.id < 0 && inode.handle.id != -ESTALE)
 		return inode.handle.id;
 	return end_unlink(node, &inode, remove_name(name, node, &removed));
-}
-
-static int store_remove(struct dm_name name, struct dm_node *node, struct dm_error *error)
-{
-	return save_before_removal(node, error) ?: remove_inode(name, node);
 }
 
 static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
@@ -284,7 +283,7 @@ static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
 
 	if (!result && target && flags & RENAME_EXCHANGE)
 		result = dm_store_node_commit(target, error);
-	return result ?: save_before_removal(target, error) ?: rename_inodes(from, to, flags, moved, target);
+	return result ?: commit_before_unlink(target, error) ?: rename_inodes(from, to, flags, moved, target);
 }
 
 static const struct dm_tree_ops store_tree_ops = {
@@ -298,7 +297,6 @@ static const struct dm_tree_ops store_tree_ops = {
 	.set_attributes = dm_store_node_set_attributes,
 	.read_link = dm_store_node_read_link,
 	.get_xattr = dm_store_node_get_xattr,
-	.list_xattrs = dm_store_node_list_xattrs,
 	.set_xattr = dm_store_node_set_xattr,
 	.refresh = dm_store_node_refresh,
 	.sync = dm_store_node_sync,
@@ -306,7 +304,7 @@ static const struct dm_tree_ops store_tree_ops = {
 
 int dm_store_tree_open(struct dm_tree *tree)
 {
-	const struct dm_store_sighting root = { .status = tree->store->root };
+	const struct dm_store_entry root = { .status = tree->store->root };
 
 	tree->ops = &store_tree_ops;
 	return dm_store_node_for(tree, &root, &tree->root);

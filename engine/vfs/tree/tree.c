@@ -99,12 +99,12 @@ int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *err
 	return check_name(name) ?: dm_tree_check_writable(tree, error) ?: tree->ops->link(name, node);
 }
 
-static void end_removal(struct dm_file **doomed)
+static void end_removal(struct dm_file **removing)
 {
-	if (!*doomed)
+	if (!*removing)
 		return;
-	DM_LOCK(&(*doomed)->node->lock);
-	(*doomed)->removals--;
+	DM_LOCK(&(*removing)->node->lock);
+	(*removing)->removals--;
 }
 
 #define AUTO_REMOVAL DM_CLEANUP(end_removal)
@@ -120,7 +120,7 @@ static int count_removal(struct dm_file *file, struct dm_error *error)
 
 /* Asks whether `node`, which may be NULL, can lose a name, and keeps that so until end_removal().
  */
-static int begin_removal(struct dm_node *node, struct dm_file **doomed, struct dm_error *error)
+static int begin_removal(struct dm_node *node, struct dm_file **removing, struct dm_error *error)
 {
 	struct dm_file *file = node ? node->file : NULL;
 	int result;
@@ -130,7 +130,7 @@ static int begin_removal(struct dm_node *node, struct dm_file **doomed, struct d
 	/* A remote store would keep a file that we still have open under a hidden name. */
 	dm_soft_hold_reap(file);
 	result = count_removal(file, error);
-	*doomed = result ? NULL : file;
+	*removing = result ? NULL : file;
 	if (!result && file->ops->unlinking) {
 		DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 
@@ -151,8 +151,8 @@ static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags,
 			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
 {
 	struct dm_node *swapped = flags & RENAME_EXCHANGE ? target : NULL;
-	AUTO_REMOVAL struct dm_file *doomed = NULL;
-	int result = flags ? 0 : begin_removal(target, &doomed, error);
+	AUTO_REMOVAL struct dm_file *removing = NULL;
+	int result = flags ? 0 : begin_removal(target, &removing, error);
 
 	if (result)
 		return result;
@@ -169,11 +169,11 @@ static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags,
 int dm_tree_remove(struct dm_name name, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
-	AUTO_REMOVAL struct dm_file *doomed = NULL;
+	AUTO_REMOVAL struct dm_file *removing = NULL;
 	struct dm_tree *tree = name.directory->tree;
 	int result = dm_tree_check_writable(tree, error) ?: dm_tree_lookup(name, &node);
 
-	return result ?: begin_removal(node, &doomed, error) ?: tree->ops->remove(name, node, error);
+	return result ?: begin_removal(node, &removing, error) ?: tree->ops->remove(name, node, error);
 }
 
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)

@@ -21,22 +21,7 @@ static struct dm_xattr **find(struct dm_node *node, const char *name)
 	return link;
 }
 
-int dm_xattrs_get(struct dm_node *node, const char *name, void *value, size_t size)
-{
-	const struct dm_xattr *xattr;
-
-	DM_LOCK(&node->lock);
-	xattr = *find(node, name);
-	if (!xattr)
-		return -ENODATA;
-	if (size && size < xattr->value_size)
-		return -ERANGE;
-	if (size)
-		memcpy(value, xattr->bytes + xattr->name_size, xattr->value_size);
-	return (int)xattr->value_size;
-}
-
-int dm_xattrs_list(struct dm_node *node, char *names, size_t size)
+static int list(struct dm_node *node, char *names, size_t size)
 {
 	size_t length = 0;
 
@@ -49,6 +34,23 @@ int dm_xattrs_list(struct dm_node *node, char *names, size_t size)
 		length += xattr->name_size;
 	}
 	return (int)length;
+}
+
+int dm_xattrs_get(struct dm_node *node, const char *name, void *value, size_t size)
+{
+	const struct dm_xattr *xattr;
+
+	if (!name)
+		return list(node, value, size);
+	DM_LOCK(&node->lock);
+	xattr = *find(node, name);
+	if (!xattr)
+		return -ENODATA;
+	if (size && size < xattr->value_size)
+		return -ERANGE;
+	if (size)
+		memcpy(value, xattr->bytes + xattr->name_size, xattr->value_size);
+	return (int)xattr->value_size;
 }
 
 static bool has_room(const struct dm_node *node, const struct dm_xattr *replaced, size_t name_size,

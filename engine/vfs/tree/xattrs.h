@@ -4,7 +4,6 @@
 #include <dm/node.h>
 
 int dm_xattrs_get(struct dm_node *node, const char *name, void *value, size_t size);
-int dm_xattrs_list(struct dm_node *node, char *names, size_t size);
 int dm_xattrs_set(struct dm_node *node, const char *name, const void *value, size_t size,
 		  int flags);
 void dm_xattrs_free(struct dm_xattr *xattrs);
