@@ -2,8 +2,8 @@
 #include <dm/commands.h>
 #include <dm/process.h>
 
-static int furnish(struct dm_node *node, struct dm_bank *bank, uint64_t size,
-		   const struct dm_tensor *tensor, struct dm_error *error)
+static int set_up_buffer(struct dm_node *node, struct dm_bank *bank, uint64_t size,
+			 const struct dm_tensor *tensor, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
 	int result = file ? dm_bank_set(node, bank, error) : -ENOENT;
@@ -45,7 +45,7 @@ int dm_alloc(struct dm_name name, uint64_t size, const struct dm_placement *plac
 			 ?: dm_tree_create(name, &args, &node, error);
 	if (result)
 		return result;
-	result = furnish(node, bank, size, tensor, error);
+	result = set_up_buffer(node, bank, size, tensor, error);
 	if (result)
 		dm_take_back(name, node);
 	return result;

@@ -8,7 +8,7 @@
 /* Between the load and the hold, someone may resize the file. */
 #define MOST_TRIES 16
 
-struct attempt {
+struct request {
 	struct dm_file *opened;
 	struct dm_file *file; /* that has the bytes */
 	uint64_t offset;      /* of the opened file's, there */
@@ -38,33 +38,33 @@ static int check_kind(struct dm_file *file, struct dm_error *error)
 	return 0;
 }
 
-static int check_rights(const struct attempt *attempt, const struct dm_handle *handle,
+static int check_rights(const struct request *request, const struct dm_handle *handle,
 			struct dm_error *error)
 {
-	struct dm_node *node = attempt->file->node;
+	struct dm_node *node = request->file->node;
 	struct dm_device *device = node->tree->device;
-	bool is_view = attempt->file != attempt->opened;
+	bool is_view = request->file != request->opened;
 
-	if (!handle->readable || (attempt->writable && !handle->writable))
+	if (!handle->readable || (request->writable && !handle->writable))
 		return dm_fail(error, EBADF, "the file is not open for reading%s",
-			       attempt->writable ? " and writing" : "");
+			       request->writable ? " and writing" : "");
 	if (is_view &&
-	    (!dm_node_is_reachable(node, attempt->caller) ||
-	     !dm_node_allows(node, attempt->caller, R_OK | (attempt->writable ? W_OK : 0))))
+	    (!dm_node_is_reachable(node, request->caller) ||
+	     !dm_node_allows(node, request->caller, R_OK | (request->writable ? W_OK : 0))))
 		return dm_fail(error, EACCES,
 			       "attaching a view shares all of its source, which you may not %s",
-			       attempt->writable ? "read and write" : "read");
+			       request->writable ? "read and write" : "read");
 	if (device->memory->exports == DM_EXPORT_CUDA && !device->config.trust_readers &&
-	    (is_view || !handle->writable) && !is_owner(node, attempt->caller) &&
-	    !dm_node_allows(node, attempt->caller, W_OK))
+	    (is_view || !handle->writable) && !is_owner(node, request->caller) &&
+	    !dm_node_allows(node, request->caller, W_OK))
 		return dm_fail(error, EACCES,
 			       "GPU memory cannot be shared read-only, so attaching is for the "
 			       "file's owner and writers, unless the mount has trust_readers");
-	if (!attempt->writable)
+	if (!request->writable)
 		return 0;
 	/* No write through the attachment will come by to clear the set-id bits. */
 	return dm_tree_check_writable(node->tree, error)
-		       ?: dm_node_note_writer(node, attempt->caller);
+		       ?: dm_node_note_writer(node, request->caller);
 }
 
 static bool is_resident(struct dm_file *file)
@@ -78,9 +78,9 @@ static bool is_resident(struct dm_file *file)
 }
 
 /* Gives -EAGAIN if the file is no longer resident. */
-static int hold(const struct attempt *attempt, struct dm_space **space)
+static int hold(const struct request *request, struct dm_space **space)
 {
-	struct dm_file *file = attempt->file;
+	struct dm_file *file = request->file;
 
 	/* Exclusive, so that no write is growing the file as one that nobody holds. */
 	DM_LOCK_EXCLUSIVE(&file->io_lock);
@@ -90,8 +90,8 @@ static int hold(const struct attempt *attempt, struct dm_space **space)
 	*space = file->ops->space(file);
 	if (!*space)
 		return -ENOMEM;
-	return dm_hold_attach(file, attempt->caller, attempt->writable,
-			      &attempt->attachment->holder);
+	return dm_hold_attach(file, request->caller, request->writable,
+			      &request->attachment->holder);
 }
 
 /* In pages, as reads are. A mirror counts its own. */
@@ -109,23 +109,22 @@ static void count_hits(struct dm_file *file)
 	cache->stats.misses += dm_span(hits, dm_div_up(file->size, cache->page_size)).length;
 }
 
-static int load_and_hold(const struct attempt *attempt, struct dm_job *job, struct dm_space **space,
+static int load_and_hold(const struct request *request, struct dm_job *job, struct dm_space **space,
 			 struct dm_error *error)
 {
-	const struct dm_command_args args = { .target = attempt->file->node,
+	const struct dm_command_args args = { .target = request->file->node,
 					      .range = DM_WHOLE,
-					      .caller = attempt->caller,
+					      .caller = request->caller,
 					      .job = job };
-	DM_AUTO_SELECTION struct dm_selection selection = { .args = &args,
-							    .device =
-								    dm_file_device(attempt->file) };
+	struct dm_device *device = dm_file_device(request->file);
+	DM_AUTO_SELECTION struct dm_selection selection = { .args = &args, .device = device };
 	int result = dm_nodes_add(&selection.nodes, args.target) ?: -EAGAIN;
 
 	for (unsigned try = 0; result == -EAGAIN && try < MOST_TRIES; try++) {
 		DM_AUTO_LOAD struct dm_load load = { 0 };
 
 		result = dm_load(&load, &selection, DM_RESERVE_TO_KEEP, error)
-				 ?: hold(attempt, space);
+				 ?: hold(request, space);
 	}
 	if (result == -EAGAIN)
 		return dm_fail(error, EBUSY, "it is being evicted or resized as fast as it loads");
@@ -148,38 +147,38 @@ static int fill_holes(struct dm_device *device, struct dm_space *space, uint64_t
 				   dm_span(0, size), error);
 }
 
-static int share(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
+static int share(const struct request *request, struct dm_space *space, struct dm_job *job,
 		 struct dm_error *error)
 {
 	struct dm_reclaim reclaim =
-		DM_RECLAIM(&dm_file_device(attempt->file)->cache, DM_RECLAIM_ALL, job);
+		DM_RECLAIM(&dm_file_device(request->file)->cache, DM_RECLAIM_ALL, job);
 	int result;
 
 	do
-		result = dm_space_export(space, attempt->writable, &attempt->attachment->export,
+		result = dm_space_export(space, request->writable, &request->attachment->export,
 					 error);
 	while (result == -ENOSPC && !(result = dm_reclaim(&reclaim, error)));
 	return result;
 }
 
-static int export(const struct attempt *attempt, struct dm_space *space, struct dm_job *job,
+static int export(const struct request *request, struct dm_space *space, struct dm_job *job,
 		  struct dm_error *error)
 {
-	struct dm_attachment *attachment = attempt->attachment;
-	struct dm_device *device = dm_file_device(attempt->file);
-	uint64_t size = dm_file_size(attempt->opened);
+	struct dm_attachment *attachment = request->attachment;
+	struct dm_device *device = dm_file_device(request->file);
+	uint64_t size = dm_file_size(request->opened);
 	int result;
 
-	DM_LOCK_SHARED(&attempt->file->io_lock);
-	if (attempt->offset + size > attempt->file->size)
+	DM_LOCK_SHARED(&request->file->io_lock);
+	if (request->offset + size > request->file->size)
 		return dm_fail(error, ERANGE, "the source has shrunk since this view was removed");
-	result = fill_holes(device, space, dm_file_size(attempt->file), job, error)
-			 ?: share(attempt, space, job, error);
+	result = fill_holes(device, space, dm_file_size(request->file), job, error)
+			 ?: share(request, space, job, error);
 	if (result)
 		return result;
 	attachment->holder->exported = space;
 	attachment->memory = device->memory;
-	attachment->range = (struct dm_range){ attachment->export.start + attempt->offset, size };
+	attachment->range = (struct dm_range){ attachment->export.start + request->offset, size };
 	return 0;
 }
 
@@ -195,21 +194,21 @@ static int name_holders(struct dm_device *device, struct dm_error *error)
 int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
 	      struct dm_job *job, struct dm_attachment *attachment, struct dm_error *error)
 {
-	struct attempt attempt = { handle->file, NULL, 0, writable, caller, attachment };
+	struct request request = { handle->file, NULL, 0, writable, caller, attachment };
 	DM_AUTO_USE struct dm_file *file =
-		dm_file_use(dm_file_base(attempt.opened, &attempt.offset));
+		dm_file_use(dm_file_base(request.opened, &request.offset));
 	struct dm_space *space = NULL;
 	int result;
 
 	if (!file)
 		return dm_fail(error, ENOENT, "the file behind it is gone");
-	attempt.file = file;
-	result = check_kind(file, error) ?: check_rights(&attempt, handle, error);
+	request.file = file;
+	result = check_kind(file, error) ?: check_rights(&request, handle, error);
 	if (result)
 		return result;
-	dm_file_collect(attempt.opened, DM_WHOLE);
+	dm_file_collect(request.opened, DM_WHOLE);
 	count_hits(file);
-	result = load_and_hold(&attempt, job, &space, error) ?: export(&attempt, space, job, error);
+	result = load_and_hold(&request, job, &space, error) ?: export(&request, space, job, error);
 	if (result)
 		dm_attachment_cleanup(attachment);
 	else if (writable)

@@ -110,8 +110,7 @@ static void free_state(XXH3_state_t **state)
 	XXH3_freeState(*state);
 }
 
-int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *job,
-		     struct dm_error *error)
+int dm_hash_contents(struct dm_file *file, FILE *out, struct dm_job *job, struct dm_error *error)
 {
 	DM_CLEANUP(free_state) XXH3_state_t *state = XXH3_createState();
 	DM_AUTO_FREE void *data = malloc(HASH_PIECE);
@@ -134,7 +133,6 @@ int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *
 		XXH3_128bits_update(state, data, count);
 	}
 	hash = XXH3_128bits_digest(state);
-	snprintf(text, 33, "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64,
-		 (uint64_t)hash.low64);
+	fprintf(out, "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64, (uint64_t)hash.low64);
 	return 0;
 }

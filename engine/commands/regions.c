@@ -16,18 +16,18 @@ static int check_is_mirror(const struct dm_command_args *args, int code, struct 
 
 static int fill_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	return dm_mirror_has_source(file)
-		       ? dm_mirror_fill(file, dm_selection_range(selection, file),
-					selection->args->job, error)
-		       : 0;
+	if (!dm_mirror_has_source(file))
+		return 0;
+	return dm_mirror_fill(file, dm_selection_range(selection, file), selection->args->job,
+			      error);
 }
 
 static int flush_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
-	return dm_mirror_has_source(file)
-		       ? dm_mirror_flush(file, dm_selection_range(selection, file),
-					 selection->args->job, error)
-		       : 0;
+	if (!dm_mirror_has_source(file))
+		return 0;
+	return dm_mirror_flush(file, dm_selection_range(selection, file), selection->args->job,
+			       error);
 }
 
 static int transfer(const struct dm_command_args *args, dm_selection_step *step,

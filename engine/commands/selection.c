@@ -33,17 +33,17 @@ int dm_check_target(const struct dm_command_args *args, struct dm_error *error)
 	return 0;
 }
 
-int dm_run_through_window(const struct dm_command_args *args, dm_action *action,
-			  struct dm_error *error)
+int dm_run_through_view(const struct dm_command_args *args, dm_action *action,
+			struct dm_error *error)
 {
 	struct dm_file *file = args->target->file;
-	DM_AUTO_USE struct dm_file *window =
+	DM_AUTO_USE struct dm_file *view =
 		file && dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
 	struct dm_command_args inner = *args;
 	uint64_t start = 0;
 	int result;
 
-	if (!window)
+	if (!view)
 		return action(args, error);
 	result = dm_check_target(args, error);
 	if (result)

@@ -85,8 +85,8 @@ static int record(struct dm_device *device, const struct report *report, int res
 		  const struct dm_error *error)
 {
 	struct dm_failures *failures = &device->failures;
-	DM_AUTO_FREE char *spelt = report->node ? dm_node_path(report->node) : NULL;
-	const char *path = spelt ?: "";
+	DM_AUTO_FREE char *node_path = report->node ? dm_node_path(report->node) : NULL;
+	const char *path = node_path ?: "";
 	const char *sentence = dm_error_text(error, result);
 	bool names_node = error && error->text[0] && error->node;
 	struct dm_failure_slot slot = { result, new_failure(report, path, sentence, names_node) };

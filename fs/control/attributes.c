@@ -107,11 +107,8 @@ static int get_hash(const struct dm_attribute *attribute, struct dm_command_cont
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 	struct dm_job job = { .interrupt = context->interrupt };
-	char text[33] = "";
-	int result = file ? dm_hash_contents(file, text, &job, &context->error) : -ESTALE;
 
-	fputs(text, out);
-	return result;
+	return file ? dm_hash_contents(file, out, &job, &context->error) : -ESTALE;
 }
 
 static int set_tensor(const struct dm_attribute *attribute, struct dm_command_context *context,

@@ -12,7 +12,7 @@
 #define RECORD sizeof(struct dm_bind_record)
 
 /* A device's nodes, sorted by id. */
-struct directory {
+struct id_index {
 	struct dm_command_context *context;
 	struct dm_nodes nodes;
 	bool has_whole_store;
@@ -46,18 +46,18 @@ static struct dm_node *search(const struct dm_nodes *nodes, uint64_t id)
 	return NULL;
 }
 
-static int find(struct directory *directory, uint64_t id, const char *role, struct dm_node **node)
+static int find(struct id_index *index, uint64_t id, const char *role, struct dm_node **node)
 {
-	struct dm_command_context *context = directory->context;
+	struct dm_command_context *context = index->context;
 
-	*node = search(&directory->nodes, id);
-	if (!*node && context->device->store && !directory->has_whole_store) {
+	*node = search(&index->nodes, id);
+	if (!*node && context->device->store && !index->has_whole_store) {
 		/* What cannot be listed is simply not found. */
-		dm_path_select(context->device->buffers.root, &context->caller, &directory->nodes,
+		dm_path_select(context->device->buffers.root, &context->caller, &index->nodes,
 			       &(struct dm_job){ .interrupt = context->interrupt }, NULL);
-		sort(&directory->nodes);
-		directory->has_whole_store = true;
-		*node = search(&directory->nodes, id);
+		sort(&index->nodes);
+		index->has_whole_store = true;
+		*node = search(&index->nodes, id);
 	}
 	/* An id must not lead where a path could not. */
 	if (*node && dm_node_is_reachable(*node, &context->caller))
@@ -108,11 +108,11 @@ static struct dm_binding binding_of(const struct dm_bind_record *record)
 				    .offset = record->offset };
 }
 
-static int apply_record(struct directory *directory, const struct dm_bind_record *record,
+static int apply_record(struct id_index *index, const struct dm_bind_record *record,
 			struct dm_rebinding **made)
 {
 	struct dm_binding binding = binding_of(record);
-	struct dm_command_context *context = directory->context;
+	struct dm_command_context *context = index->context;
 	const char *fault = fault_of(record);
 	struct dm_node *array = NULL;
 	int result;
@@ -120,9 +120,9 @@ static int apply_record(struct directory *directory, const struct dm_bind_record
 	if (fault)
 		return dm_fail(&context->error, EINVAL, "%s", fault);
 	result = dm_job_check(&(struct dm_job){ .interrupt = context->interrupt }, &context->error)
-			 ?: find(directory, record->array, "array", &array);
+			 ?: find(index, record->array, "array", &array);
 	if (!result && record->pool)
-		result = find(directory, record->pool, "pool", &binding.pool);
+		result = find(index, record->pool, "pool", &binding.pool);
 	return result ?: dm_array_bind(array, &binding, &context->caller, made, &context->error);
 }
 
@@ -130,17 +130,16 @@ static int apply_records(struct dm_command_context *context, const struct dm_bin
 			 size_t count)
 {
 	DM_AUTO_FREE struct dm_rebinding **made = calloc(count, sizeof(struct dm_rebinding *));
-	struct directory directory = { .context = context };
+	struct id_index index = { .context = context };
 	size_t done = 0;
-	int result =
-		made ? dm_nodes_add_tree(&directory.nodes, &context->device->regions)
-				?: dm_nodes_add_tree(&directory.nodes, &context->device->buffers)
-		     : -ENOMEM;
+	int result = made ? dm_nodes_add_tree(&index.nodes, &context->device->regions)
+				     ?: dm_nodes_add_tree(&index.nodes, &context->device->buffers)
+			  : -ENOMEM;
 
 	if (!result)
-		sort(&directory.nodes);
+		sort(&index.nodes);
 	while (!result && done < count) {
-		result = apply_record(&directory, &records[done], &made[done]);
+		result = apply_record(&index, &records[done], &made[done]);
 		if (result)
 			dm_error_prefix(&context->error, result, "record %zu of %zu", done + 1,
 					count);
@@ -149,7 +148,7 @@ static int apply_records(struct dm_command_context *context, const struct dm_bin
 	}
 	while (done)
 		dm_rebinding_end(made[--done], result);
-	dm_nodes_free(&directory.nodes);
+	dm_nodes_free(&index.nodes);
 	return result;
 }
 

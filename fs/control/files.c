@@ -124,8 +124,7 @@ static int set_state(struct dm_device *device, const char *value, struct dm_erro
 }
 
 const struct dm_control dm_controls[] = {
-	{ "ctl", print_ctl, .take = dm_script_take, .finish = dm_script_finish,
-	  .tells_failure = true },
+	{ "ctl", print_ctl, .takes_commands = true },
 	{ "info", .print = print_info },
 	{ "stats", .print = print_stats },
 	{ "errors", .print = dm_failures_print },
@@ -159,7 +158,7 @@ int dm_control_render(const struct dm_control *control, struct dm_device *device
 		return -ENOMEM;
 	if (control->print)
 		control->print(device, reader, out);
-	if (control->tells_failure && failure) {
+	if (control->takes_commands && failure) {
 		fputs(DM_WIRE_FAILED, out);
 		dm_print_text(out, failure);
 		fputc('\n', out);
@@ -190,8 +189,8 @@ int dm_control_take(const struct dm_control *control, struct dm_writer *writer, 
 	char *value;
 	int result;
 
-	if (control->take)
-		return control->take(writer, data, size);
+	if (control->takes_commands)
+		return dm_script_take(writer, data, size);
 	context->error.text[0] = '\0';
 	if (control->apply)
 		return gather(control, writer, data, size);
@@ -212,7 +211,7 @@ int dm_control_finish(const struct dm_control *control, struct dm_writer *writer
 	int result = writer->skipping;
 
 	if (!control->apply)
-		return control->finish ? control->finish(writer) : 0;
+		return control->takes_commands ? dm_script_finish(writer) : 0;
 	writer->context.error.text[0] = '\0';
 	if (!result && writer->gathered.size &&
 	    (result = control->apply(&writer->context, &writer->gathered)))

@@ -7,20 +7,17 @@
 struct dm_control {
 	const char *name;
 	void (*print)(struct dm_device *device, const struct dm_caller *reader, FILE *out);
-	/* A file that can be written has `set`, `take` or `apply`. For a setting, each write is its
-	 * value. */
+	/* A file that can be written has `set`, `apply` or `takes_commands`. For a setting, each
+	 * write is its value. */
 	int (*set)(struct dm_device *device, const char *value, struct dm_error *error);
-	int (*take)(struct dm_writer *writer, const char *data, size_t size);
-	/* With `take`: deals with what it has gathered, at a close or an fsync. */
-	int (*finish)(struct dm_writer *writer);
 	/* Takes all that was written, at a close or an fsync, unless `check` refused a write that
 	 * would have made it `size` bytes. */
 	int (*apply)(struct dm_command_context *context, const struct dm_bytes *bytes);
 	int (*check)(struct dm_command_context *context, size_t size);
 	/* Optional: an open for replacing the contents has ended with no write. */
 	void (*unwritten)(const struct dm_command_context *context);
-	bool follows_jobs;  /* can be polled for changes */
-	bool tells_failure; /* reading it ends with the last failure on that open */
+	bool follows_jobs;   /* can be polled for changes */
+	bool takes_commands; /* and reading it ends with the last failure on that open */
 };
 
 /* Ends with an entry that has no name. */
@@ -29,7 +26,7 @@ const struct dm_control *dm_control_find(const char *name);
 
 static inline bool dm_control_is_writable(const struct dm_control *control)
 {
-	return control->set || control->take || control->apply;
+	return control->set || control->takes_commands || control->apply;
 }
 
 /* `failure` is the open's last, "COMMAND: SENTENCE", or NULL. The caller frees `*text`. */

@@ -57,7 +57,7 @@ static int perform(const struct dm_verb *verb, const struct dm_command_args *arg
 {
 	dm_action *act = handlers[verb - dm_verbs].act;
 
-	return verb->flags & DM_SEES_THROUGH ? dm_run_through_window(args, act, error)
+	return verb->flags & DM_SEES_THROUGH ? dm_run_through_view(args, act, error)
 					     : act(args, error);
 }
 
@@ -113,13 +113,13 @@ static int check_allowed(const struct dm_verb *verb, struct dm_command_context *
 			 struct dm_node *target)
 {
 	struct dm_file *file = target->file;
-	DM_AUTO_USE struct dm_file *window =
+	DM_AUTO_USE struct dm_file *view =
 		verb->flags & DM_SEES_THROUGH && file && dm_file_is(file, DM_KIND_VIEW)
 			? dm_file_use(file)
 			: NULL;
 	uint64_t offset;
 	struct dm_device *device =
-		window ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
+		view ? dm_file_device(file->ops->window(file, &offset)) : target->tree->device;
 
 	if (verb->flags & DM_FOR_OWNER && !dm_may_control(device, context->caller.uid))
 		return dm_fail(&context->error, EACCES, "%s is for those who may write %s/ctl",

@@ -30,16 +30,15 @@ dm_action dm_check_target;
 DM_VERBS(DM_DECLARE_ACTION, DM_SKIP, DM_SKIP, DM_SKIP)
 
 /* Runs `action` on the same bytes of the file behind a view, or on any other target as it is. */
-int dm_run_through_window(const struct dm_command_args *args, dm_action *action,
-			  struct dm_error *error);
+int dm_run_through_view(const struct dm_command_args *args, dm_action *action,
+			struct dm_error *error);
 
 /* The figures of a file, or the sums of a tree. */
 int dm_measure(struct dm_node *top, const struct dm_caller *caller, struct dm_residency *sum,
 	       struct dm_job *job, struct dm_error *error);
 
-/* XXH3-128 of the contents, in hexadecimal. */
-int dm_hash_contents(struct dm_file *file, char text[static 33], struct dm_job *job,
-		     struct dm_error *error);
+/* Prints the XXH3-128 of the contents, in hexadecimal. */
+int dm_hash_contents(struct dm_file *file, FILE *out, struct dm_job *job, struct dm_error *error);
 
 /* Creates a buffer and takes its memory, or its space in the store. `size` may be 0 if `tensor` has
  * a dtype and a shape. */

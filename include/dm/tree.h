@@ -74,7 +74,7 @@ int dm_node_sync(struct dm_node *node, struct dm_error *error);
 /* The same for every node, also those that are no longer in memory. */
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error);
 
-/* For files that are furnished before they get a name in a tree with no store. The first gives
+/* For files that are set up before they get a name in a tree with no store. The first gives
  * -EEXIST or -ENAMETOOLONG; the second returns NULL without memory. */
 int dm_tree_check_free(struct dm_name name);
 struct dm_node *dm_memory_node_new(struct dm_node *directory, const struct dm_create_args *args);
