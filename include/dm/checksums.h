@@ -29,8 +29,8 @@ struct dm_checksums {
 void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *file);
 void dm_checksums_free(struct dm_checksums *checksums);
 
-/* Loads the record, or does without. Call it before the file gets a new version, which the record
- * would not match. */
+/* Loads the record; if that fails, the file is unchecked. Call it before the file gets a new
+ * version, which the record would not match. */
 void dm_checksums_prepare(struct dm_checksums *checksums);
 
 /* Verifying. Sets `*unchecked` if some of the file has no sum but one learnt by reading it. */

@@ -203,7 +203,7 @@ static int learn_window(const struct pass *pass, struct dm_growth *growth, struc
 	return result;
 }
 
-int dm_checksums_vouch(struct dm_checksums *checksums, struct dm_range range)
+int dm_checksums_learn_range(struct dm_checksums *checksums, struct dm_range range)
 {
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	DM_LEASE(&checksums->pass_lease, DM_LOCK_APPEND_PASS);

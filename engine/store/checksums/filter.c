@@ -87,7 +87,7 @@ static int filter_read(struct dm_source *source, struct dm_range range, void *da
 {
 	int result = read_checked(source, range, data, false, error);
 
-	if (result != -ESTALE || dm_checksums_vouch(checksums_of(source), range))
+	if (result != -ESTALE || dm_checksums_learn_range(checksums_of(source), range))
 		return result;
 	if (error)
 		error->text[0] = '\0';

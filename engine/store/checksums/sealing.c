@@ -3,8 +3,8 @@
 
 #include <syslog.h>
 
-/* Takes the sums in the record. If there are none, nothing is known, unless that would `forget`
- * what is. Holds the inode lease, so the version stays as it is. */
+/* Loads the sums in the record. With no record, keeps those in memory unless told to `forget` them.
+ * Holds the inode lease, so the version stays as it is. */
 static int read_record(struct dm_checksums *checksums, bool forget)
 {
 	struct dm_store_file *file = checksums->file;

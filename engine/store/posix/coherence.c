@@ -89,7 +89,7 @@ static enum dm_coherence classify(const struct posix_file *file, const struct st
 }
 
 /* Whether a change of ours that has ended explains `status`. */
-static bool is_our_doing(const struct posix_file *file, const struct stat *status)
+static bool is_own_change(const struct posix_file *file, const struct stat *status)
 {
 	return file->outdated ||
 	       (file->unflushed && (status->st_nlink || file->removed) &&
@@ -104,7 +104,7 @@ static void revalidate(struct posix_file *file, const struct stat *status, bool 
 
 	if (file->changing)
 		return;
-	if (is_our_doing(file, status)) {
+	if (is_own_change(file, status)) {
 		adopt(file, *status, false);
 		return;
 	}

@@ -38,7 +38,7 @@ int dm_posix_find(struct posix_file *file)
 
 /* Opens the file in spite of its mode, if we own it. A daemon without privilege needs this: data is
  * written back after its writer has made the file read-only, as git does. */
-static int force_open(struct posix_file *file, int path_fd, int flags)
+static int open_despite_mode(struct posix_file *file, int path_fd, int flags)
 {
 	struct stat status;
 	int opened;
@@ -67,7 +67,7 @@ int dm_posix_fd(struct posix_file *file, enum posix_fd which)
 	fd = dm_sys(open(DM_FD_PATH(path_fd), flags[which] | O_CLOEXEC));
 	if (fd == -EACCES && !file->base.store->config.readonly &&
 	    dm_posix_begin_change(file) >= 0) {
-		fd = force_open(file, path_fd, flags[which]);
+		fd = open_despite_mode(file, path_fd, flags[which]);
 		dm_posix_end_change(file, false);
 	}
 	if (fd == -ENOENT || fd == -ESTALE) {
@@ -82,7 +82,7 @@ int dm_posix_open_file(struct dm_store_file *base, bool writable)
 	struct posix_file *file = POSIX_FILE(base);
 	struct posix_store *store = store_of(file);
 	/* Opening it by name makes a remote store check the name with its server. */
-	int fd = store->remote ? dm_posix_reach(store, base->owner, OPEN_WARILY) : -EOPNOTSUPP;
+	int fd = store->remote ? dm_posix_reach(store, base->owner, OPEN_UNTRUSTED) : -EOPNOTSUPP;
 	int result;
 
 	if (fd >= 0)
@@ -102,7 +102,7 @@ bool dm_posix_outlives_names(struct dm_store_file *base)
 }
 
 /* On a remote store, a file with pages keeps its O_PATH descriptor, and with that its inode number.
- * Changes that are not saved yet have first call on those. */
+ * Changes that are not saved yet get those descriptors first. */
 void dm_posix_idle(struct dm_store_file *base, bool has_pages, bool has_changes)
 {
 	struct posix_file *file = POSIX_FILE(base);

@@ -15,7 +15,7 @@ static int examine_afresh(struct posix_store *store, int directory, const char *
 			  struct stat *status)
 {
 	for (uint64_t since_ms = 0;;) {
-		DM_AUTO_CLOSE int fd = dm_sys(openat(directory, name, OPEN_WARILY));
+		DM_AUTO_CLOSE int fd = dm_sys(openat(directory, name, OPEN_UNTRUSTED));
 		int result = fd == -ESTALE ? fd : dm_posix_examine(store, directory, name, status);
 
 		if (result != -ESTALE || !dm_posix_lags(store, &since_ms))

@@ -9,7 +9,7 @@
 #include <fcntl.h>
 
 /* For opening by name what should be a regular file, but may have been replaced by anything. */
-#define OPEN_WARILY (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC)
+#define OPEN_UNTRUSTED (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC)
 
 struct posix_store {
 	struct dm_store base;
@@ -86,7 +86,7 @@ static inline const struct dm_store_upcalls *upcalls_of(const struct posix_file 
 
 /* remote.c */
 
-void dm_posix_detect_remote(struct posix_store *store);
+bool dm_posix_is_remote(int root);
 /* The status of `name` in the directory `fd`, or with "", of `fd` itself: from the server, where
  * there is one. A file that is no longer there gives -ESTALE. */
 int dm_posix_examine(const struct posix_store *store, int fd, const char *name,

@@ -7,11 +7,9 @@
 
 #define BCACHEFS_MAGIC 0xca451a4e
 #define ZFS_MAGIC 0x2fc12fc1
-/* How long we wait for a remote store's client to give up what it has cached. */
-#define LAG_MS 1500
 #define RETRY_MS 25
 
-static bool is_remote(int root)
+bool dm_posix_is_remote(int root)
 {
 	static const uint32_t local[] = {
 		BCACHEFS_MAGIC,        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC,
@@ -26,12 +24,6 @@ static bool is_remote(int root)
 		if ((uint32_t)filesystem.f_type == local[i])
 			return false;
 	return true;
-}
-
-void dm_posix_detect_remote(struct posix_store *store)
-{
-	store->remote = store->base.splits_links = is_remote(store->root);
-	store->base.lag_ms = store->remote ? LAG_MS : 0;
 }
 
 static struct timespec time_from(struct statx_timestamp time)
@@ -69,7 +61,7 @@ bool dm_posix_lags(const struct posix_store *store, uint64_t *since_ms)
 	if (!store->remote)
 		return false;
 	*since_ms = *since_ms ?: dm_clock_ms();
-	if (dm_clock_ms() - *since_ms > LAG_MS)
+	if (dm_clock_ms() - *since_ms > store->base.lag_ms)
 		return false;
 	dm_sleep_ms(RETRY_MS);
 	return true;

@@ -4,6 +4,9 @@
 #include <limits.h>
 #include <sys/xattr.h>
 
+/* How long we wait for a remote store's client to give up what it has cached. */
+#define LAG_MS 1500
+
 static void posix_close(struct dm_store *base)
 {
 	struct posix_store *store = POSIX_STORE(base);
@@ -215,7 +218,8 @@ int dm_posix_store_open(const struct dm_store_config *config, struct dm_store **
 	dm_rwlock_init(&store->base.paths);
 	DM_RANK_RWLOCK(&store->base.paths, DM_LOCK_PATHS);
 	store->root = dm_take_fd(&root);
-	dm_posix_detect_remote(store);
+	store->remote = store->base.splits_links = dm_posix_is_remote(store->root);
+	store->base.lag_ms = store->remote ? LAG_MS : 0;
 	result = dm_posix_take_writer_lease(store, error);
 	if (!result && fstat(store->root, &store->base.root))
 		result = dm_fail_call(error, -errno, "cannot open the store %s", path);

@@ -284,7 +284,8 @@ static int allocate(int fd, struct dm_range range)
 	return dm_sys(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length));
 }
 
-static int reserve(struct posix_file *file, int fd, struct dm_range range, struct dm_error *error)
+static int allocate_if_room(struct posix_file *file, int fd, struct dm_range range,
+			    struct dm_error *error)
 {
 	struct statvfs disk;
 	struct stat status;
@@ -315,7 +316,7 @@ static int posix_allocate(struct dm_source *source, struct dm_range range, struc
 
 	if (fd < 0)
 		return fail(file, error, fd, "allocate space in");
-	result = reserve(file, fd, range, error);
+	result = allocate_if_room(file, fd, range, error);
 	dm_posix_end_change(file, true);
 	return result;
 }
