@@ -7,7 +7,7 @@ setup() {
 	ACCESS=direct
 	common_setup
 	SIZE=$((20 * M + 5))
-	model model $SIZE
+	model model "$SIZE"
 }
 
 # model NAME SIZE: as `stored`, for a file that starts like GGUF.
@@ -56,9 +56,9 @@ close_reader() {
 }
 
 @test "by default only files that nobody writes through a mapping are direct, and access says why" {
-	stored data $SIZE
-	stored sealed $SIZE
-	stored tensors $SIZE
+	stored data "$SIZE"
+	stored sealed "$SIZE"
+	stored tensors "$SIZE"
 	model small $((15 * M))
 	chmod a-w "$STORE/sealed"
 	printf '\x02\0\0\0\0\0\0\0{}' | dd of="$STORE/tensors" conv=notrunc status=none
@@ -77,7 +77,7 @@ close_reader() {
 }
 
 @test "readonly and direct=resident extend that to any file, and direct=pinned takes it away" {
-	stored data $SIZE
+	stored data "$SIZE"
 	for option in readonly direct=resident; do
 		mount_store $option
 		ctl prefetch buffers/data
@@ -142,7 +142,7 @@ close_reader() {
 	mount_store
 	open_direct model
 	cmp buffers/other "$T/other"
-	assert_attr resident buffers/model -eq $SIZE
+	assert_attr resident buffers/model -eq "$SIZE"
 	close_reader
 }
 
@@ -157,11 +157,11 @@ close_reader() {
 	assert_stat overdraft -eq 0
 	assert_stat used -le $((32 * M))
 	close_reader
-	assert_attr pinned buffers/model -eq $SIZE
+	assert_attr pinned buffers/model -eq "$SIZE"
 }
 
 @test "past overdraft_limit new files get copy, until others are closed" {
-	model second $SIZE
+	model second "$SIZE"
 	mount_store overdraft_limit=30M
 	ctl prefetch buffers/second
 	open_direct model
@@ -232,7 +232,7 @@ close_reader() {
 }
 
 @test "readers keep a file that is replaced or removed, and its memory goes with them" {
-	model next $SIZE
+	model next "$SIZE"
 	mount_store
 	open_direct model
 	mv buffers/next buffers/model
@@ -244,7 +244,7 @@ close_reader() {
 }
 
 @test "load=open loads a model that fits at its first open, and nothing else" {
-	stored data $SIZE
+	stored data "$SIZE"
 	model huge $((40 * M))
 	mount_store size=32M,load=open
 	for name in data huge; do
