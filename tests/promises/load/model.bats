@@ -7,7 +7,7 @@ load helpers
 
 @test "random operations give what they give on plain files" {
 	local operations
-	operations=$(quick_or_long 1000 1000000)
+	operations=${MODEL_OPERATIONS:-$(quick_or_long 1000 1000000)}
 	if [[ $ACCESS == cuda ]]; then
 		mount_device size=16M,page_size=64K
 	else
