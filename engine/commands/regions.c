@@ -143,14 +143,6 @@ static int remove_file(struct dm_selection *selection, struct dm_file *file, str
 	return result;
 }
 
-static int newest_first(const void *a, const void *b)
-{
-	uint64_t first = (*(struct dm_node *const *)a)->id;
-	uint64_t second = (*(struct dm_node *const *)b)->id;
-
-	return (first < second) - (first > second);
-}
-
 int dm_unmap_regions(const struct dm_command_args *args, struct dm_error *error)
 {
 	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
@@ -161,7 +153,7 @@ int dm_unmap_regions(const struct dm_command_args *args, struct dm_error *error)
 	result = dm_selection_begin(&selection, args, DM_SELECT_ANY_REGION, error);
 	if (result)
 		return result;
-	/* A view goes before the region that it shows. */
-	qsort(selection.nodes.items, selection.nodes.count, sizeof(struct dm_node *), newest_first);
+	/* Newest first, so that a view goes before the region that it shows. */
+	dm_nodes_sort(&selection.nodes);
 	return dm_selection_run(&selection, DM_IN_TURN, remove_file, error);
 }

@@ -137,7 +137,7 @@ static int set_ctl(const struct dm_attribute *attribute, struct dm_command_conte
 	return result;
 }
 
-const struct dm_attribute dm_attributes[] = {
+static const struct dm_attribute attributes[] = {
 	{ "ctl", ON_ANY, .set = set_ctl },
 	{ "resident", ON_ANY, .get = get_bytes },
 	{ "dirty", ON_ANY, .get = get_bytes },
@@ -159,14 +159,13 @@ const struct dm_attribute dm_attributes[] = {
 	{ "tiles", DM_ON_FILES, .get = dm_get_region_attribute },
 	{ "stats", DM_ON_DEVICES, .get = get_control },
 	{ "info", DM_ON_DEVICES, .get = get_control },
-	{ 0 },
 };
 
 const struct dm_attribute *dm_attribute_find(const char *name)
 {
-	for (const struct dm_attribute *attribute = dm_attributes; attribute->name; attribute++)
-		if (!strcmp(attribute->name, name))
-			return attribute;
+	for (size_t i = 0; i < DM_COUNT(attributes); i++)
+		if (!strcmp(attributes[i].name, name))
+			return &attributes[i];
 	return NULL;
 }
 

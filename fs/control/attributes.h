@@ -23,8 +23,6 @@ struct dm_attribute {
 	size_t length; /* of the value, where that is fixed and the value is costly */
 };
 
-/* Ends with an entry that has no name. */
-extern const struct dm_attribute dm_attributes[];
 const struct dm_attribute *dm_attribute_find(const char *name);
 
 /* These may be slow, and record their failures in `errors`. The caller frees `*text`; `value` has a

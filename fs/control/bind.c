@@ -18,24 +18,11 @@ struct id_index {
 	bool has_whole_store;
 };
 
-static int compare_ids(const void *a, const void *b)
-{
-	uint64_t first = (*(const struct dm_node *const *)a)->id;
-	uint64_t second = (*(const struct dm_node *const *)b)->id;
-
-	return (first > second) - (first < second);
-}
-
-static void sort(struct dm_nodes *nodes)
-{
-	qsort(nodes->items, nodes->count, sizeof(struct dm_node *), compare_ids);
-}
-
 static struct dm_node *search(const struct dm_nodes *nodes, uint64_t id)
 {
 	const struct dm_node *key = &(struct dm_node){ .id = id };
-	struct dm_node **found =
-		bsearch(&key, nodes->items, nodes->count, sizeof(struct dm_node *), compare_ids);
+	struct dm_node **found = bsearch(&key, nodes->items, nodes->count, sizeof(struct dm_node *),
+					 dm_nodes_compare);
 
 	/* A store's old file and its successor may have one id. */
 	while (found && found > nodes->items && found[-1]->id == id)
@@ -55,7 +42,7 @@ static int find(struct id_index *index, uint64_t id, const char *role, struct dm
 		/* What cannot be listed is simply not found. */
 		dm_path_select(context->device->buffers.root, &context->caller, &index->nodes,
 			       &(struct dm_job){ .interrupt = context->interrupt }, NULL);
-		sort(&index->nodes);
+		dm_nodes_sort(&index->nodes);
 		index->has_whole_store = true;
 		*node = search(&index->nodes, id);
 	}
@@ -137,7 +124,7 @@ static int apply_records(struct dm_command_context *context, const struct dm_bin
 			  : -ENOMEM;
 
 	if (!result)
-		sort(&index.nodes);
+		dm_nodes_sort(&index.nodes);
 	while (!result && done < count) {
 		result = apply_record(&index, &records[done], &made[done]);
 		if (result)

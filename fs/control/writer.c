@@ -96,7 +96,7 @@ static int add_to_batch(struct dm_writer *writer, const struct dm_command *comma
 	struct dm_error *error = &writer->context.error;
 	int result;
 
-	/* Without a word in `errors`, where the line that did fail must stay to be seen. */
+	/* Not recorded in `errors`, where it would push out the line that did fail. */
 	if (writer->batch_failure)
 		return writer->batch_failure;
 	if (!dm_verb_is_batchable(command->verb))

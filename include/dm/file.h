@@ -129,7 +129,7 @@ struct dm_file_ops {
 	 */
 	void *(*map_to_overwrite)(struct dm_file *file, struct dm_range range);
 	int (*resize)(struct dm_file *file, uint64_t size, struct dm_error *error);
-	/* Optional. Without them, all is allocated already, and a punch gives -EOPNOTSUPP. */
+	/* Both optional. Without them, all is allocated already, and a punch gives -EOPNOTSUPP. */
 	int (*allocate)(struct dm_file *file, struct dm_range range, bool keep_size,
 			struct dm_error *error);
 	int (*punch)(struct dm_file *file, struct dm_range range, struct dm_error *error);
@@ -171,8 +171,7 @@ struct dm_file_ops {
 			      struct dm_error *error);
 	/* Optional, at any time: its device address, if it has one. */
 	bool (*address)(struct dm_file *file, uint64_t *address);
-	/* For a view: the file that really has its bytes, and where they start there.
-	 */
+	/* For a view: the file that really has its bytes, and where they start there. */
 	struct dm_file *(*window)(struct dm_file *file, uint64_t *offset);
 	/* Optional: someone has set these times. */
 	void (*set_times)(struct dm_file *file, const struct timespec times[2]);

@@ -175,5 +175,8 @@ int dm_entries_visit(struct dm_node *directory, dm_entry_visitor *visit, void *c
 int dm_nodes_add_below(struct dm_nodes *nodes, struct dm_node *top);
 int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree);
 int dm_nodes_add(struct dm_nodes *nodes, struct dm_node *node);
+/* Sorts by falling id. The comparison is for bsearch(). */
+void dm_nodes_sort(struct dm_nodes *nodes);
+int dm_nodes_compare(const void *a, const void *b);
 void dm_nodes_free(struct dm_nodes *nodes);
 #define DM_AUTO_NODES DM_CLEANUP(dm_nodes_free)

@@ -32,7 +32,7 @@ static void remember(struct posix_file *file, const struct stat *status)
 	dm_store_file_set_size(&file->base, known.size, (uint64_t)status->st_blocks * 512);
 }
 
-/* Takes `status` for the file's version. The owner hears first, since a lookup that finds the
+/* Takes `status` for the file's version. The owner is told first, since a lookup that finds the
  * version current does not wait for the lease. Holds the lease. */
 static void adopt(struct posix_file *file, struct stat status, bool touched)
 {

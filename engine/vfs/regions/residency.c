@@ -1,7 +1,7 @@
 /* A mirror's memory: making it resident, and evicting it. */
 #include "mirror_memory.h"
 
-/* After others have taken the room that it made this often, a search keeps them out. */
+/* How often others may take the room that a search has made, before it locks them out. */
 #define MOST_SETBACKS 3
 
 /* A search for room for one mirror. */
@@ -135,8 +135,8 @@ static bool evict_for_pages(struct dm_region_index *index)
 	}
 }
 
-/* A reference to the least recently used mirror that might make room. Nothing is given up in vain:
- * NULL if all that can go would not be enough, or if mirrors have come or gone since the try. */
+/* A reference to the least recently used mirror that might make room. Gives NULL if evicting all
+ * that can go would not be enough, or if mirrors have come or gone since the try. */
 static struct dm_mirror_memory *choose_victim(struct dm_admission *admission)
 {
 	const struct dm_mirror_memory *wanted = admission->wanted;

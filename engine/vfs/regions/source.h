@@ -21,8 +21,8 @@ void dm_region_source_let_go(struct dm_region_source *source);
 void dm_region_source_close(struct dm_region_source *source);
 #define DM_AUTO_SOURCE DM_CLEANUP(dm_region_source_close)
 
-/* Keeps the source's file fit for I/O until the end of the block. The functions here do it
- * themselves. */
+/* Keeps the descriptors of the source's file open until the end of the block. The functions here do
+ * it themselves. */
 #define DM_REOPEN(source)                                                                          \
 	DM_AUTO_USE struct dm_file *reopened =                                                     \
 		(source)->close_when_idle ? dm_file_use((source)->file) : NULL

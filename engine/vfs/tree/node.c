@@ -226,6 +226,19 @@ int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree)
 	return 0;
 }
 
+int dm_nodes_compare(const void *a, const void *b)
+{
+	uint64_t first = (*(struct dm_node *const *)a)->id;
+	uint64_t second = (*(struct dm_node *const *)b)->id;
+
+	return (first < second) - (first > second);
+}
+
+void dm_nodes_sort(struct dm_nodes *nodes)
+{
+	qsort(nodes->items, nodes->count, sizeof(struct dm_node *), dm_nodes_compare);
+}
+
 void dm_nodes_free(struct dm_nodes *nodes)
 {
 	for (size_t i = 0; i < nodes->count; i++)

@@ -26,13 +26,27 @@ struct dm_inode dm_inode_open(struct dm_node *node, enum dm_store_purpose purpos
 	return inode;
 }
 
+/* Shows all of `status`, in a node that is new or not a regular file. */
+static void show_status(struct dm_node *node, const struct stat *status)
+{
+	DM_LOCK(&node->lock);
+	dm_store_node_show_identity(node, status);
+	node->rdev = (uint32_t)status->st_rdev;
+	node->size = (uint64_t)status->st_size;
+	node->atime = status->st_atim;
+	node->mtime = status->st_mtim;
+	if (node == node->tree->root)
+		dm_node_apply(node, &node->tree->device->config.root);
+	node->ctime = status->st_ctim;
+}
+
 /* Shows the store's attributes in a node that is not a regular file. */
 static void refresh_inode(const struct dm_inode *inode)
 {
 	struct stat status;
 
 	if (!DM_INODE_CALL(*inode, stat, &status))
-		dm_store_node_show(inode->handle.owner, &status);
+		show_status(inode->handle.owner, &status);
 }
 
 void dm_inode_close(struct dm_inode *inode)
@@ -53,23 +67,10 @@ void dm_store_node_changed(struct dm_node *node)
 	dm_node_changed(node);
 }
 
-void dm_store_node_show(struct dm_node *node, const struct stat *status)
-{
-	DM_LOCK(&node->lock);
-	dm_store_node_show_identity(node, status);
-	node->rdev = (uint32_t)status->st_rdev;
-	node->size = (uint64_t)status->st_size;
-	node->atime = status->st_atim;
-	node->mtime = status->st_mtim;
-	if (node == node->tree->root)
-		dm_node_apply(node, &node->tree->device->config.root);
-	node->ctime = status->st_ctim;
-}
-
 bool dm_store_node_confirm(struct dm_node *node, const struct stat *status)
 {
 	if (!node->file) {
-		dm_store_node_show(node, status);
+		show_status(node, status);
 		return true;
 	}
 	DM_LOCK(&node->lock);
@@ -93,7 +94,7 @@ static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_s
 			ops->free_file(file);
 		return -ENOMEM;
 	}
-	dm_store_node_show(node, status);
+	show_status(node, status);
 	*created = DM_TAKE(node);
 	return 0;
 }
@@ -134,7 +135,7 @@ static void retire_file(struct dm_file *old, struct dm_node *successor)
 
 	if (successor && successor->file && (stale || !dm_node_is_named(old->node)))
 		dm_pins_inherit(successor->file, old);
-	/* Its opens may last long, and whoever looked expects to find the conflict saved. */
+	/* Save the conflict now: the lookup's caller expects it, and opens may last long. */
 	result = used && stale ? old->ops->commit(old, DM_WHOLE, NULL, &error) : 0;
 	if (result)
 		dm_report_node(old->node, geteuid(), "write-back", result, &error);
@@ -213,7 +214,7 @@ int dm_store_node_set_attributes(struct dm_node *node, const struct dm_attribute
 	if (result && (result != -ESTALE || dm_node_is_named(node)))
 		return result;
 	dm_node_apply(node, attributes);
-	/* The mount options stand only until someone sets the real thing. */
+	/* The mount options override the root's attributes only until those are set. */
 	if (node == node->tree->root) {
 		root->has_mode &= !attributes->has_mode;
 		root->uid = attributes->uid == (uid_t)-1 ? root->uid : (uid_t)-1;
@@ -295,7 +296,8 @@ static int sync_if_changed(struct dm_node *node)
 	return result;
 }
 
-/* Nobody knows any more which inodes those changes were to. */
+/* Syncs the whole store if nodes were freed with unsynced changes, since their inodes are unknown.
+ */
 static int sync_forgotten(struct dm_tree *tree)
 {
 	uint64_t forgotten = tree->forgotten;

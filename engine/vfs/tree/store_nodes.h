@@ -17,12 +17,12 @@ struct dm_store_entry {
 	struct dm_store_file *file; /* if the store has made one already; it is taken over */
 };
 
-/* Holds no lock of the store but what `purpose` asks for, and neither does the end of the block. */
+/* At both calls, hold no lock of the store except what `purpose` requires. */
 struct dm_inode dm_inode_open(struct dm_node *node, enum dm_store_purpose purpose);
 void dm_inode_close(struct dm_inode *inode);
 #define DM_AUTO_INODE DM_CLEANUP(dm_inode_close)
 
-/* Calls the store's `operation` on an inode, or gives the reason why that could not be had. */
+/* Calls the store's `operation` on an inode, or gives the error from opening it. */
 #define DM_INODE_CALL(inode, operation, ...)                                                       \
 	((inode).handle.id < 0                                                                     \
 		 ? (inode).handle.id                                                               \
@@ -35,8 +35,6 @@ static inline struct dm_store_file *dm_node_store_file(struct dm_node *node)
 
 /* Shows the mode, owner and link count in `status`. Holds the node's lock. */
 void dm_store_node_show_identity(struct dm_node *node, const struct stat *status);
-/* Shows all of `status`, in a node that is new or not a regular file. */
-void dm_store_node_show(struct dm_node *node, const struct stat *status);
 
 /* The store has found the node's inode with `status`. Returns whether the node can stand for it. */
 bool dm_store_node_confirm(struct dm_node *node, const struct stat *status);

@@ -16,7 +16,7 @@ static struct dm_lease *lease_of(struct dm_name name)
 	return &store_of(name)->names[hash % DM_COUNT(store_of(name)->names)];
 }
 
-/* Keeps a name, and the path to it, to this thread until the end of the block. */
+/* Locks a name, and keeps renames off the path to it, until the end of the block. */
 #define LOCK_NAME(name)                                                                            \
 	DM_LOCK_SHARED(&store_of(name)->paths);                                                    \
 	DM_LEASE(lease_of(name), DM_LOCK_NAME)
