@@ -61,7 +61,7 @@ static inline uint8_t dm_block_flags(const struct dm_page *page, uint64_t offset
 
 /* Visits the pages that overlap `range`. The body may drop the page, or release the lock. */
 #define DM_FOR_PAGES(page, cached, range)                                                          \
-	for (uint64_t cursor_ = (range).offset / cached->cache->page_size;                         \
+	for (uint64_t cursor_ = (range).offset / (cached)->cache->page_size;                       \
 	     ((page) = dm_page_next(cached, &cursor_, range)); cursor_++)
 
 /* pages.c. These hold the file's lock. */
