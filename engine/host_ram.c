@@ -30,6 +30,22 @@ static bool has_default_size(const struct dm_device *device)
 	return device->memory->takes_host_ram && device->config.memory.size.unit == DM_UNSET;
 }
 
+static uint64_t total_ram(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+}
+
+static bool may_overdraw(const struct dm_device *device)
+{
+	return device->store && device->access == DM_ACCESS_DIRECT;
+}
+
+/* The overdraft that its option allows, or 0. */
+static uint64_t given_overdraft(const struct dm_device *device)
+{
+	return may_overdraw(device) ? dm_amount_of(device->config.overdraft_limit, total_ram()) : 0;
+}
+
 static uint64_t room_within(const struct dm_device *device, uint64_t limit)
 {
 	const struct dm_engine *engine = device->engine;
@@ -37,9 +53,11 @@ static uint64_t room_within(const struct dm_device *device, uint64_t limit)
 
 	if (limit == DM_NO_LIMIT || !device->memory->takes_host_ram)
 		return DM_NO_LIMIT;
-	for (unsigned i = 0; i < engine->device_count; i++)
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		room = less(room, given_overdraft(engine->devices[i]));
 		if (engine->devices[i] != device && engine->devices[i]->memory->takes_host_ram)
 			room = less(room, engine->devices[i]->memory->capacity);
+	}
 	return room;
 }
 
@@ -48,53 +66,49 @@ uint64_t dm_host_ram_room(const struct dm_device *device)
 	return room_within(device, dm_cgroup_memory_limit(&device->engine->cgroup));
 }
 
-static bool may_overdraw(const struct dm_device *device)
+/* By default, the devices that may overdraw share what all the sizes leave of the RAM. `resized`
+ * counts as having `capacity`. */
+static void limit_overdrafts(struct dm_device *resized, uint64_t capacity)
 {
-	return device->store && device->access == DM_ACCESS_DIRECT;
-}
-
-/* By default, the devices that may overdraw share what all the sizes leave of the RAM. */
-static void limit_overdrafts(struct dm_engine *engine, uint64_t limit)
-{
-	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
-	uint64_t left =
-		dm_min(budget_within(engine, limit), dm_min(ram, limit) / 100 * MOST_PERCENT);
+	struct dm_engine *engine = resized->engine;
+	uint64_t limit = dm_cgroup_memory_limit(&engine->cgroup);
+	uint64_t left = dm_min(budget_within(engine, limit),
+			       dm_min(total_ram(), limit) / 100 * MOST_PERCENT);
 	unsigned sharers = 0;
 
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];
 
 		if (device->memory->takes_host_ram)
-			left = less(left, device->memory->capacity);
-		if (!may_overdraw(device))
-			continue;
-		sharers += device->config.overdraft_limit.unit == DM_UNSET;
-		left = less(left, dm_amount_of(device->config.overdraft_limit, ram));
+			left = less(left, device == resized ? capacity : device->memory->capacity);
+		left = less(left, given_overdraft(device));
+		sharers += may_overdraw(device) && device->config.overdraft_limit.unit == DM_UNSET;
 	}
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];
-		struct dm_amount setting = device->config.overdraft_limit;
 
 		if (may_overdraw(device))
-			device->memory->overdraft_limit = setting.unit == DM_UNSET
-								  ? left / dm_max(sharers, 1)
-								  : dm_amount_of(setting, ram);
+			device->memory->overdraft_limit =
+				device->config.overdraft_limit.unit == DM_UNSET
+					? left / dm_max(sharers, 1)
+					: given_overdraft(device);
 	}
 }
 
-void dm_host_ram_check(struct dm_device *device)
+static void warn_if_too_large(struct dm_device *device)
 {
 	uint64_t limit = dm_cgroup_memory_limit(&device->engine->cgroup);
 	uint64_t room = room_within(device, limit);
 	struct dm_error warning;
 
-	limit_overdrafts(device->engine, limit);
 	if (device->memory->capacity <= room)
 		return;
-	dm_explain(&warning,
-		   "it is %s, but the daemon's memory cgroup (%s) has room for %s; filling it may "
-		   "get the daemon killed",
-		   DM_HUMAN(device->memory->capacity), DM_HUMAN(limit), DM_HUMAN(room));
+	dm_explain(
+		&warning,
+		"it is %s, but the daemon's memory cgroup (%s) has room for %s%s; filling it may "
+		"get the daemon killed",
+		DM_HUMAN(device->memory->capacity), DM_HUMAN(limit), DM_HUMAN(room),
+		given_overdraft(device) ? " beside overdraft_limit" : "");
 	dm_report(device, device->owner, "size", -ENOMEM, &warning);
 }
 
@@ -128,5 +142,20 @@ void dm_host_ram_fit(struct dm_engine *engine)
 	if (limit != DM_NO_LIMIT)
 		lower_defaults(engine, limit);
 	for (unsigned i = 0; i < engine->device_count; i++)
-		dm_host_ram_check(engine->devices[i]);
+		warn_if_too_large(engine->devices[i]);
+	if (engine->device_count)
+		limit_overdrafts(engine->devices[0], engine->devices[0]->memory->capacity);
+}
+
+/* The limits go first, so that the RAM holds the sizes and the overdrafts at every moment. */
+int dm_host_ram_resize(struct dm_device *device, struct dm_amount size, struct dm_error *error)
+{
+	int result;
+
+	limit_overdrafts(device, dm_amount_of(size, device->memory->total));
+	result = dm_device_set_size(device, size, error);
+	limit_overdrafts(device, device->memory->capacity);
+	if (!result)
+		warn_if_too_large(device);
+	return result;
 }

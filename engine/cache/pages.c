@@ -107,13 +107,12 @@ int dm_page_evict(struct dm_page *page, struct dm_error *error)
 	struct dm_cache *cache = page->cached->cache;
 	int result = 0;
 
-	if (!page->cached->held.soft)
-		result = dm_page_drop(page, error);
-	else if (dm_memory_overdraw(cache->memory, dm_page_weight(page)))
-		result = dm_fail(error, EBUSY, "it is open, and overdraft_limit (%s) is used up",
-				 DM_HUMAN(cache->memory->overdraft_limit));
-	else
+	if (page->cached->held.soft) {
+		dm_memory_overdraw(cache->memory, dm_page_weight(page));
 		dm_page_set_overdrawn(page);
+	} else {
+		result = dm_page_drop(page, error);
+	}
 	cache->stats.evictions += !result;
 	return result;
 }

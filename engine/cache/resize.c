@@ -32,12 +32,13 @@ static int grow_on_overdraft(struct dm_cached_file *cached, struct dm_range adde
 	uint64_t bytes = dm_widen(added, cached->cache->page_size).length;
 	int result = 0;
 
-	if (dm_memory_overdraw(memory, bytes))
+	if (memory->overdraft + bytes > memory->overdraft_limit)
 		return dm_fail(
 			error, ENOSPC,
 			"until its direct readers close it, it must fit in device memory and "
 			"overdraft_limit (%s)",
 			DM_HUMAN(memory->overdraft_limit));
+	dm_memory_overdraw(memory, bytes);
 	pthread_mutex_lock(cached->lock);
 	cached->prepaid += bytes;
 	pthread_mutex_unlock(cached->lock);
@@ -131,6 +132,7 @@ static int forget_range(struct dm_cached_file *cached, struct dm_range range, bo
 static int resize(struct dm_cached_file *cached, uint64_t size, struct dm_error *error)
 {
 	struct dm_range tail = dm_span(dm_round_up(size, DM_BLOCK), DM_SIZE_MAX + 1);
+	struct dm_page *last;
 	int result, resized;
 
 	DM_LOCK_WRITEBACK(cached);
@@ -149,6 +151,11 @@ static int resize(struct dm_cached_file *cached, uint64_t size, struct dm_error 
 	}
 	cached->fresh |= size < cached->size || !size;
 	cached->size = size;
+	last = dm_page_find(cached, size / cached->cache->page_size);
+	if (last && last->overdrawn > dm_page_weight(last)) {
+		dm_memory_repay(cached->cache->memory, last->overdrawn - dm_page_weight(last));
+		last->overdrawn = (uint32_t)dm_page_weight(last);
+	}
 	cached->changed_ms = dm_clock_ms();
 	dm_cached_account(cached);
 	return result;
@@ -295,10 +302,10 @@ static int append_from_source(struct dm_cached_file *cached, struct dm_range pie
 	return 0;
 }
 
-int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size)
+int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size, struct dm_error *error)
 {
 	struct dm_range added = dm_span(cached->size, size);
-	int result = dm_cached_begin_growth(cached, size, NULL);
+	int result = dm_cached_begin_growth(cached, size, error);
 
 	DM_FOR_PIECES(piece, added, dm_min(DM_STAGING_SIZE, cached->cache->page_size))
 		result = result ?: append_from_source(cached, piece);

@@ -67,6 +67,22 @@ void dm_memory_close(struct dm_memory *memory)
 	memory->backend->close(memory);
 }
 
+static uint64_t off_account(const struct dm_memory *memory)
+{
+	return dm_min(memory->overdraft, memory->overdraft_limit);
+}
+
+/* Has the back end allow `capacity` and what is off the account. Holds `capacity_lock`. */
+static int grant(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
+{
+	uint64_t extra = off_account(memory);
+	int result = memory->backend->set_capacity(memory, capacity + extra, error);
+
+	if (!result)
+		memory->granted = extra;
+	return result;
+}
+
 int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error)
 {
 	int result = 0;
@@ -79,7 +95,7 @@ int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct d
 	if (dm_memory_used(memory) > capacity)
 		result = -EBUSY;
 	else if (memory->backend->set_capacity)
-		result = memory->backend->set_capacity(memory, capacity + memory->granted, error);
+		result = grant(memory, capacity, error);
 	if (result == -EBUSY)
 		return dm_fail(error, EBUSY, "%s is in use, more than the new size (%s)",
 			       DM_HUMAN(dm_memory_used(memory)), DM_HUMAN(capacity));
@@ -92,28 +108,13 @@ uint64_t dm_memory_used(struct dm_memory *memory)
 {
 	uint64_t used = memory->backend->used ? memory->backend->used(memory) : memory->used;
 
-	return used - dm_min(used, memory->overdraft);
+	return used - dm_min(used, off_account(memory));
 }
 
-/* Holds `capacity_lock`. */
-static int grant(struct dm_memory *memory, uint64_t bytes)
+void dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes)
 {
-	int result = memory->backend->set_capacity(memory, memory->capacity + bytes, NULL);
-
-	if (!result)
-		memory->granted = bytes;
-	return result;
-}
-
-int dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes)
-{
-	DM_LOCK(&memory->capacity_lock);
-	uint64_t wanted = memory->overdraft + bytes;
-
-	if (wanted > memory->overdraft_limit || (wanted > memory->granted && grant(memory, wanted)))
-		return -ENOSPC;
 	memory->overdraft += bytes;
-	return 0;
+	dm_memory_settle(memory);
 }
 
 void dm_memory_repay(struct dm_memory *memory, uint64_t bytes)
@@ -123,10 +124,10 @@ void dm_memory_repay(struct dm_memory *memory, uint64_t bytes)
 
 int dm_memory_settle(struct dm_memory *memory)
 {
-	if (memory->granted <= memory->overdraft)
+	if (memory->granted == off_account(memory))
 		return 0;
 	DM_LOCK(&memory->capacity_lock);
-	return grant(memory, memory->overdraft);
+	return grant(memory, memory->capacity, NULL);
 }
 
 uint64_t dm_memory_available(struct dm_memory *memory)

@@ -87,12 +87,8 @@ static void print_size(struct dm_device *device, const struct dm_caller *reader,
 static int set_size(struct dm_device *device, const char *value, struct dm_error *error)
 {
 	struct dm_amount size = { 0 };
-	int result =
-		dm_parse_amount(value, &size, error) ?: dm_device_set_size(device, size, error);
 
-	if (!result)
-		dm_host_ram_check(device);
-	return result;
+	return dm_parse_amount(value, &size, error) ?: dm_host_ram_resize(device, size, error);
 }
 
 static void print_pin_limit(struct dm_device *device, const struct dm_caller *reader, FILE *out)

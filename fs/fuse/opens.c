@@ -5,8 +5,10 @@
 
 #include <dm/access.h>
 #include <dm/pagecache.h>
+#include <dm/process.h>
 
 #include <fcntl.h>
+#include <signal.h>
 
 static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
 {
@@ -39,21 +41,31 @@ static void open_and_reply(fuse_req_t request, struct dm_node *node, struct fuse
 		dm_file_close(dm_handle_of(info));
 }
 
+/* Programs do not try an open again, so after Ctrl-Z it goes ahead without the load. */
+static int end_of_wait(const struct dm_deferred *deferred)
+{
+	const uint64_t stops =
+		DM_SIGNAL_BIT(SIGSTOP) | DM_SIGNAL_BIT(SIGTSTP) | DM_SIGNAL_BIT(SIGCONT);
+	struct dm_process process;
+
+	return !dm_process_read(deferred->caller.pid, &process) && process.pending & ~stops ? -EINTR
+											    : 0;
+}
+
 /* An open that first waits for the kernel, or with load=open for the store. */
 static int run_open(struct dm_deferred *deferred)
 {
 	struct dm_file *file = dm_node_of(deferred->id)->file;
-	struct dm_job job = { .interrupt = &deferred->interrupt };
-	struct dm_reservation reservation = { 0 };
-	int result = 0;
+	DM_AUTO_OPEN_LOAD struct dm_open_load *load = NULL;
+	bool interrupted = false;
 
 	if (dm_file_may_be_stale(file))
 		dm_file_renew(file, DM_WHOLE);
 	if (dm_access_wants_load(file, (int)deferred->flags))
-		result = dm_access_load(file, &reservation, &job);
-	dm_deferred_answer(deferred, result);
-	DM_LOCK(&file->node->lock);
-	dm_reservation_end(&reservation);
+		load = dm_open_load_begin(file);
+	while (load && !interrupted && !dm_open_load_wait(load))
+		interrupted = deferred->interrupt.wanted(&deferred->interrupt);
+	dm_deferred_answer(deferred, interrupted ? end_of_wait(deferred) : 0);
 	return 0;
 }
 

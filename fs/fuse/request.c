@@ -4,8 +4,6 @@
 
 #include <signal.h>
 
-#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
-
 struct dm_caller dm_caller_of(fuse_req_t request)
 {
 	const struct fuse_ctx *context = fuse_req_ctx(request);
@@ -33,8 +31,8 @@ int dm_caller_add_groups(struct dm_caller *caller, fuse_req_t request)
  * catches SIGCHLD, so a background job that ends would fail the command in front of it. */
 static bool caller_gave_up(struct dm_interrupt *interrupt)
 {
-	const uint64_t harmless = SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGWINCH) | SIGNAL_BIT(SIGURG) |
-				  SIGNAL_BIT(SIGPROF);
+	const uint64_t harmless = DM_SIGNAL_BIT(SIGCHLD) | DM_SIGNAL_BIT(SIGWINCH) |
+				  DM_SIGNAL_BIT(SIGURG) | DM_SIGNAL_BIT(SIGPROF);
 	struct dm_deferred *deferred = DM_CONTAINER(interrupt, struct dm_deferred, interrupt);
 	struct dm_process process;
 

@@ -209,8 +209,8 @@ void dm_memory_close(struct dm_memory *memory);
 int dm_memory_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 uint64_t dm_memory_used(struct dm_memory *memory);
 /* With `has_host_files`: takes `bytes` that are in use off the account, which makes as much room.
- * Gives -ENOSPC past the limit. */
-int dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes);
+ * Overdraft past the limit stays on the account. */
+void dm_memory_overdraw(struct dm_memory *memory, uint64_t bytes);
 /* Those bytes have been freed, or count again. The room is taken back by dm_memory_settle(), which
  * gives -EBUSY for as long as more than `capacity` is in use. */
 void dm_memory_repay(struct dm_memory *memory, uint64_t bytes);

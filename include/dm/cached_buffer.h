@@ -8,8 +8,8 @@ struct dm_cached_buffer {
 	struct dm_file file;
 	struct dm_cached_file cached;
 	struct dm_checksums checksums;
+	uint64_t writer_closed_ms;
 	bool had_holders; /* when its pages were last reconsidered */
-	atomic_bool warned_of_msync;
 };
 
 static inline struct dm_cached_buffer *dm_cached_buffer_from(struct dm_file *file)

@@ -16,6 +16,7 @@ struct dm_holding {
 	/* By a soft hold, which reserves nothing. A page that is evicted keeps its memory and its
 	 * bytes, as the device's overdraft, until the hold ends. */
 	bool soft;
+	bool awaited; /* by an open that will take a soft hold */
 };
 
 struct dm_cached_file {
@@ -154,7 +155,7 @@ uint64_t dm_cached_seek(struct dm_cached_file *cached, uint64_t offset, bool hol
 /* These hold the I/O lock exclusively. */
 
 /* dm_cached_extend() for a file that is held: appends the source's new bytes to its space. */
-int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size);
+int dm_cached_load_growth(struct dm_cached_file *cached, uint64_t size, struct dm_error *error);
 int dm_cached_resize(struct dm_cached_file *cached, uint64_t size, struct dm_error *error);
 int dm_cached_allocate(struct dm_cached_file *cached, struct dm_range range, bool keep_size,
 		       struct dm_error *error);

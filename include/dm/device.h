@@ -93,6 +93,7 @@ struct dm_device {
 	struct dm_pin_budget pins;
 	struct dm_cache cache;
 	struct dm_holds holds;
+	_Atomic uint64_t loading_for_opens; /* bytes of the files that load=open is loading */
 	struct dm_flusher flusher;
 	struct dm_monitor monitor;
 	struct dm_failures failures;

@@ -37,6 +37,8 @@ struct dm_file {
 	int lost_write;         /* -errno of a write that had no caller to tell */
 	unsigned holders, writing_holders; /* a soft hold counts only in the second */
 	struct dm_soft_hold *soft_hold;
+	bool opens_hold; /* its direct opens each take a hold, and do not share the soft one */
+	atomic_bool warned_of_msync;
 	/* Either one keeps the file from shrinking. Each rises with the I/O lock shared. */
 	unsigned attachments;
 	unsigned referrers;     /* regions: nor can it be removed or replaced */
@@ -79,7 +81,6 @@ struct dm_handle {
 	int backing_id;                 /* positive if the kernel reaches the memory by itself */
 	struct dm_pagecache *pagecache; /* otherwise */
 	bool direct_io;                 /* read(2) and write(2) come straight to us */
-	bool joined_readers; /* the first under a soft hold that can be mapped for writing */
 	struct dm_holder *holder;
 	struct dm_ticket ticket; /* if it was the first open */
 	/* Under the node's lock. */

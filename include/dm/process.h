@@ -3,6 +3,8 @@
 
 #include <dm/base.h>
 
+#define DM_SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
 struct dm_process {
 	pid_t pid; /* of the whole process */
 	pid_t parent;
@@ -10,7 +12,7 @@ struct dm_process {
 	char name[16];
 	mode_t umask;
 	uint64_t capabilities; /* the effective ones, in its own user namespace */
-	uint64_t pending;      /* signals that are waiting and not blocked; bit 0 is signal 1 */
+	uint64_t pending;      /* signals that are waiting and not blocked; as DM_SIGNAL_BIT() */
 };
 
 /* `thread` is a request's pid. On failure, `process` has that pid and the name "?". */

@@ -15,6 +15,7 @@ enum dm_reservation_kind {
 	DM_RESERVE_PREFETCH = 1,
 	DM_RESERVE_TO_KEEP = 2, /* a command that goes on to a pin or a hold */
 	DM_RESERVE_HOLD = 4,
+	DM_RESERVE_FOR_OPEN = 8, /* by load=open. It reserves nothing, but its pages go last */
 };
 
 /* The owner sets the first three, and keeps the file's node alive. Under that node's lock. */

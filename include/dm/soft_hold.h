@@ -27,8 +27,8 @@ struct dm_soft_holds {
 bool dm_soft_hold_would_fit(const struct dm_file *file);
 /* The file is resident and in use. Gives -ENOSPC past the limit. */
 int dm_soft_hold_begin(struct dm_file *file);
-/* An open that can be mapped for writing has joined. Returns whether it is the first. */
-bool dm_soft_hold_add_writer(struct dm_file *file);
+/* An open that can be mapped for writing has joined. */
+void dm_soft_hold_add_writer(struct dm_file *file);
 void dm_soft_hold_follow_size(struct dm_file *file);
 
 /* These hold no lock. */

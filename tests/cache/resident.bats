@@ -182,6 +182,9 @@ close_reader() {
 	fallocate -p -o $((12 * M)) -l $((2 * M)) "$T/model"
 	truncate -s $((17 * M + 1)) buffers/model "$T/model"
 	reader_sees model
+	ctl evict buffers/model
+	truncate -s $((16 * M + 1)) buffers/model "$T/model"
+	assert_stat overdraft -eq $((16 * M + 4 * K))
 	close_reader
 	ctl commit buffers/model
 	cmp "$STORE/model" "$T/model"
@@ -261,6 +264,91 @@ close_reader() {
 	is_direct model
 	reader_sees model
 	close_reader
+}
+
+@test "an open that waits for a stalled store can be killed, and status, cancel and wait go on" {
+	faulty_store
+	mount_store load=open
+	stat buffers/model >/dev/null
+	fault hold-read
+	spawn cat buffers/model
+	opener=$!
+	eventually store_is_waiting
+	for verb in status cancel wait; do
+		"$BUILD/devmemctl" $verb buffers/model >/dev/null
+	done
+	kill -TERM $opener
+	eventually is_gone $opener
+	fault
+}
+
+@test "an open that waits for its load survives Ctrl-Z" {
+	faulty_store
+	mount_store load=open
+	stat buffers/model >/dev/null
+	fault hold-read
+	spawn cmp buffers/model "$T/model"
+	opener=$!
+	eventually store_is_waiting
+	kill -STOP $opener
+	eventually grep -q 'State:.T' /proc/$opener/status
+	fault
+	kill -CONT $opener
+	wait $opener
+}
+
+@test "a load for an open gives way to a pin and to a smaller size" {
+	stored other $((16 * M))
+	faulty_store slow-read
+	mount_store size=24M,load=open,pin_limit=100%,page_size=256K
+	for command in pin size; do
+		spawn cmp buffers/model "$T/model"
+		opener=$!
+		eventually assert_attr resident buffers/model -gt $((9 * M))
+		if [[ $command == pin ]]; then ctl pin buffers/other; else put size 8M; fi
+		fault
+		wait $opener
+		eventually ctl unmap buffers
+		fault slow-read
+	done
+}
+
+@test "an open of a file that is being pinned waits, and is direct" {
+	faulty_store
+	mount_store load=open,overdraft_limit=1M
+	stat buffers/model >/dev/null
+	fault hold-read
+	ctl pin buffers/model async
+	eventually store_is_waiting
+	spawn bash -c 'exec <buffers/model && getfattr --only-values -n user.devmem.access buffers/model' \
+		>"$T/access"
+	opener=$!
+	eventually grep -qx request_wait_answer /proc/$opener/wchan
+	fault
+	wait $opener
+	assert "$(<"$T/access")" = direct
+}
+
+@test "a pin that comes and goes leaves an open file evictable" {
+	mount_store
+	open_direct model
+	ctl pin buffers/model
+	head -c 1 buffers/model >/dev/null
+	ctl unpin buffers/model
+	ctl evict buffers/model
+	close_reader
+}
+
+@test "pages that the kernel has kept do not stop a model from becoming direct" {
+	mount_store
+	exec {reader}<buffers/model
+	cat <&$reader >/dev/null
+	put size 4M
+	put size 64M
+	close_reader
+	eventually has_access model 'copy (it is not wholly'
+	cat buffers/model >/dev/null
+	eventually is_direct model
 }
 
 @test "hits and misses count the pages of an attach" {

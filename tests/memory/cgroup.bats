@@ -73,6 +73,35 @@ teardown() {
 	contains "$(last_error)" '2 ENOMEM size: it is 1.0 GiB'
 }
 
+@test "open files never take the daemon past the limit, even if the size is raised meanwhile" {
+	needs_access direct
+	truncate -s 20M "$STORE"/model{1..8}
+	truncate -s 100M "$STORE/large"
+	mount_fs ram0 -o "store=$STORE,size=24M,direct=resident"
+	for model in "$DEV"/buffers/model*; do
+		ctl prefetch "$model"
+		exec {reader}<"$model"
+		readers+=("$reader")
+	done
+	contains "$(attr access "$model")" overdraft_limit
+	assert_stat overdraft -gt $((60 * M))
+	put "$DEV/size" "$(info_of cgroup_room)"
+	is_zero "$DEV/buffers/large"
+	ctl evict buffers
+	for reader in "${readers[@]}"; do
+		exec {reader}<&-
+	done
+	eventually assert_stat overdraft -eq 0
+	ctl prefetch buffers/large
+}
+
+@test "an overdraft_limit that does not fit gets a warning" {
+	needs_access direct
+	mount_fs ram0 -o "store=$STORE,size=64M,overdraft_limit=1G"
+	contains "$(last_error)" 'ENOMEM size' 'beside overdraft_limit'
+	exits_with 0 'warn cgroup' "$BUILD/devmemctl" doctor "$DEV"
+}
+
 @test "doctor sees a limit that was lowered after mounting" {
 	mount_fs ram0
 	echo $((120 * M)) >"$CGROUP/$LIMIT"

@@ -137,7 +137,7 @@ void dm_policy_update(struct dm_page *page, bool evictable)
 
 	DM_LOCK(&policy->lock);
 	page->favoured |= page->queue == MAIN || page->queue == SOFT_HELD;
-	if (evictable && page->cached->held.soft)
+	if (evictable && (page->cached->held.soft || page->cached->held.awaited))
 		queue = SOFT_HELD;
 	else if (evictable)
 		queue = page->favoured || (!page->queue && came_back_soon(page)) ? MAIN : PROBATION;

@@ -6,7 +6,6 @@
 /* Below this, the page cache's quicker opens are worth more than the second copy costs. */
 #define SMALLEST_UNPINNED (16 * DM_MIB)
 #define GGUF_MAGIC "GGUF"
-#define PIN_POLL_MS 10
 
 /* All but the public functions that say otherwise hold the node's lock. */
 
@@ -93,7 +92,7 @@ const char *dm_access_obstacle(struct dm_file *file, int flags, bool is_model)
 	return dm_soft_hold_would_fit(file) ? NULL : "the open files fill overdraft_limit";
 }
 
-bool dm_access_takes_hold(const struct dm_file *file)
+bool dm_access_takes_holds(const struct dm_file *file)
 {
 	return is_pinned(file) || (file->holders && !file->soft_hold);
 }
@@ -152,45 +151,16 @@ bool dm_access_wants_load(struct dm_file *file, int flags)
 	return is_candidate(file) && !is_resident(file);
 }
 
-/* Holds no lock, as do the rest. */
-static bool is_being_pinned(struct dm_file *file)
+bool dm_access_lacks_only_pages(struct dm_file *file)
 {
-	DM_LOCK(&dm_file_device(file)->pins.lock);
-	return file->being_pinned;
-}
-
-static bool is_worth_loading(struct dm_file *file)
-{
-	struct dm_device *device = dm_file_device(file);
-	uint64_t fixed = device->pins.pinned + dm_holds_unpinned_bytes(device);
 	bool fits, needs_header;
 
 	pthread_mutex_lock(&file->node->lock);
 	/* A pin that came from a replaced file loads in the background. */
-	fits = is_pinned(file) ||
-	       (fixed - dm_min(fixed, file->pins.total) + file->size <= device->memory->capacity &&
-		dm_soft_hold_would_fit(file));
+	fits = is_candidate(file) && !is_resident(file) &&
+	       file->size <= dm_file_device(file)->memory->capacity &&
+	       (is_pinned(file) || dm_soft_hold_would_fit(file));
 	needs_header = !is_pinned(file) && needs_model_header(file);
 	pthread_mutex_unlock(&file->node->lock);
 	return fits && (!needs_header || has_model_header(file));
-}
-
-int dm_access_load(struct dm_file *file, struct dm_reservation *reservation, struct dm_job *job)
-{
-	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
-	int result = 0;
-
-	while (is_being_pinned(file) && !(result = dm_job_check(job, NULL)))
-		dm_sleep_ms(PIN_POLL_MS);
-	dm_holds_reap(dm_file_device(file));
-	if (result || !used || !is_worth_loading(file))
-		return result;
-	*reservation = (struct dm_reservation){ .file = file,
-						.range = DM_WHOLE,
-						.kind = DM_RESERVE_PREFETCH };
-	pthread_mutex_lock(&file->node->lock);
-	dm_reservation_begin(reservation, NULL);
-	pthread_mutex_unlock(&file->node->lock);
-	/* Any other failure is left for the reader to meet. */
-	return file->ops->load(file, DM_WHOLE, job, NULL) ? dm_job_check(job, NULL) : 0;
 }

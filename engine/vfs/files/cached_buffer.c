@@ -3,6 +3,8 @@
 #include <dm/pin.h>
 #include <dm/rights.h>
 
+#define MAPPING_GRACE_MS 10000
+
 static struct dm_cached_file *cached_of(struct dm_file *file)
 {
 	return &dm_cached_buffer_from(file)->cached;
@@ -192,7 +194,8 @@ static void buffer_reconsider(struct dm_file *file, struct dm_range range)
 	struct dm_cached_file *cached = cached_of(file);
 	struct dm_holding held = { .any = file->holders || file->soft_hold,
 				   .writable = file->writing_holders,
-				   .soft = file->soft_hold };
+				   .soft = file->soft_hold,
+				   .awaited = dm_reservation_kinds(file) & DM_RESERVE_FOR_OPEN };
 	bool stays_held = file->holders && dm_cached_buffer_from(file)->had_holders;
 	bool hold_changes = !file->holders == dm_cached_buffer_from(file)->had_holders;
 
@@ -203,10 +206,20 @@ static void buffer_reconsider(struct dm_file *file, struct dm_range range)
 	dm_cached_reconsider(cached, range, held);
 }
 
+/* A mapping can outlive its open, but a soft hold's readers may stay for weeks. Holds the node's
+ * lock. */
+static struct dm_writeback_pace pace_of(struct dm_file *file, bool hurry)
+{
+	bool writers_left =
+		file->soft_hold && !file->holders && !file->writers &&
+		dm_clock_ms() >= dm_cached_buffer_from(file)->writer_closed_ms + MAPPING_GRACE_MS;
+
+	return (struct dm_writeback_pace){ hurry, file->times_drift && !writers_left };
+}
+
 static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 {
-	return dm_cached_background_due(cached_of(file), now_ms,
-					(struct dm_writeback_pace){ hurry, file->times_drift });
+	return dm_cached_background_due(cached_of(file), now_ms, pace_of(file, hurry));
 }
 
 static void buffer_idle(struct dm_file *file)
@@ -229,6 +242,7 @@ static void buffer_writer_closed(struct dm_file *file)
 {
 	struct dm_cached_file *cached = cached_of(file);
 
+	dm_cached_buffer_from(file)->writer_closed_ms = dm_clock_ms();
 	cached->urgent |= cached->fresh && file->node->nlink;
 	/* Programs often create or truncate by one open, and write by the next. */
 	cached->fresh &= file->writers || !file->size || !dm_cached_allocated(cached);
@@ -273,16 +287,19 @@ static bool is_mapped_directly(struct dm_file *file)
 static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
 				 struct dm_error *error)
 {
-	struct dm_writeback_pace pace = { hurry, file->times_drift };
-	bool found = false;
-	int result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
+	struct dm_writeback_pace pace;
 	struct dm_error note;
+	bool found = false;
+	int result;
 
+	pthread_mutex_lock(&file->node->lock);
+	pace = pace_of(file, hurry);
+	pthread_mutex_unlock(&file->node->lock);
+	result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
 	dm_reclaim_settle(DM_RECLAIM(cached_of(file)->cache, DM_RECLAIM_NOWAIT, job), NULL);
 	/* Changes that no fsync(2) asked for may be ones that a program thinks its msync(2) has
 	 * saved. */
-	if (!found || !is_mapped_directly(file) ||
-	    atomic_exchange(&dm_cached_buffer_from(file)->warned_of_msync, true))
+	if (!found || !is_mapped_directly(file) || atomic_exchange(&file->warned_of_msync, true))
 		return result;
 	dm_explain(&note, "it is written through a direct mapping, which only the timer, fsync or "
 			  "commit saves; if its writer relies on msync, unpin it");

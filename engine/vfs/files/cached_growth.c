@@ -42,12 +42,18 @@ static int take_growth(struct dm_file *file, const struct dm_growth *growth, boo
 
 static int extend(struct dm_file *file, const struct dm_growth *growth, bool *soft)
 {
-	DM_LOCK_EXCLUSIVE(&file->io_lock);
-	int result = take_growth(file, growth, soft);
+	struct dm_error error = { 0 };
+	int result;
 
+	DM_LOCK_EXCLUSIVE(&file->io_lock);
+	result = take_growth(file, growth, soft);
 	if (result || !*soft)
 		return result;
-	return dm_cached_load_growth(&dm_cached_buffer_from(file)->cached, growth->size);
+	result = dm_cached_load_growth(&dm_cached_buffer_from(file)->cached, growth->size, &error);
+	if (!result)
+		return 0;
+	dm_error_prefix(&error, result, "its readers no longer follow its growth in the store");
+	return dm_report_node(file->node, geteuid(), "read", result, &error);
 }
 
 /* The page that had the old end was dropped. A failure is left for the reader to meet. */

@@ -46,8 +46,9 @@ static void count_close(struct dm_handle *handle)
 static int choose_access(struct dm_file *file, int flags, bool is_model, struct dm_error *error)
 {
 	file->not_direct = dm_access_obstacle(file, flags, is_model);
+	file->opens_hold = dm_access_takes_holds(file);
 	if (!file->not_direct && dm_file_is(file, DM_KIND_CACHED) && !file->soft_hold &&
-	    !dm_access_takes_hold(file) && dm_soft_hold_begin(file))
+	    !file->opens_hold && dm_soft_hold_begin(file))
 		file->not_direct = "the open files fill overdraft_limit";
 	return file->not_direct ? 0 : expose(file, error);
 }
@@ -74,9 +75,9 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 		kernel->forget_attributes(kernel, file->node);
 	if (!file->backing_id || !dm_file_is(file, DM_KIND_CACHED))
 		return 0;
-	if (!dm_access_takes_hold(file)) {
-		handle->joined_readers =
-			handle->readable && handle->writable && dm_soft_hold_add_writer(file);
+	if (!file->opens_hold) {
+		if (handle->readable && handle->writable)
+			dm_soft_hold_add_writer(file);
 		return 0;
 	}
 	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
@@ -118,6 +119,12 @@ static bool has_only_soft_readers(struct dm_file *file)
 	return !file->writers && !file->holders;
 }
 
+static bool has_kept_pages(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->kept_chunks.root;
+}
+
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
 		       struct dm_handle **opened, struct dm_error *error)
 {
@@ -134,6 +141,9 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
 	if (handle->writable)
 		dm_file_stays_busy(file, has_only_soft_readers, CLOSE_GRACE_MS);
+	/* Reads that the kernel serves would never make it resident. */
+	if (has_kept_pages(file) && dm_access_lacks_only_pages(file))
+		dm_file_drop_kept(file);
 	is_model = !handle->writable && dm_access_sees_model(file);
 	DM_LOCK_SHARED(&file->io_lock);
 	if (!is_open(file))
@@ -162,10 +172,14 @@ static bool passes_writes_through(const struct dm_handle *handle, int flags)
 	return !handle->writable || !(dm_file_is(handle->file, DM_KIND_CACHED) || flags & O_APPEND);
 }
 
-static void note_joined_writer(struct dm_file *file, const struct dm_caller *caller)
+static void note_joined_writer(const struct dm_handle *handle, const struct dm_caller *caller)
 {
+	struct dm_file *file = handle->file;
 	struct dm_error note;
 
+	if (!handle->backing_id || !handle->readable || !handle->writable || handle->holder ||
+	    !dm_file_is(file, DM_KIND_CACHED) || atomic_exchange(&file->warned_of_msync, true))
+		return;
 	dm_explain(&note,
 		   "it was opened for writing while its readers had it direct; fsync, commit "
 		   "and the timer save what is written through a mapping, but msync does not");
@@ -179,8 +193,7 @@ int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller
 
 	if (result)
 		return result;
-	if ((*opened)->joined_readers)
-		note_joined_writer(file, caller);
+	note_joined_writer(*opened, caller);
 	if ((*opened)->backing_id)
 		(*opened)->direct_io = !passes_writes_through(*opened, flags);
 	else if ((result = dm_pagecache_open(*opened)))

@@ -38,7 +38,8 @@ bool dm_file_is_reserved(const struct dm_file *file, struct dm_range range)
 	const struct dm_reservation *reservation;
 
 	LIST_FOREACH(reservation, &file->reservations, link)
-		if (dm_overlap(reservation->range, range).length)
+		if (reservation->kind != DM_RESERVE_FOR_OPEN &&
+		    dm_overlap(reservation->range, range).length)
 			return true;
 	return dm_ranges_overlap(&file->pins, range);
 }

@@ -29,14 +29,13 @@ int dm_soft_hold_begin(struct dm_file *file)
 	return 0;
 }
 
-bool dm_soft_hold_add_writer(struct dm_file *file)
+void dm_soft_hold_add_writer(struct dm_file *file)
 {
 	if (file->soft_hold->writable)
-		return false;
+		return;
 	file->soft_hold->writable = true;
 	file->writing_holders++;
 	dm_file_reconsider(file, dm_span(0, 0));
-	return true;
 }
 
 void dm_soft_hold_follow_size(struct dm_file *file)
