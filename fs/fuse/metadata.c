@@ -65,33 +65,41 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node)
 	return entry;
 }
 
-/* Returns a reference to its directory; or NULL, unless the node has only ever had the one name. */
-static struct dm_node *sole_name(struct dm_node *node, char text[NAME_MAX + 1])
+/* The node's name number `which`: returns a reference to its directory, or NULL. */
+static struct dm_node *name_of(struct dm_node *node, unsigned which, char text[NAME_MAX + 1])
 {
 	const struct dm_entry *entry;
 
 	DM_LOCK(&node->tree->lock);
-	entry = node->names;
-	if (!entry || entry->next || node->remembered.lost_name)
+	for (entry = node->names; entry && which; which--)
+		entry = entry->next;
+	if (!entry)
 		return NULL;
 	strcpy(text, entry->name);
 	return dm_node_get(entry->directory);
 }
 
-static bool name_holds(struct dm_node *node)
+/* An OPEN does not say which name it came by, so all must lead here still. */
+static bool names_hold(struct dm_node *node)
 {
-	char text[NAME_MAX + 1];
-	DM_AUTO_NODE struct dm_node *directory = sole_name(node, text);
-	DM_AUTO_NODE struct dm_node *found = NULL;
 	struct stat before;
 	struct stat after;
 
 	dm_node_stat(node, &before);
-	if (!directory || dm_tree_lookup((struct dm_name){ directory, text }, &found))
-		return false;
-	dm_node_stat(node, &after);
-	return found == node && after.st_mode == before.st_mode && after.st_uid == before.st_uid &&
-	       after.st_gid == before.st_gid;
+	for (unsigned which = 0; !node->remembered.lost_name; which++) {
+		char text[NAME_MAX + 1];
+		DM_AUTO_NODE struct dm_node *directory = name_of(node, which, text);
+		DM_AUTO_NODE struct dm_node *found = NULL;
+
+		if (!directory) {
+			dm_node_stat(node, &after);
+			return which && after.st_mode == before.st_mode &&
+			       after.st_uid == before.st_uid && after.st_gid == before.st_gid;
+		}
+		if (dm_tree_lookup((struct dm_name){ directory, text }, &found) || found != node)
+			break;
+	}
+	return false;
 }
 
 static _Atomic uint64_t *refusal_of(fuse_req_t request)
@@ -108,7 +116,7 @@ int dm_check_remembered_name(fuse_req_t request, struct dm_node *node)
 		return 0;
 	/* That may be through /proc/PID/fd, which means the old file. */
 	is_retry = atomic_exchange(refusal_of(request), 0) == open;
-	if (is_retry || !node->remembered.name || name_holds(node))
+	if (is_retry || !node->remembered.name || names_hold(node))
 		return 0;
 	*refusal_of(request) = open;
 	return -ESTALE;

@@ -131,3 +131,12 @@ with_three_directories() {
 	seq 5000 | sed "s|.*|$DEV/buffers/d/f|" | xargs stat -c %s >/dev/null
 	assert $(($(requests) - before)) -lt 1000
 }
+
+@test "a remembered file that gains a link opens for callers that the daemon cannot tell apart" {
+	needs_root
+	printf '#!/bin/bash\nexec unshare -pf --kill-child %q "$@"\n' "$DEVMEMFS" >"$T/apart"
+	chmod +x "$T/apart"
+	DEVMEMFS=$T/apart remembering 600 f
+	ln buffers/f buffers/g
+	py open_at_once
+}

@@ -3,7 +3,7 @@
 import mmap
 import os
 
-from prelude import STORE, K, ctl, equal, eventually, slurp, spit
+from prelude import STORE, K, ctl, equal, eventually, in_parallel, slurp, spit
 
 
 def expiry():
@@ -90,3 +90,7 @@ def plain_listing():
     for directory in "abc":
         spit(f"{STORE}/{directory}/0", b"new")
         equal(os.lstat(f"buffers/{directory}/0").st_size, 3)
+
+
+def open_at_once():
+    in_parallel([lambda: [equal(slurp("buffers/f"), b"old\n") for _ in range(500)]] * 4)
