@@ -86,6 +86,8 @@ void dm_file_renew_soon(struct dm_file *base, struct dm_range range);
 
 /* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
 bool dm_file_may_lag(struct dm_file *file);
+/* Whether the pages that were kept after the last close may serve every read of the file. */
+bool dm_file_is_kept_whole(struct dm_file *file);
 /* Whether the kernel may hold pages that are older than the device's. */
 bool dm_file_may_be_stale(struct dm_file *file);
 

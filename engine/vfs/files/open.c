@@ -119,12 +119,6 @@ static bool has_only_soft_readers(struct dm_file *file)
 	return !file->writers && !file->holders;
 }
 
-static bool has_kept_pages(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return file->kept_chunks.root;
-}
-
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
 		       struct dm_handle **opened, struct dm_error *error)
 {
@@ -142,7 +136,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	if (handle->writable)
 		dm_file_stays_busy(file, has_only_soft_readers, CLOSE_GRACE_MS);
 	/* Reads that the kernel serves would never make it resident. */
-	if (has_kept_pages(file) && dm_access_lacks_only_pages(file))
+	if (dm_file_is_kept_whole(file) && dm_access_lacks_only_pages(file))
 		dm_file_drop_kept(file);
 	is_model = !handle->writable && dm_access_sees_model(file);
 	DM_LOCK_SHARED(&file->io_lock);

@@ -241,6 +241,14 @@ static struct dm_range chunks_of(struct dm_range range)
 	return (struct dm_range){ range.offset / DM_CHUNK, range.length / DM_CHUNK };
 }
 
+bool dm_file_is_kept_whole(struct dm_file *file)
+{
+	struct dm_range all = chunks_of(dm_span(0, file->size));
+
+	DM_LOCK(&file->node->lock);
+	return file->kept_chunks.root && dm_bits_count(&file->kept_chunks, all) == all.length;
+}
+
 void dm_pagecache_mark(struct dm_pagecache *cache, struct dm_range range)
 {
 	cache->all_chunks |= dm_bits_set(&cache->chunks, chunks_of(range)) != 0;
