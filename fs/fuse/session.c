@@ -3,6 +3,7 @@
 #include "handlers.h"
 #include "kernel.h"
 #include "own_open.h"
+#include "retrieve.h"
 #include "statahead.h"
 #include "workers.h"
 
@@ -94,6 +95,7 @@ void dm_fs_init(struct dm_fs *fs)
 					     .open = dm_own_open,
 					     .invalidate = invalidate,
 					     .store = store,
+					     .retrieve = dm_retrieve,
 					     .forget_attributes = forget_attributes,
 					     .forget_name = dm_forget_name,
 					     .expose = expose,
@@ -143,6 +145,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	dm_handle_opens(&ops);
 	dm_handle_data(&ops);
 	dm_handle_writes(&ops);
+	dm_handle_retrieval(&ops);
 	dm_handle_xattrs(&ops);
 	dm_handle_ioctls(&ops);
 	fuse_set_log_func(log_for_libfuse);

@@ -12,8 +12,8 @@
 #define MOST_COPIED (64 * DM_MIB)
 /* From this size, copying a write takes longer than waking its writer. */
 #define WORTH_OVERLAPPING (256 * DM_KIB)
-/* Dropping the pages of a refused write takes far less, unless it waits for the writer. */
-#define MOST_MS_TO_DROP 20
+/* Dropping or patching a write's pages takes far less, unless it waits for the writer. */
+#define MOST_MS_TO_ANSWER 20
 
 enum write_flags {
 	BYPASSES_CACHE = 1,
@@ -46,45 +46,60 @@ static int run_sync(struct dm_deferred *deferred)
 	return dm_note_failure(node, deferred->caller.uid, "fsync", result, &deferred->error);
 }
 
-struct refusal {
+/* The kernel keeps the last page of a write locked until the answer, if that page has not been
+ * read. We cannot ask whether it has. So while we work on the write's pages, another thread stands
+ * by to answer if that does not end. */
+struct standby {
 	struct dm_deferred *write;
-	int cause;
+	int result;
+	pthread_t thread;
+	bool started;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	bool dropped;
+	bool done;
 };
 
-static void *answer_refusal(void *argument)
+static void *stand_by(void *argument)
 {
-	struct refusal *refusal = argument;
+	struct standby *standby = argument;
 
-	DM_LOCK(&refusal->lock);
-	if (!refusal->dropped)
-		dm_wait_ms(&refusal->changed, &refusal->lock, MOST_MS_TO_DROP);
-	dm_deferred_answer(refusal->write, refusal->cause);
+	DM_LOCK(&standby->lock);
+	if (!standby->done && !dm_wait_ms(&standby->changed, &standby->lock, MOST_MS_TO_ANSWER))
+		dm_deferred_answer(standby->write, standby->result);
 	return NULL;
 }
 
-/* The kernel may keep the bytes of a refused write in its pages, so those go before the writer has
- * its answer. But it keeps its last page locked until then, if that has not been read and so shows
- * nothing. We cannot ask which it is, so another thread answers if dropping does not end. */
+static void begin_standby(struct standby *standby, struct dm_deferred *write, int result)
+{
+	*standby = (struct standby){ .write = write,
+				     .result = result,
+				     .lock = PTHREAD_MUTEX_INITIALIZER,
+				     .changed = PTHREAD_COND_INITIALIZER };
+	standby->started = !dm_thread_start(&standby->thread, "standby", stand_by, standby);
+	if (!standby->started)
+		dm_deferred_answer(write, result);
+}
+
+static void end_standby(struct standby *standby)
+{
+	if (!standby->started)
+		return;
+	pthread_mutex_lock(&standby->lock);
+	standby->done = true;
+	pthread_cond_signal(&standby->changed);
+	pthread_mutex_unlock(&standby->lock);
+	pthread_join(standby->thread, NULL);
+}
+
+/* The kernel may keep the bytes of a refused write in its pages, so those go before the answer. */
 static int refuse(struct dm_deferred *write, int cause)
 {
 	DM_AUTO_NODE struct dm_node *node = dm_node_get(dm_node_of(write->id));
-	struct refusal refusal = { write, cause, PTHREAD_MUTEX_INITIALIZER,
-				   PTHREAD_COND_INITIALIZER, false };
-	pthread_t thread;
-	int failed = dm_thread_start(&thread, "refusal", answer_refusal, &refusal);
+	struct standby standby;
 
-	if (failed)
-		dm_deferred_answer(write, cause);
+	begin_standby(&standby, write, cause);
 	dm_file_drop_refused(node->file, write->range);
-	pthread_mutex_lock(&refusal.lock);
-	refusal.dropped = true;
-	pthread_cond_signal(&refusal.changed);
-	pthread_mutex_unlock(&refusal.lock);
-	if (!failed)
-		pthread_join(thread, NULL);
+	end_standby(&standby);
 	return cause;
 }
 
@@ -98,6 +113,7 @@ static int run_write(struct dm_deferred *deferred)
 	struct dm_change change = change_for(deferred->handle, deferred->range, deferred->flags);
 	/* The file may be closed as soon as the writer has its answer. */
 	DM_AUTO_USE struct dm_file *file = dm_file_use(change.file);
+	struct standby standby = { 0 };
 	int result;
 
 	dm_change_begin(&change);
@@ -105,7 +121,13 @@ static int run_write(struct dm_deferred *deferred)
 	dm_note_failure(file->node, deferred->caller.uid, "write", result, &deferred->error);
 	if (dm_change_is_contended(&change))
 		dm_deferred_answer(deferred, result);
+	else if (!result)
+		change.written = deferred->data;
+	change.guarded = dm_change_may_await_answer(&change);
+	if (change.guarded)
+		begin_standby(&standby, deferred, 0);
 	dm_change_end(&change);
+	end_standby(&standby);
 	if (result && change.route == DM_THROUGH_CACHE)
 		return refuse(deferred, result);
 	return result || !(deferred->flags & SYNCS) ? result : run_sync(deferred);

@@ -15,7 +15,7 @@ extern const char *const dm_access_names[DM_ACCESS_DIRECT + 1];
 
 /* What the engine asks of the kernel's side. */
 struct dm_kernel_ops {
-	/* The first four are for pagecache.h alone. They wait for requests to be served, so they
+	/* The first five are for pagecache.h alone. They wait for requests to be served, so they
 	 * run on a task, with no lock held. */
 
 	/* Has the kernel send the dirty pages of `range`, and keep them. */
@@ -29,6 +29,10 @@ struct dm_kernel_ops {
 	/* Overwrites `range` in the kernel's pages, and raises its idea of the size to match. */
 	int (*store)(struct dm_kernel_ops *kernel, struct dm_node *node, struct dm_range range,
 		     const void *data);
+	/* Copies `range` from the kernel's pages, locked or not, up to the first that it lacks.
+	 * Returns the number of bytes. */
+	size_t (*retrieve)(struct dm_kernel_ops *kernel, struct dm_node *node,
+			   struct dm_range range, void *data);
 
 	/* Has the kernel forget the node's attributes. Never waits. */
 	void (*forget_attributes)(struct dm_kernel_ops *kernel, struct dm_node *node);

@@ -17,6 +17,7 @@ enum dm_lock_rank {
 	DM_LOCK_SNAPSHOT,     /* what that open reads */
 	DM_LOCK_SWEEP,        /* dm_pagecache.sweeping or .catching_up */
 	DM_LOCK_MAPPER,       /* one request to a mapper process */
+	DM_LOCK_RETRIEVE,     /* one request for the bytes of the kernel's pages */
 	DM_LOCK_HASHES,       /* dm_pagecache.hashes_lock: a transfer of the kernel's pages, and its
 				 hashes */
 	DM_LOCK_VIEW_IO,      /* a view's dm_file.io_lock */

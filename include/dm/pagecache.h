@@ -2,13 +2,15 @@
  *
  * The kernel can lose data in two ways. It drops a page that is pinned for a read into a mapping,
  * and the bytes land in an orphan. Or it writes a mapped page back whole, over bytes that were
- * changed on the device meanwhile. Hence three rules:
+ * changed on the device meanwhile. Hence four rules:
  *
  *   1. An open that can be mapped goes through the page cache, since mapping a direct_io open drops
  *      all of the file's pages. Only a volatile file is excepted, while nobody writes its mappings.
  *   2. A page is dropped only if its bytes changed behind the kernel, or nobody has the file open.
  *   3. A write that bypasses a cached page patches it, and masks its bytes from write-back until
  *      then.
+ *   4. Where rule 1 is excepted, a page can be dropped and read again while a write through it is
+ *      on its way here. So such a write is masked too, and repairs the page.
  *
  * A file is *volatile* if its bytes may change where we cannot patch: a region, a region's source,
  * a file with a writable attachment, or a board's memory. We keep a hash of each of its cached
@@ -61,10 +63,13 @@ struct dm_change {
 	struct dm_range range;
 	enum dm_change_route route;
 	struct dm_handle *handle; /* that it came by, with DM_THROUGH_CACHE */
+	const char *written;      /* likewise: its bytes, once the device has taken them all */
+	bool guarded;             /* the writer is answered soon, even if the end waits */
 
 	/* Private, under the lock of the base's node. */
 	struct dm_file *base;
 	struct dm_range base_range;
+	uint64_t old_size;
 	bool masks, contended;
 	LIST_ENTRY(dm_change) link;
 };
@@ -76,6 +81,8 @@ void dm_change_begin(struct dm_change *change);
 /* Whether the writer must have its answer before the end: it may hold a page lock that the end of
  * another change is waiting for. */
 bool dm_change_is_contended(const struct dm_change *change);
+/* Whether its end must be `guarded`, since it may wait for a page that the writer has locked. */
+bool dm_change_may_await_answer(const struct dm_change *change);
 /* Ends it, also after a failure. */
 void dm_change_end(struct dm_change *change);
 #define DM_AUTO_CHANGE DM_CLEANUP(dm_change_end)

@@ -90,6 +90,8 @@ static bool join(struct dm_handle *handle, struct dm_pagecache **spare)
 	}
 	cache = handle->pagecache = file->pagecache;
 	handle->direct_io = should_bypass(cache, handle);
+	if (handle->direct_io && handle->readable)
+		cache->may_be_dropped = true;
 	cache->users++;
 	cache->mappers += can_write_mappings(handle);
 	return true;

@@ -180,6 +180,7 @@ void dm_change_begin(struct dm_change *change)
 	for (struct dm_pagecache *cache = NULL; next_cache(change, &cache);)
 		if (bypasses(change, cache->file))
 			dm_pagecache_collect(cache, range_in(cache, change));
+	change->old_size = dm_file_size(change->file);
 	mask(change);
 	while (follows_write_back(change))
 		usleep(POLL_US);
@@ -222,6 +223,64 @@ static void patch(struct dm_pagecache *cache, const struct dm_change *change, co
 	dm_pagecache_collect(cache, range_in(cache, change));
 }
 
+/* Stores the written bytes into each page of `piece` that has others. The writer's own page, which
+ * may be locked until it is answered, never has. */
+static void repair_piece(struct dm_pagecache *cache, struct dm_range piece, const char *written,
+			 char *cached)
+{
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+	struct dm_node *node = cache->file->node;
+	uint64_t page_size = dm_host_page_size();
+
+	for (struct dm_range rest = piece;
+	     rest.length && dm_hashes_exist(cache, dm_widen(rest, page_size));) {
+		struct dm_range found = { rest.offset,
+					  kernel->retrieve(kernel, node, rest, cached) };
+
+		DM_FOR_PIECES(part, found, page_size) {
+			const char *right = written + (part.offset - piece.offset);
+
+			if (memcmp(cached + (part.offset - found.offset), right, part.length) != 0)
+				kernel->store(kernel, node, part, right);
+		}
+		rest = dm_span(dm_round_down(dm_end(found), page_size) + page_size, dm_end(piece));
+	}
+}
+
+/* What the write added to the old last page. The kernel retrieves nothing past the size that it
+ * knows, so these bytes are stored in any case. */
+static struct dm_range appended_part(const struct dm_change *change)
+{
+	return dm_overlap(
+		change->range,
+		dm_span(change->old_size, dm_round_up(change->old_size, dm_host_page_size())));
+}
+
+bool dm_change_may_await_answer(const struct dm_change *change)
+{
+	const struct dm_pagecache *cache = change->handle->pagecache;
+
+	return change->written && change->route == DM_THROUGH_CACHE && cache &&
+	       cache->may_be_dropped && appended_part(change).length;
+}
+
+static void repair(struct dm_pagecache *cache, const struct dm_change *change)
+{
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+	struct dm_range tail = change->guarded ? appended_part(change) : dm_span(0, 0);
+	DM_AUTO_FREE char *cached = malloc(dm_min(change->range.length, DM_CHUNK));
+
+	if (!cached)
+		return;
+	if (tail.length && dm_hashes_exist(cache, dm_widen(tail, dm_host_page_size())))
+		kernel->store(kernel, cache->file->node, tail,
+			      change->written + (tail.offset - change->range.offset));
+	DM_FOR_PIECES(piece, change->range, DM_CHUNK)
+		repair_piece(cache, piece, change->written + (piece.offset - change->range.offset),
+			     cached);
+	dm_pagecache_collect(cache, change->range);
+}
+
 static void settle(struct dm_pagecache *cache, const struct dm_change *change)
 {
 	struct cut cut = cut_of(cache, change);
@@ -229,6 +288,8 @@ static void settle(struct dm_pagecache *cache, const struct dm_change *change)
 
 	if (bypassed)
 		patch(cache, change, &cut);
+	else if (change->written && cache->may_be_dropped)
+		repair(cache, change);
 	if (!cache->hashed)
 		return;
 	for (size_t i = 0; i < DM_COUNT(cut.edges); i++)
@@ -260,7 +321,9 @@ static struct dm_range first_unmasked(const struct dm_change *write_back, struct
 	for (const struct dm_change *older = write_back; (older = LIST_NEXT(older, link));) {
 		struct dm_range masked = dm_overlap(older->base_range, rest);
 
-		if (!masked.length || !older->masks || !bypasses(older, write_back->file))
+		/* A contended write has its answer, so a mapping may have written after it. */
+		if (!masked.length || !older->masks ||
+		    (older->contended && !bypasses(older, write_back->file)))
 			continue;
 		if (masked.offset > rest.offset) {
 			rest = dm_clip(rest, masked.offset);

@@ -54,6 +54,12 @@ static bool has_any(const struct dm_pagecache *cache, struct dm_range range)
 	return dm_radix_next(&cache->hashes, &index) && index * dm_host_page_size() < dm_end(range);
 }
 
+bool dm_hashes_exist(struct dm_pagecache *cache, struct dm_range range)
+{
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
+	return cache->lacks_hashes || has_any(cache, range);
+}
+
 void dm_hashes_check(struct dm_pagecache *cache, struct dm_range range,
 		     const struct dm_change *except)
 {

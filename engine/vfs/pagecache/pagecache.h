@@ -25,6 +25,7 @@ struct dm_pagecache {
 
 	atomic_bool hashed; /* the file has been volatile, or has lost a write */
 	atomic_bool lost_writes;
+	atomic_bool may_be_dropped;  /* it has had a bypassing open that can be mapped */
 	struct dm_lease catching_up; /* for the next, while older pages are hashed */
 	bool caught_up;
 	/* Held across a transfer and the hash of it, but never while waiting for the kernel. */
@@ -81,6 +82,8 @@ bool dm_changes_touch(struct dm_pagecache *cache, struct dm_range range,
 /* Records `data` as what both sides have. */
 void dm_hashes_record(struct dm_pagecache *cache, struct dm_range range, const void *data);
 void dm_hashes_forget(struct dm_pagecache *cache, struct dm_range range);
+/* Whether the kernel may have read or written a page of `range`. Waits for a fill under way. */
+bool dm_hashes_exist(struct dm_pagecache *cache, struct dm_range range);
 /* Marks as stale each page that the device no longer agrees with. Pages that a change other
  * than `except` touches are left alone. */
 void dm_hashes_check(struct dm_pagecache *cache, struct dm_range range,

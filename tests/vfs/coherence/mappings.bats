@@ -17,6 +17,10 @@ setup() {
 	scene writes_stay
 }
 
+@test "nor by a page that another mapping drops and reads again meanwhile" {
+	scene writes_outlast_dropped_pages
+}
+
 @test "a write to a view shows in its source at once, while both are being written" {
 	scene view_beside_source
 }

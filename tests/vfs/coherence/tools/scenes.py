@@ -186,6 +186,32 @@ def keep_writing(path, offset):
     return child
 
 
+def writes_outlast_dropped_pages():
+    """Each mmap of a volatile file's bypassing open drops all pages, and its fault reads one."""
+    FILE.write_bytes(bytes(SIZE))
+    ctl(f"view regions/view from={FILE}")
+    bypassing = os.open(FILE, os.O_RDONLY)
+    mapping = mmap.mmap(os.open(FILE, os.O_RDWR), SIZE)
+    mapping[-1] = 1
+    fd = os.open(FILE, os.O_RDWR)
+    mapper = os.fork()
+    while not mapper:
+        with mmap.mmap(bypassing, 0, prot=mmap.PROT_READ) as brief:
+            brief[0], brief[-1]
+    try:
+        for turn in range(600):
+            at, length = chance.randrange(2 * PAGE), chance.choice([8, 8, PAGE, 2 * PAGE])
+            if turn % 2:
+                at, length = os.fstat(fd).st_size, 8
+            data = chance.randbytes(length)
+            os.pread(fd, length, max(at - 1, 0))
+            os.pwrite(fd, data, at)
+            assert os.pread(fd, length, at) == data, f"{at}+{length} is not seen"
+    finally:
+        os.kill(mapper, signal.SIGKILL)
+        os.waitpid(mapper, 0)
+
+
 def view_beside_source():
     """Writes to parts of pages, by both names at once."""
     FILE.write_bytes(bytes(SIZE))
