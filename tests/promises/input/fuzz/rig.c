@@ -188,7 +188,7 @@ static void print_files(FILE *out, struct dm_tree *tree)
 		struct dm_file *file = files.items[i]->file;
 
 		fprintf(out, "%s/%s %s %llu\n", tree->name, file->node->names->name,
-			file->ops->kind, (unsigned long long)dm_file_size(file));
+			dm_file_kind_name(file), (unsigned long long)dm_file_size(file));
 		for (size_t j = 0; file->ops->describe && j < DM_COUNT(aspects); j++)
 			if (!file->ops->describe(file, aspects[j], out, NULL))
 				fputc('\n', out);
