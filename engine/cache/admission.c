@@ -5,8 +5,8 @@
  * holds: a page that is missed more rarely than that would not stay. */
 #include "page.h"
 
-/* A smaller file is soon resident whole. */
-#define SMALLEST_READ_AT_RANDOM (16 * DM_MIB)
+/* The first misses load much of a smaller file anyway, and none of it is then fetched twice. */
+#define SMALLEST_READ_AT_RANDOM (32 * DM_MIB)
 /* A few jumps, as to an index at the end, do not make a random reader. */
 #define MISSES_THAT_LOAD 4
 
