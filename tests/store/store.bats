@@ -188,3 +188,19 @@ pass_over() {
 	echo operational >state
 	fails_with EPERM make_in buffers
 }
+
+@test "a daemon that may only read a file loads it around the host's page cache too" {
+	needs_root
+	needs_program fincore
+	stored f $((8 * M))
+	chown "$STRANGER" "$STORE/f"
+	dd of="$STORE/f" count=0 oflag=nocache conv=notrunc,fdatasync status=none
+	(($(fincore -bno RES "$STORE/f") == 0)) || skip "needs $T on a disk"
+	printf '#!/bin/sh\nexec setpriv --bounding-set -dac_override,-fowner "%s" "$@"\n' "$DEVMEMFS" \
+		>"$T/limited"
+	chmod +x "$T/limited"
+	DEVMEMFS=$T/limited mount_store readonly
+	ctl pin buffers/f
+	assert "$(fincore -bno RES "$STORE/f")" -eq 0
+	cmp "$T/f" buffers/f
+}

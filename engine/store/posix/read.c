@@ -7,18 +7,26 @@
 /* For less than this, the page cache is as quick, and its second copy is small. */
 #define WORTH_DIRECT (256 * DM_KIB)
 
-/* Whether the host's page cache has the start of `range`. */
-static bool is_cached(int fd, struct dm_range range)
+/* What mincore() says of the WORTH_DIRECT bytes at `offset`. */
+static bool seems_cached(int fd, uint64_t offset)
 {
 	unsigned char present[WORTH_DIRECT / SECTOR];
 	size_t count = WORTH_DIRECT / (size_t)sysconf(_SC_PAGESIZE);
-	void *view = mmap(NULL, WORTH_DIRECT, PROT_NONE, MAP_SHARED, fd, (off_t)range.offset);
+	void *view = mmap(NULL, WORTH_DIRECT, PROT_NONE, MAP_SHARED, fd, (off_t)offset);
 	bool cached = view != MAP_FAILED && !mincore(view, WORTH_DIRECT, present) &&
 		      !memchr(present, 0, count);
 
 	if (view != MAP_FAILED)
 		munmap(view, WORTH_DIRECT);
 	return cached;
+}
+
+/* Whether the host's page cache is known to have the start of `range`. To one who neither owns a
+ * file nor may write it, mincore() says that it has every page, even far past the end. */
+static bool is_cached(const struct posix_file *file, int fd, struct dm_range range)
+{
+	return seems_cached(fd, range.offset) &&
+	       !seems_cached(fd, dm_round_up(file->base.source.size, DM_GIB));
 }
 
 /* Reads as much as it can around the page cache. Any failure is left for a plain read to meet. */
@@ -53,7 +61,7 @@ static int read_bytes(struct posix_file *file, struct dm_range range, char *data
 
 	if (fd < 0)
 		return fd;
-	around_cache = from_disk || (range.length >= WORTH_DIRECT && !is_cached(fd, range));
+	around_cache = from_disk || (range.length >= WORTH_DIRECT && !is_cached(file, fd, range));
 	if (around_cache)
 		rest = dm_span(range.offset + read_directly(file, range, data), dm_end(range));
 	if (from_disk)
