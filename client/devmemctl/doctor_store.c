@@ -11,6 +11,7 @@
 
 #define MOST_NAMES 200
 #define PROBE_ATTRIBUTE "user.devmemctl"
+#define ANONYMOUS_UID 65534
 
 static const char *type_of(const struct statfs *filesystem)
 {
@@ -120,6 +121,26 @@ static void check_times(int directory)
 			"whole seconds, it seems, so a quick change from outside can be missed");
 }
 
+/* Only root can tell: it is refused, or what it has made is nobody's. */
+static void check_squashing(int directory)
+{
+	struct stat top, made;
+
+	if (geteuid() != 0 || fstat(directory, &top))
+		return;
+	bool refused = faccessat(directory, ".", W_OK, 0) && errno == EACCES;
+
+	if (refused && top.st_uid)
+		finding(NOTE, "root", NULL,
+			"squashed, so the daemon acts as each file's owner, and root itself cannot "
+			"create files or give them away");
+	else if (refused || (!top.st_uid && !fstatat(directory, ".devmemfs", &made, 0) &&
+			     made.st_uid == ANONYMOUS_UID))
+		finding(WARNING, "root",
+			"give the store to a user, or export it with no_root_squash",
+			"squashed, and the store is root's, so it keeps no checksums");
+}
+
 void check_store(const char *path, bool readonly)
 {
 	DM_AUTO_CLOSE int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -133,6 +154,8 @@ void check_store(const char *path, bool readonly)
 		return;
 	}
 	check_space(path, &filesystem, readonly);
+	if (!readonly)
+		check_squashing(directory);
 	if (!readonly)
 		probe = openat(directory, ".", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	if (probe < 0)

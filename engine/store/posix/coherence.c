@@ -228,7 +228,9 @@ static void end_change(struct posix_file *file, bool data_changed)
 
 	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	if (data_changed) {
-		futimens(dm_posix_held_fd(file, FD_WRITE), times_to_keep(file).times);
+		int fd = dm_posix_held_fd(file, FD_WRITE);
+
+		AS_OWNER(fd, futimens(fd, times_to_keep(file).times));
 		file->unsynced = true;
 		file->base.data_changes++;
 		file->base.generation++;
@@ -297,7 +299,9 @@ void dm_posix_flushed(struct posix_file *file)
 	if (!file->unflushed)
 		return;
 	if (!revalidate_leased(file) && !dm_same_time(file->known.mtime, kept.times[1])) {
-		utimensat(dm_posix_held_fd(file, FD_PATH), "", kept.times, AT_EMPTY_PATH);
+		int fd = dm_posix_held_fd(file, FD_PATH);
+
+		AS_OWNER(fd, utimensat(fd, "", kept.times, AT_EMPTY_PATH));
 		revalidate_leased(file);
 	}
 	file->unflushed = false;

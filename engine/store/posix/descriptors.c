@@ -36,6 +36,11 @@ int dm_posix_find(struct posix_file *file)
 	return fd;
 }
 
+int dm_posix_reopen(int fd, int flags)
+{
+	return AS_OWNER(fd, open(DM_FD_PATH(fd), flags | O_CLOEXEC));
+}
+
 /* Opens the file in spite of its mode, if we own it. A daemon without privilege needs this: data is
  * written back after its writer has made the file read-only, as git does. */
 static int open_despite_mode(struct posix_file *file, int path_fd, int flags)
@@ -46,10 +51,10 @@ static int open_despite_mode(struct posix_file *file, int path_fd, int flags)
 	/* The lease keeps the borrowed mode from being shown. */
 	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	if (fstat(path_fd, &status) ||
-	    chmod(DM_FD_PATH(path_fd), status.st_mode | S_IRUSR | S_IWUSR))
+	    AS_OWNER(path_fd, chmod(DM_FD_PATH(path_fd), status.st_mode | S_IRUSR | S_IWUSR)))
 		return -EACCES;
-	opened = dm_sys(open(DM_FD_PATH(path_fd), flags | O_CLOEXEC));
-	chmod(DM_FD_PATH(path_fd), status.st_mode & ALLPERMS);
+	opened = dm_posix_reopen(path_fd, flags);
+	AS_OWNER(path_fd, chmod(DM_FD_PATH(path_fd), status.st_mode & ALLPERMS));
 	return opened;
 }
 
@@ -64,7 +69,7 @@ int dm_posix_fd(struct posix_file *file, enum posix_fd which)
 	dm_assert_may_wait();
 	if (fd >= 0 || path_fd < 0)
 		return path_fd;
-	fd = dm_sys(open(DM_FD_PATH(path_fd), flags[which] | O_CLOEXEC));
+	fd = dm_posix_reopen(path_fd, flags[which]);
 	if (fd == -EACCES && !file->base.store->config.readonly &&
 	    dm_posix_begin_change(file) >= 0) {
 		fd = open_despite_mode(file, path_fd, flags[which]);

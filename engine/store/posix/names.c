@@ -15,7 +15,8 @@ static int examine_afresh(struct posix_store *store, int directory, const char *
 			  struct stat *status)
 {
 	for (uint64_t since_ms = 0;;) {
-		DM_AUTO_CLOSE int fd = dm_sys(openat(directory, name, OPEN_UNTRUSTED));
+		DM_AUTO_CLOSE int fd = AS_OWNERS(dm_sys(openat(directory, name, OPEN_UNTRUSTED)),
+						 { directory, "" }, { directory, name });
 		int result = fd == -ESTALE ? fd : dm_posix_examine(store, directory, name, status);
 
 		if (result != -ESTALE || !dm_posix_lags(store, &since_ms))
@@ -23,11 +24,16 @@ static int examine_afresh(struct posix_store *store, int directory, const char *
 	}
 }
 
+static int stat_name(int directory, const char *name, struct stat *status)
+{
+	return AS_OWNER(directory, fstatat(directory, name, status, AT_SYMLINK_NOFOLLOW));
+}
+
 int dm_posix_lookup(const struct dm_store_handle *directory, const char *name, void *owner,
 		    struct dm_store_file *file, struct stat *status, bool *same)
 {
 	struct posix_store *store = POSIX_STORE(directory->store);
-	int result = dm_sys(fstatat(directory->id, name, status, AT_SYMLINK_NOFOLLOW));
+	int result = stat_name(directory->id, name, status);
 
 	*same = !result && is_at(directory, name, owner, file, status);
 	if (*same || !store->remote)
@@ -63,12 +69,14 @@ static void close_directory(DIR **stream)
 
 int dm_posix_list(const struct dm_store_handle *directory, dm_entry_visitor *visit, void *context)
 {
-	DM_CLEANUP(close_directory) DIR *stream = opendir(DM_FD_PATH(directory->id));
+	DM_AUTO_CLOSE int fd = dm_posix_reopen(directory->id, O_RDONLY | O_DIRECTORY);
+	DM_CLEANUP(close_directory) DIR *stream = fd < 0 ? NULL : fdopendir(fd);
 	const struct dirent *entry;
 	int result = 0;
 
 	if (!stream)
-		return -errno;
+		return fd < 0 ? fd : -errno;
+	dm_take_fd(&fd);
 	while (!result && (errno = 0, entry = readdir(stream)))
 		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
 			result = visit(context, entry->d_name, entry->d_ino, DTTOIF(entry->d_type));
@@ -93,7 +101,6 @@ static int make_inode(int directory, const char *name, const struct dm_create_ar
 {
 	mode_t mode = mode_to_make(directory, args);
 
-	CREATE_AS(args->uid, args->gid);
 	switch (mode & S_IFMT) {
 	case S_IFDIR:
 		return dm_sys(mkdirat(directory, name, mode));
@@ -125,7 +132,8 @@ int dm_posix_create(const struct dm_store_handle *directory, const char *name,
 		    const struct dm_create_args *args, struct stat *status)
 {
 	DM_AUTO_CLOSE int fd = -1;
-	int result = make_inode(directory->id, name, args, &fd);
+	int result = CREATE_AS(args->uid, args->gid, directory->id,
+			       make_inode(directory->id, name, args, &fd));
 	bool same;
 
 	if (result)
@@ -142,8 +150,8 @@ static int open_unnamed(int directory, const struct dm_create_args *args)
 {
 	mode_t mode = mode_to_make(directory, args);
 
-	CREATE_AS(args->uid, args->gid);
-	return dm_sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+	return CREATE_AS(args->uid, args->gid, directory,
+			 dm_sys(openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)));
 }
 
 int dm_posix_create_unnamed(const struct dm_store_handle *directory,
@@ -169,24 +177,32 @@ int dm_posix_create_unnamed(const struct dm_store_handle *directory,
 int dm_posix_link(const struct dm_store_handle *directory, const char *name,
 		  const struct dm_store_handle *inode)
 {
-	return dm_sys(
-		linkat(AT_FDCWD, DM_FD_PATH(inode->id), directory->id, name, AT_SYMLINK_FOLLOW));
+	return AS_OWNERS(dm_sys(linkat(AT_FDCWD, DM_FD_PATH(inode->id), directory->id, name,
+				       AT_SYMLINK_FOLLOW)),
+			 { directory->id, "" }, { inode->id, "" });
 }
 
 int dm_posix_remove(const struct dm_store_handle *directory, const char *name, mode_t type)
 {
-	return dm_sys(unlinkat(directory->id, name, S_ISDIR(type) ? AT_REMOVEDIR : 0));
+	return AS_OWNERS(dm_sys(unlinkat(directory->id, name, S_ISDIR(type) ? AT_REMOVEDIR : 0)),
+			 { directory->id, "" }, { directory->id, name });
+}
+
+static int move(int source, const char *from, int target, const char *to, unsigned flags)
+{
+	return AS_OWNERS(dm_sys(renameat2(source, from, target, to, flags)), { source, "" },
+			 { target, "" }, { source, from });
 }
 
 int dm_posix_rename(const struct dm_store_handle *source, const char *from,
 		    const struct dm_store_handle *target, const char *to, unsigned flags)
 {
 	struct stat status;
-	int result = dm_sys(renameat2(source->id, from, target->id, to, flags));
+	int result = move(source->id, from, target->id, to, flags);
 
 	if (flags != RENAME_NOREPLACE || (result != -EINVAL && result != -EOPNOTSUPP))
 		return result;
 	/* Many network filesystems take no flags. No name of ours changes meanwhile. */
-	result = dm_sys(fstatat(target->id, to, &status, AT_SYMLINK_NOFOLLOW));
-	return result == -ENOENT ? dm_sys(renameat(source->id, from, target->id, to)) : result ?: -EEXIST;
+	result = stat_name(target->id, to, &status);
+	return result == -ENOENT ? move(source->id, from, target->id, to, 0) : result ?: -EEXIST;
 }

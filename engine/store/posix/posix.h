@@ -97,18 +97,76 @@ bool dm_posix_lags(const struct posix_store *store, uint64_t *since_ms);
 /* fsync(), on a store that may have none for directories. */
 int dm_posix_sync_directory(int fd);
 
+/* identity.c. A daemon that is not root's is always itself. */
+
+/* What a thread was before it borrowed ids or groups. All zeros: it has borrowed none. */
+struct posix_identity {
+	bool has_ids;
+	uid_t uid;
+	gid_t gid;
+	gid_t *groups;
+	int group_count;
+};
+
+/* `name` in the directory `fd`, or with "", `fd` itself. */
+struct posix_at {
+	int fd;
+	const char *name;
+};
+
+#define MOST_OWNERS 3
+#define AUTO_IDENTITY DM_CLEANUP(dm_posix_restore_identity) struct posix_identity
+
+/* Until the end of the block, this thread is `uid` and `gid`, and what it creates is theirs. */
+#define ACT_AS(uid, gid) AUTO_IDENTITY acting = dm_posix_act_as(uid, gid)
+
+/* Evaluates `call`, which creates something in `directory` or gives -errno, as `uid` and `gid`. If
+ * that is refused, the user's right came from the directory's group, and it is tried with that. */
+#define CREATE_AS(uid, gid, directory, call)                                                       \
+	({                                                                                         \
+		ACT_AS(uid, gid);                                                                  \
+		int made_ = (call);                                                                \
+		made_ == -EACCES && (uid) && dm_posix_join_group(&acting, directory) ? (call)      \
+										     : made_;      \
+	})
+
+/* Evaluates `call`, which gives -errno on failure. For as long as the store refuses, evaluates it
+ * again as the owner of each posix_at that follows, with the groups of them all. */
+#define AS_OWNERS(call, ...)                                                                       \
+	({                                                                                         \
+		const struct posix_at inodes_[] = { __VA_ARGS__ };                                 \
+		AUTO_IDENTITY saved_ = { 0 };                                                      \
+		int result_ = (call);                                                              \
+		_Static_assert(DM_COUNT(inodes_) <= MOST_OWNERS, "too many inodes");               \
+		for (size_t i_ = 0; i_ < DM_COUNT(inodes_) && is_refusal(result_); i_++)           \
+			if (dm_posix_act_as_owner(&saved_, inodes_, DM_COUNT(inodes_), i_))        \
+				result_ = (call);                                                  \
+		result_;                                                                           \
+	})
+/* The same for a system call that concerns one inode. */
+#define AS_OWNER(fd, system_call) AS_OWNERS(dm_sys(system_call), { fd, "" })
+
+static inline bool is_refusal(int result)
+{
+	return result == -EACCES || result == -EPERM;
+}
+
+struct posix_identity dm_posix_act_as(uid_t uid, gid_t gid);
+bool dm_posix_join_group(struct posix_identity *saved, int directory);
+bool dm_posix_act_as_owner(struct posix_identity *saved, const struct posix_at *inodes,
+			   size_t count, size_t which);
+void dm_posix_restore_identity(struct posix_identity *saved);
+
 /* routes.c */
 
+/* Opens the store's directory, at a `path` that may have symbolic links. */
+int dm_posix_open_root(const char *path);
 /* Opens `route` from the root, with O_NOFOLLOW added. */
 int dm_posix_open_route(struct posix_store *store, const char *route, int flags);
 /* Opens the owner's inode, or gives -ESTALE if none of its names leads to it any more. The second
  * form holds `paths`. */
 int dm_posix_reach(struct posix_store *store, void *owner, int flags);
 int dm_posix_reach_locked(struct posix_store *store, void *owner, int flags);
-/* Until the end of the block, what this thread creates belongs to `uid` and `gid`. */
-#define CREATE_AS(uid, gid) DM_CLEANUP(dm_posix_act_as_self) bool acting = dm_posix_act_as(uid, gid)
-bool dm_posix_act_as(uid_t uid, gid_t gid);
-void dm_posix_act_as_self(const bool *acting);
 
 /* writer_lease.c */
 
@@ -126,7 +184,9 @@ int dm_posix_held_fd(struct posix_file *file, enum posix_fd which);
 int dm_posix_keep_fd(struct posix_file *file, enum posix_fd which, int opened);
 /* The O_PATH descriptor, which holds on to the file whatever becomes of its names; or -ESTALE. */
 int dm_posix_find(struct posix_file *file);
-/* Any other descriptor, opened as needed. */
+/* A new descriptor of the inode of `fd`, which may be an O_PATH one. */
+int dm_posix_reopen(int fd, int flags);
+/* Any other of the file's descriptors, opened as needed. */
 int dm_posix_fd(struct posix_file *file, enum posix_fd which);
 int dm_posix_open_file(struct dm_store_file *base, bool writable);
 bool dm_posix_outlives_names(struct dm_store_file *base);

@@ -29,10 +29,12 @@ static int check_private(struct posix_store *store)
 {
 	struct stat status;
 	struct stat top;
+	int result = AS_OWNER(store->root,
+			      fstatat(store->root, DM_STORE_PRIVATE, &status, AT_SYMLINK_NOFOLLOW))
+			     ?: dm_sys(fstat(store->root, &top));
 
-	if (fstatat(store->root, DM_STORE_PRIVATE, &status, AT_SYMLINK_NOFOLLOW) ||
-	    fstat(store->root, &top))
-		return -errno;
+	if (result)
+		return result;
 	return status.st_uid == top.st_uid || status.st_uid == geteuid() || !status.st_uid
 		       ? 0
 		       : -EACCES;
@@ -109,7 +111,7 @@ int dm_posix_write_record(struct dm_store_file *base, const void *record, size_t
 	if (fstat(store->root, &top))
 		return -errno;
 	/* Records are the store owner's, who may mount it next or delete them. */
-	CREATE_AS(top.st_uid, top.st_gid);
+	ACT_AS(top.st_uid, top.st_gid);
 	directory = open_private(store, path.directory, O_PATH | O_DIRECTORY);
 	if (directory == -ENOENT)
 		directory = make_directories(store, &path);
@@ -126,10 +128,12 @@ int dm_posix_remove_record(struct posix_file *file, bool durably)
 	struct record_path path = path_of(file->key.number);
 	DM_AUTO_CLOSE int directory =
 		open_private(store_of(file), path.directory, O_RDONLY | O_DIRECTORY);
+	int result;
 
 	if (directory < 0)
 		return means_no_record(directory) ? 0 : directory;
-	if (unlinkat(directory, path.name, 0) && errno != ENOENT && errno != EISDIR)
-		return -errno;
+	result = AS_OWNER(directory, unlinkat(directory, path.name, 0));
+	if (result && result != -ENOENT && result != -EISDIR)
+		return result;
 	return durably ? dm_posix_sync_directory(directory) : 0;
 }

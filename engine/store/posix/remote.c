@@ -35,12 +35,15 @@ int dm_posix_examine(const struct posix_store *store, int fd, const char *name, 
 {
 	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
 	struct statx fresh;
+	int result;
 
 	dm_assert_may_wait();
 	if (!store->remote)
-		return dm_sys(*name ? fstatat(fd, name, status, flags) : fstat(fd, status));
-	if (statx(fd, name, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &fresh))
-		return errno == ENOENT && !*name ? -ESTALE : -errno;
+		return AS_OWNER(fd, *name ? fstatat(fd, name, status, flags) : fstat(fd, status));
+	result = AS_OWNER(fd,
+			  statx(fd, name, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &fresh));
+	if (result)
+		return result == -ENOENT && !*name ? -ESTALE : result;
 	*status = (struct stat){ .st_dev = makedev(fresh.stx_dev_major, fresh.stx_dev_minor),
 				 .st_ino = fresh.stx_ino,
 				 .st_mode = fresh.stx_mode,

@@ -1,19 +1,64 @@
-/* Reaching an inode by its route from the root, and creating one as its user. */
+/* Reaching an inode by its route from the root. */
 #include "posix.h"
 
+#include <libgen.h>
 #include <limits.h>
 #include <linux/openat2.h>
-#include <linux/securebits.h>
-#include <sys/fsuid.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
-static int open_beneath(int directory, const char *route, int flags)
+/* An O_PATH descriptor, through directories that root may not search. */
+static int locate(const char *path)
+{
+	int fd = dm_sys(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+	DM_AUTO_FREE char *copy = fd == -EACCES ? strdup(path) : NULL;
+	const char *above = copy ? dirname(copy) : path;
+	DM_AUTO_CLOSE int parent = strlen(above) < strlen(path) ? locate(above) : -1;
+
+	if (parent < 0)
+		return fd;
+	strcpy(copy, path);
+	return AS_OWNER(parent, openat(parent, basename(copy), O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
+
+int dm_posix_open_root(const char *path)
+{
+	DM_AUTO_CLOSE int fd = locate(path);
+
+	return fd < 0 ? fd : AS_OWNER(fd, openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+static int open_at_once(int directory, const char *route, int flags)
 {
 	struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
 				.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
 
 	return dm_sys(syscall(SYS_openat2, directory, route, &how, sizeof(how)));
+}
+
+/* For a route that no one user may follow to its end. */
+static int open_by_steps(int directory, const char *route, int flags)
+{
+	DM_AUTO_FREE char *names = strdup(route);
+	DM_AUTO_CLOSE int reached = -1;
+
+	if (!names)
+		return -ENOMEM;
+	for (char *rest = names; rest && directory >= 0; directory = reached) {
+		DM_AUTO_CLOSE int before = dm_take_fd(&reached);
+		const char *name = strsep(&rest, "/");
+
+		reached = AS_OWNERS(
+			open_at_once(directory, name, rest ? O_PATH | O_DIRECTORY : flags),
+			{ directory, "" }, { directory, name });
+	}
+	return dm_take_fd(&reached);
+}
+
+static int open_beneath(int directory, const char *route, int flags)
+{
+	int fd = AS_OWNERS(open_at_once(directory, route, flags), { directory, "" });
+
+	return fd == -EACCES && geteuid() == 0 ? open_by_steps(directory, route, flags) : fd;
 }
 
 int dm_posix_open_route(struct posix_store *store, const char *route, int flags)
@@ -75,24 +120,4 @@ int dm_posix_reach(struct posix_store *store, void *owner, int flags)
 {
 	DM_LOCK_SHARED(&store->base.paths);
 	return dm_posix_reach_locked(store, owner, flags);
-}
-
-bool dm_posix_act_as(uid_t uid, gid_t gid)
-{
-	if (geteuid() != 0 || (uid == 0 && gid == getegid()))
-		return false;
-	/* Permission was checked with the caller's groups, which this thread does not have: it
-	 * keeps its capabilities and lends only the ids. */
-	prctl(PR_SET_SECUREBITS, prctl(PR_GET_SECUREBITS) | SECBIT_NO_SETUID_FIXUP);
-	setfsgid(gid);
-	setfsuid(uid);
-	return true;
-}
-
-void dm_posix_act_as_self(const bool *acting)
-{
-	if (!*acting)
-		return;
-	setfsuid(geteuid());
-	setfsgid(getegid());
 }

@@ -59,16 +59,30 @@ static int posix_stat(const struct dm_store_handle *inode, struct stat *status)
 	return dm_sys(fstat(inode->id, status));
 }
 
+/* Where root is squashed, the owner may still choose a group. */
+static int change_owner(int fd, uid_t uid, gid_t gid)
+{
+	int result = dm_sys(fchownat(fd, "", uid, gid, AT_EMPTY_PATH));
+	struct stat status;
+
+	if (!is_refusal(result) || fstat(fd, &status))
+		return result;
+	ACT_AS(status.st_uid, gid == (gid_t)-1 ? status.st_gid : gid);
+	return dm_sys(fchownat(fd, "", uid, gid, AT_EMPTY_PATH));
+}
+
 static int posix_set_attributes(const struct dm_store_handle *inode,
 				const struct dm_attributes *change)
 {
 	int result = 0;
 
 	if (change->uid != (uid_t)-1 || change->gid != (gid_t)-1)
-		result = dm_sys(fchownat(inode->id, "", change->uid, change->gid, AT_EMPTY_PATH));
+		result = change_owner(inode->id, change->uid, change->gid);
 	if (!result && change->has_mode)
-		result = dm_sys(chmod(DM_FD_PATH(inode->id), change->mode & ALLPERMS));
-	return result ?: dm_sys(utimensat(inode->id, "", change->times, AT_EMPTY_PATH));
+		result = AS_OWNER(inode->id, chmod(DM_FD_PATH(inode->id), change->mode & ALLPERMS));
+	return result
+		       ?: AS_OWNER(inode->id,
+				   utimensat(inode->id, "", change->times, AT_EMPTY_PATH));
 }
 
 /* A link has been replaced from another machine. The kernel looks its name up only once more. */
@@ -100,21 +114,21 @@ static int posix_get_xattr(const struct dm_store_handle *inode, const char *name
 			   size_t size)
 {
 	if (!name)
-		return dm_sys(listxattr(DM_FD_PATH(inode->id), value, size));
-	return dm_sys(getxattr(DM_FD_PATH(inode->id), name, value, size));
+		return AS_OWNER(inode->id, listxattr(DM_FD_PATH(inode->id), value, size));
+	return AS_OWNER(inode->id, getxattr(DM_FD_PATH(inode->id), name, value, size));
 }
 
 static int posix_set_xattr(const struct dm_store_handle *inode, const char *name, const void *value,
 			   size_t size, int flags)
 {
 	if (!value)
-		return dm_sys(removexattr(DM_FD_PATH(inode->id), name));
-	return dm_sys(setxattr(DM_FD_PATH(inode->id), name, value, size, flags));
+		return AS_OWNER(inode->id, removexattr(DM_FD_PATH(inode->id), name));
+	return AS_OWNER(inode->id, setxattr(DM_FD_PATH(inode->id), name, value, size, flags));
 }
 
 static int posix_sync(const struct dm_store_handle *inode)
 {
-	DM_AUTO_CLOSE int fd = dm_sys(open(DM_FD_PATH(inode->id), O_RDONLY | O_CLOEXEC));
+	DM_AUTO_CLOSE int fd = dm_posix_reopen(inode->id, O_RDONLY);
 
 	/* What we may not open is synced along with everything else. */
 	if (fd == -EACCES)
@@ -198,14 +212,13 @@ int dm_posix_store_open(const struct dm_store_config *config, struct dm_store **
 			struct dm_error *error)
 {
 	const char *path = config->path;
-	DM_AUTO_CLOSE int root = dm_sys(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	DM_AUTO_FREE char *real = realpath(path, NULL);
+	DM_AUTO_CLOSE int root = dm_posix_open_root(path);
+	char real[PATH_MAX] = "";
+	int result = root < 0 ? root : dm_sys(readlink(DM_FD_PATH(root), real, sizeof(real) - 1));
 	struct posix_store *store;
-	int result;
 
-	if (root < 0 || !real)
-		return dm_fail_call(error, root < 0 ? root : -ENOMEM, "cannot open the store %s",
-				    path);
+	if (result < 0)
+		return dm_fail_call(error, result, "cannot open the store %s", path);
 	if (contains(config->mountpoint, real))
 		return dm_fail(error, EINVAL, "the store %s is inside the mount point", path);
 	if (contains(real, config->mountpoint))

@@ -110,17 +110,16 @@ static int create_conflict(struct posix_file *file, char *name, size_t size)
 		upcalls_of(file)->get_parent(file->base.owner);
 	DM_AUTO_FREE char *path = upcalls_of(file)->path(file->base.owner);
 	/* If its directory has gone too, the top of the store will do. */
-	DM_AUTO_CLOSE int directory =
-		dm_sys(openat(parent.id < 0 ? store_of(file)->root : parent.id, ".",
-			      O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	DM_AUTO_CLOSE int directory = dm_posix_reopen(
+		parent.id < 0 ? store_of(file)->root : parent.id, O_RDONLY | O_DIRECTORY);
 	DM_AUTO_CLOSE int fd = -1;
 	struct dm_attributes shown;
 
 	if (!path || directory < 0)
 		return path ? directory : -ENOMEM;
 	upcalls_of(file)->get_attributes(file->base.owner, &shown);
-	CREATE_AS(shown.uid, shown.gid);
-	fd = create_numbered(directory, basename(path), name, size);
+	fd = CREATE_AS(shown.uid, shown.gid, directory,
+		       create_numbered(directory, basename(path), name, size));
 	if (fd < 0)
 		return fd;
 	return dm_posix_sync_directory(directory) ?: dm_take_fd(&fd);

@@ -52,7 +52,7 @@ static int create_lock_file(struct posix_store *store)
 
 	if (fstat(store->root, &top))
 		return -errno;
-	CREATE_AS(top.st_uid, top.st_gid);
+	ACT_AS(top.st_uid, top.st_gid);
 	if (mkdirat(store->root, DM_STORE_PRIVATE, 0700) && errno != EEXIST)
 		return -errno;
 	DM_AUTO_CLOSE int directory =
