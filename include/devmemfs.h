@@ -28,9 +28,10 @@ struct devmemfs_range {
 };
 
 enum {
-	DEVMEMFS_ASYNC = 1 << 0,    /* prefetch, pin and commit: see devmemfs_wait() */
-	DEVMEMFS_DISCARD = 1 << 1,  /* unmap and invalidate */
-	DEVMEMFS_WRITABLE = 1 << 2, /* attach */
+	DEVMEMFS_ASYNC = 1 << 0,         /* prefetch, pin and commit: see devmemfs_wait() */
+	DEVMEMFS_DISCARD = 1 << 1,       /* unmap and invalidate */
+	DEVMEMFS_WRITABLE = 1 << 2,      /* attach */
+	DEVMEMFS_COPY_ON_WRITE = 1 << 3, /* attach */
 };
 
 int devmemfs_prefetch(int fd, const struct devmemfs_range *range, unsigned flags,
@@ -132,6 +133,9 @@ struct devmemfs_attachment;
  * held, and the mount busy, until the attachment is released or the process dies. The caller may
  * close `fd` at once. DEVMEMFS_WRITABLE needs it open for reading and writing, and sets O_DIRECT on
  * it while the attachment lasts, so that reads see its stores. That needs no alignment here.
+ *
+ * With DEVMEMFS_COPY_ON_WRITE instead, host memory may be written, and each page that is becomes
+ * this process's own, as with MAP_PRIVATE. A GPU's memory then gives -EOPNOTSUPP.
  *
  * Gives -ENOSPC if the file cannot fit, -EOPNOTSUPP for memory that cannot be shared, -EACCES to a
  * mere reader of GPU memory, and -ENODEV if this process cannot use that GPU. */

@@ -169,6 +169,8 @@ static int map_reply(struct devmemfs_attachment *attachment, struct dm_wire_repl
 		return dmc_fail(error, EPROTO, "the daemon sent less memory than the file has");
 	if (reply->length > SIZE_MAX / 2 || reply->count > reply->length)
 		return dmc_fail(error, EFBIG, "the file is too large for this process's addresses");
+	if (attachment->copies_on_write && reply->memory == DM_WIRE_CUDA)
+		return dmc_fail(error, EOPNOTSUPP, "a GPU's memory cannot be copy-on-write");
 	attachment->lengths = calloc(reply->count + 1, sizeof(*attachment->lengths));
 	if (!attachment->lengths)
 		return dmc_fail(error, ENOMEM, "out of memory");
@@ -201,12 +203,16 @@ int devmemfs_attach(int fd, unsigned flags, struct devmemfs_attachment **attachm
 	int result;
 
 	*attachment = NULL;
-	if (flags & ~(unsigned)DEVMEMFS_WRITABLE)
+	if (flags & ~(unsigned)(DEVMEMFS_WRITABLE | DEVMEMFS_COPY_ON_WRITE))
 		return dmc_fail(error, EINVAL, "attach takes no flags %#x", flags);
+	if (flags & DEVMEMFS_WRITABLE && flags & DEVMEMFS_COPY_ON_WRITE)
+		return dmc_fail(error, EINVAL,
+				"an attachment is writable or copy-on-write, not both");
 	exchange.attachment = dmc_attachment_new();
 	if (!exchange.attachment)
 		return dmc_fail(error, ENOMEM, "out of memory");
 	exchange.attachment->writable = flags & DEVMEMFS_WRITABLE;
+	exchange.attachment->copies_on_write = flags & DEVMEMFS_COPY_ON_WRITE;
 	result = attach(&exchange, fd);
 	free(exchange.call);
 	if (result) {

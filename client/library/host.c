@@ -32,9 +32,11 @@ static int host_map(struct devmemfs_attachment *attachment, int fd, struct dm_ra
 		    struct devmemfs_error *error)
 {
 	void *address = (void *)(attachment->base + (uintptr_t)piece.offset);
-	int access = PROT_READ | (attachment->writable ? PROT_WRITE : 0);
+	int access = PROT_READ | (dmc_may_write(attachment) ? PROT_WRITE : 0);
+	/* Few pages are ever copied, so they should not all count against the commit limit. */
+	int sharing = attachment->copies_on_write ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
 
-	if (mmap(address, piece.length, access, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+	if (mmap(address, piece.length, access, sharing | MAP_FIXED, fd, 0) == MAP_FAILED)
 		return dmc_fail_errno(error, "map the memory");
 	madvise(address, piece.length, MADV_DONTDUMP);
 	return 0;

@@ -24,9 +24,10 @@ struct dmc_memory_ops;
 struct devmemfs_attachment {
 	_Atomic unsigned references;
 	const struct dmc_memory_ops *ops;
-	int file;   /* keeps the mount busy; -1 for private memory */
-	int socket; /* keeps the hold; likewise */
-	bool writable;
+	int file;      /* keeps the mount busy; -1 for private memory */
+	int socket;    /* keeps the hold; likewise */
+	bool writable; /* its stores reach the file */
+	bool copies_on_write;
 	int gpu;
 	void *context;  /* the GPU's, retained */
 	uint64_t peers; /* a bit for each other GPU that was given access */
@@ -42,6 +43,11 @@ struct devmemfs_attachment {
 	struct devmemfs_attachment *next_writer;
 	bool clears_direct;
 };
+
+static inline bool dmc_may_write(const struct devmemfs_attachment *attachment)
+{
+	return attachment->writable || attachment->copies_on_write;
+}
 
 /* One kind of memory. `release` follows `begin`, even a failed one. */
 struct dmc_memory_ops {

@@ -68,7 +68,8 @@ void *devmemfs_private_dlpack(struct devmemfs_attachment *attachment, void *data
 				    .code = code,
 				    .bits = bits,
 				    .lanes = bits < 8 ? 8 / bits : 1 };
-	uint64_t flags = (attachment->writable ? 0 : DL_READ_ONLY) | (copied ? DL_IS_COPIED : 0);
+	uint64_t flags =
+		(dmc_may_write(attachment) ? 0 : DL_READ_ONLY) | (copied ? DL_IS_COPIED : 0);
 	uint64_t stride = 1;
 
 	if (!managed)

@@ -111,6 +111,15 @@ load helpers
 	cmp buffers/f "$T/f"
 }
 
+@test "a copy-on-write attachment keeps its writes to itself, and copies only those pages" {
+	stored f $((8 * M))
+	mount_stored
+	py copy_on_write
+	ctl evict buffers/f
+	assert_stat store_write_bytes -eq 0
+	cmp "$T/f" buffers/f
+}
+
 @test "attaching evicts what it may, or gives ENOSPC before any eviction and names the holders" {
 	for name in held pinned loose fits; do
 		stored $name $((8 * M))

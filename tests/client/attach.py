@@ -113,6 +113,29 @@ def read_only():
     store(buffer, 0, b"damage")
 
 
+def private_bytes(buffer):
+    mapping = slurp("/proc/self/smaps").split(b"\n%x-" % buffer.address)[1]
+    return int(mapping.split(b"Anonymous:")[1].split()[0]) * K
+
+
+def copy_on_write():
+    data = slurp(f"{T}/f")
+    equal(failure(devmemfs.attach, "buffers/f", True, copy_on_write=True).errno, errno.EINVAL)
+    if ON_GPU:
+        equal(failure(devmemfs.attach, "buffers/f", copy_on_write=True).errno, errno.EOPNOTSUPP)
+        return equal(stat_of("held"), 0)
+    mine, other = (devmemfs.attach("buffers/f", copy_on_write=True) for _ in range(2))
+    mine.memoryview()[3 * M : 3 * M + 4] = b"mine"
+    if not os.fork():
+        store(mine, 0, b"child")
+        os._exit(0)
+    equal(os.wait()[1], 0)
+    devmemfs.commit("buffers/f")
+    equal(mine.tobytes(), data[: 3 * M] + b"mine" + data[3 * M + 4 :])
+    equal((other.tobytes(), slurp("buffers/f")), (data, data))
+    equal((private_bytes(mine), private_bytes(other)), (resource.getpagesize(), 0))
+
+
 def evict_or_refuse():
     error = failure(devmemfs.attach, "buffers/large")
     equal(error.errno, errno.ENOSPC)

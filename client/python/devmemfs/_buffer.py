@@ -222,11 +222,12 @@ def _declared_type(fd: int, size: int) -> tuple[DType, tuple[int, ...]]:
     return dtype, tuple(map(int, shape.split(","))) if shape else (size // dtype.size,)
 
 
-def attach(file: File, writable: bool = False) -> Buffer:
+def attach(file: File, writable: bool = False, *, copy_on_write: bool = False) -> Buffer:
     """Loads a file, given by path or descriptor, and returns its memory itself.
 
-    The array has the file's dtype and shape, or is bytes if it has none.
+    The array has the file's dtype and shape, or is bytes if it has none. With `copy_on_write`,
+    host memory may be written, and no other process or file sees that.
     """
     with opened(file, os.O_RDWR if writable else os.O_RDONLY) as fd:
-        memory = Memory.attach(fd, writable, file)
+        memory = Memory.attach(fd, writable, file, copy_on_write=copy_on_write)
         return Buffer(memory, 0, *_declared_type(fd, memory.size))

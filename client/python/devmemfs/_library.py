@@ -20,6 +20,7 @@ VERSION = "0.1.0"
 
 HOST = -1
 WRITABLE = 1 << 2
+COPY_ON_WRITE = 1 << 3
 
 _SONAME = "libdevmemfs.so.0"
 _ERROR_SIZE = 1024
@@ -130,10 +131,11 @@ class Memory:
         raise TypeError("attached memory cannot be pickled or copied; attach its file again")
 
     @classmethod
-    def attach(cls, fd: int, writable: bool, about: File) -> Memory:
+    def attach(cls, fd: int, writable: bool, about: File, *, copy_on_write: bool = False) -> Memory:
         handle = c_void_p()
-        call("attach", fd, WRITABLE if writable else 0, ctypes.byref(handle), about=about)
-        return cls(handle, writable)
+        flags = (WRITABLE if writable else 0) | (COPY_ON_WRITE if copy_on_write else 0)
+        call("attach", fd, flags, ctypes.byref(handle), about=about)
+        return cls(handle, bool(flags))
 
     @classmethod
     def allocate(cls, gpu: int, size: int) -> Memory:

@@ -78,7 +78,9 @@ def _select(entries: list[Entry], path: Path, checkpoint: Checkpoint) -> list[En
     return [entry for entry in entries if entry.name in wanted]
 
 
-def _attach_shard(path: Path, checkpoint: Checkpoint, shards: _Shards) -> os.stat_result:
+def _attach_shard(
+    path: Path, checkpoint: Checkpoint, shards: _Shards, copy_on_write: bool
+) -> os.stat_result:
     with opened(path) as fd:
         status = os.fstat(fd)
         # First, so that a file of another kind evicts nothing.
@@ -90,7 +92,7 @@ def _attach_shard(path: Path, checkpoint: Checkpoint, shards: _Shards) -> os.sta
                     f"{path} has {listed([min(common)])}, and so has {other.name!r}: "
                     "they are not one model; name a file, or pass variant="
                 )
-        memory = Memory.attach(fd, False, path)
+        memory = Memory.attach(fd, False, path, copy_on_write=copy_on_write)
         try:
             if _version(os.fstat(fd)) != _version(status):
                 entries = _read_entries(fd, path)
@@ -126,10 +128,13 @@ def _close(shards: _Shards) -> None:
     shards.clear()
 
 
-def _attach(path: Path, variant: str | None, shards: _Shards) -> Checkpoint:
+def _attach(path: Path, variant: str | None, shards: _Shards, copy_on_write: bool) -> Checkpoint:
     for _ in range(_MOST_ATTEMPTS):
         checkpoint = _find(path, variant)
-        attached = {shard: _attach_shard(shard, checkpoint, shards) for shard in checkpoint.shards}
+        attached = {
+            shard: _attach_shard(shard, checkpoint, shards, copy_on_write)
+            for shard in checkpoint.shards
+        }
         if _is_current(checkpoint, attached):
             return checkpoint
         _close(shards)
@@ -170,7 +175,12 @@ def _make_copies(buffers: dict[str, Buffer], is_all: bool, to_host: bool) -> Non
 
 
 def load_file(
-    path: AnyPath, framework: str = "torch", *, copy: bool = False, variant: str | None = None
+    path: AnyPath,
+    framework: str = "torch",
+    *,
+    copy: bool = False,
+    variant: str | None = None,
+    copy_on_write: bool = False,
 ) -> dict[str, Any]:
     """The tensors of a .safetensors file, a sharded index or a model directory, in place.
 
@@ -179,7 +189,8 @@ def load_file(
 
     `framework` is "torch", "numpy", or "dlpack" for Buffer objects. The tensors are read-only, and
     hold their file in device memory while any of them is alive. With `copy` they are private and
-    writable, and hold nothing. After a failure, no shard is held.
+    writable, and hold nothing. With `copy_on_write`, those in host memory are writable, and only
+    the pages that are written become private. After a failure, no shard is held.
     """
     if framework not in _FRAMEWORKS:
         raise ValueError(f"framework is {framework!r}, not one of {', '.join(_FRAMEWORKS)}")
@@ -191,7 +202,7 @@ def load_file(
     tensors: dict[str, Any] = {}
     try:
         is_directory = source.is_dir()
-        checkpoint = _attach(source, variant, shards)
+        checkpoint = _attach(source, variant, shards, copy_on_write and not copy)
         # To name an index is to ask for just its tensors.
         if is_directory:
             _report_doubts(source, checkpoint)
