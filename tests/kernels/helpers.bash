@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# On top of the kit for mounts, for tests that run in a guest: see `run`.
+
+# These tests change the kernel's settings, and overwrite devices.
+[[ -n ${IN_GUEST-} ]] || { echo 'only tests/kernels/run may run these tests' >&2 && exit 1; }
+
+# shellcheck source=../common/helpers.bash
+source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
+
+teardown() { guest_teardown; }
+
+# Also fails the test if the kernel has had an oops or a warning.
+guest_teardown() {
+	local failed=0 died=128 warned=512
+	common_teardown || failed=1
+	if (($(</proc/sys/kernel/tainted) & (died | warned))); then
+		dmesg | tail -n 60
+		failed=1
+	fi
+	return $failed
+}
+
+# Makes the guest's pmem a device DAX, and leaves its node in $DAX.
+use_dax() {
+	local nd=/sys/bus/nd
+	DAX=/dev/dax0.0
+	[[ ! -e $DAX ]] || return 0
+	modprobe -a nd_e820 dax_pmem device_dax
+	eventually test -e $nd/devices/dax0.0/uuid
+	echo "$(</proc/sys/kernel/random/uuid)" >$nd/devices/dax0.0/uuid
+	echo $((2 * M)) >$nd/devices/dax0.0/align
+	echo pmem >$nd/devices/dax0.0/mode
+	echo namespace0.0 >$nd/devices/dax0.0/namespace
+	echo dax0.0 >$nd/drivers/dax_pmem/bind
+	eventually test -e $DAX
+}
+
+# Leaves the ivshmem card's directory in $CARD, and the file of its 16 MiB BAR in $BAR.
+use_bar() {
+	CARD=$(grep -lx 0x1110 /sys/bus/pci/devices/*/device)
+	CARD=${CARD%/*} BAR=$CARD/resource2
+}
+
+# nfs_store root_squash|no_root_squash: exports $T/export through the kernel's server, and mounts
+# that on $STORE with NFS 4.2. What exportfs and mountd would tell the kernel is written here.
+nfs_store() {
+	local rpc=/proc/net/rpc forever=2000000000 flags
+	local insecure=0x2 root_squash=0x4 no_root_squash=0 no_subtree_check=0x400 has_fsid=0x2000
+	flags=$((insecure | $1 | no_subtree_check | has_fsid))
+	mkdir "$T/export"
+	if [[ ! -e /proc/fs/nfsd/threads ]]; then
+		ip link set lo up
+		modprobe -a nfsd nfsv4
+		mount -t nfsd nfsd /proc/fs/nfsd
+	fi
+	if (($(</proc/fs/nfsd/threads) == 0)); then
+		mkdir -p /var/lib/nfs/v4recovery
+		echo '-3 +4' >/proc/fs/nfsd/versions
+		echo 10 >/proc/fs/nfsd/nfsv4gracetime
+		echo 2 >/proc/fs/nfsd/threads
+		echo Y >/proc/fs/nfsd/v4_end_grace
+	fi
+	echo "nfsd 127.0.0.1 $forever guest" >$rpc/auth.unix.ip/channel
+	echo "guest $T/export $forever $flags $NOBODY $NOBODY 0" >$rpc/nfsd.export/channel
+	printf '%s\n' "guest 1 \\x00000000 $forever $T/export" >$rpc/nfsd.fh/channel
+	mount -it nfs4 -o vers=4.2,addr=127.0.0.1,clientaddr=127.0.0.1,nosharecache 127.0.0.1:/ "$STORE"
+}
