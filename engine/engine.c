@@ -166,6 +166,16 @@ static void warn_if_exclusive(struct dm_device *device)
 	dm_report(device, device->owner, "mount", -EBUSY, &warning);
 }
 
+static void pass_on_warning(struct dm_device *device)
+{
+	struct dm_error warning;
+
+	if (!*device->memory->warning)
+		return;
+	dm_explain(&warning, "%s", device->memory->warning);
+	dm_report(device, device->owner, "mount", -EINVAL, &warning);
+}
+
 int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_error *error)
 {
 	engine->cgroup = dm_cgroup_find("/proc/self");
@@ -178,6 +188,7 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		if (result)
 			return dm_error_prefix(error, result, "%s", device->config.name);
 		warn_if_exclusive(device);
+		pass_on_warning(device);
 	}
 	dm_host_ram_fit(engine);
 	return dm_ticker_start(&engine->sweeper.ticker, "sweeper");

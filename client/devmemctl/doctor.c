@@ -6,6 +6,7 @@
 #include "survey.h"
 #include "terminal.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 
@@ -149,6 +150,25 @@ static void check_sharing(const struct device *device)
 			"get CUDA error 46, and nothing can be attached");
 }
 
+/* What the daemon can neither prevent nor find out. */
+static void check_node(const struct device *device)
+{
+	const char *node = value_of(&device->info, "node");
+
+	if (!strcmp(node, "slash")) {
+		finding(WARNING, "node", "make no VRT buffers in these banks while it is mounted",
+			"vrtd hands out the same addresses, and neither knows of the other");
+		finding(NOTE, "queue", "unmount it, or end it with SIGTERM",
+			"a daemon that is killed leaves its queue pair, one of 256, until the "
+			"driver "
+			"is reloaded");
+	} else if (*node && strcmp(node, "none") != 0) {
+		finding(NOTE, "node", NULL,
+			"the range is locked against other mounts, but not known to other "
+			"programs");
+	}
+}
+
 static void check_history(const struct device *device)
 {
 	const struct strings *errors = &device->errors;
@@ -181,10 +201,22 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_memory(device);
 		check_cgroup(device);
 		check_sharing(device);
+		check_node(device);
 		if (store)
 			check_store(store, device_is(device, "readonly"));
 		check_history(device);
 	}
+}
+
+/* The file lists the levels, with the one in force between brackets. */
+static void check_lockdown(void)
+{
+	DM_AUTO_CLOSE int fd = open("/sys/kernel/security/lockdown", O_RDONLY | O_CLOEXEC);
+	char levels[64] = "";
+
+	if (fd >= 0 && read(fd, levels, sizeof(levels) - 1) > 0 && !strstr(levels, "[none]"))
+		finding(NOTE, "lockdown", "reach such a card through its DMA or UIO driver",
+			"the kernel is in lockdown, so a PCI BAR cannot be mapped through sysfs");
 }
 
 int run_doctor(const struct words *words)
@@ -197,6 +229,7 @@ int run_doctor(const struct words *words)
 		json_open("checks", '[');
 	}
 	check_machine(&machine);
+	check_lockdown();
 	survey_take_devices(&survey, &words->list);
 	if (!survey.count && !machine.can_mount)
 		finding(BROKEN, "mounts", NULL, "none, and you cannot make one");

@@ -66,6 +66,50 @@ static void *stream(void *target, const void *source, size_t size)
 	return target;
 }
 
+typedef uint64_t vector __attribute__((vector_size(16)));
+
+/* One access of exactly that type. `volatile` keeps the compiler from merging or splitting it. */
+#define MOVE(type, io, host, writes)                                                               \
+	({                                                                                         \
+		type word_;                                                                        \
+		if (writes) {                                                                      \
+			__builtin_memcpy(&word_, host, sizeof(type));                              \
+			*(volatile __typeof__(word_) *)(io) = word_;                               \
+		} else {                                                                           \
+			word_ = *(volatile __typeof__(word_) *)(io);                               \
+			__builtin_memcpy(host, &word_, sizeof(type));                              \
+		}                                                                                  \
+		sizeof(type);                                                                      \
+	})
+
+static bool fits(const char *io, size_t left, size_t width)
+{
+	return left >= width && !((uintptr_t)io % width);
+}
+
+static inline void copy_aligned(char *io, char *host, size_t size, bool writes)
+{
+	for (size_t step; size; io += step, host += step, size -= step)
+		if (fits(io, size, sizeof(vector)))
+			step = MOVE(vector, io, host, writes);
+		else if (fits(io, size, sizeof(uint32_t)))
+			step = MOVE(uint32_t, io, host, writes);
+		else
+			step = MOVE(uint8_t, io, host, writes);
+}
+
+static void *read_io(void *to, const void *from, size_t size)
+{
+	copy_aligned((char *)from, to, size, false);
+	return to;
+}
+
+static void *write_io(void *to, const void *from, size_t size)
+{
+	copy_aligned(to, (char *)from, size, true);
+	return to;
+}
+
 static int guard(void *(*copy)(void *, const void *, size_t), void *to, const void *from,
 		 size_t length)
 {
@@ -90,6 +134,16 @@ static int guard(void *(*copy)(void *, const void *, size_t), void *to, const vo
 int dm_guarded_copy(void *to, const void *from, size_t length)
 {
 	return guard(memcpy, to, from, length);
+}
+
+int dm_guarded_read_io(void *to, const void *from, size_t length)
+{
+	return guard(read_io, to, from, length);
+}
+
+int dm_guarded_write_io(void *to, const void *from, size_t length)
+{
+	return guard(write_io, to, from, length);
 }
 
 int dm_guarded_stream(void *to, const void *from, size_t length)

@@ -189,9 +189,11 @@ int dm_cached_allocate(struct dm_cached_file *cached, struct dm_range range, boo
 	return dm_cached_resize(cached, dm_end(range), error);
 }
 
+/* Not const: DMA drivers pin even what they only read for writing. */
+static char zeros[DM_BLOCK];
+
 static int write_zeros(struct dm_cached_file *cached, struct dm_range range, struct dm_error *error)
 {
-	static const char zeros[DM_BLOCK];
 	int result = 0;
 
 	range = dm_clip(range, cached->size);
@@ -205,7 +207,6 @@ static int write_zeros(struct dm_cached_file *cached, struct dm_range range, str
  * lock, but not while it writes to the device. */
 static int zero_part(struct dm_page *page, struct dm_range part, struct dm_error *error)
 {
-	static const char zeros[DM_BLOCK];
 	struct dm_cached_file *cached = page->cached;
 	bool keeps = keeps_memory(page);
 	int result = 0;

@@ -55,6 +55,8 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 	if (opened->is_integrated && config->size.unit == DM_UNSET)
 		full.size.percent = INTEGRATED_PERCENT;
 	result = dm_memory_set_capacity(opened, dm_amount_of(full.size, opened->total), error);
+	if (result && *opened->warning)
+		dm_error_append(error, result, "; %s", opened->warning);
 	if (result)
 		backend->close(opened);
 	else

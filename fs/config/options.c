@@ -58,6 +58,17 @@ SETTER(set_path)
 			 &plan->device.memory.path);
 }
 
+SETTER(set_read_path)
+{
+	return keep_text(config, dm_absolute_path(setting->value, setting->base),
+			 &plan->device.memory.read_path);
+}
+
+SETTER(set_map)
+{
+	return keep_text(config, strdup(setting->value), &plan->device.memory.map);
+}
+
 SETTER(set_address)
 {
 	return dm_parse_size(setting->value, &plan->device.memory.address, error);
@@ -225,6 +236,9 @@ const struct dm_option dm_options[] = {
 	{ "type", "TYPE", "the back end; by default the name without its number", false, set_type },
 	{ "index", "N|UUID", "which GPU; by default the name's number", false, set_index },
 	{ "path", "NODE", "the node of a mapped or dma device", false, set_path },
+	{ "read_path", "NODE", "a second node, if the first can only be written", false,
+	  set_read_path },
+	{ "map", "N", "which map of a UIO node (0)", false, set_map },
 	{ "address", "N", "where in that node its memory starts", false, set_address },
 	{ "size", "SIZE|N%", "most memory to use", false, set_size },
 	{ "store", "DIR", "a directory of plain files behind buffers/", false, set_store },

@@ -56,6 +56,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_pair(out, "failure",
 		   dm_memory_has_failed(device->memory) ? device->memory->failure : NULL);
 	print_pair(out, "backing", device->memory->backing);
+	print_pair(out, "node", device->memory->node_kind);
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)

@@ -11,6 +11,8 @@ struct dm_memory_config {
 	const char *name;      /* the device's, for sentences */
 	const char *index;     /* which device of this type: a number or a UUID */
 	const char *path;      /* which node, or NULL */
+	const char *read_path; /* another node to read through, or NULL */
+	const char *map;       /* which map of a UIO node, or NULL */
 	struct dm_amount size; /* never unset */
 	uint64_t page_size;    /* the engine will release ranges this small; 0 without a store */
 	uint64_t address;      /* of a node: its memory is the `size` bytes from here */
@@ -49,6 +51,8 @@ struct dm_memory {
 	bool is_host;       /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
 	const char *backing; /* for `info`: what kind of file host RAM is kept in; or NULL */
+	const char *node_kind; /* for `info`: what kind of node it is reached through; or NULL */
+	char warning[128];     /* for `errors`: a doubt about how it was mounted; or empty */
 	enum dm_export_kind exports;
 
 	/* Bytes that are in use but off the account: see dm_memory_overdraw(). */

@@ -3,13 +3,28 @@
 #include "node.h"
 
 #include <dm/guarded.h>
+#include <dm/io.h>
 
 #include <inttypes.h>
 #include <sys/mman.h>
 
-static char *pointer_to(const struct dm_devnode *node, struct dm_spot spot)
+struct mapped {
+	struct dm_devnode node;
+	char *window; /* the whole pages that hold the node's range */
+	size_t window_length;
+	char *start; /* of that range */
+};
+
+static struct mapped *mapped_from(struct dm_pool *pool)
 {
-	return node->window + (spot.offset - node->window_range.offset);
+	return DM_CONTAINER(dm_devnode_from(pool), struct mapped, node);
+}
+
+static char *pointer_to(struct dm_pool *pool, struct dm_spot spot)
+{
+	const struct mapped *mapped = mapped_from(pool);
+
+	return mapped->start + (spot.offset - mapped->node.range.offset);
 }
 
 static int failure(const struct dm_devnode *node, int result, struct dm_spot spot,
@@ -27,16 +42,22 @@ static int mapped_read(struct dm_pool *pool, struct dm_spot from, uint64_t lengt
 		       struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
+	int result = node->identity.needs_aligned_access
+			     ? dm_guarded_read_io(data, pointer_to(pool, from), length)
+			     : dm_guarded_copy(data, pointer_to(pool, from), length);
 
-	return failure(node, dm_guarded_copy(data, pointer_to(node, from), length), from, error);
+	return failure(node, result, from, error);
 }
 
 static int mapped_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
 	struct dm_devnode *node = dm_devnode_from(pool);
+	int result = node->identity.needs_aligned_access
+			     ? dm_guarded_write_io(pointer_to(pool, to), data, length)
+			     : dm_guarded_copy(pointer_to(pool, to), data, length);
 
-	return failure(node, dm_guarded_copy(pointer_to(node, to), data, length), to, error);
+	return failure(node, result, to, error);
 }
 
 static const struct dm_driver mapped_driver = {
@@ -46,46 +67,83 @@ static const struct dm_driver mapped_driver = {
 	.write = mapped_write,
 };
 
-static int map_window(struct dm_devnode *node, struct dm_error *error)
+static int fail_to_map(const struct dm_devnode *node, int result, struct dm_error *error)
 {
-	/* Device DAX maps only in its own, larger pages. */
-	uint64_t page = dm_devnode_attribute(node, "align") ?: (uint64_t)sysconf(_SC_PAGESIZE);
-	struct dm_range window = dm_widen(node->range, page);
+	enum dm_devnode_kind kind = node->identity.kind;
+	const char *hint = "";
 
-	/* To UIO, the offset of a mapping is the number of a map. */
-	if (dm_devnode_attribute(node, "maps/map0/size"))
-		window = dm_span(0, dm_end(window));
+	if (kind == DM_DEVNODE_BAR && result == -EPERM)
+		hint = "; a kernel in lockdown, as under Secure Boot, maps no BAR through sysfs";
+	if (kind == DM_DEVNODE_QDMA || kind == DM_DEVNODE_XDMA || kind == DM_DEVNODE_SLASH)
+		hint = "; use type=dma";
+	return dm_fail(error, -result, "cannot map %s: %s%s", node->path,
+		       dm_error_text(NULL, result), hint);
+}
+
+static int map_window(struct mapped *mapped, struct dm_error *error)
+{
+	const struct dm_devnode *node = &mapped->node;
+	const struct dm_devnode_identity *identity = &node->identity;
+	struct dm_range range = { identity->map_offset + node->range.offset, node->range.length };
+	struct dm_range window = dm_widen(range, identity->page);
+	uint64_t offset = window.offset;
+
 	/* Such a size is refused next, with a better sentence. */
-	if (!node->range.length)
+	if (!range.length)
 		return 0;
-	node->window = mmap(NULL, window.length, PROT_READ | PROT_WRITE, MAP_SHARED, node->fd,
-			    (off_t)window.offset);
-	if (node->window == MAP_FAILED)
-		return dm_fail_call(error, -errno, "cannot map %s", node->path);
-	node->window_range = window;
-	madvise(node->window, window.length, MADV_DONTDUMP);
+	/* UIO maps only from a map's start, and takes the offset for the number of the map. */
+	if (identity->kind == DM_DEVNODE_UIO) {
+		window = dm_span(0, dm_end(window));
+		offset = identity->map * identity->page;
+	}
+	mapped->window = mmap(NULL, window.length, PROT_READ | PROT_WRITE, MAP_SHARED, node->fd,
+			      (off_t)offset);
+	if (mapped->window == MAP_FAILED)
+		return fail_to_map(node, -errno, error);
+	mapped->window_length = window.length;
+	mapped->start = mapped->window + (range.offset - window.offset);
+	madvise(mapped->window, window.length, MADV_DONTDUMP);
 	return 0;
+}
+
+/* A file is read around the mapping, since on tmpfs a fault would fill a hole. */
+static int probe(struct dm_devnode *node, struct dm_error *error)
+{
+	char block[DM_POOL_BLOCK];
+	int result;
+
+	if (node->identity.kind != DM_DEVNODE_FILE)
+		return dm_devnode_probe(node, error);
+	result = dm_read_at(node->fd, dm_first_piece(node->range, sizeof(block)), block);
+	return result ? dm_fail_call(error, result, "cannot read %s", node->path) : 0;
 }
 
 static void mapped_close(struct dm_memory *memory)
 {
-	struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
+	struct mapped *mapped = mapped_from(dm_pool_from(memory));
 
-	if (node->window_range.length)
-		munmap(node->window, node->window_range.length);
-	dm_devnode_close(memory);
+	if (mapped->window_length)
+		munmap(mapped->window, mapped->window_length);
+	dm_devnode_close(&mapped->node);
+	free(mapped);
 }
 
 static int mapped_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		       struct dm_error *error)
 {
-	int result = dm_devnode_open(config, &mapped_driver, memory, error);
+	struct mapped *mapped;
+	int result;
 
+	if (config->read_path)
+		return dm_fail(error, EINVAL, "read_path= is only for type=dma");
+	mapped = calloc(1, sizeof(*mapped));
+	if (!mapped)
+		return -ENOMEM;
+	*memory = &mapped->node.pool.memory;
+	result = dm_devnode_open(&mapped->node, config, &mapped_driver, error)
+			 ?: map_window(mapped, error) ?: probe(&mapped->node, error);
 	if (result)
-		return result;
-	result = map_window(dm_devnode_from(dm_pool_from(*memory)), error);
-	if (result)
-		mapped_close(*memory);
+		mapped_close(DM_TAKE(*memory));
 	return result;
 }
 

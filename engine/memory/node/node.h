@@ -3,16 +3,16 @@
 #pragma once
 
 #include "../sparse/sparse.h"
+#include "identity.h"
 
+/* A back end embeds it in its own state, zeroed. */
 struct dm_devnode {
 	struct dm_pool pool;
 	char *path;
 	int fd;
-	bool is_file;
+	struct dm_devnode_identity identity;
 	struct dm_range range; /* no byte outside it is ever touched */
-	char *window;          /* `mapped` only: the whole pages that hold `range` */
-	struct dm_range window_range;
-	pthread_mutex_t lock; /* for `unused` */
+	pthread_mutex_t lock;  /* for `unused` */
 	struct dm_free_list unused;
 };
 
@@ -21,12 +21,20 @@ static inline struct dm_devnode *dm_devnode_from(struct dm_pool *pool)
 	return DM_CONTAINER(pool, struct dm_devnode, pool);
 }
 
-/* Opens `config->path`, and locks the range against other mounts. */
-int dm_devnode_open(const struct dm_memory_config *config, const struct dm_driver *driver,
-		    struct dm_memory **memory, struct dm_error *error);
+/* Opens `config->path`, and locks the range against other mounts. Closing also follows a failure.
+ */
+int dm_devnode_open(struct dm_devnode *node, const struct dm_memory_config *config,
+		    const struct dm_driver *driver, struct dm_error *error);
+void dm_devnode_close(struct dm_devnode *node);
+
+/* Parts of that. The first refuses what is not a node or a file: opening a FIFO could block. */
+int dm_devnode_check_type(const char *path, struct dm_error *error);
+int dm_devnode_lock(const struct dm_devnode *node, struct dm_error *error);
+
+/* Reads the range's first block, so that a node that cannot be read is refused at mounting. */
+int dm_devnode_probe(struct dm_devnode *node, struct dm_error *error);
 
 /* For struct dm_backend. */
-void dm_devnode_close(struct dm_memory *memory);
 int dm_devnode_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_error *error);
 int dm_devnode_read_at(struct dm_memory *memory, struct dm_range range, void *data,
 		       struct dm_error *error);
@@ -42,6 +50,3 @@ int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct d
 int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error);
 void dm_devnode_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length);
-
-/* A number from the sysfs directory of a character device; 0 if it has no such attribute. */
-uint64_t dm_devnode_attribute(const struct dm_devnode *node, const char *name);

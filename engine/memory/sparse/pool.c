@@ -159,7 +159,8 @@ void dm_pool_give(struct dm_pool *pool, struct dm_lot lot)
 
 int dm_pool_zero(struct dm_pool *pool, struct dm_spot to, uint64_t length, struct dm_error *error)
 {
-	static const char zeros[DM_POOL_BLOCK];
+	/* Not const: DMA drivers pin even what they only read for writing. */
+	static char zeros[DM_POOL_BLOCK];
 	int result = 0;
 
 	if (pool->driver->zero)
