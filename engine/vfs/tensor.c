@@ -41,10 +41,35 @@ static const struct dm_dtype dtypes[] = {
 	{ "bool", 8 },
 };
 
-/* PyTorch's names, where ours differ. */
+/* The names of PyTorch, QNN, CUDA's arrays and C, where ours differ. */
 static const struct {
 	const char *alias, *name;
-} aliases[] = { { "float8_e4m3fn", "float8_e4m3" }, { "float8_e8m0fnu", "float8_e8m0" } };
+} aliases[] = {
+	{ "float8_e4m3fn", "float8_e4m3" },
+	{ "float8_e8m0fnu", "float8_e8m0" },
+	{ "QNN_DATATYPE_BOOL_8", "bool" },
+	{ "CU_AD_FORMAT_HALF", "float16" },
+	{ "CU_AD_FORMAT_FLOAT", "float32" },
+	{ "half", "float16" },
+	{ "float", "float32" },
+	{ "double", "float64" },
+};
+
+/* The vendors' regular names. Each is a start, a number of bits, and an end. */
+static const struct {
+	const char *start, *end, *our_start;
+} families[] = {
+	{ "QNN_DATATYPE_INT_", "", "int" },
+	{ "QNN_DATATYPE_UINT_", "", "uint" },
+	{ "QNN_DATATYPE_FLOAT_", "", "float" },
+	{ "QNN_DATATYPE_BFLOAT_", "", "bfloat" },
+	{ "QNN_DATATYPE_SFIXED_POINT_", "", "sfixed" },
+	{ "QNN_DATATYPE_UFIXED_POINT_", "", "ufixed" },
+	{ "CU_AD_FORMAT_SIGNED_INT", "", "int" },
+	{ "CU_AD_FORMAT_UNSIGNED_INT", "", "uint" },
+	{ "int", "_t", "int" },
+	{ "uint", "_t", "uint" },
+};
 
 static const char *const keys[] = { "dtype", "shape", "layout" };
 
@@ -93,16 +118,41 @@ static const struct dm_layout layouts[] = {
 	{ "ubwc-nv12-uv", "DATA_FORMAT_UBWC_NV12_UV", nv12_size, 2, true },
 };
 
-static int parse_dtype(struct dm_tensor *tensor, const char *text, struct dm_error *error)
+static bool is_vendors_name(const char *text, const struct dm_dtype *dtype)
+{
+	char ours[32], theirs[64];
+
+	for (size_t i = 0; i < DM_COUNT(families); i++) {
+		snprintf(ours, sizeof(ours), "%s%u", families[i].our_start, dtype->bits);
+		snprintf(theirs, sizeof(theirs), "%s%u%s", families[i].start, dtype->bits,
+			 families[i].end);
+		if (!strcmp(ours, dtype->name) && !strcasecmp(theirs, text))
+			return true;
+	}
+	return false;
+}
+
+static const struct dm_dtype *find_dtype(const char *text)
 {
 	for (size_t i = 0; i < DM_COUNT(aliases); i++)
 		if (!strcasecmp(text, aliases[i].alias))
 			text = aliases[i].name;
-	for (size_t i = 0; i < DM_COUNT(dtypes); i++) {
-		if (!strcasecmp(text, dtypes[i].name)) {
-			tensor->dtype = &dtypes[i];
-			return 0;
-		}
+	for (size_t i = 0; i < DM_COUNT(dtypes); i++)
+		if (!strcasecmp(text, dtypes[i].name))
+			return &dtypes[i];
+	for (size_t i = 0; i < DM_COUNT(dtypes); i++)
+		if (is_vendors_name(text, &dtypes[i]))
+			return &dtypes[i];
+	return NULL;
+}
+
+static int parse_dtype(struct dm_tensor *tensor, const char *text, struct dm_error *error)
+{
+	const struct dm_dtype *dtype = find_dtype(text);
+
+	if (dtype) {
+		tensor->dtype = dtype;
+		return 0;
 	}
 	return dm_fail(error, EINVAL,
 		       "'%.64s' is not a dtype: int4..64, uint4..64, sfixed4..32, ufixed4..32, "

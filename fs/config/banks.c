@@ -120,6 +120,15 @@ int dm_option_add_bank(struct dm_config *config, struct dm_plan *plan,
 	return result;
 }
 
+int dm_plan_set_linker(struct dm_config *config, struct dm_plan *plan, enum dm_linker linker)
+{
+	struct dm_bank_plan *banks = banks_of(config, plan);
+
+	if (banks)
+		banks->linker = linker;
+	return banks ? 0 : -ENOMEM;
+}
+
 int dm_option_set_default_bank(struct dm_config *config, struct dm_plan *plan,
 			       const struct dm_setting *setting, struct dm_error *error)
 {

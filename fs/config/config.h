@@ -79,5 +79,7 @@ char *dm_config_keep(struct dm_config *config, char *text);
 
 dm_option_setter dm_option_add_bank, dm_option_set_default_bank, dm_option_set_profile;
 
+int dm_plan_set_linker(struct dm_config *config, struct dm_plan *plan, enum dm_linker linker);
+
 /* Sets what the profile that was chosen holds. */
 int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct dm_error *error);

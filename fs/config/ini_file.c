@@ -88,8 +88,8 @@ int dm_ini_load(const char *path, char **text, struct dm_error *error)
 	return result ? dm_error_prefix(error, result, "%s", path) : 0;
 }
 
-int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
-		 struct dm_error *error)
+int dm_ini_parse_lines(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		       struct dm_ini_line *line, struct dm_error *error)
 {
 	DM_AUTO_FREE char *copy = strdup(text);
 	const char *section = "";
@@ -97,13 +97,23 @@ int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void
 
 	if (!copy)
 		return -ENOMEM;
-	for (int number = 1; *rest; number++) {
-		char *line = without_comment(dm_trim(next_line(&rest)));
-		int result = *line ? visit_line(line, &section, visit, context, error) : 0;
+	for (line->number = 1; *rest; line->number++) {
+		char *words = without_comment(dm_trim(next_line(&rest)));
+		int result;
 
+		line->text = text + (words - copy);
+		result = *words ? visit_line(words, &section, visit, context, error) : 0;
 		if (result)
 			return dm_error_prefix(error, result, "%s%sline %d", name ?: "",
-					       name ? ", " : "", number);
+					       name ? ", " : "", line->number);
 	}
 	return 0;
+}
+
+int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		 struct dm_error *error)
+{
+	struct dm_ini_line line;
+
+	return dm_ini_parse_lines(name, text, visit, context, &line, error);
 }

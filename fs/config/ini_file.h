@@ -12,3 +12,14 @@ typedef int dm_ini_visitor(void *context, const char *section, const char *key, 
 			   struct dm_error *error);
 int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
 		 struct dm_error *error);
+
+/* The line that is being visited. Its text is as it was written, without its indentation, and runs
+ * on into the rest of the file. */
+struct dm_ini_line {
+	int number;
+	const char *text;
+};
+
+/* dm_ini_parse(), which keeps `*line` up to date for the visitor. */
+int dm_ini_parse_lines(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		       struct dm_ini_line *line, struct dm_error *error);

@@ -1,4 +1,4 @@
-/* The two files in which the V80's linker tells of its connections. */
+/* The files that tell of an FPGA linker's connections: its configuration, and system_map.xml. */
 #pragma once
 
 #include <dm/ports.h>

@@ -188,6 +188,14 @@ SETTER(set_load)
 	return index < 0 ? index : 0;
 }
 
+SETTER(set_linker)
+{
+	static const char *const words[] = { "auto", "slash", "vitis" };
+	int index = parse_choice(setting->value, words, DM_COUNT(words), error);
+
+	return index < 0 ? index : dm_plan_set_linker(config, plan, (enum dm_linker)index);
+}
+
 SETTER(set_overdraft_limit)
 {
 	return dm_parse_amount(setting->value, &plan->device.overdraft_limit, error);
@@ -264,11 +272,13 @@ const struct dm_option dm_options[] = {
 	{ "gid", "GROUP", "their group", true, set_gid },
 	{ "mode", "OCTAL", "mode of buffers/ and regions/ (0755)", true, set_mode },
 	{ "trust_readers", NULL, "let every reader attach GPU memory", false, set_trust_readers },
-	{ "profile", "NAME", "built-in options and banks: v80, pva or cxl-ssd", false,
+	{ "profile", "NAME", "built-in options and banks: v80, pva, cxl-ssd, u250...", false,
 	  dm_option_set_profile },
 	{ "bank", "NAME:size=N...", "add or amend a bank; repeatable", false, dm_option_add_bank },
 	{ "default_bank", "NAME", "where buffers go unless told (the first)", false,
 	  dm_option_set_default_bank },
+	{ "linker", "WHOSE", "the files that ports takes: auto, slash or vitis", false,
+	  set_linker },
 	{ 0 },
 };
 

@@ -15,14 +15,26 @@
 EMBED(dm_profile_v80, "v80.ini");
 EMBED(dm_profile_pva, "pva.ini");
 EMBED(dm_profile_cxl_ssd, "cxl-ssd.ini");
+EMBED(dm_profile_u200, "u200.ini");
+EMBED(dm_profile_u250, "u250.ini");
+EMBED(dm_profile_u280, "u280.ini");
+EMBED(dm_profile_u50, "u50.ini");
+EMBED(dm_profile_u55c, "u55c.ini");
+EMBED(dm_profile_u25, "u25.ini");
+EMBED(dm_profile_one_ddr, "one-ddr.ini");
 
 static const struct profile {
 	const char *name;
 	const char *text;
+	bool is_vitis_card;
 } profiles[] = {
-	{ "v80", dm_profile_v80 },
-	{ "pva", dm_profile_pva },
-	{ "cxl-ssd", dm_profile_cxl_ssd },
+	{ "v80", dm_profile_v80, false },         { "pva", dm_profile_pva, false },
+	{ "cxl-ssd", dm_profile_cxl_ssd, false }, { "u200", dm_profile_u200, true },
+	{ "u250", dm_profile_u250, true },        { "u280", dm_profile_u280, true },
+	{ "u50", dm_profile_u50, true },          { "u50lv", dm_profile_u50, true },
+	{ "u55c", dm_profile_u55c, true },        { "u55", dm_profile_u55c, true },
+	{ "u25", dm_profile_u25, true },          { "u30", dm_profile_one_ddr, true },
+	{ "x3522pv", dm_profile_one_ddr, true },  { "u2", dm_profile_one_ddr, true },
 };
 
 static const struct profile *find_profile(const char *name)
@@ -37,16 +49,20 @@ int dm_option_set_profile(struct dm_config *config, struct dm_plan *plan,
 			  const struct dm_setting *setting, struct dm_error *error)
 {
 	const struct profile *profile = find_profile(setting->value);
-	char known[128] = "";
+	char known[2][128] = { "", "" };
 
 	if (profile) {
 		plan->device.profile = profile->name;
 		return 0;
 	}
-	for (size_t i = 0; i < DM_COUNT(profiles); i++)
-		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
-			 i ? ", " : "", profiles[i].name);
-	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s)", setting->value, known);
+	for (size_t i = 0; i < DM_COUNT(profiles); i++) {
+		char *list = known[profiles[i].is_vitis_card];
+
+		snprintf(list + strlen(list), sizeof(known[0]) - strlen(list), "%s%s",
+			 *list ? ", " : "", profiles[i].name);
+	}
+	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s) or a card of Vitis (%s)",
+		       setting->value, known[false], known[true]);
 }
 
 struct applying {

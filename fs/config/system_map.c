@@ -86,10 +86,10 @@ static void pass_over(struct reader *reader, const char *element, const char **a
 
 	if (!strcasecmp(element, "connection") || !strcasecmp(element, "arg") ||
 	    attribute(attributes, "port", buffer) || attribute(attributes, "target", buffer))
-		dm_ports_ignore(reader->ports,
-				"line %lu: ignored <%.64s>: only a <connection> directly in a "
-				"<Kernel>, and an <arg> in its <functional_args>, are read",
-				current_line(reader), element);
+		dm_ports_add_note(reader->ports,
+				  "line %lu: ignored <%.64s>: only a <connection> directly in a "
+				  "<Kernel>, and an <arg> in its <functional_args>, are read",
+				  current_line(reader), element);
 }
 
 static int enter(struct reader *reader, const char *element, const char **attributes)

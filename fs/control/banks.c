@@ -18,7 +18,7 @@ void dm_ports_print(struct dm_device *device, const struct dm_caller *reader, FI
 
 int dm_ports_check(struct dm_command_context *context, size_t size)
 {
-	if (!dm_banks_are_several(context->device->banks))
+	if (!dm_banks_have_ports(context->device->banks))
 		return dm_fail(&context->error, EOPNOTSUPP, "%s has one bank, and no ports",
 			       context->device->config.name);
 	if (size > LARGEST_PORTS_FILE)

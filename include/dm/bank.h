@@ -21,6 +21,7 @@ struct dm_bank *dm_banks_default(const struct dm_banks *banks);
 /* A line for each bank that has memory of its own. */
 void dm_banks_list(struct dm_banks *banks, FILE *out);
 bool dm_banks_are_several(const struct dm_banks *banks);
+bool dm_banks_have_ports(const struct dm_banks *banks);
 
 /* Where something new goes. Each is NULL unless given. */
 struct dm_placement {

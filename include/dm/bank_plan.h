@@ -18,8 +18,16 @@ struct dm_bank_spec {
 	char across[DM_LONGEST_BANK_NAME + 1]; /* no memory of its own, but any of this row's */
 };
 
+/* Whose configurations `ports` takes. */
+enum dm_linker {
+	DM_LINKER_AUTO,
+	DM_LINKER_SLASH,
+	DM_LINKER_VITIS,
+};
+
 struct dm_bank_plan {
 	struct dm_bank_spec specs[DM_MOST_BANK_SPECS];
 	unsigned count;
 	const char *default_bank; /* NULL for the first */
+	enum dm_linker linker;
 };

@@ -50,6 +50,12 @@ static int open_memory(struct dm_banks *banks, const struct dm_backend *backend,
 	return dm_memory_open(backend, config, &banks->memory, error);
 }
 
+static void inherit_traits(struct dm_bank *bank)
+{
+	bank->memory.is_host = bank->banks->memory->is_host;
+	bank->memory.exports = bank->banks->memory->exports;
+}
+
 int dm_banks_open(const struct dm_backend *backend, const struct dm_memory_config *config,
 		  const struct dm_bank_plan *plan, struct dm_banks **opened, struct dm_error *error)
 {
@@ -62,10 +68,11 @@ int dm_banks_open(const struct dm_backend *backend, const struct dm_memory_confi
 	pthread_mutex_init(&banks->addresses.lock, NULL);
 	result = dm_banks_lay_out(banks, config, plan, error)
 			 ?: open_memory(banks, backend, config, error);
-	for (size_t i = 0; i < banks->count && !result; i++) {
-		banks->items[i].memory.is_host = banks->memory->is_host;
-		banks->items[i].memory.exports = banks->memory->exports;
-	}
+	for (size_t i = 0; i < banks->count && !result; i++)
+		inherit_traits(&banks->items[i]);
+	/* It may be a range of channels, which is not among the items. */
+	if (!result)
+		inherit_traits(banks->default_bank);
 	return result;
 }
 
@@ -76,6 +83,7 @@ void dm_banks_close(struct dm_banks *banks)
 	if (banks->memory)
 		dm_memory_close(banks->memory);
 	dm_ports_free(&banks->ports);
+	dm_banks_free_ranges(banks);
 	dm_free_list_clear(&banks->addresses.unused);
 	pthread_mutex_destroy(&banks->ports_lock);
 	free(banks->items);
@@ -95,6 +103,11 @@ struct dm_bank *dm_banks_default(const struct dm_banks *banks)
 bool dm_banks_are_several(const struct dm_banks *banks)
 {
 	return banks->count > 1;
+}
+
+bool dm_banks_have_ports(const struct dm_banks *banks)
+{
+	return dm_banks_are_several(banks) || banks->linker != DM_LINKER_AUTO;
 }
 
 const char *dm_bank_name(const struct dm_bank *bank)

@@ -15,7 +15,7 @@ struct dm_bank {
 	const struct dm_bank_spec *spec;
 	char name[DM_LONGEST_BANK_NAME + 12];
 	struct dm_area area; /* empty without addresses */
-	/* The banks that have its memory: itself, or the row that it lies across. */
+	/* The banks that have its memory: itself, or the channels that it lies across. */
 	struct dm_bank *channels;
 	size_t channel_count;
 };
@@ -28,9 +28,15 @@ struct dm_banks {
 	struct dm_bank *default_bank;
 	struct dm_addresses addresses; /* either all banks have addresses, or none has */
 
-	pthread_mutex_t ports_lock; /* no other is taken under it */
-	struct dm_ports *ports;     /* or NULL */
+	enum dm_linker linker;
+
+	pthread_mutex_t ports_lock;   /* for the rest; no other is taken under it */
+	struct dm_ports *ports;       /* or NULL */
+	struct dm_bank_range *ranges; /* by name; they last until the banks are closed */
 };
+
+/* The V80's DDR0 to DDR3 are ways into one space. */
+#define DM_DDR_PORTS 4
 
 /* For banks with only a capacity, and for those with addresses. */
 extern const struct dm_backend dm_metered_backend, dm_addressed_backend;
@@ -49,7 +55,19 @@ static inline bool dm_bank_is_across(const struct dm_bank *bank)
 int dm_banks_lay_out(struct dm_banks *banks, const struct dm_memory_config *config,
 		     const struct dm_bank_plan *plan, struct dm_error *error);
 
-/* -ENOENT; or -EINVAL, with a hint, for the name of a whole row. */
+/* Makes `bank` one with no memory of its own, but that of `count` channels with addresses. */
+void dm_bank_lay_across(struct dm_bank *bank, struct dm_bank *first, size_t count);
+
+/* These three return NULL if there is none: the bank of exactly that name; the first channel of the
+ * row of that name; the first bank that lies across that row, or with NULL across any. */
+struct dm_bank *dm_banks_named(const struct dm_banks *banks, const char *name);
+struct dm_bank *dm_banks_row(const struct dm_banks *banks, const char *name);
+struct dm_bank *dm_banks_across(const struct dm_banks *banks, const struct dm_bank *row);
+
+void dm_banks_free_ranges(struct dm_banks *banks);
+
+/* Also takes the vendors' spellings, such as HBM[3] or HBM[0:3]. Gives -ENOENT; or -EINVAL, with a
+ * hint, for the name of a whole row or a bad range. */
 int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **bank,
 		  struct dm_error *error);
 

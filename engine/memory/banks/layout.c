@@ -1,70 +1,9 @@
-/* From a plan to a device's banks, and finding them by name. */
+/* From a plan to a device's banks. */
 #include "banks.h"
 
 #include <inttypes.h>
 
 static const struct dm_bank_spec sole_spec = { .name = "mem" };
-
-static struct dm_bank *find_bank(const struct dm_banks *banks, const char *name)
-{
-	for (size_t i = 0; i < banks->count; i++)
-		if (!strcasecmp(banks->items[i].name, name))
-			return &banks->items[i];
-	return NULL;
-}
-
-/* The first channel of the row of that name. */
-static struct dm_bank *find_row(const struct dm_banks *banks, const char *name)
-{
-	for (size_t i = 0; i < banks->count; i++)
-		if (banks->items[i].spec->count && !strcasecmp(banks->items[i].spec->name, name))
-			return &banks->items[i];
-	return NULL;
-}
-
-/* "hbm0..hbm63, ddr, vnoc". */
-static void describe(const struct dm_banks *banks, char *text, size_t size)
-{
-	size_t length = 0;
-
-	for (size_t i = 0, run; i < banks->count && length < size; i += run) {
-		const struct dm_bank *bank = &banks->items[i];
-
-		run = bank->spec->count ?: 1;
-		length += (size_t)snprintf(text + length, size - length, "%s%s%s%s", i ? ", " : "",
-					   bank->name, run > 1 ? ".." : "",
-					   run > 1 ? bank[run - 1].name : "");
-	}
-}
-
-static int hint(const struct dm_banks *banks, const struct dm_bank *row, struct dm_error *error)
-{
-	const struct dm_bank *across = NULL;
-
-	for (size_t i = 0; i < banks->count; i++)
-		if (banks->items[i].channels == row && dm_bank_is_across(&banks->items[i]))
-			across = &banks->items[i];
-	return dm_fail(error, EINVAL, "%s needs a channel: name one of %s..%s%s%s%s",
-		       row->spec->name, row->name, row[row->spec->count - 1].name,
-		       across ? ", or " : "", across ? across->name : "",
-		       across ? " for any with room" : "");
-}
-
-int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **bank,
-		  struct dm_error *error)
-{
-	const struct dm_bank *row = find_row(banks, name);
-	char known[512] = "";
-
-	*bank = find_bank(banks, name);
-	if (*bank)
-		return 0;
-	if (row)
-		return hint(banks, row, error);
-	describe(banks, known, sizeof(known));
-	return dm_fail(error, ENOENT, "%s has no bank '%.64s', only %s", banks->device_name, name,
-		       known);
-}
 
 static int check_spec(const struct dm_bank_spec *spec, struct dm_error *error)
 {
@@ -94,7 +33,7 @@ static int add_bank(struct dm_banks *banks, const struct dm_bank_spec *spec, uns
 		snprintf(bank->name, sizeof(bank->name), "%s%u", spec->name, index);
 	else
 		snprintf(bank->name, sizeof(bank->name), "%s", spec->name);
-	if (find_bank(banks, bank->name))
+	if (dm_banks_named(banks, bank->name))
 		return dm_fail(error, EINVAL, "two banks are named %s", bank->name);
 	bank->memory.capacity = spec->size;
 	if (spec->size)
@@ -130,21 +69,28 @@ static int add_banks(struct dm_banks *banks, const struct dm_bank_spec *specs, s
 	return result;
 }
 
+void dm_bank_lay_across(struct dm_bank *bank, struct dm_bank *first, size_t count)
+{
+	bank->channels = first;
+	bank->channel_count = count;
+	bank->area = first->area;
+	bank->area.range.length *= count;
+	bank->memory.backend = &dm_addressed_backend;
+	bank->memory.capacity = bank->area.range.length;
+	bank->memory.is_host = first->memory.is_host;
+	bank->memory.exports = first->memory.exports;
+}
+
 static int lay_across(struct dm_banks *banks, struct dm_bank *bank, struct dm_error *error)
 {
-	struct dm_bank *row = find_row(banks, bank->spec->across);
+	struct dm_bank *row = dm_banks_row(banks, bank->spec->across);
 
 	if (!row || !dm_bank_has_addresses(row))
 		return dm_fail(error, EINVAL,
 			       "bank %s lies across %s, which must be a bank with a count and an "
 			       "address",
 			       bank->name, bank->spec->across);
-	bank->channels = row;
-	bank->channel_count = row->spec->count;
-	bank->area = row->area;
-	bank->area.range.length *= bank->channel_count;
-	bank->memory.backend = &dm_addressed_backend;
-	bank->memory.capacity = bank->area.range.length;
+	dm_bank_lay_across(bank, row, row->spec->count);
 	return 0;
 }
 
@@ -195,6 +141,7 @@ int dm_banks_lay_out(struct dm_banks *banks, const struct dm_memory_config *conf
 					 : add_banks(banks, &sole_spec, 1, error);
 
 	banks->device_name = config->name;
+	banks->linker = plan ? plan->linker : DM_LINKER_AUTO;
 	for (size_t i = 0; i < banks->count && !result; i++)
 		if (*banks->items[i].spec->across)
 			result = lay_across(banks, &banks->items[i], error);

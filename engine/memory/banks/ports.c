@@ -10,25 +10,29 @@
 #define MOST_ENTRIES 65536
 #define DIGITS "0123456789"
 
-/* An instance; or a port or an argument, named INSTANCE.NAME. */
+/* A kernel or an instance; or a port or an argument, named INSTANCE.NAME. */
 struct entry {
 	UT_hash_handle hh;
-	bool complete;           /* an instance */
-	bool connected;          /* a port: otherwise it reaches MEM */
-	struct dm_bank *bank;    /* a port: NULL if nothing can be allocated there */
-	struct entry *arguments; /* a port: the first of its list */
+	UT_hash_handle folded_hh; /* a port of a configuration: by its name in lower case */
+	bool has_twin;            /* such a port: another differs only in case, and in its bank */
+	bool has_connections;     /* an instance */
+	bool complete;            /* an instance */
+	bool connected;           /* a port: otherwise it reaches MEM */
+	struct dm_bank *bank;     /* a port: NULL if nothing can be allocated there */
+	struct entry *arguments;  /* a port: the first of its list */
 	struct entry *last;
 	struct entry *port; /* an argument: NULL if it is not a buffer */
 	struct entry *next;
-	char name[];
+	char name[]; /* a port's is followed by room for its folded name */
 };
 
 struct dm_ports {
 	struct dm_banks *banks;
-	struct entry *instances, *ports, *arguments;
+	enum dm_ports_source source;
+	struct entry *kernels, *instances, *ports, *folded_ports, *arguments;
 	size_t count;
-	size_t ignored;
-	char first_ignored[512];
+	size_t notes;
+	char first_note[512];
 };
 
 struct dotted {
@@ -41,6 +45,26 @@ static struct dotted dotted(const char *instance, const char *name)
 
 	snprintf(whole.text, sizeof(whole.text), "%s.%s", instance, name);
 	return whole;
+}
+
+/* The names of instances are always exact. */
+static struct dotted folded(const char *name)
+{
+	struct dotted whole;
+
+	snprintf(whole.text, sizeof(whole.text), "%s", name);
+	for (char *at = whole.text + strcspn(whole.text, "."); *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return whole;
+}
+
+static struct entry *find_folded(const struct dm_ports *ports, const char *name)
+{
+	struct dotted key = folded(name);
+	struct entry *entry;
+
+	HASH_FIND(folded_hh, ports->folded_ports, key.text, strlen(key.text), entry);
+	return entry;
 }
 
 static struct entry *find_part(struct entry *table, const char *name, size_t length)
@@ -66,7 +90,7 @@ static int add(struct dm_ports *ports, struct entry **table, const char *name, s
 		return dm_fail(error, E2BIG,
 			       "there may be %d instances, ports and arguments in all",
 			       MOST_ENTRIES);
-	entry = calloc(1, sizeof(*entry) + length + 1);
+	entry = calloc(1, sizeof(*entry) + (length + 1) * (table == &ports->ports ? 2 : 1));
 	if (!entry)
 		return -ENOMEM;
 	memcpy(entry->name, name, length + 1);
@@ -104,10 +128,22 @@ void dm_ports_free(struct dm_ports **ports)
 {
 	if (!*ports)
 		return;
+	HASH_CLEAR(folded_hh, (*ports)->folded_ports);
+	free_table((*ports)->kernels);
 	free_table((*ports)->instances);
 	free_table((*ports)->ports);
 	free_table((*ports)->arguments);
 	free(DM_TAKE(*ports));
+}
+
+enum dm_linker dm_ports_linker(const struct dm_ports *ports)
+{
+	return ports->banks->linker;
+}
+
+void dm_ports_set_source(struct dm_ports *ports, enum dm_ports_source source)
+{
+	ports->source = source;
 }
 
 static int check_name(const char *what, const char *name, struct dm_error *error)
@@ -137,37 +173,80 @@ int dm_ports_add_instance(struct dm_ports *ports, const char *name, bool complet
 	return result;
 }
 
-/* What the linker calls MEM: the bank that lies across the channels. */
+bool dm_ports_has_instance(const struct dm_ports *ports, const char *name)
+{
+	return find(ports->instances, name);
+}
+
+int dm_ports_add_kernel(struct dm_ports *ports, const char *name, struct dm_error *error)
+{
+	struct entry *kernel = find(ports->kernels, name);
+
+	return kernel ? 0 : add(ports, &ports->kernels, name, &kernel, error);
+}
+
+int dm_ports_imply_instance(struct dm_ports *ports, const char *name, struct dm_error *error)
+{
+	const char *number = strrchr(name, '_');
+
+	if (!number || strcmp(number, "_1") != 0 || find(ports->instances, name) ||
+	    find_part(ports->kernels, name, (size_t)(number - name)))
+		return 0;
+	return dm_ports_add_instance(ports, name, false, error);
+}
+
+/* What the V80's linker calls MEM: the bank that lies across the channels. */
 static struct dm_bank *any_channel(const struct dm_banks *banks)
 {
-	for (size_t i = 0; i < banks->count; i++)
-		if (dm_bank_is_across(&banks->items[i]))
-			return &banks->items[i];
-	return banks->default_bank;
+	return dm_banks_across(banks, NULL) ?: banks->default_bank;
 }
 
 /* Whether `target` is `kind`, with or without a number. */
 static bool is_kind(const char *target, const char *kind)
 {
 	size_t length = strlen(kind);
+	int end = 0;
 
-	return !strncasecmp(target, kind, length) &&
-	       !target[length + strspn(target + length, DIGITS)];
+	if (strncasecmp(target, kind, length) != 0)
+		return false;
+	target += length + strspn(target + length, " \t");
+	sscanf(target, "[%*[" DIGITS "]]%n", &end);
+	return !target[(size_t)end ?: strspn(target, DIGITS)];
 }
 
-static int find_target(struct dm_banks *banks, const char *target, struct dm_bank **bank,
+/* Leaves `*bank` NULL for a target where nothing can be allocated. */
+static int find_target(struct dm_ports *ports, const char *target, struct dm_bank **bank,
 		       struct dm_error *error)
 {
-	if (!dm_banks_find(banks, target, bank, NULL) || is_kind(target, "VIRT") ||
-	    is_kind(target, "HOST"))
+	struct dm_banks *banks = ports->banks;
+	int result;
+
+	/* The device may have banks of its own that are called HOST or MEM. */
+	if (dm_banks_find(banks, target, bank, NULL) || dm_bank_is_across(*bank))
+		*bank = dm_banks_named(banks, target);
+	if (*bank || is_kind(target, "HOST"))
 		return 0;
-	if (!strcasecmp(target, "MEM")) {
+	if (ports->source == DM_PORTS_VITIS && (is_kind(target, "MEM") || is_kind(target, "VIRT")))
+		return dm_fail(
+			error, EINVAL,
+			"%.64s is a target of the V80's linker, but this is read as a file of "
+			"Vitis, which has none such",
+			target);
+	if (is_kind(target, "VIRT"))
+		return 0;
+	if (is_kind(target, "MEM")) {
 		*bank = any_channel(banks);
 		return 0;
 	}
-	/* The linker's DDR0, DDR1 and so on are ways into one space. */
-	return dm_banks_find(banks, is_kind(target, "DDR") ? "ddr" : target, bank, error) ? -EINVAL
-											  : 0;
+	result = dm_banks_find(banks, target, bank, error);
+	if (result == -ENOENT && ports->source != DM_PORTS_VITIS && is_kind(target, "DDR") &&
+	    (*bank = dm_banks_named(banks, "ddr"))) {
+		dm_ports_add_note(ports,
+				  "%.64s is taken for ddr, but the V80 has only DDR0 to DDR%d",
+				  target, DM_DDR_PORTS - 1);
+		return 0;
+	}
+	return result == -ENOENT ? -EINVAL : result;
 }
 
 static int find_or_add_port(struct dm_ports *ports, const char *instance, const char *name,
@@ -188,22 +267,56 @@ static int find_or_add_port(struct dm_ports *ports, const char *instance, const 
 	return result;
 }
 
+static const char *name_of(const struct dm_bank *bank)
+{
+	return bank ? bank->name : "VIRT or HOST";
+}
+
+/* The linker matches a port's name exactly if the kernel has such a port, and otherwise in any
+ * case. So two names that differ only in case may be one port or two. */
+static int add_folded(struct dm_ports *ports, struct entry *port)
+{
+	struct entry *twin = find_folded(ports, port->name);
+	size_t length = strlen(port->name);
+	char *key = port->name + length + 1;
+
+	if (twin && twin != port && twin->bank != port->bank) {
+		twin->has_twin = true;
+		dm_ports_add_note(
+			ports,
+			"%.200s and %.200s are two ports here, but one to the linker unless "
+			"the kernel has both",
+			twin->name, port->name);
+	}
+	if (twin)
+		return 0;
+	memcpy(key, folded(port->name).text, length + 1);
+	HASH_ADD_KEYPTR(folded_hh, ports->folded_ports, key, length, port);
+	return port->folded_hh.tbl ? 0 : -ENOMEM;
+}
+
 int dm_ports_connect(struct dm_ports *ports, const char *instance, const char *port_name,
 		     const char *target, struct dm_error *error)
 {
 	struct dm_bank *bank = NULL;
 	struct entry *port = NULL;
 	int result = find_or_add_port(ports, instance, port_name, &port, error)
-			     ?: find_target(ports->banks, target, &bank, error);
+			     ?: find_target(ports, target, &bank, error);
 
 	if (result)
 		return result;
-	if (port->connected && port->bank != bank)
-		return dm_fail(error, EINVAL, "%s is already connected to %s", port->name,
-			       port->bank ? port->bank->name : "VIRT or HOST");
+	if (port->connected && port->bank != bank) {
+		if (ports->source != DM_PORTS_SLASH)
+			return dm_fail(error, EINVAL, "%s is already connected to %s", port->name,
+				       name_of(port->bank));
+		dm_ports_add_note(ports,
+				  "%.200s is connected twice, so %s replaces %s, as in the linker",
+				  port->name, name_of(bank), name_of(port->bank));
+	}
 	port->connected = true;
 	port->bank = bank;
-	return 0;
+	find(ports->instances, instance)->has_connections = true;
+	return ports->source == DM_PORTS_SYSTEM_MAP ? 0 : add_folded(ports, port);
 }
 
 int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const char *name,
@@ -228,26 +341,26 @@ int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const ch
 	return 0;
 }
 
-void dm_ports_ignore(struct dm_ports *ports, const char *format, ...)
+void dm_ports_add_note(struct dm_ports *ports, const char *format, ...)
 {
 	va_list arguments;
 
-	if (ports->ignored++)
+	if (ports->notes++)
 		return;
 	va_start(arguments, format);
-	vsnprintf(ports->first_ignored, sizeof(ports->first_ignored), format, arguments);
+	vsnprintf(ports->first_note, sizeof(ports->first_note), format, arguments);
 	va_end(arguments);
 }
 
 bool dm_ports_note(const struct dm_ports *ports, struct dm_error *note)
 {
-	if (ports->ignored > 1)
-		dm_explain(note, "%s; and %zu more", ports->first_ignored, ports->ignored - 1);
-	else if (ports->ignored)
-		dm_explain(note, "%s", ports->first_ignored);
+	if (ports->notes > 1)
+		dm_explain(note, "%s; and %zu more", ports->first_note, ports->notes - 1);
+	else if (ports->notes)
+		dm_explain(note, "%s", ports->first_note);
 	else if (!ports->instances)
 		dm_explain(note, "the file names no instance, so there are no ports now");
-	return ports->ignored || !ports->instances;
+	return ports->notes || !ports->instances;
 }
 
 void dm_ports_install(struct dm_ports *ports)
@@ -299,11 +412,29 @@ static int agree(const char *port, struct dm_bank *reached, struct dm_bank **ban
 			       "%s is connected to VIRT or HOST, where nothing can be allocated",
 			       port);
 	*bank = *bank ?: reached;
-	if (*bank == reached ||
-	    (*bank >= reached->channels && *bank < reached->channels + reached->channel_count))
+	if ((*bank)->channels >= reached->channels &&
+	    (*bank)->channels + (*bank)->channel_count <=
+		    reached->channels + reached->channel_count)
 		return 0;
 	return dm_fail(error, EINVAL, "%s is connected to %s, not to %s", port, reached->name,
 		       (*bank)->name);
+}
+
+/* Vitis's `sp` names an argument or an interface, and moves all the arguments that share it. */
+static int choose_unconnected(const struct dm_ports *ports, const struct entry *instance,
+			      const char *name, struct dm_bank **bank, struct dm_error *error)
+{
+	if (instance->complete)
+		return dm_fail(error, ENOENT, "there is no port '%.128s'", name);
+	if (ports->source != DM_PORTS_VITIS)
+		return agree(name, any_channel(ports->banks), bank, error);
+	if (instance->has_connections)
+		return dm_fail(
+			error, ENOENT,
+			"no sp line names '%.128s', and the file does not tell whether it shares "
+			"an interface with one that has a line: name that one, or give only bank=",
+			name);
+	return agree(name, ports->banks->default_bank, bank, error);
 }
 
 static int choose_by_port(const struct dm_ports *ports, const char *name, struct dm_bank **bank,
@@ -315,9 +446,12 @@ static int choose_by_port(const struct dm_ports *ports, const char *name, struct
 
 	if (result)
 		return result;
-	if (!port && instance->complete)
-		return dm_fail(error, ENOENT, "there is no port '%.128s'", name);
-	return agree(name, port ? port->bank : any_channel(ports->banks), bank, error);
+	if (!port && (port = find_folded(ports, name)) && port->has_twin)
+		return dm_fail(error, EINVAL,
+			       "'%.128s' could be %s or another port that differs only in case",
+			       name, port->name);
+	return port ? agree(name, port->bank, bank, error)
+		    : choose_unconnected(ports, instance, name, bank, error);
 }
 
 static int choose_by_argument(const struct dm_ports *ports, const char *name, struct dm_bank **bank,
@@ -329,6 +463,8 @@ static int choose_by_argument(const struct dm_ports *ports, const char *name, st
 
 	if (result)
 		return result;
+	if (ports->source == DM_PORTS_VITIS)
+		return choose_by_port(ports, name, bank, error);
 	if (!argument)
 		return dm_fail(error, ENOENT, "there is no argument '%.128s'%s", name,
 			       instance->complete ? "" : ": only system_map.xml names arguments");

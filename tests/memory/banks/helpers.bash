@@ -65,5 +65,42 @@ load_ports() {
 	cat "$@" >"$DEV/ports"
 }
 
+# placed BANK WORD...: alloc with those words chooses that bank.
+placed() {
+	ctl alloc buffers/placed size=4K "${@:2}"
+	assert_attr bank buffers/placed = "$1"
+	rm buffers/placed
+}
+
+# refused ERRNO PIECE [size=N] WORD...
+refused() {
+	[[ $3 == size=* ]] || set -- "$1" "$2" size=4K "${@:3}"
+	fails_with "$1" ctl alloc buffers/refused "${@:3}"
+	contains "$(last_error)" "$2"
+	assert ! -e buffers/refused
+}
+
+# each_is_refused <<ROWS: of LINE|PIECE|FORMAT. The ports that were there stay.
+each_is_refused() {
+	local line piece format before
+	load_ports "$SAMPLES/config.cfg"
+	before=$(<ports)
+	while IFS='|' read -r line piece format; do
+		printf '%b' "$format" >"$T/bad"
+		fails_with EINVAL load_ports "$T/bad" || fail "for: $format"
+		contains "$(last_error)" "ports: line $line: " "$piece"
+		assert "$(<ports)" = "$before"
+	done
+}
+
+# each_gives <<ROWS: of PORTS|FORMAT.
+each_gives() {
+	local listed format
+	while IFS='|' read -r listed format; do
+		printf '%b' "$format" | load_ports
+		assert "$(xargs <ports)" = "$listed" || fail "for: $format"
+	done
+}
+
 # shellcheck disable=SC2034
 FORMS=(crlf cr marked utf-16 utf-16be-marked utf-16le utf-16be unended padded)

@@ -16,3 +16,7 @@ load helpers
 @test "the examples of from-xcena.md work" {
 	follow from-xcena.md
 }
+
+@test "the examples of linkers.md work" {
+	follow linkers.md
+}

@@ -8,33 +8,6 @@ setup() {
 	mount_v80
 }
 
-# placed BANK WORD...: alloc with those words chooses that bank.
-placed() {
-	ctl alloc buffers/placed size=4K "${@:2}"
-	assert_attr bank buffers/placed = "$1"
-	rm buffers/placed
-}
-
-# refused ERRNO PIECE WORD...
-refused() {
-	fails_with "$1" ctl alloc buffers/refused size=4K "${@:3}"
-	contains "$(last_error)" "$2"
-	assert ! -e buffers/refused
-}
-
-# each_is_refused <<ROWS: of LINE|PIECE|FORMAT. The ports that were there stay.
-each_is_refused() {
-	local line piece format before
-	load_ports "$SAMPLES/config.cfg"
-	before=$(<ports)
-	while IFS='|' read -r line piece format; do
-		printf '%b' "$format" >"$T/bad"
-		fails_with EINVAL load_ports "$T/bad" || fail "for: $format"
-		contains "$(last_error)" "ports: line $line: " "$piece"
-		assert "$(<ports)" = "$before"
-	done
-}
-
 @test "config.cfg connects ports to banks" {
 	refused ENOENT "nothing has been written to ports" port=increment_0.m_axi_gmem0
 	load_ports "$SAMPLES/config.cfg"
@@ -129,7 +102,6 @@ each_is_refused() {
 		3|no bank 'PLRAM0'|[connectivity]\nnk=k:1\nsp=k_0.p:PLRAM0\n
 		4|no instance named 'k_1'|[connectivity]\nnk=k:1\n\nsp=k_1.p:HBM0\n
 		3|already an instance named k_0|[connectivity]\nnk=k:1\nnk=j:1:k_0\n
-		4|already connected to hbm0|[connectivity]\nnk=k:1\nsp=k_0.p:HBM0\nsp=k_0.p:HBM1\n
 		3|INSTANCE.PORT:TARGET|[connectivity]\nnk=k:1\nsp=k_0.p\n
 		3|INSTANCE.PORT:TARGET|[connectivity]\nnk=k:1\nsp=k_0:HBM0\n
 		3|KEY=VALUE|[connectivity]\nnk=k:1\nsp k_0.p:HBM0\n
@@ -137,7 +109,6 @@ each_is_refused() {
 		2|KERNEL:COUNT|[connectivity]\nnk=k\n
 		2|KERNEL:COUNT|[connectivity]\nnk=k:0\n
 		2|KERNEL:COUNT|[connectivity]\nnk=k:99999999999999999999\n
-		2|more names|[connectivity]\nnk=k:1:a.b\n
 		2|must end in ]|# links\n[connectivity\n
 		1|[connectivity]|nk=k:1\n
 		1|neither|hello\n
@@ -191,6 +162,32 @@ has_errors() {
 		|'sp=\x1b[2J'|[connectivity]\n[other]\nsp=\033[2J\n
 		|names no instance|[connectivity]\n# nk=k:1\n
 	END
+}
+
+@test "what the V80's linker would take otherwise, or takes in silence, gets a note" {
+	each_is_noted <<-'END'
+		k_0.a bank=hbm1|line 3 is obeyed here, but the V80's linker ignores it|[connectivity]\nnk=k:1\nsp = k_0.a:HBM1\n
+		k_0.a bank=hbm1|write 'nk='|[connectivity]\nNK=k:1\n  sp=k_0.a:HBM1\n
+		k_0.a bank=hbm1|line 3 is obeyed here, but the V80's linker takes its comment|[connectivity]\nnk=k:1\nsp=k_0.a:HBM1 # in\n
+		k_0.a bank=hbm1|hbm1 replaces hbm0|[connectivity]\nnk=k:1\nsp=k_0.a:HBM0\nsp=k_0.a:HBM1\n
+		x.a bank=hbm1|'y' and any after it make no instance|[connectivity]\nnk=k:1:x.y\nsp=x.a:HBM1\n
+		k_0.a bank=ddr|only DDR0 to DDR3|[connectivity]\nnk=k:1\nsp=k_0.a:DDR4\n
+		k_0.ab bank=hbm0 k_0.AB bank=hbm1|one to the linker|[connectivity]\nnk=k:1\nsp=k_0.ab:HBM0\nsp=k_0.AB:HBM1\n
+	END
+	placed hbm0 port=k_0.ab
+	placed hbm1 port=k_0.AB
+	refused EINVAL "differs only in case" port=k_0.Ab
+}
+
+@test "a port's name may be in any case, and a target's number in any form, as for the linker" {
+	each_gives <<-'END'
+		k.a bank=vnoc k.b bank=vnoc|<SystemMap><Kernel><Name>k</Name><connection port="a" target="MEM0"/><connection port="b" target="MEM7"/></Kernel></SystemMap>
+		k_0.a bank=hbm1 k_0.b bank=hbm1 k_0.c bank=vnoc k_0.d bank=none|[connectivity]\nnk=k:1\nsp=k_0.a:HBM 1\nsp=k_0.b:hbm01\nsp=k_0.c:MEM 2\nsp=k_0.d:VIRT 1\n
+		k_0.M_AXI_GMEM0 bank=hbm5|[connectivity]\nnk=k:1\nsp=k_0.M_AXI_GMEM0:HBM5\n
+	END
+	assert -z "$(<errors)"
+	placed hbm5 port=k_0.m_axi_gmem0
+	refused ENOENT "no instance" port=K_0.m_axi_gmem0
 }
 
 @test "what system_map.xml says to no effect is accepted, with a note" {

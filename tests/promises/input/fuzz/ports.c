@@ -52,6 +52,8 @@ static const struct seed configs[] = {
 	TEXT("# links\n[connectivity]\nnk=inc:2\nnk=add:1:sum\nsp=inc_0.a:HBM1\nsp=inc_1.a:DDR2\n"
 	     "sp=sum.a:MEM ; any\nsp=sum.b:HOST\nstream_connect=inc_0.out:sum.in\n"),
 	TEXT("[clock]\nfreqhz=3\n[ Connectivity ]\r\nSP = y.p : virt0\r\nnk = k : 3 : x.y, z\r\n"),
+	TEXT("[connectivity]\nnk=k:2\nsp=k_2.a:HBM[0:3].1\nsp=k_2.A:DDR[1]\nsp=j_1.b:HOST[0]\n"
+	     "sc=j_1.out:i_1.in:8\n"),
 };
 
 TARGET(linker_config, run_ports, configs);

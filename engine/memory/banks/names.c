@@ -1,0 +1,248 @@
+/* Finding a bank by its name, or by a vendor's spelling of that. */
+#include "banks.h"
+
+#include <dm/table.h>
+
+#include <ctype.h>
+
+#define MOST_RANGES 4096
+#define SPACES " \t"
+
+/* A bank that lies across some channels of a row. It is made when it is first named. */
+struct dm_bank_range {
+	struct dm_bank bank;
+	UT_hash_handle hh;
+};
+
+/* KIND, KINDn, KIND n, KIND[n] or KIND[first:last]. */
+struct spelling {
+	char kind[32];
+	bool has_number;
+	unsigned first, last;
+};
+
+/* VRT's, Vitis's, XRT's and cuPVA's words for a kind. */
+static const struct {
+	const char *vendors, *ours;
+} kinds[] = {
+	{ "HBM_VNOC", "mem" },
+	{ "bank", "ddr" },
+	{ "XCL_MEM_DDR_BANK", "ddr" },
+	{ "L2SRAM", "l2" },
+};
+
+struct dm_bank *dm_banks_named(const struct dm_banks *banks, const char *name)
+{
+	for (size_t i = 0; i < banks->count; i++)
+		if (!strcasecmp(banks->items[i].name, name))
+			return &banks->items[i];
+	return NULL;
+}
+
+struct dm_bank *dm_banks_row(const struct dm_banks *banks, const char *name)
+{
+	for (size_t i = 0; i < banks->count; i++)
+		if (banks->items[i].spec->count && !strcasecmp(banks->items[i].spec->name, name))
+			return &banks->items[i];
+	return NULL;
+}
+
+struct dm_bank *dm_banks_across(const struct dm_banks *banks, const struct dm_bank *row)
+{
+	for (size_t i = 0; i < banks->count; i++)
+		if (dm_bank_is_across(&banks->items[i]) &&
+		    (!row || banks->items[i].channels == row))
+			return &banks->items[i];
+	return NULL;
+}
+
+/* Moves past a number and the spaces around it. */
+static bool take_number(const char **text, unsigned *number)
+{
+	const char *at = *text + strspn(*text, SPACES);
+
+	if (!isdigit((unsigned char)*at))
+		return false;
+	for (*number = 0; isdigit((unsigned char)*at); at++)
+		*number = (unsigned)dm_min(*number * UINT64_C(10) + (unsigned)(*at - '0'),
+					   UINT32_MAX);
+	*text = at + strspn(at, SPACES);
+	return true;
+}
+
+static bool parse_index(const char *text, struct spelling *spelling)
+{
+	bool has_brackets;
+
+	text += strspn(text, SPACES);
+	has_brackets = *text == '[';
+	text += has_brackets;
+	if (!take_number(&text, &spelling->first))
+		return false;
+	spelling->last = spelling->first;
+	if (has_brackets && *text == ':' && (text++, !take_number(&text, &spelling->last)))
+		return false;
+	return !strcmp(text, has_brackets ? "]" : "");
+}
+
+static bool parse(const char *name, struct spelling *spelling)
+{
+	size_t length;
+
+	/* As in vrt::MemoryRangeType::DDR. */
+	for (const char *scope; (scope = strstr(name, "::"));)
+		name = scope + 2;
+	length = strcspn(name, "[" SPACES);
+	if (!name[length])
+		while (length && isdigit((unsigned char)name[length - 1]))
+			length--;
+	if (length >= sizeof(spelling->kind))
+		return false;
+	snprintf(spelling->kind, sizeof(spelling->kind), "%.*s", (int)length, name);
+	spelling->has_number = name[length];
+	return !spelling->has_number || parse_index(name + length, spelling);
+}
+
+static struct dm_bank *numbered(const struct dm_banks *banks, const char *kind, unsigned number)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "%s%u", kind, number);
+	return dm_banks_named(banks, name);
+}
+
+static int find_or_add_range(struct dm_banks *banks, struct dm_bank *first, size_t count,
+			     unsigned index, struct dm_bank **bank, struct dm_error *error)
+{
+	char name[sizeof(first->name)];
+	struct dm_bank_range *range;
+
+	snprintf(name, sizeof(name), "%s[%hu:%hu]", first->spec->name, (unsigned short)index,
+		 (unsigned short)(index + count - 1));
+	DM_LOCK(&banks->ports_lock);
+	HASH_FIND_STR(banks->ranges, name, range);
+	if (range) {
+		*bank = &range->bank;
+		return 0;
+	}
+	if (HASH_COUNT(banks->ranges) == MOST_RANGES)
+		return dm_fail(error, E2BIG, "a mount may name %d different ranges of channels",
+			       MOST_RANGES);
+	range = calloc(1, sizeof(*range));
+	if (!range)
+		return -ENOMEM;
+	range->bank.banks = banks;
+	range->bank.spec = first->spec;
+	memcpy(range->bank.name, name, sizeof(name));
+	dm_bank_lay_across(&range->bank, first, count);
+	HASH_ADD_STR(banks->ranges, bank.name, range);
+	if (!DM_HASH_ADDED(range)) {
+		free(range);
+		return -ENOMEM;
+	}
+	*bank = &range->bank;
+	return 0;
+}
+
+static int find_channels(struct dm_banks *banks, const struct spelling *spelling,
+			 struct dm_bank **bank, struct dm_error *error)
+{
+	struct dm_bank *first = numbered(banks, spelling->kind, spelling->first);
+	struct dm_bank *last = numbered(banks, spelling->kind, spelling->last);
+	size_t count = spelling->last - spelling->first + 1;
+
+	if (!first || !last)
+		return 0;
+	if (spelling->last < spelling->first)
+		return dm_fail(error, EINVAL, "%s[%u:%u] runs backwards", spelling->kind,
+			       spelling->first, spelling->last);
+	if (count > 1 && (first->spec != last->spec || !dm_bank_has_addresses(first)))
+		return dm_fail(
+			error, EINVAL,
+			"%s..%s are no range: that takes one row, with a count and an address",
+			first->name, last->name);
+	*bank = count == 1                    ? first
+		: count == first->spec->count ? dm_banks_across(banks, first)
+					      : NULL;
+	return *bank ? 0 : find_or_add_range(banks, first, count, spelling->first, bank, error);
+}
+
+/* Leaves `*bank` NULL if there is none. */
+static int find_spelt(struct dm_banks *banks, const struct spelling *spelling,
+		      struct dm_bank **bank, struct dm_error *error)
+{
+	int result = spelling->has_number ? find_channels(banks, spelling, bank, error) : 0;
+
+	if (result || *bank)
+		return result;
+	if (!strcasecmp(spelling->kind, "mem"))
+		*bank = dm_banks_across(banks, NULL);
+	else if (!spelling->has_number || (!strcasecmp(spelling->kind, "ddr") &&
+					   dm_max(spelling->first, spelling->last) < DM_DDR_PORTS))
+		*bank = dm_banks_named(banks, spelling->kind);
+	return 0;
+}
+
+/* "hbm0..hbm63, ddr, vnoc". */
+static void describe(const struct dm_banks *banks, char *text, size_t size)
+{
+	size_t length = 0;
+
+	for (size_t i = 0, run; i < banks->count && length < size; i += run) {
+		const struct dm_bank *bank = &banks->items[i];
+
+		run = bank->spec->count ?: 1;
+		length += (size_t)snprintf(text + length, size - length, "%s%s%s%s", i ? ", " : "",
+					   bank->name, run > 1 ? ".." : "",
+					   run > 1 ? bank[run - 1].name : "");
+	}
+}
+
+static int hint(const struct dm_banks *banks, const struct dm_bank *row, struct dm_error *error)
+{
+	const struct dm_bank *across = dm_banks_across(banks, row);
+
+	return dm_fail(error, EINVAL, "%s needs a channel: name one of %s..%s%s%s%s",
+		       row->spec->name, row->name, row[row->spec->count - 1].name,
+		       across ? ", or " : "", across ? across->name : "",
+		       across ? " for any with room" : "");
+}
+
+int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **bank,
+		  struct dm_error *error)
+{
+	const struct dm_bank *row = dm_banks_row(banks, name);
+	struct spelling spelling = { 0 };
+	char known[512] = "";
+	int result = 0;
+
+	*bank = dm_banks_named(banks, name);
+	if (!*bank && !row && parse(name, &spelling)) {
+		result = find_spelt(banks, &spelling, bank, error);
+		for (size_t i = 0; i < DM_COUNT(kinds) && !result && !*bank; i++) {
+			if (strcasecmp(spelling.kind, kinds[i].vendors) != 0)
+				continue;
+			snprintf(spelling.kind, sizeof(spelling.kind), "%s", kinds[i].ours);
+			result = find_spelt(banks, &spelling, bank, error);
+		}
+		row = spelling.has_number ? NULL : dm_banks_row(banks, spelling.kind);
+	}
+	if (result || *bank)
+		return result;
+	if (row)
+		return hint(banks, row, error);
+	describe(banks, known, sizeof(known));
+	return dm_fail(error, ENOENT, "%s has no bank '%.64s', only %s", banks->device_name, name,
+		       known);
+}
+
+void dm_banks_free_ranges(struct dm_banks *banks)
+{
+	struct dm_bank_range *range = banks->ranges;
+
+	HASH_CLEAR(hh, banks->ranges);
+	for (struct dm_bank_range *next; range; range = next) {
+		next = range->hh.next;
+		free(range);
+	}
+}
