@@ -46,3 +46,15 @@ keeps_files() {
 	use_bar
 	keeps_files "path=${BAR}_wc,address=1M,size=8M"
 }
+
+# bats test_tags=soak
+@test "a disk and its partition are one memory" {
+	truncate -s 16M image
+	modprobe loop
+	LOOP=$(losetup --find --show --partscan image)
+	addpart "$LOOP" 1 $((8 * M / 512)) $((8 * M / 512))
+	mount_fs mapped0 -o "path=${LOOP}p1"
+	mkdir second
+	mount_refused "through another node" mapped0 second -o "path=$LOOP,size=9M"
+	MNT=$T/second mount_fs mapped0 -o "path=$LOOP,size=8M"
+}
