@@ -129,11 +129,29 @@ static int unless_removed(struct dm_cached_file *cached, int result)
 	return result == -ESTALE && DM_SOURCE_CALL(cached->source, was_removed) ? 0 : result;
 }
 
+/* The source grows only with the blocks that are written. So a range that ends in a gap, left by a
+ * write past the end, takes in the next dirty block. */
+static struct dm_range across_gap(struct dm_cached_file *cached, struct dm_range range)
+{
+	uint64_t last = dm_round_down(dm_end(range) - 1, DM_BLOCK);
+	uint64_t next;
+
+	DM_LOCK(cached->lock);
+	if (!range.length || dm_end(range) >= cached->size || dm_end(range) <= cached->source->size)
+		return range;
+	next = first_dirty(cached, dm_span(last, cached->size));
+	return next < cached->size ? dm_span(range.offset, dm_max(dm_end(range), next + 1)) : range;
+}
+
 int dm_cached_flush(struct dm_cached_file *cached, struct dm_range scanned, struct dm_range written,
 		    struct dm_job *job, struct dm_error *error)
 {
-	return dm_cached_scan(cached, scanned, job, error)
-		       ?: unless_removed(cached, dm_cached_write_back(cached, written, job, error));
+	int result = dm_cached_scan(cached, scanned, job, error);
+
+	return result
+		       ?: unless_removed(cached,
+					 dm_cached_write_back(cached, across_gap(cached, written),
+							      job, error));
 }
 
 static void end_streaming(struct dm_cached_file *cached, int result)

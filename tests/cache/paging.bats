@@ -41,6 +41,18 @@ load ../common/helpers
 	assert "$(cat "$STORE"/{a,b,c} | xargs)" = 'fsync fdatasync osync'
 }
 
+@test "a committed range that ends in a gap before the last write is all in the store" {
+	mount_store
+	for verb in commit evict; do
+		poke 0 a buffers/$verb
+		poke $((5 * M)) b buffers/$verb
+		poke $((7 * M)) c buffers/$verb
+		ctl $verb buffers/$verb length=2M
+		cmp -n $((2 * M)) buffers/$verb "$STORE/$verb"
+		assert_attr dirty buffers/$verb -gt 0
+	done
+}
+
 @test "a pin on a whole file follows its growth while the budget lasts" {
 	stored f "$M"
 	mount_store size=16M,pin_limit=6M
