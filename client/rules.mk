@@ -9,7 +9,8 @@ PYTHONDIR ?= $(shell $(PYTHON) client/python/site_directory.py '$(PREFIX)' 2>/de
 
 SONAME := libdevmemfs.so.0
 LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/pic/%.o, \
-	$(wildcard client/library/*.c) engine/base/verbs.c engine/memory/cuda/libcuda.c)
+	$(wildcard client/library/*.c) engine/base/ranges.c engine/base/verbs.c \
+	engine/memory/cuda/libcuda.c)
 
 CLI_OBJECTS := $(call objects,$(sort $(wildcard client/devmemctl/*.c)) \
 	$(patsubst %,engine/base/%.c,error lock_order radix tasks text ticker verbs) \

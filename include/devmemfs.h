@@ -7,6 +7,7 @@
 #ifndef DEVMEMFS_H
 #define DEVMEMFS_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -138,9 +139,17 @@ struct devmemfs_attachment;
  * this process's own, as with MAP_PRIVATE. A GPU's memory then gives -EOPNOTSUPP.
  *
  * Gives -ENOSPC if the file cannot fit, -EOPNOTSUPP for memory that cannot be shared, -EACCES to a
- * mere reader of GPU memory, and -ENODEV if this process cannot use that GPU. */
+ * mere reader of GPU memory, -ENODEV if this process cannot use that GPU, and -EDQUOT past the
+ * mount's hold_limit. */
 int devmemfs_attach(int fd, unsigned flags, struct devmemfs_attachment **attachment,
 		    struct devmemfs_error *error);
+
+/* The same, but loads, holds and maps only `count` ranges, which may overlap. Each lies at its own
+ * offset from the attachment's data, and nothing else there may be touched. No ranges mean the
+ * whole file, and a writable attachment holds all of it in any case. Gives -ERANGE past its end. */
+int devmemfs_attach_ranges(int fd, const struct devmemfs_range *ranges, size_t count,
+			   unsigned flags, struct devmemfs_attachment **attachment,
+			   struct devmemfs_error *error);
 
 /* A host pointer, or a device pointer in the GPU's primary context. NULL for an empty file. */
 void *devmemfs_attachment_data(const struct devmemfs_attachment *attachment);
@@ -148,6 +157,23 @@ void *devmemfs_attachment_data(const struct devmemfs_attachment *attachment);
 uint64_t devmemfs_attachment_size(const struct devmemfs_attachment *attachment);
 /* The GPU's ordinal in this process, or DEVMEMFS_HOST. */
 int devmemfs_attachment_gpu(const struct devmemfs_attachment *attachment);
+
+/* Waits for the GPU's work, unmaps the memory and ends the holds, but keeps the addresses, which
+ * must not be touched until devmemfs_wake(). Pages that were copied on write stay in this process.
+ * All of the attachments go to sleep, or none. Those that are asleep, and NULLs, are skipped.
+ *
+ * Gives -ESTALE if a file has been removed or replaced, so that it could not wake, and -EBUSY while
+ * a CUDA graph is being captured. */
+int devmemfs_sleep(struct devmemfs_attachment *const *attachments, size_t count,
+		   struct devmemfs_error *error);
+/* Opens each file by the path that it had at devmemfs_sleep(), and attaches the same bytes at the
+ * same addresses. All wake, or none, and a later call may try again. Those that are awake are
+ * skipped.
+ *
+ * Gives -ESTALE if a file is gone or has other bytes, or any error of devmemfs_attach(). */
+int devmemfs_wake(struct devmemfs_attachment *const *attachments, size_t count,
+		  struct devmemfs_error *error);
+int devmemfs_attachment_is_asleep(const struct devmemfs_attachment *attachment);
 
 /* Adds a reference, which one more devmemfs_detach() drops. Returns `attachment`. */
 struct devmemfs_attachment *devmemfs_attachment_ref(struct devmemfs_attachment *attachment);

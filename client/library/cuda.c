@@ -117,11 +117,10 @@ static int find(const char *uuid, int *gpu, struct devmemfs_error *error)
 			uuid);
 }
 
-static int cuda_begin(struct devmemfs_attachment *attachment, const char *uuid,
-		      struct devmemfs_error *error)
+static int cuda_begin(struct devmemfs_attachment *attachment, struct devmemfs_error *error)
 {
 	CUdeviceptr base = 0;
-	int result = load(error) ?: find(uuid, &attachment->gpu, error) ?: retain(attachment->gpu, &attachment->context, error);
+	int result = load(error) ?: find(attachment->uuid, &attachment->gpu, error) ?: retain(attachment->gpu, &attachment->context, error);
 
 	if (result || !attachment->length)
 		return result;
@@ -139,6 +138,10 @@ static int cuda_map(struct devmemfs_attachment *attachment, int fd, struct dm_ra
 	CUmemGenericAllocationHandle handle;
 	CUresult result;
 
+	/* The file has grown, and another process has kept the daemon from splitting the piece. */
+	if (dm_end(piece) > attachment->length)
+		return dmc_fail(error, EBUSY,
+				"its memory no longer fits the addresses that it had");
 	ENTER(attachment->context);
 	result = entered
 			 ?: cuda->cuMemImportFromShareableHandle(
@@ -156,8 +159,18 @@ static CUresult grant(const struct devmemfs_attachment *attachment, int gpu)
 	const CUmemAccessDesc access = { { CU_MEM_LOCATION_TYPE_DEVICE, gpu },
 					 attachment->writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
 							      : CU_MEM_ACCESS_FLAGS_PROT_READ };
+	CUresult result = CUDA_SUCCESS;
 
-	return driver()->cuMemSetAccess(attachment->base, attachment->length, &access, 1);
+	/* One call for each run of pieces, since a call may not span a gap. */
+	for (size_t i = 0; i < attachment->count && !result;) {
+		struct dm_range run = attachment->pieces[i++];
+
+		while (i < attachment->count && attachment->pieces[i].offset == dm_end(run))
+			run.length += attachment->pieces[i++].length;
+		result = driver()->cuMemSetAccess(attachment->base + run.offset, run.length,
+						  &access, 1);
+	}
+	return result;
 }
 
 /* Enabling peer access, as frameworks do, does not cover memory that was mapped by cuMemMap. A peer
@@ -224,24 +237,36 @@ static bool wait_for_users(const struct devmemfs_attachment *attachment)
 	return !is_capture_error(synchronize(attachment->context));
 }
 
-static void unmap(struct devmemfs_attachment *attachment)
+static int cuda_quiesce(struct devmemfs_attachment *attachment, struct devmemfs_error *error)
 {
-	uint64_t at = 0;
+	if (attachment->pid != getpid())
+		return check(CUDA_ERROR_NOT_INITIALIZED, "unmap the GPU's memory", error);
+	if (!wait_for_users(attachment))
+		return dmc_fail(error, EBUSY,
+				"cannot wait for the GPU while a graph is being captured");
+	return 0;
+}
 
-	for (size_t i = 0; i < attachment->count; at += attachment->lengths[i++])
-		driver()->cuMemUnmap(attachment->base + at, attachment->lengths[i]);
-	driver()->cuMemAddressFree(attachment->base, attachment->length);
+static void cuda_unmap(struct devmemfs_attachment *attachment)
+{
+	if (!attachment->count)
+		return;
+	ENTER(attachment->context);
+	for (size_t i = 0; i < attachment->count; i++)
+		driver()->cuMemUnmap(attachment->base + attachment->pieces[i].offset,
+				     attachment->pieces[i].length);
 }
 
 static bool give_back(struct devmemfs_attachment *attachment)
 {
 	/* Unmapping does not wait for kernels that are still using the memory. */
-	if (!wait_for_users(attachment))
+	if (!attachment->is_asleep && !wait_for_users(attachment))
 		return false;
 	ENTER(attachment->context);
-	if (attachment->socket < 0)
+	if (!attachment->ops->unmap)
 		return !is_capture_error(driver()->cuMemFree(attachment->base));
-	unmap(attachment);
+	cuda_unmap(attachment);
+	driver()->cuMemAddressFree(attachment->base, attachment->length);
 	return true;
 }
 
@@ -255,14 +280,20 @@ static bool cuda_release(struct devmemfs_attachment *attachment)
 	return true;
 }
 
-const struct dmc_memory_ops dmc_cuda_ops = { cuda_begin, cuda_map, cuda_finish, cuda_release };
+const struct dmc_memory_ops dmc_cuda_ops = { .begin = cuda_begin,
+					     .map = cuda_map,
+					     .finish = cuda_finish,
+					     .quiesce = cuda_quiesce,
+					     .unmap = cuda_unmap,
+					     .release = cuda_release };
 
 int dmc_cuda_allocate(struct devmemfs_attachment *attachment, struct devmemfs_error *error)
 {
+	static const struct dmc_memory_ops private_ops = { .release = cuda_release };
 	int result = retain(attachment->gpu, &attachment->context, error);
 	CUdeviceptr base = 0;
 
-	attachment->ops = &dmc_cuda_ops;
+	attachment->ops = &private_ops;
 	if (result || !attachment->size)
 		return result;
 	ENTER(attachment->context);

@@ -8,8 +8,7 @@
 #define ALIGNMENT 256
 
 /* Aligned, since otherwise the kernel cannot map huge pages whole. */
-static int host_begin(struct devmemfs_attachment *attachment, const char *uuid,
-		      struct devmemfs_error *error)
+static int host_begin(struct devmemfs_attachment *attachment, struct devmemfs_error *error)
 {
 	size_t length = dm_round_up(attachment->length, (uint64_t)sysconf(_SC_PAGESIZE));
 	char *room;
@@ -28,18 +27,37 @@ static int host_begin(struct devmemfs_attachment *attachment, const char *uuid,
 	return 0;
 }
 
+struct dm_range dmc_host_pages(const struct devmemfs_attachment *attachment, struct dm_range range)
+{
+	range.offset += attachment->start;
+	return dm_widen(range, (uint64_t)sysconf(_SC_PAGESIZE));
+}
+
+/* The one piece has all of the file, but touching what is not held would take memory. */
 static int host_map(struct devmemfs_attachment *attachment, int fd, struct dm_range piece,
 		    struct devmemfs_error *error)
 {
-	void *address = (void *)(attachment->base + (uintptr_t)piece.offset);
 	int access = PROT_READ | (dmc_may_write(attachment) ? PROT_WRITE : 0);
 	/* Few pages are ever copied, so they should not all count against the commit limit. */
 	int sharing = attachment->copies_on_write ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
 
-	if (mmap(address, piece.length, access, sharing | MAP_FIXED, fd, 0) == MAP_FAILED)
-		return dmc_fail_errno(error, "map the memory");
-	madvise(address, piece.length, MADV_DONTDUMP);
+	DM_FOR_RANGES(range, &attachment->ranges) {
+		struct dm_range pages = dmc_host_pages(attachment, *range);
+		void *address = (void *)(attachment->base + (uintptr_t)pages.offset);
+
+		if (mmap(address, pages.length, access, sharing | MAP_FIXED, fd,
+			 (off_t)pages.offset) == MAP_FAILED)
+			return dmc_fail_errno(error, "map the memory");
+		madvise(address, pages.length, MADV_DONTDUMP);
+	}
 	return 0;
+}
+
+static void host_unmap(struct devmemfs_attachment *attachment)
+{
+	if (attachment->base)
+		(void)mmap((void *)attachment->base, attachment->length, PROT_NONE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 static bool host_release(struct devmemfs_attachment *attachment)
@@ -49,7 +67,9 @@ static bool host_release(struct devmemfs_attachment *attachment)
 	return true;
 }
 
-const struct dmc_memory_ops dmc_host_ops = { host_begin, host_map, NULL, host_release };
+const struct dmc_memory_ops dmc_host_ops = {
+	.begin = host_begin, .map = host_map, .unmap = host_unmap, .release = host_release
+};
 
 static bool free_private(struct devmemfs_attachment *attachment)
 {

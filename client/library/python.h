@@ -10,6 +10,9 @@
 int devmemfs_private_allocate(int gpu, uint64_t size, struct devmemfs_attachment **allocated,
 			      struct devmemfs_error *error);
 
+/* A new reference to the attachment of a file that has `address`, asleep or awake; or NULL. */
+struct devmemfs_attachment *devmemfs_private_find(const void *address, int gpu);
+
 /* Has finished when it returns. The sides are not on two different GPUs. */
 int devmemfs_private_copy(void *to, int to_gpu, const void *from, int from_gpu, uint64_t size,
 			  struct devmemfs_error *error);

@@ -17,6 +17,12 @@ static size_t first_after(const struct dm_ranges *set, uint64_t offset)
 	return low;
 }
 
+void dm_ranges_free(struct dm_ranges *set)
+{
+	free(set->items);
+	*set = (struct dm_ranges){ 0 };
+}
+
 /* Puts `count` pieces in place of the items from `first` up to `end`. */
 static int replace(struct dm_ranges *set, size_t first, size_t end, const struct dm_range *pieces,
 		   size_t count)
@@ -31,8 +37,7 @@ static int replace(struct dm_ranges *set, size_t first, size_t end, const struct
 		set->items = items;
 	}
 	if (!after) {
-		free(set->items);
-		*set = (struct dm_ranges){ 0 };
+		dm_ranges_free(set);
 		return 0;
 	}
 	for (size_t i = first; i < end; i++)
@@ -57,6 +62,16 @@ int dm_ranges_add(struct dm_ranges *set, struct dm_range range)
 		range = dm_span(dm_min(range.offset, set->items[end].offset),
 				dm_max(dm_end(range), dm_end(set->items[end])));
 	return replace(set, first, end, &range, 1);
+}
+
+int dm_ranges_add_widened(struct dm_ranges *set, const struct dm_ranges *other, uint64_t unit,
+			  uint64_t size)
+{
+	int result = 0;
+
+	DM_FOR_RANGES(range, other)
+		result = result ?: dm_ranges_add(set, dm_clip(dm_widen(*range, unit), size));
+	return result;
 }
 
 int dm_ranges_remove(struct dm_ranges *set, struct dm_range range)

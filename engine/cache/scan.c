@@ -99,6 +99,25 @@ int dm_cached_scan(struct dm_cached_file *cached, struct dm_range range, struct 
 	return result;
 }
 
+static bool is_clean(struct dm_cached_file *cached, uint64_t offset)
+{
+	const struct dm_page *page;
+
+	DM_LOCK(cached->lock);
+	page = dm_page_find(cached, offset / cached->cache->page_size);
+	return page && page->resident && !dm_block_flags(page, offset) && !cached->needs_scan &&
+	       !cached->scanning;
+}
+
+uint64_t dm_cached_known_sum(struct dm_cached_file *cached, uint64_t block)
+{
+	struct dm_source *source = cached->source;
+
+	return source->ops->sum && is_clean(cached, block * DM_BLOCK)
+		       ? source->ops->sum(source, block)
+		       : 0;
+}
+
 void dm_cached_set_needs_scan(struct dm_cached_file *cached, bool needs_scan)
 {
 	bool awaited =

@@ -7,21 +7,31 @@
 
 #define SMALL_PAGE (4 * DM_KIB)
 #define CHECK_EVERY_MS 50
+#define RANGES_AT_ONCE 8
+
+/* Holds the node's lock. */
+static void plan_range(struct dm_load *load, struct dm_file *file, struct dm_range range)
+{
+	load->bytes += range.length;
+	load->memory += dm_round_up(range.length, SMALL_PAGE);
+	load->pinned += dm_ranges_overlap(&file->pins, range);
+	load->held += dm_holds_unpinned_overlap(file, range);
+}
 
 static void plan_file(struct dm_load *load, struct dm_reservation wanted)
 {
 	struct dm_file *file = wanted.file;
-	uint64_t pinned;
 
 	DM_LOCK(&file->node->lock);
 	if (file->state == DM_FILE_GONE)
 		return;
-	pinned = dm_ranges_overlap(&file->pins, wanted.range);
 	load->reservations[load->count++] = wanted;
-	load->bytes += wanted.range.length;
-	load->memory += dm_round_up(wanted.range.length, SMALL_PAGE);
-	load->pinned += pinned;
-	load->held += file->holders ? wanted.range.length - pinned : 0;
+	if (!wanted.only) {
+		plan_range(load, file, wanted.range);
+		return;
+	}
+	DM_FOR_RANGES(range, wanted.only)
+		plan_range(load, file, *range);
 }
 
 /* Fixes the ranges and sums them up, but reserves nothing yet. */
@@ -33,7 +43,8 @@ static int plan(struct dm_load *load, const struct dm_selection *selection,
 		return -ENOMEM;
 	for (size_t i = 0; i < selection->nodes.count; i++) {
 		struct dm_reservation wanted = { .file = selection->nodes.items[i]->file,
-						 .kind = kind };
+						 .kind = kind,
+						 .only = selection->only };
 
 		if (!wanted.file)
 			continue;
@@ -82,10 +93,24 @@ static int reserve_file(const struct dm_command_args *args, struct dm_reservatio
 	return node == args->target ? result : dm_node_error_for(node, args->caller, result, error);
 }
 
+static int load_range(uint64_t index, void *context, struct dm_error *error)
+{
+	const struct dm_selection *selection = context;
+	struct dm_file *file = selection->args->target->file;
+
+	return file->ops->load(file, selection->only->items[index], selection->args->job, error);
+}
+
 static int load_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	if (!file->ops->load)
 		return 0;
+	if (selection->only)
+		return dm_parallel((struct dm_loop){ .count = selection->only->count,
+						     .width = RANGES_AT_ONCE,
+						     .run = load_range,
+						     .context = selection },
+				   error);
 	return file->ops->load(file, dm_selection_pages(selection, file), selection->args->job,
 			       error);
 }

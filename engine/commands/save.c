@@ -94,15 +94,20 @@ static bool is_held(struct dm_file *file)
 {
 	dm_holds_reap_file(file);
 	DM_LOCK(&file->node->lock);
-	return file->holders;
+	return dm_file_is_held(file);
 }
 
 static int check_not_held(struct dm_selection *selection, struct dm_file *file,
 			  struct dm_error *error)
 {
+	uint64_t held;
+
 	if (!dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
 		return 0;
-	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(file->size),
+	held = dm_holds_overlap(file, pages_or_all(selection, file));
+	if (!held && file->size)
+		return 0;
+	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(held),
 		       dm_holds_describe(selection->device, file).text);
 }
 

@@ -10,6 +10,7 @@ struct dm_selection {
 	struct dm_device *device;
 	struct dm_nodes nodes;
 	bool listed; /* from the store, whose files may go meanwhile: those are skipped */
+	const struct dm_ranges *only; /* or NULL: the pages of one file, for dm_load() */
 	void *context;
 	_Atomic uint64_t failed; /* steps */
 };

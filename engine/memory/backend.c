@@ -387,8 +387,8 @@ bool dm_space_settle(struct dm_space *space)
 	return backend_of(space)->settle && backend_of(space)->settle(space);
 }
 
-int dm_space_export(struct dm_space *space, bool writable, struct dm_export *export,
-		    struct dm_error *error)
+int dm_space_export(struct dm_space *space, struct dm_part *part, bool writable,
+		    struct dm_export *export, struct dm_error *error)
 {
 	int result;
 
@@ -396,7 +396,7 @@ int dm_space_export(struct dm_space *space, bool writable, struct dm_export *exp
 	if (!space->memory->exports)
 		return dm_fail(error, EOPNOTSUPP, "the memory of a %s device cannot be attached",
 			       backend_of(space)->type);
-	result = backend_of(space)->export(space, writable, export, error);
+	result = backend_of(space)->export(space, part, writable, export, error);
 	if (result)
 		dm_export_close(export);
 	if (result == -ENOSPC && dm_memory_explain_driver_full(space->memory, error))
@@ -406,11 +406,11 @@ int dm_space_export(struct dm_space *space, bool writable, struct dm_export *exp
 	return result;
 }
 
-void dm_space_unexport(struct dm_space *space)
+void dm_space_unexport(struct dm_space *space, struct dm_part *part)
 {
 	space = unfiltered(space);
 	if (backend_of(space)->unexport)
-		backend_of(space)->unexport(space);
+		backend_of(space)->unexport(space, part);
 }
 
 void dm_space_preview(struct dm_space *space, const void *head, size_t length)
@@ -420,7 +420,7 @@ void dm_space_preview(struct dm_space *space, const void *head, size_t length)
 		backend_of(space)->preview(space, head, length);
 }
 
-int dm_export_add(struct dm_export *export, int fd, uint64_t length)
+int dm_export_add(struct dm_export *export, int fd, struct dm_range place)
 {
 	struct dm_export_piece *pieces =
 		reallocarray(export->pieces, export->count + 1, sizeof(*pieces));
@@ -429,7 +429,8 @@ int dm_export_add(struct dm_export *export, int fd, uint64_t length)
 		close(fd);
 		return -ENOMEM;
 	}
-	pieces[export->count++] = (struct dm_export_piece){ fd, length };
+	pieces[export->count++] = (struct dm_export_piece){ fd, place.offset, place.length };
+	export->length = dm_max(export->length, dm_end(place));
 	export->pieces = pieces;
 	return 0;
 }

@@ -201,6 +201,11 @@ SETTER(set_overdraft_limit)
 	return dm_parse_amount(setting->value, &plan->device.overdraft_limit, error);
 }
 
+SETTER(set_hold_limit)
+{
+	return dm_parse_amount(setting->value, &plan->device.hold_limit, error);
+}
+
 SETTER(set_uid)
 {
 	uint64_t number = 0;
@@ -255,6 +260,7 @@ const struct dm_option dm_options[] = {
 	{ "readonly", NULL, "never change the store", false, set_readonly },
 	{ "page_size", "SIZE", "unit of loading, pinning and eviction (2M)", false, set_page_size },
 	{ "pin_limit", "SIZE|N%", "most that may be pinned", true, set_pin_limit },
+	{ "hold_limit", "SIZE|N%", "most that one ordinary user may hold", false, set_hold_limit },
 	{ "pin", "PATH", "pin this after mounting; repeatable", false, add_pin },
 	{ "commit_interval", "SECONDS", "write dirty data back after this (30); 0 = never", false,
 	  set_commit_interval },

@@ -51,6 +51,7 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_pair(out, "version", DM_VERSION);
 	print_count(out, "pid", (uint64_t)getpid());
 	print_limit(out, "cgroup_room", dm_host_ram_room(device));
+	print_limit(out, "hold_limit", dm_holds_limit(device));
 	print_count(out, "exclusive", device->memory->is_exclusive);
 	print_count(out, "headroom", device->monitor.headroom);
 	print_pair(out, "failure",

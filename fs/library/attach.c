@@ -55,12 +55,13 @@ static int reach_client(struct dm_call *call)
 }
 
 /* Never waits, since the client reads nothing until it has our reply. */
-static int send_some(int socket, uint64_t secret, const struct dm_export_piece *pieces,
-		     size_t count)
+static int send_some(int socket, const struct dm_wire_request *request,
+		     const struct dm_export_piece *pieces, size_t count)
 {
-	struct dm_wire_pieces body = { .secret = secret, .count = count };
+	struct dm_wire_placed body = { .pieces = { .secret = request->secret, .count = count } };
+	size_t size = request->flags & DM_WIRE_IN_PART ? sizeof(body) : sizeof(body.pieces);
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(DM_WIRE_PIECES * sizeof(int))] = { 0 };
-	struct msghdr message = { .msg_iov = &(struct iovec){ &body, sizeof(body) },
+	struct msghdr message = { .msg_iov = &(struct iovec){ &body, size },
 				  .msg_iovlen = 1,
 				  .msg_control = control,
 				  .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0 };
@@ -70,20 +71,21 @@ static int send_some(int socket, uint64_t secret, const struct dm_export_piece *
 
 	memcpy(control, &header, sizeof(header));
 	for (size_t i = 0; i < count; i++) {
-		body.lengths[i] = pieces[i].length;
+		body.offsets[i] = pieces[i].offset;
+		body.pieces.lengths[i] = pieces[i].length;
 		memcpy(control + CMSG_LEN(i * sizeof(int)), &pieces[i].fd, sizeof(int));
 	}
 	return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
 /* An empty file gets one message too, by which the client knows us. */
-static int send_all(int socket, uint64_t secret, const struct dm_export *export,
-		    struct dm_error *error)
+static int send_all(int socket, const struct dm_wire_request *request,
+		    const struct dm_export *export, struct dm_error *error)
 {
-	int result = export->count ? 0 : send_some(socket, secret, NULL, 0);
+	int result = export->count ? 0 : send_some(socket, request, NULL, 0);
 
 	for (size_t at = 0; at < export->count && !result; at += DM_WIRE_PIECES)
-		result = send_some(socket, secret, export->pieces + at,
+		result = send_some(socket, request, export->pieces + at,
 				   dm_min(DM_WIRE_PIECES, export->count - at));
 	return result ? dm_fail_call(error, result, "cannot send its %zu descriptors",
 				     export->count)
@@ -96,24 +98,38 @@ static void describe(const struct dm_attachment *attachment, struct dm_wire_repl
 	reply->start = attachment->range.offset;
 	reply->size = attachment->range.length;
 	reply->count = attachment->export.count;
-	for (size_t i = 0; i < attachment->export.count; i++)
-		reply->length += attachment->export.pieces[i].length;
+	reply->length = attachment->export.length;
 	memcpy(reply->uuid, attachment->memory->uuid, sizeof(reply->uuid));
 }
 
-static int attach(struct dm_call *call, struct dm_job *job)
+static int read_ranges(const struct dm_wire_part *part, struct dm_ranges *ranges,
+		       struct dm_error *error)
+{
+	int result = 0;
+
+	if (part->count > DM_WIRE_RANGES)
+		return dm_fail(error, E2BIG, "a request may have %d ranges", DM_WIRE_RANGES);
+	for (size_t i = 0; i < part->count && !result; i++) {
+		struct dm_range range = { part->ranges[i].offset, part->ranges[i].length };
+
+		if (range.offset > DM_SIZE_MAX || range.length > DM_SIZE_MAX - range.offset)
+			return dm_fail(error, EINVAL, "a range runs past the largest file size");
+		result = dm_ranges_add(ranges, range);
+	}
+	return result;
+}
+
+static int attach(struct dm_call *call, const struct dm_attach_args *args)
 {
 	DM_AUTO_ATTACHMENT struct dm_attachment attachment = { 0 };
 	DM_AUTO_CLOSE int socket = reach_client(call);
-	struct dm_command_context *context = &call->context;
+	struct dm_error *error = &call->context.error;
 	int result;
 
 	if (socket < 0)
 		return socket;
-	result = dm_attach(call->handle, call->request->flags & DM_WIRE_WRITABLE, &context->caller,
-			   job, &attachment, &context->error)
-			 ?: send_all(socket, call->request->secret, &attachment.export,
-				     &context->error);
+	result = dm_attach(args, &attachment, error)
+			 ?: send_all(socket, call->request, &attachment.export, error);
 	if (result)
 		return result;
 	describe(&attachment, call->reply);
@@ -121,23 +137,68 @@ static int attach(struct dm_call *call, struct dm_job *job)
 	return 0;
 }
 
-int dm_call_attach(struct dm_call *call)
+static int wake(struct dm_call *call, const struct dm_attach_args *args)
+{
+	const struct dm_wire_part *part = &call->request->part;
+	const struct dm_sleep slept = { part->size,
+					part->start,
+					{ part->stamp.digest, part->stamp.version } };
+	struct dm_attach_args waking = *args;
+
+	waking.slept = &slept;
+	return attach(call, &waking);
+}
+
+static int prepare_sleep(struct dm_call *call, const struct dm_attach_args *args)
+{
+	struct dm_sleep sleep = { 0 };
+	int result = dm_attach_prepare_sleep(args, &sleep, &call->context.error);
+
+	call->reply->size = sleep.size;
+	call->reply->stamp = (struct dm_wire_stamp){ sleep.stamp.digest, sleep.stamp.version };
+	return result;
+}
+
+static int run(struct dm_call *call, const char *verb,
+	       int (*action)(struct dm_call *call, const struct dm_attach_args *args))
 {
 	struct dm_command_context *context = &call->context;
 	struct dm_job job = { .device = context->device,
-			      .verb = "attach",
-			      .command = "attach",
+			      .verb = verb,
+			      .command = verb,
 			      .target = context->node,
 			      .range = DM_WHOLE,
 			      .uid = context->caller.uid,
 			      .interrupt = context->interrupt };
-	int result;
+	struct dm_attach_args args = { .handle = call->handle,
+				       .caller = &context->caller,
+				       .job = &job,
+				       .writable = call->request->flags & DM_WIRE_WRITABLE,
+				       .in_part = call->request->flags & DM_WIRE_IN_PART };
+	int result =
+		args.in_part ? read_ranges(&call->request->part, &args.ranges, &context->error) : 0;
 
-	if (!call->handle)
+	if (!result && !call->handle)
 		result = dm_fail(&context->error, context->node ? EISDIR : EINVAL,
 				 "only a buffer or a region can be attached");
-	else if (!(result = dm_job_begin(&job, &context->error)))
-		dm_job_end(&job, result = attach(call, &job));
-	return result && !call->reply->socket_refused ? dm_command_report(context, "attach", result)
+	if (!result && !(result = dm_job_begin(&job, &context->error)))
+		dm_job_end(&job, result = action(call, &args));
+	dm_ranges_free(&args.ranges);
+	return result && !call->reply->socket_refused ? dm_command_report(context, verb, result)
 						      : result;
+}
+
+int dm_call_attach(struct dm_call *call)
+{
+	return run(call, "attach", attach);
+}
+
+int dm_call_wake(struct dm_call *call)
+{
+	return run(call, "wake", wake);
+}
+
+int dm_call_sleep(struct dm_call *call)
+{
+	return run(call, "sleep", prepare_sleep);
 }

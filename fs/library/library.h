@@ -20,3 +20,5 @@ int dm_call_command(struct dm_call *call);
 int dm_call_progress(struct dm_call *call);
 int dm_call_locate(struct dm_call *call);
 int dm_call_attach(struct dm_call *call);
+int dm_call_wake(struct dm_call *call);
+int dm_call_sleep(struct dm_call *call);

@@ -1,7 +1,24 @@
 /* Attaching: giving another process the memory of a file itself. */
 #pragma once
 
-#include <dm/file.h>
+#include <dm/stamp.h>
+
+/* What an attachment was like when it went to sleep. */
+struct dm_sleep {
+	uint64_t size;  /* of the open file */
+	uint64_t start; /* of its bytes, in the pieces */
+	struct dm_stamp stamp;
+};
+
+struct dm_attach_args {
+	const struct dm_handle *handle;
+	const struct dm_caller *caller;
+	struct dm_job *job;
+	bool writable;
+	bool in_part;                 /* the client can do without the rest of the memory */
+	struct dm_ranges ranges;      /* that it needs of the open file; with none, all */
+	const struct dm_sleep *slept; /* or NULL: the file must not have changed since */
+};
 
 /* All zeros is none. */
 struct dm_attachment {
@@ -11,10 +28,15 @@ struct dm_attachment {
 	struct dm_holder *holder;
 };
 
-/* Loads and holds the file that `handle` has open, or for a window, the file behind it. Evicts
- * what it may to make room, and may wait for the kernel, so it runs on a task. */
-int dm_attach(const struct dm_handle *handle, bool writable, const struct dm_caller *caller,
-	      struct dm_job *job, struct dm_attachment *attachment, struct dm_error *error);
+/* Loads and holds the file that `handle` has open, or for a view, the file behind it. Evicts what
+ * it may to make room, and may wait for the kernel, so it runs on a task. */
+int dm_attach(const struct dm_attach_args *args, struct dm_attachment *attachment,
+	      struct dm_error *error);
+
+/* For the arguments of an attachment that is awake: fills in all of `sleep` but its `start`.
+ * Refuses if the bytes could not be had again. Runs on a task. */
+int dm_attach_prepare_sleep(const struct dm_attach_args *args, struct dm_sleep *sleep,
+			    struct dm_error *error);
 
 /* The client has the descriptors: the hold now lasts until the peer of `socket` is closed. Takes
  * `socket`. */

@@ -2,8 +2,10 @@
  * dm_space_ wrappers below, and never tests its name. */
 #pragma once
 
+#include <dm/ranges.h>
 #include <dm/text.h>
 
+#include <sys/queue.h>
 #include <sys/stat.h>
 
 /* Valid during `open` only. */
@@ -25,14 +27,24 @@ enum dm_export_kind {
 	DM_EXPORT_CUDA, /* cuMemImportFromShareableHandle; the importer can always write */
 };
 
-/* A space's memory. Mapped whole and side by side, the pieces hold its bytes from `start` on. */
+/* A space's memory. Mapped whole at their offsets in `length` bytes of addresses, the pieces hold
+ * its bytes from `start` on. Those of a whole space lie side by side. */
 struct dm_export {
-	uint64_t start;
+	uint64_t start, length;
 	size_t count; /* 0 for an empty space */
 	struct dm_export_piece {
 		int fd;
-		uint64_t length;
+		uint64_t offset, length;
 	} * pieces;
+};
+
+/* What to export of a space, if not all. It stays as it is until `unexport`. */
+struct dm_part {
+	struct dm_ranges ranges; /* below the size */
+	/* The `start` that an earlier export had, which the back end repeats if it can. */
+	bool has_start;
+	uint64_t start;
+	LIST_ENTRY(dm_part) link; /* the back end's */
 };
 
 /* One device's memory. A back end embeds it in its own state, zeroed. */
@@ -161,15 +173,16 @@ struct dm_backend {
 	/* The space has grown and gone quiet. Does one short step of work that makes it faster to
 	 * reach, and returns whether there is more. */
 	bool (*settle)(struct dm_space *space);
-	/* Fresh descriptors for all of a space that is populated up to its size. They hold nothing
-	 * but its bytes and zeros, and every finished write is in them. May need a little memory,
-	 * and so give -ENOSPC. Until the matching `unexport` the memory stays where it is, the
-	 * space must not shrink, and `release` may only zero. `export` starts out zeroed; what it
-	 * holds after a failure is closed by the wrapper. */
-	int (*export)(struct dm_space *space, bool writable, struct dm_export *export,
-		      struct dm_error *error);
+	/* Fresh descriptors for a populated `part`, or with NULL for all of a space that is
+	 * populated up to its size. They hold nothing but the space's bytes and zeros, and every
+	 * finished write is in them. May need a little memory, and so give -ENOSPC. Until the
+	 * matching `unexport` that memory stays where it is, the space must not shrink into it, and
+	 * `release` may only zero it. `export` starts out zeroed; what it holds after a failure is
+	 * closed by the wrapper. */
+	int (*export)(struct dm_space *space, struct dm_part *part, bool writable,
+		      struct dm_export *export, struct dm_error *error);
 	/* The importer has gone. Exports are counted; `destroy` ends them all. */
-	void (*unexport)(struct dm_space *space);
+	void (*unexport)(struct dm_space *space, struct dm_part *part);
 	/* Shows a space that has no data yet the first bytes of its file, best a whole safetensors
 	 * header, so that `export` need not move the data to align it. A first write at offset 0
 	 * does the same unasked. */
@@ -255,13 +268,13 @@ int dm_space_descriptor(struct dm_space *space, struct dm_error *error);
 int dm_space_stat(struct dm_space *space, struct stat *status);
 void dm_space_idle(struct dm_space *space);
 bool dm_space_settle(struct dm_space *space);
-int dm_space_export(struct dm_space *space, bool writable, struct dm_export *export,
-		    struct dm_error *error);
-void dm_space_unexport(struct dm_space *space);
+int dm_space_export(struct dm_space *space, struct dm_part *part, bool writable,
+		    struct dm_export *export, struct dm_error *error);
+void dm_space_unexport(struct dm_space *space, struct dm_part *part);
 void dm_space_preview(struct dm_space *space, const void *head, size_t length);
 
 /* For back ends: appends a piece. Takes `fd` even when it fails. */
-int dm_export_add(struct dm_export *export, int fd, uint64_t length);
+int dm_export_add(struct dm_export *export, int fd, struct dm_range place);
 /* Closes the descriptors and empties `export`, once they have been sent. It is not `unexport`. */
 void dm_export_close(struct dm_export *export);
 

@@ -150,6 +150,8 @@ bool dm_cached_lend(struct dm_cached_file *cached, struct dm_range range, dm_sin
 		    void *context);
 int dm_cached_write(struct dm_cached_file *cached, struct dm_range range, const void *data,
 		    struct dm_error *error);
+/* The source's checksum of a resident block that has not changed since; otherwise 0. */
+uint64_t dm_cached_known_sum(struct dm_cached_file *cached, uint64_t block);
 uint64_t dm_cached_seek(struct dm_cached_file *cached, uint64_t offset, bool hole);
 
 /* These hold the I/O lock exclusively. */

@@ -33,7 +33,7 @@ struct dm_device_config {
 	const struct dm_bank_plan *banks; /* or NULL, for the one bank `mem` */
 	const char *profile;              /* or NULL */
 	bool emulated;                    /* host RAM stands in for the profile's device */
-	struct dm_amount pin_limit, headroom, overdraft_limit;
+	struct dm_amount pin_limit, hold_limit, headroom, overdraft_limit;
 	uint64_t page_size;
 	uint64_t unmap_align;                   /* 0: the page size */
 	uint64_t commit_interval, metadata_ttl; /* seconds */

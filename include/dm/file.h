@@ -35,7 +35,8 @@ struct dm_file {
 	int backing_id;         /* from dm_kernel_ops.expose, while the opens are direct */
 	const char *not_direct; /* otherwise, why they are not */
 	int lost_write;         /* -errno of a write that had no caller to tell */
-	unsigned holders, writing_holders; /* a soft hold counts only in the second */
+	unsigned holders, writing_holders; /* of all of it; a soft hold counts only in the second */
+	unsigned partial_holders;          /* attachments that hold some ranges */
 	struct dm_soft_hold *soft_hold;
 	bool opens_hold; /* its direct opens each take a hold, and do not share the soft one */
 	atomic_bool warned_of_msync;
@@ -52,6 +53,7 @@ struct dm_file {
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
+	uint64_t stamp_salt; /* random, or 0 until the file is first stamped */
 	bool watched;
 	bool outlives_name; /* has a use for the sake of opens that are on their way */
 
@@ -122,6 +124,8 @@ struct dm_file_ops {
 	bool (*lend)(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context);
 	/* Optional: `read`, where that would make the file resident and this does not. */
 	int (*peek)(struct dm_file *file, struct dm_range range, void *data);
+	/* Optional: dm_sum_of() a resident block, if that is known without reading it; else 0. */
+	uint64_t (*known_sum)(struct dm_file *file, uint64_t block);
 	/* Optional: the file is being opened. */
 	int (*open)(struct dm_file *file, bool writable, struct dm_error *error);
 
@@ -209,6 +213,12 @@ static inline bool dm_file_is(const struct dm_file *file, enum dm_file_kind kind
 	return file->ops->kind == kind;
 }
 
+/* In whole or in part. Holds the node's lock. */
+static inline bool dm_file_is_held(const struct dm_file *file)
+{
+	return file->holders || file->partial_holders;
+}
+
 /* As the attribute `kind` has it. */
 const char *dm_file_kind_name(const struct dm_file *file);
 
@@ -273,6 +283,8 @@ bool dm_file_stays_busy(struct dm_file *file, bool (*is_busy)(struct dm_file *fi
 
 /* At any time. */
 uint64_t dm_file_size(struct dm_file *file);
+/* Changes whenever the file may have been written, and is 0 while that could go unnoticed. */
+uint64_t dm_file_version(struct dm_file *file);
 void dm_file_set_times(struct dm_file *file, const struct timespec times[2]);
 /* Adds the file's figures to `sum`. */
 void dm_file_residency(struct dm_file *file, struct dm_residency *sum);

@@ -1,15 +1,15 @@
 /* Holds: memory that someone reaches without the daemon, and that must stay where it is. */
 #pragma once
 
+#include <dm/backend.h>
 #include <dm/node.h>
 #include <dm/reservation.h>
 #include <dm/soft_hold.h>
 
-struct dm_space;
-
 /* One process's hold on one file. It keeps the file in use. */
 struct dm_holder {
-	struct dm_reservation reservation; /* of all of the file, however it grows */
+	struct dm_reservation reservation;
+	struct dm_ranges pages; /* that it holds; with none, all of the file, however it grows */
 	pid_t pid;
 	uid_t uid;
 	char name[16];
@@ -18,8 +18,14 @@ struct dm_holder {
 	bool attaches;
 	int tether; /* an attachment's socket once the client has the memory, else -1 */
 	struct dm_space *exported; /* or NULL; unexported when the hold ends */
+	struct dm_part part;       /* what was exported; with no ranges, all */
 	TAILQ_ENTRY(dm_holder) link;
 };
+
+static inline struct dm_part *dm_holder_part(struct dm_holder *holder)
+{
+	return holder->part.ranges.count ? &holder->part : NULL;
+}
 
 struct dm_holds {
 	struct dm_ticker ticker;
@@ -30,13 +36,15 @@ struct dm_holds {
 
 void dm_holds_init(struct dm_holds *holds);
 
-/* Holds all of a file that is resident and in use. Holds the node's lock. */
+/* Holds all of a file that is resident and in use. Gives -EDQUOT past `hold_limit`. Holds the
+ * node's lock. */
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
 		  struct dm_holder **begun);
 
-/* The same for an attachment, which also keeps the file from shrinking. */
+/* The same for an attachment, which also keeps the file from shrinking. If there are
+ * `pages`, it holds only those, and is not writable. */
 int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   struct dm_holder **begun);
+		   const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error);
 
 /* Ends an attachment's hold once the peer of `socket` is closed or sends anything. Takes `socket`,
  * and holds no lock. */
@@ -52,6 +60,21 @@ void dm_holds_reap(struct dm_device *device);
 
 /* At unmount, with no requests left. */
 void dm_holds_free(struct dm_holds *holds);
+
+/* hold_account.c. Unless they say otherwise, these may hold a node's lock. */
+
+/* -EDQUOT if `hold_limit` would refuse `uid` a hold on `pages`, or with none, on all of `file`. */
+int dm_holds_admit(struct dm_file *file, uid_t uid, const struct dm_ranges *pages,
+		   struct dm_error *error);
+/* Likewise if it would be passed, for one of its holders, by the file's growing to `size`. */
+int dm_holds_admit_growth(struct dm_file *file, uint64_t size, struct dm_error *error);
+/* In bytes, or DM_NO_LIMIT. */
+uint64_t dm_holds_limit(const struct dm_device *device);
+
+/* How many bytes of `range` are held; and of those, not pinned. The second holds the node's lock.
+ */
+uint64_t dm_holds_overlap(struct dm_file *file, struct dm_range range);
+uint64_t dm_holds_unpinned_overlap(struct dm_file *file, struct dm_range range);
 
 uint64_t dm_holds_bytes(struct dm_device *device);
 /* Of those, the bytes that are not pinned as well. Holds no lock. */

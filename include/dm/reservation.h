@@ -6,6 +6,7 @@
 #pragma once
 
 #include <dm/error.h>
+#include <dm/ranges.h>
 
 #include <sys/queue.h>
 
@@ -18,11 +19,12 @@ enum dm_reservation_kind {
 	DM_RESERVE_FOR_OPEN = 8, /* by load=open. It reserves nothing, but its pages go last */
 };
 
-/* The owner sets the first three, and keeps the file's node alive. Under that node's lock. */
+/* The owner sets the first four, and keeps the file's node alive. Under that node's lock. */
 struct dm_reservation {
 	struct dm_file *file;
 	struct dm_range range;
 	enum dm_reservation_kind kind;
+	const struct dm_ranges *only; /* or NULL: of `range`, it reserves just these */
 	bool active;
 	LIST_ENTRY(dm_reservation) link;
 };

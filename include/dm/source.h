@@ -55,10 +55,12 @@ struct dm_source_ops {
 	 * lock. */
 	bool (*is_unsealed)(struct dm_source *source);
 
-	/* The last three are optional and never left to a lower source, so they are called
+	/* The last four are optional and never left to a lower source, so they are called
 	 * directly. */
 	/* Whether a block's bytes differ from the source's, or may. Without it, any block may. */
 	bool (*differs)(struct dm_source *source, uint64_t block, const void *data, size_t length);
+	/* dm_sum_of() a block, or 0 if that is not known. Never waits. */
+	uint64_t (*sum)(struct dm_source *source, uint64_t block);
 	/* Records the checksums of synced data. A failure only leaves the source unchecked. */
 	void (*seal)(struct dm_source *source);
 	/* `range` has been punched, and the cache keeps its zeros: `differs` must know them. Never

@@ -1,6 +1,6 @@
 /* What libdevmemfs and the daemon say to each other. It is private to the two, and laid out alike
- * for 32 and 64 bits. A change to any of it takes a new DM_WIRE_VERSION; a new operation
- * does not, since an older daemon refuses it. */
+ * for 32 and 64 bits. A change to any of it takes a new DM_WIRE_VERSION. A new operation
+ * does not, since an older daemon refuses it, and nor does a flag that such a daemon may ignore. */
 #pragma once
 
 #include <stdint.h>
@@ -21,12 +21,35 @@ enum dm_wire_operation {
 	DM_WIRE_DETACHED,
 	/* Gives, as `count` of `size` bytes, how far the commands with this `secret` have come. */
 	DM_WIRE_PROGRESS,
+	/* For an attachment with this `part`, gives the `size` and `stamp` that its wake needs. */
+	DM_WIRE_SLEEP,
+	/* DM_WIRE_ATTACH, which gives -ESTALE unless the file is as `part` says it was. */
+	DM_WIRE_WAKE,
 };
 
 enum {
 	DM_WIRE_WRITABLE = 1 << 0,
 	/* The client is listening on DM_WIRE_ADDRESS, since the daemon could not take `other`. */
 	DM_WIRE_CALL_BACK = 1 << 1,
+	/* The request has a `part`, and the client takes struct dm_wire_placed. Version 0.1.0
+	 * ignores this, and gives all of the memory. */
+	DM_WIRE_IN_PART = 1 << 2,
+};
+
+#define DM_WIRE_RANGES 900
+
+struct dm_wire_stamp {
+	uint64_t digest, version;
+};
+
+struct dm_wire_part {
+	/* For DM_WIRE_WAKE, from the replies to DM_WIRE_SLEEP and DM_WIRE_ATTACH. */
+	struct dm_wire_stamp stamp;
+	uint64_t size, start;
+	uint64_t count; /* 0 for all of the open file */
+	struct dm_wire_range {
+		uint64_t offset, length;
+	} ranges[DM_WIRE_RANGES];
 };
 
 /* An abstract socket's name, after its NUL. */
@@ -42,7 +65,10 @@ struct dm_wire_request {
 	/* An attach's comes back in each message, so that nobody else can pose as the daemon. A
 	 * command's is its tag. */
 	uint64_t secret;
-	char text[15 * 1024];
+	union {
+		char text[15 * 1024];
+		struct dm_wire_part part;
+	};
 };
 
 enum dm_wire_memory {
@@ -63,9 +89,12 @@ struct dm_wire_reply {
 	};
 	uint32_t socket_refused; /* the attach may be tried again with DM_WIRE_CALL_BACK */
 	uint32_t memory;
-	/* The file's bytes are `size` from `start`, in `count` pieces of `length` in all. */
+	/* The file's bytes are `size` from `start`, in `count` pieces that lie within `length`. */
 	uint64_t start, size, count, length;
-	char uuid[48];
+	union {
+		char uuid[48];
+		struct dm_wire_stamp stamp; /* of DM_WIRE_SLEEP */
+	};
 };
 
 union dm_wire_call {
@@ -86,6 +115,12 @@ struct dm_wire_pieces {
 	uint64_t secret;
 	uint64_t count;
 	uint64_t lengths[DM_WIRE_PIECES];
+};
+
+/* The same, for pieces that need not lie side by side. */
+struct dm_wire_placed {
+	struct dm_wire_pieces pieces;
+	uint64_t offsets[DM_WIRE_PIECES];
 };
 
 _Static_assert(sizeof(union dm_wire_call) == 15400, "within an ioctl's 14 bits of size");

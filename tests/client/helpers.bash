@@ -4,6 +4,7 @@
 # shellcheck source=../common/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 HOLDERS=()
+PYTHON_AS=()
 EXTRA_MODULES=()
 
 # What a client needs is copied to $T/kit, where any user can reach it.
@@ -39,9 +40,10 @@ is_client() {
 	grep -q "^$1 " "$DEV/clients" && [[ -e $T/attached.$1 ]]
 }
 
-# hold PATH [writable]: attaches it in a process that stays, and leaves its pid in $HOLDER.
+# hold PATH [writable]: attaches it in a process that stays, and leaves its pid in $HOLDER. That
+# runs under the command $PYTHON_AS, if any.
 hold() {
-	spawn "$PYTHON" -BS "$T/kit/call.py" "$T/kit/clients.py" hold "$@"
+	spawn "${PYTHON_AS[@]}" "$PYTHON" -BS "$T/kit/call.py" "$T/kit/clients.py" hold "$@"
 	HOLDER=$!
 	HOLDERS+=("$HOLDER")
 	disown

@@ -31,6 +31,10 @@ calls() {
 	assert "$(cat "buffers/it's")" = written
 }
 
+@test "a C program attaches some ranges, and they sleep and wake" {
+	calls sleeping
+}
+
 @test "the library exports the header's calls, each with a version, and needs only libc" {
 	needs_program nm
 	diff <(grep -oE '\bdevmemfs_[a-z_]+\(' "$SOURCE/include/devmemfs.h" | tr -d '(' | sort -u) \

@@ -12,6 +12,8 @@ from ._load import CheckpointWarning as CheckpointWarning
 from ._load import CopyWarning as CopyWarning
 from ._load import load_file as load_file
 from ._save import save_file as save_file
+from ._sleep import sleep as sleep
+from ._sleep import wake as wake
 from ._verbs import *  # noqa: F403
 
 # Type checkers cannot follow a computed list, and go by the imports above.

@@ -50,6 +50,16 @@ class Buffer:
         return self._open
 
     @property
+    def _awake(self) -> Memory:
+        if self.asleep:
+            raise ValueError("the buffer is asleep; call devmemfs.wake() first")
+        return self._memory
+
+    @property
+    def asleep(self) -> bool:
+        return self._memory.asleep
+
+    @property
     def dtype(self) -> str:
         return self._dtype.name
 
@@ -70,12 +80,13 @@ class Buffer:
 
     def __repr__(self) -> str:
         where = "host" if self.gpu is None else f"cuda:{self.gpu}"
-        state = "closed" if self._open is None else "writable" if self.writable else "read-only"
+        access = "writable" if self.writable else "read-only"
+        state = "closed" if self._open is None else "asleep" if self.asleep else access
         return f"<devmemfs.Buffer {self.dtype}{list(self.shape)} on {where}, {state}>"
 
     def copy(self, *, host: bool = False) -> Buffer:
         """A private, writable and well aligned copy: on the same device, or on the host."""
-        source = self._memory
+        source = self._awake
         target = Memory.allocate(HOST if host else source.gpu, self.nbytes)
         call("private_copy", target.address, target.gpu, self.address, source.gpu, self.nbytes)
         return Buffer(target, 0, self._dtype, self.shape)
@@ -89,7 +100,7 @@ class Buffer:
         if not self.nbytes:
             return memoryview(bytearray() if self.writable else b"")
         array: Any = (ctypes.c_char * self.nbytes).from_address(self.address)
-        array.memory = self._memory
+        array.memory = self._awake
         view = memoryview(array).cast("B")
         return view if self.writable else view.toreadonly()
 
@@ -170,7 +181,7 @@ class Buffer:
 
     def _capsule(self, dtype: DType, versioned: bool, copied: bool = False) -> object:
         calls = library()
-        memory = self._memory
+        memory = self._awake
         rank = len(self.shape)
         managed = calls.devmemfs_private_dlpack(
             *(memory.handle, self.address, dtype.dlpack_code, dtype.size * 8 // dtype.lanes),

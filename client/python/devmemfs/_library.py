@@ -6,10 +6,11 @@ import contextlib
 import ctypes
 import errno
 import functools
+import itertools
 import os
 import shutil
-from collections.abc import Iterator
-from ctypes import c_bool, c_char_p, c_int, c_int32, c_uint, c_uint8, c_uint64, c_void_p
+from collections.abc import Iterator, Sequence
+from ctypes import c_bool, c_char_p, c_int, c_int32, c_size_t, c_uint, c_uint8, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Union
 
@@ -30,11 +31,15 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     "command": (c_int, c_int, c_char_p, c_char_p),
     "command_at": (c_int, c_int, c_char_p, c_char_p, c_int, c_char_p, c_char_p),
     "batch": (c_int, c_int, c_char_p, c_char_p),
-    "attach": (c_int, c_int, c_uint, c_void_p, c_char_p),
+    "attach_ranges": (c_int, c_int, c_void_p, c_size_t, c_uint, c_void_p, c_char_p),
+    "sleep": (c_int, c_void_p, c_size_t, c_char_p),
+    "wake": (c_int, c_void_p, c_size_t, c_char_p),
+    "attachment_is_asleep": (c_int, c_void_p),
     "attachment_data": (c_void_p, c_void_p),
     "attachment_size": (c_uint64, c_void_p),
     "attachment_gpu": (c_int, c_void_p),
     "detach": (None, c_void_p),
+    "private_find": (c_void_p, c_void_p, c_int),
     "private_allocate": (c_int, c_int, c_uint64, c_void_p, c_char_p),
     "private_copy": (c_int, c_void_p, c_int, c_void_p, c_int, c_uint64, c_char_p),
     "private_copy_many": (c_int, c_void_p, c_uint64, c_int, c_int, c_char_p),
@@ -130,11 +135,31 @@ class Memory:
     def __reduce__(self) -> Any:
         raise TypeError("attached memory cannot be pickled or copied; attach its file again")
 
+    @property
+    def asleep(self) -> bool:
+        return bool(self._library.devmemfs_attachment_is_asleep(self.handle))
+
     @classmethod
-    def attach(cls, fd: int, writable: bool, about: File, *, copy_on_write: bool = False) -> Memory:
+    def find(cls, address: int, gpu: int) -> Memory | None:
+        """The attachment that has an address, to sleep or wake it."""
+        handle = library().devmemfs_private_find(address, gpu)
+        return cls(c_void_p(handle), False) if handle else None
+
+    @classmethod
+    def attach(
+        cls,
+        fd: int,
+        writable: bool,
+        about: File,
+        *,
+        copy_on_write: bool = False,
+        ranges: Sequence[tuple[int, int]] = (),
+    ) -> Memory:
+        """`ranges` are offsets and lengths. With none, it attaches all of the file."""
+        table = (c_uint64 * (2 * len(ranges)))(*itertools.chain(*ranges))
         handle = c_void_p()
         flags = (WRITABLE if writable else 0) | (COPY_ON_WRITE if copy_on_write else 0)
-        call("attach", fd, flags, ctypes.byref(handle), about=about)
+        call("attach_ranges", fd, table, len(ranges), flags, ctypes.byref(handle), about=about)
         return cls(handle, bool(flags))
 
     @classmethod

@@ -5,7 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,18 @@ _FRAMEWORKS: dict[str, Callable[[Buffer], Any]] = {
 }
 
 _Shards = dict[Path, dict[str, Buffer]]
+
+
+@dataclass
+class _Wish:
+    """What to attach, and how."""
+
+    copy_on_write: bool
+    accepts: Callable[[str], object] | None = None
+    required: frozenset[str] = frozenset()
+
+    def wants(self, name: str) -> bool:
+        return self.accepts is None or bool(self.accepts(name))
 
 
 class CopyWarning(UserWarning):
@@ -78,45 +91,74 @@ def _select(entries: list[Entry], path: Path, checkpoint: Checkpoint) -> list[En
     return [entry for entry in entries if entry.name in wanted]
 
 
+def _check_required(path: Path, checkpoint: Checkpoint, wish: _Wish) -> None:
+    """Before anything is loaded."""
+    missing = set(wish.required)
+    for shard, names in checkpoint.shards.items():
+        if names is not None:
+            missing -= names
+        elif missing:
+            with opened(shard) as fd:
+                missing -= {entry.name for entry in _read_entries(fd, shard)}
+    if missing:
+        raise KeyError(f"{path} has no tensor {listed(sorted(missing))}")
+
+
+def _ranges(entries: list[Entry]) -> list[tuple[int, int]]:
+    ranges = [
+        (entry.start, entry.end - entry.start) for entry in entries if entry.end > entry.start
+    ]
+    # Empty tensors still need an attachment, which tells their device.
+    return ranges or [(0, 1)]
+
+
 def _attach_shard(
-    path: Path, checkpoint: Checkpoint, shards: _Shards, copy_on_write: bool
-) -> os.stat_result:
+    path: Path, checkpoint: Checkpoint, shards: _Shards, wish: _Wish
+) -> os.stat_result | None:
+    """Returns the status of the file, or None if it changed so that the wrong ranges are held."""
     with opened(path) as fd:
         status = os.fstat(fd)
         # First, so that a file of another kind evicts nothing.
         entries = _read_entries(fd, path)
-        names = {entry.name for entry in _select(entries, path, checkpoint)}
+        wanted = [entry for entry in _select(entries, path, checkpoint) if wish.wants(entry.name)]
         for other, buffers in shards.items():
-            if common := buffers.keys() & names:
+            if common := buffers.keys() & {entry.name for entry in wanted}:
                 raise FormatError(
                     f"{path} has {listed([min(common)])}, and so has {other.name!r}: "
                     "they are not one model; name a file, or pass variant="
                 )
-        memory = Memory.attach(fd, False, path, copy_on_write=copy_on_write)
+        if wish.accepts and not wanted:
+            return status
+        ranges = _ranges(wanted) if wish.accepts else []
+        memory = Memory.attach(fd, False, path, copy_on_write=wish.copy_on_write, ranges=ranges)
         try:
             if _version(os.fstat(fd)) != _version(status):
+                if ranges:
+                    return None
                 entries = _read_entries(fd, path)
+                wanted = _select(entries, path, checkpoint)
             shards[path] = {
                 entry.name: Buffer(memory, entry.start, entry.dtype, entry.shape)
-                for entry in _select(entries, path, checkpoint)
+                for entry in wanted
             }
         finally:
             # A traceback would keep it.
             del memory
-    if left := [entry.name for entry in entries if entry.name not in shards[path]]:
+    indexed = checkpoint.shards[path]
+    if left := [entry.name for entry in entries if not (indexed is None or entry.name in indexed)]:
         checkpoint.doubts.append(f"the index does not take {listed(left)} from {path.name!r}")
     return status
 
 
-def _is_current(checkpoint: Checkpoint, attached: dict[Path, os.stat_result]) -> bool:
+def _is_current(checkpoint: Checkpoint, attached: dict[Path, os.stat_result | None]) -> bool:
     """Whether each name still leads to the file that was read, so that all belong together."""
     if len(attached) == 1 and not checkpoint.index:
-        return True
+        return all(attached.values())
     try:
         index, status = checkpoint.index, checkpoint.index_status
         if index and status and _version(index.stat()) != _version(status):
             return False
-        return all(os.path.samestat(path.stat(), then) for path, then in attached.items())
+        return all(then and os.path.samestat(path.stat(), then) for path, then in attached.items())
     except FileNotFoundError:
         return False
 
@@ -128,12 +170,14 @@ def _close(shards: _Shards) -> None:
     shards.clear()
 
 
-def _attach(path: Path, variant: str | None, shards: _Shards, copy_on_write: bool) -> Checkpoint:
+def _attach(path: Path, variant: str | None, shards: _Shards, wish: _Wish) -> Checkpoint:
     for _ in range(_MOST_ATTEMPTS):
         checkpoint = _find(path, variant)
+        _check_required(path, checkpoint, wish)
         attached = {
-            shard: _attach_shard(shard, checkpoint, shards, copy_on_write)
-            for shard in checkpoint.shards
+            shard: _attach_shard(shard, checkpoint, shards, wish)
+            for shard, names in checkpoint.shards.items()
+            if not names or any(map(wish.wants, names))
         }
         if _is_current(checkpoint, attached):
             return checkpoint
@@ -174,6 +218,15 @@ def _make_copies(buffers: dict[str, Buffer], is_all: bool, to_host: bool) -> Non
     buffers.update(zip(names, copy_together([buffers[name] for name in names], to_host)))
 
 
+def _wish_for(names: Iterable[str] | Callable[[str], object] | None, copy_on_write: bool) -> _Wish:
+    if names is None or callable(names):
+        return _Wish(copy_on_write, names)
+    required = frozenset(names)
+    if isinstance(names, str) or not all(isinstance(name, str) for name in required):
+        raise TypeError("names is a list of tensors' names, or a function that is given each name")
+    return _Wish(copy_on_write, required.__contains__, required)
+
+
 def load_file(
     path: AnyPath,
     framework: str = "torch",
@@ -181,6 +234,7 @@ def load_file(
     copy: bool = False,
     variant: str | None = None,
     copy_on_write: bool = False,
+    names: Iterable[str] | Callable[[str], object] | None = None,
 ) -> dict[str, Any]:
     """The tensors of a .safetensors file, a sharded index or a model directory, in place.
 
@@ -191,18 +245,22 @@ def load_file(
     hold their file in device memory while any of them is alive. With `copy` they are private and
     writable, and hold nothing. With `copy_on_write`, those in host memory are writable, and only
     the pages that are written become private. After a failure, no shard is held.
+
+    `names` lists the tensors to take, or is a function that says whether to take one. Only their
+    ranges are loaded and held.
     """
     if framework not in _FRAMEWORKS:
         raise ValueError(f"framework is {framework!r}, not one of {', '.join(_FRAMEWORKS)}")
     if variant is not None and not (isinstance(variant, str) and variant and "/" not in variant):
         raise ValueError(f"variant is {variant!r}, not a part of a file's name, such as 'fp16'")
+    wish = _wish_for(names, copy_on_write and not copy)
     source = Path(os.fsdecode(path))
     to_host = framework == "numpy"
     shards: _Shards = {}
     tensors: dict[str, Any] = {}
     try:
         is_directory = source.is_dir()
-        checkpoint = _attach(source, variant, shards, copy_on_write and not copy)
+        checkpoint = _attach(source, variant, shards, wish)
         # To name an index is to ask for just its tensors.
         if is_directory:
             _report_doubts(source, checkpoint)

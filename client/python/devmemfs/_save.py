@@ -20,7 +20,14 @@ from ._library import HOST, AnyPath, Memory, call, opened
 _CHUNK = 16 << 20
 _BEST_ALIGNMENT = 256
 # Why memory may not be attached although its file can be written.
-_CANNOT_ATTACH = errno.ENOTTY, errno.EOPNOTSUPP, errno.ENOSPC, errno.ENODEV, errno.EPERM
+_CANNOT_ATTACH = (
+    errno.ENOTTY,
+    errno.EOPNOTSUPP,
+    errno.ENOSPC,
+    errno.ENODEV,
+    errno.EPERM,
+    errno.EDQUOT,
+)
 
 
 class _Source(NamedTuple):
@@ -61,7 +68,7 @@ def _source(name: str, tensor: object) -> _Source:
     if not isinstance(name, str) or name == _header.METADATA:
         raise ValueError(f"{name!r} cannot be a tensor's name")
     if isinstance(tensor, Buffer):
-        memory = tensor._memory
+        memory = tensor._awake
         return _Source(name, tensor._dtype, tensor.shape, tensor.address, memory.gpu, memory)
     if torch and isinstance(tensor, torch.Tensor):
         return _from_torch(name, tensor)

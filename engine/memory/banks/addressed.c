@@ -327,13 +327,13 @@ static void addressed_idle(struct dm_space *base)
 
 /* An importer cannot be told that memory has run out, so all of the lower space is populated now.
  */
-static int addressed_export(struct dm_space *base, bool writable, struct dm_export *export,
-			    struct dm_error *error)
+static int addressed_export(struct dm_space *base, struct dm_part *part, bool writable,
+			    struct dm_export *export, struct dm_error *error)
 {
 	struct dm_range all = dm_span(0, addressed_from(base)->claimed);
 
 	return dm_space_populate(base->lower, all, error)
-		       ?: dm_space_export(base->lower, writable, export, error);
+		       ?: dm_space_export(base->lower, part, writable, export, error);
 }
 
 const struct dm_backend dm_addressed_backend = {

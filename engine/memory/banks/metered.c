@@ -143,10 +143,10 @@ static uint64_t metered_allocated(struct dm_space *space)
 	return dm_space_allocated(space->lower);
 }
 
-static int metered_export(struct dm_space *space, bool writable, struct dm_export *export,
-			  struct dm_error *error)
+static int metered_export(struct dm_space *space, struct dm_part *part, bool writable,
+			  struct dm_export *export, struct dm_error *error)
 {
-	return dm_space_export(space->lower, writable, export, error);
+	return dm_space_export(space->lower, part, writable, export, error);
 }
 
 const struct dm_backend dm_metered_backend = {

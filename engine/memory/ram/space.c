@@ -224,11 +224,12 @@ static int export_file(struct dm_ram_space *space, bool writable, struct dm_expo
 	fd = dm_sys(open(DM_FD_PATH(fd), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC));
 	if (fd < 0)
 		return dm_ram_failure(error, fd, "export");
-	return dm_export_add(export, fd, (uint64_t)status.st_size);
+	return dm_export_add(export, fd, dm_span(0, (uint64_t)status.st_size));
 }
 
-static int ram_export(struct dm_space *base, bool writable, struct dm_export *export,
-		      struct dm_error *error)
+/* One descriptor has all of the space, whatever the part. */
+static int ram_export(struct dm_space *base, struct dm_part *part, bool writable,
+		      struct dm_export *export, struct dm_error *error)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 	int result;
@@ -239,7 +240,7 @@ static int ram_export(struct dm_space *base, bool writable, struct dm_export *ex
 	return result;
 }
 
-static void ram_unexport(struct dm_space *base)
+static void ram_unexport(struct dm_space *base, struct dm_part *part)
 {
 	DM_LOCK(&dm_ram_space_from(base)->lock);
 	dm_ram_space_from(base)->exports--;

@@ -237,3 +237,36 @@ int dm_extents_replace(struct dm_extents *extents, struct dm_range old, struct d
 			bequeath(extents, extent, &heir->lot);
 	return 0;
 }
+
+/* A copy of `range` in a lot that is not charged yet. */
+static int duplicate(struct dm_extents *extents, struct dm_range range, struct dm_lot *lot)
+{
+	int result = dm_pool_take(extents->pool, range.length, range.length, lot, NULL);
+
+	if (!result && (result = copy_into(extents, range, lot->spot, NULL)))
+		dm_pool_give(extents->pool, *lot);
+	return result;
+}
+
+int dm_extents_split(struct dm_extents *extents, struct dm_extent *extent, uint64_t position)
+{
+	struct dm_lot head, tail, old = extent->lot;
+	int result = duplicate(extents, dm_span(extent->start, position), &head);
+
+	if (result)
+		return result;
+	result = duplicate(extents, dm_span(position, end_of(extent)), &tail);
+	if (!result && (result = insert(extents, extent->start, head)))
+		dm_pool_give(extents->pool, tail);
+	if (result) {
+		dm_pool_give(extents->pool, head);
+		return result;
+	}
+	tail.charge = dm_min(old.charge, tail.length);
+	dm_extents_next(extents, extent->start)->lot.charge = old.charge - tail.charge;
+	old.charge = 0;
+	dm_pool_give(extents->pool, old);
+	extents->bytes -= head.length;
+	*extent = (struct dm_extent){ position, tail };
+	return 0;
+}

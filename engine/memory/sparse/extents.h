@@ -43,3 +43,7 @@ void dm_extents_cut(struct dm_extents *extents, struct dm_extent *extent, struct
  * their bytes over. `old` cuts through no extent. A failure changes nothing. */
 int dm_extents_replace(struct dm_extents *extents, struct dm_range old, struct dm_range range,
 		       struct dm_error *error);
+
+/* Moves an extent of several granules into two, which meet at the granule `position`. The second is
+ * still `extent`. A failure changes nothing. */
+int dm_extents_split(struct dm_extents *extents, struct dm_extent *extent, uint64_t position);

@@ -53,7 +53,13 @@ void dm_sparse_preview(struct dm_space *base, const void *head, size_t length)
 		space->shift = shift;
 }
 
-/* The shift that suits the space's bytes: 0 unless they have a whole header. */
+static bool has_memory(const struct dm_sparse *space, struct dm_range range)
+{
+	return !dm_blocks_find(&space->populated, dm_clip(range, space->size), false).length;
+}
+
+/* The shift that suits the space's bytes: 0 unless they have a whole header. A cache that lacks the
+ * start of its file keeps the shift that it has. */
 static int find_shift(struct dm_sparse *space, unsigned *shift, struct dm_error *error)
 {
 	struct dm_safetensors_scan scan = { 0 };
@@ -62,10 +68,13 @@ static int find_shift(struct dm_sparse *space, unsigned *shift, struct dm_error 
 	struct dm_range header;
 	int result = dm_sparse_fetch(space, dm_span(0, sizeof(head)), head, error);
 
-	*shift = 0;
+	*shift = space->shift;
 	if (result)
 		return result;
 	header = dm_safetensors_header(head, sizeof(head));
+	if (!has_memory(space, dm_span(0, dm_max(sizeof(head), dm_end(header)))))
+		return 0;
+	*shift = 0;
 	if (!header.length || dm_end(header) > space->size)
 		return 0;
 	text = malloc(dm_min(header.length, HEADER_PIECE));
@@ -150,12 +159,13 @@ static int take_scratch(struct dm_sparse *space, struct dm_lot *scratch, struct 
 	return result;
 }
 
-int dm_sparse_realign(struct dm_sparse *space, struct dm_error *error)
+int dm_sparse_realign(struct dm_sparse *space, const struct dm_part *part, struct dm_error *error)
 {
 	struct dm_pool *pool = space->extents.pool;
 	struct dm_lot scratch;
-	unsigned shift;
-	int result = find_shift(space, &shift, error);
+	bool is_given = part && part->has_start && part->start < DM_POOL_BLOCK;
+	unsigned shift = is_given ? (unsigned)part->start : 0;
+	int result = is_given ? 0 : find_shift(space, &shift, error);
 
 	if (result || shift == space->shift)
 		return result;

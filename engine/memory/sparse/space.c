@@ -50,6 +50,43 @@ static struct dm_range first_in_use(const struct dm_sparse *space, struct dm_ran
 	return dm_overlap(positions_of(space, run), within);
 }
 
+bool dm_sparse_is_imported(const struct dm_sparse *space, const struct dm_extent *extent)
+{
+	struct dm_range bytes = dm_span(extent->start - dm_min(extent->start, space->shift),
+					dm_end(dm_extent_range(extent)) - space->shift);
+	const struct dm_part *part;
+
+	LIST_FOREACH(part, &space->parts, link)
+		if (dm_ranges_overlap(&part->ranges, bytes))
+			return true;
+	return space->whole_exports;
+}
+
+/* Whether the byte at `offset` was exported. Sets `*until` to how far that holds at least. */
+static bool is_exported(const struct dm_sparse *space, uint64_t offset, uint64_t *until)
+{
+	const struct dm_part *part;
+	uint64_t next;
+
+	*until = UINT64_MAX;
+	if (space->whole_exports)
+		return true;
+	LIST_FOREACH(part, &space->parts, link) {
+		bool inside = dm_ranges_at(&part->ranges, offset, &next);
+
+		*until = dm_min(*until, next);
+		if (inside)
+			return true;
+	}
+	return false;
+}
+
+void dm_sparse_drop_if_unused(struct dm_sparse *space, struct dm_extent *extent)
+{
+	if (!first_in_use(space, dm_extent_range(extent)).length)
+		dm_extents_remove(&space->extents, extent);
+}
+
 /* Moves what is in use of an extent to a smaller one, if that is at most `worthwhile` bytes. */
 static void shrink(struct dm_sparse *space, const struct dm_extent *extent, uint64_t worthwhile)
 {
@@ -85,6 +122,8 @@ static void sweep(struct dm_sparse *space, struct dm_range hole, bool may_move)
 		struct dm_range whole = dm_extent_range(extent);
 
 		position = dm_end(whole);
+		if (!LIST_EMPTY(&space->parts) && dm_sparse_is_imported(space, extent))
+			continue;
 		if (dm_lot_is_divisible(space->extents.pool, &extent->lot))
 			dm_extents_cut(&space->extents, extent, unused);
 		else if (!first_in_use(space, whole).length)
@@ -149,15 +188,13 @@ int dm_sparse_populate(struct dm_space *base, struct dm_range range, struct dm_e
 	return dm_sparse_take(dm_sparse_from(base), range, error);
 }
 
-/* `layout` is exclusive. */
-static int release(struct dm_sparse *space, struct dm_range range, bool may_move,
-		   struct dm_error *error)
+/* `layout` is exclusive, here and in the next. */
+static int release_private(struct dm_sparse *space, struct dm_range range, bool may_move,
+			   struct dm_error *error)
 {
 	struct dm_range blocks;
 	int result;
 
-	if (space->exports)
-		return dm_sparse_zero_where(space, range, true, error);
 	/* Nothing follows the last byte in its block. */
 	if (dm_end(range) >= space->size)
 		range = dm_span(range.offset, dm_round_up(dm_end(range), BLOCK));
@@ -173,6 +210,20 @@ static int release(struct dm_sparse *space, struct dm_range range, bool may_move
 	dm_bits_clear(&space->populated, dm_blocks_of(blocks));
 	sweep(space, blocks, may_move);
 	return 0;
+}
+
+static int release(struct dm_sparse *space, struct dm_range range, bool may_move,
+		   struct dm_error *error)
+{
+	int result = 0;
+
+	for (uint64_t until; range.length && !result; range = dm_span(until, dm_end(range))) {
+		if (is_exported(space, range.offset, &until))
+			result = dm_sparse_zero_where(space, dm_clip(range, until), true, error);
+		else
+			result = release_private(space, dm_clip(range, until), may_move, error);
+	}
+	return result;
 }
 
 int dm_sparse_release(struct dm_space *base, struct dm_range range, struct dm_error *error)

@@ -19,7 +19,9 @@ struct dm_sparse {
 	uint64_t size;
 	uint64_t growth; /* of `size`, since the space was last quiet */
 	unsigned shift;
-	unsigned exports;
+	/* Changed with `layout` exclusive. */
+	unsigned exports, whole_exports;
+	LIST_HEAD(, dm_part) parts; /* of the other exports */
 };
 
 static inline struct dm_sparse *dm_sparse_from(struct dm_space *space)
@@ -57,9 +59,14 @@ int dm_sparse_zero(struct dm_sparse *space, struct dm_range positions, struct dm
 int dm_sparse_zero_where(struct dm_sparse *space, struct dm_range range, bool is_written,
 			 struct dm_error *error);
 
-/* Moves the data if its header asks for another shift. `layout` is exclusive, and nobody has the
- * space exported. */
-int dm_sparse_realign(struct dm_sparse *space, struct dm_error *error);
+/* Whether an importer has the extent mapped, so that it must stay as it is. */
+bool dm_sparse_is_imported(const struct dm_sparse *space, const struct dm_extent *extent);
+/* Frees an extent in which no populated block lies. `layout` is exclusive. */
+void dm_sparse_drop_if_unused(struct dm_sparse *space, struct dm_extent *extent);
+
+/* Moves the data if `part`, which may be NULL, or else its header asks for another shift. `layout`
+ * is exclusive, and nobody has the space exported. */
+int dm_sparse_realign(struct dm_sparse *space, const struct dm_part *part, struct dm_error *error);
 
 /* Notes a larger size. The caller holds `lock`, or `layout` exclusively. */
 void dm_sparse_grow(struct dm_sparse *space, uint64_t size);

@@ -24,7 +24,7 @@ uint64_t dm_sparse_allocated(struct dm_space *base);
 uint64_t dm_sparse_seek(struct dm_space *base, uint64_t offset, bool hole);
 void dm_sparse_idle(struct dm_space *base);
 bool dm_sparse_settle(struct dm_space *base);
-int dm_sparse_export(struct dm_space *base, bool writable, struct dm_export *export,
-		     struct dm_error *error);
-void dm_sparse_unexport(struct dm_space *base);
+int dm_sparse_export(struct dm_space *base, struct dm_part *part, bool writable,
+		     struct dm_export *export, struct dm_error *error);
+void dm_sparse_unexport(struct dm_space *base, struct dm_part *part);
 void dm_sparse_preview(struct dm_space *base, const void *head, size_t length);

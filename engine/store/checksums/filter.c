@@ -199,6 +199,13 @@ static bool filter_differs(struct dm_source *source, uint64_t block, const void 
 	return known_sum(checksums_of(source), block) != dm_sum_of(data, length);
 }
 
+static uint64_t filter_sum(struct dm_source *source, uint64_t block)
+{
+	uint64_t sum = checksums_of(source)->loaded ? known_sum(checksums_of(source), block) : 0;
+
+	return sum == DM_SUM_UNKNOWN ? 0 : sum;
+}
+
 static void filter_note_zeros(struct dm_source *source, struct dm_range range)
 {
 	DM_FOR_PIECES(block, range, DM_BLOCK)
@@ -212,6 +219,7 @@ static const struct dm_source_ops filter_ops = {
 	.resize = filter_resize,
 	.punch = filter_punch,
 	.differs = filter_differs,
+	.sum = filter_sum,
 	.seal = dm_checksums_seal,
 	.note_zeros = filter_note_zeros,
 	.is_unsealed = dm_checksums_is_unsealed,

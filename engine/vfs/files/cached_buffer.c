@@ -77,7 +77,7 @@ static bool give_up_pin(struct dm_cached_file *cached, struct dm_range page)
 	bool unpinned;
 
 	pthread_mutex_lock(&file->node->lock);
-	unpinned = !file->holders && dm_ranges_overlap(&file->pins, page) &&
+	unpinned = !dm_file_is_held(file) && dm_ranges_overlap(&file->pins, page) &&
 		   !dm_pins_remove(file, page);
 	pthread_mutex_unlock(&file->node->lock);
 	if (unpinned) {
@@ -121,7 +121,8 @@ static int buffer_write(struct dm_file *file, struct dm_range range, const void 
 			struct dm_error *error)
 {
 	bool appends = dm_end(range) > file->size;
-	int result = dm_cached_write(cached_of(file), range, data, error);
+	int result = dm_holds_admit_growth(file, dm_end(range), error)
+			     ?: dm_cached_write(cached_of(file), range, data, error);
 
 	if (!result && appends && dm_node_is_named(file->node))
 		dm_cached_note_append(cached_of(file));
@@ -136,6 +137,11 @@ static uint64_t buffer_seek(struct dm_file *file, uint64_t offset, bool hole)
 static bool buffer_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
 	return dm_cached_lend(cached_of(file), range, sink, context);
+}
+
+static uint64_t buffer_known_sum(struct dm_file *file, uint64_t block)
+{
+	return dm_cached_known_sum(cached_of(file), block);
 }
 
 static int buffer_open(struct dm_file *file, bool writable, struct dm_error *error)
@@ -159,13 +165,15 @@ static int buffer_open(struct dm_file *file, bool writable, struct dm_error *err
 
 static int buffer_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 {
-	return dm_cached_resize(cached_of(file), size, error);
+	return dm_holds_admit_growth(file, size, error)
+		       ?: dm_cached_resize(cached_of(file), size, error);
 }
 
 static int buffer_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
 			   struct dm_error *error)
 {
-	return dm_cached_allocate(cached_of(file), range, keep_size, error);
+	return dm_holds_admit_growth(file, keep_size ? 0 : dm_end(range), error)
+		       ?: dm_cached_allocate(cached_of(file), range, keep_size, error);
 }
 
 static int buffer_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
@@ -369,6 +377,7 @@ static const struct dm_file_ops buffer_ops = {
 	.write = buffer_write,
 	.seek = buffer_seek,
 	.lend = buffer_lend,
+	.known_sum = buffer_known_sum,
 	.open = buffer_open,
 	.resize = buffer_resize,
 	.allocate = buffer_allocate,

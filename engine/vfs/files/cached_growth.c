@@ -10,7 +10,7 @@ static bool may_follow(struct dm_file *file)
 	struct dm_checksums *checksums = dm_file_checksums(file);
 
 	return dm_checksums_may_have_grown(checksums) && file->size == checksums->source.size &&
-	       file->opens && !file->writers && !file->holders && !file->referrers;
+	       file->opens && !file->writers && !dm_file_is_held(file) && !file->referrers;
 }
 
 bool dm_cached_buffer_has_grown(struct dm_file *file)

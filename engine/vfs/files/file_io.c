@@ -3,6 +3,17 @@
 #include <dm/guarded.h>
 #include <dm/pin.h>
 
+uint64_t dm_file_version(struct dm_file *file)
+{
+	bool on_a_board = dm_file_device(file)->memory->backend->read_at;
+
+	DM_LOCK(&file->node->lock);
+	if (on_a_board || file->writing_holders || file->times_drift ||
+	    (file->backing_id && file->writers))
+		return 0;
+	return 1 + file->node->modifications + file->direct_writers;
+}
+
 void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
 {
 	DM_AUTO_USE struct dm_file *used = file->ops->set_times ? dm_file_use(file) : NULL;

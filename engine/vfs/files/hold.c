@@ -1,42 +1,24 @@
-#include <dm/file.h>
+/* The life of a hold. */
+#include "held.h"
+
 #include <dm/process.h>
-#include <dm/redacted.h>
 
 #include <poll.h>
 #include <signal.h>
 
 #define LOOK_EVERY_MS 100
 
-TAILQ_HEAD(holders, dm_holder);
-
-/* A file and its holders. */
-struct dm_held {
-	struct dm_file *file;
-	struct holders holders;
-	UT_hash_handle hh;
-};
-
-static struct dm_holds *holds_of(const struct dm_file *file)
+static int enlist(struct dm_holder *holder, struct dm_error *error)
 {
-	return &dm_file_device(file)->holds;
-}
-
-/* Holds the lock of the holds. */
-static struct dm_held *find(struct dm_holds *holds, const struct dm_file *file)
-{
+	struct dm_holds *holds = dm_holds_of(holder->reservation.file);
 	struct dm_held *held;
-
-	HASH_FIND_PTR(holds->by_file, &file, held);
-	return held;
-}
-
-static int enlist(struct dm_holder *holder)
-{
-	struct dm_holds *holds = holds_of(holder->reservation.file);
-	struct dm_held *held;
+	int result;
 
 	DM_LOCK(&holds->lock);
-	held = find(holds, holder->reservation.file);
+	result = dm_held_admit(holder->reservation.file, holder->uid, &holder->pages, error);
+	if (result)
+		return result;
+	held = dm_held_find(holder->reservation.file);
 	if (!held) {
 		held = calloc(1, sizeof(*held));
 		if (!held)
@@ -64,11 +46,30 @@ static bool delist(struct dm_holds *holds, struct dm_held *held, struct dm_holde
 	return false;
 }
 
-static int begin(struct dm_file *file, const struct dm_caller *caller, bool writable, bool attaches,
-		 struct dm_holder **begun)
+static void free_holder(struct dm_holder **holder)
 {
-	DM_AUTO_FREE struct dm_holder *holder = malloc(sizeof(*holder));
+	if (!*holder)
+		return;
+	dm_ranges_free(&(*holder)->pages);
+	dm_ranges_free(&(*holder)->part.ranges);
+	free(*holder);
+}
+#define AUTO_HOLDER DM_CLEANUP(free_holder)
+
+static unsigned *count_of(const struct dm_holder *holder)
+{
+	struct dm_file *file = holder->reservation.file;
+
+	return holder->pages.count ? &file->partial_holders : &file->holders;
+}
+
+/* Only an attachment has `pages`, though they may be none. */
+static int begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		 const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error)
+{
+	AUTO_HOLDER struct dm_holder *holder = calloc(1, sizeof(*holder));
 	struct dm_process process;
+	int result;
 
 	if (!holder)
 		return -ENOMEM;
@@ -78,16 +79,19 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 		.pid = process.pid,
 		.uid = caller->uid,
 		.writable = writable,
-		.attaches = attaches,
+		.attaches = pages,
 		.tether = -1
 	};
 	memcpy(holder->name, process.name, sizeof(holder->name));
-	if (enlist(holder))
-		return -ENOMEM;
+	result = pages ? dm_ranges_add_widened(&holder->pages, pages, 1, file->size) : 0;
+	result = result ?: enlist(holder, error);
+	if (result)
+		return result;
+	holder->reservation.only = holder->pages.count ? &holder->pages : NULL;
 	dm_node_get(file->node);
 	file->uses++;
-	file->holders++;
-	file->attachments += attaches;
+	++*count_of(holder);
+	file->attachments += holder->attaches;
 	file->writing_holders += writable;
 	dm_reservation_begin(&holder->reservation, NULL);
 	*begun = DM_TAKE(holder);
@@ -97,31 +101,31 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
 		  struct dm_holder **begun)
 {
-	return begin(file, caller, writable, false, begun);
+	return begin(file, caller, writable, NULL, begun, NULL);
 }
 
 int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   struct dm_holder **begun)
+		   const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error)
 {
-	return begin(file, caller, writable, true, begun);
+	return begin(file, caller, writable, pages, begun, error);
 }
 
 /* Frees a holder that is off the list. */
 static void release(struct dm_holder *ended)
 {
-	DM_AUTO_FREE struct dm_holder *holder = ended;
+	AUTO_HOLDER struct dm_holder *holder = ended;
 	DM_AUTO_NODE struct dm_node *node = holder->reservation.file->node;
 	DM_AUTO_USE struct dm_file *file = holder->reservation.file;
 
 	dm_cleanup_close(&holder->tether);
 	if (holder->exported)
-		dm_space_unexport(holder->exported);
+		dm_space_unexport(holder->exported, dm_holder_part(holder));
 	DM_LOCK(&node->lock);
 	/* Without a store nobody looks for what was changed, so assume that something was. */
 	if (holder->exported && holder->writable && !dm_file_is(file, DM_KIND_CACHED))
 		dm_node_modified(node);
 	node->modifications += holder->writable;
-	file->holders--;
+	--*count_of(holder);
 	file->attachments -= holder->attaches;
 	file->writing_holders -= holder->writable;
 	dm_reservation_end(&holder->reservation);
@@ -129,21 +133,27 @@ static void release(struct dm_holder *ended)
 
 void dm_hold_end(struct dm_holder *holder)
 {
-	struct dm_holds *holds = holds_of(holder->reservation.file);
+	struct dm_holds *holds = dm_holds_of(holder->reservation.file);
 
 	pthread_mutex_lock(&holds->lock);
-	delist(holds, find(holds, holder->reservation.file), holder);
+	delist(holds, dm_held_find(holder->reservation.file), holder);
 	pthread_mutex_unlock(&holds->lock);
 	release(holder);
 }
 
 /* Nobody can tell whose mapping is left. So that the list stays short, a lingering holder goes
- * early if it is dead or listed twice, and another that lingers holds as much in its place. */
+ * early if it is dead or listed twice, and another that lingers holds as much in its place. Under
+ * `hold_limit` a soft hold stands in too, or the opens that it admits would prolong others' holds.
+ */
 static bool is_redundant(const struct dm_held *held, const struct dm_holder *holder)
 {
 	bool dead = kill(holder->pid, 0) && errno == ESRCH;
+	const struct dm_soft_hold *soft = held->file->soft_hold;
 	const struct dm_holder *other;
 
+	if (soft && soft->writable >= holder->writable &&
+	    dm_holds_limit(dm_file_device(held->file)) != DM_NO_LIMIT)
+		return true;
 	TAILQ_FOREACH(other, &held->holders, link)
 		if (other != holder && other->lingers && other->writable >= holder->writable &&
 		    (dead || other->pid == holder->pid))
@@ -161,23 +171,23 @@ static bool peer_has_closed(const struct dm_holder *holder)
 /* Only direct opens linger, so only their memory is asked whether it is still mapped. */
 static bool is_unmapped(struct dm_file *file)
 {
-	return file->holders > file->attachments && !file->opens &&
+	return file->holders + file->partial_holders > file->attachments && !file->opens &&
 	       !dm_space_is_shared(file->ops->space(file));
 }
 
 static void take_ended(struct dm_file *file, struct holders *ended)
 {
-	struct dm_holds *holds = holds_of(file);
+	struct dm_holds *holds = dm_holds_of(file);
 	struct dm_holder *next;
 	struct dm_held *held;
 	bool over;
 
 	DM_LOCK(&file->node->lock);
-	if (!file->holders)
+	if (!dm_file_is_held(file))
 		return;
 	over = is_unmapped(file);
 	DM_LOCK(&holds->lock);
-	held = find(holds, file);
+	held = dm_held_find(file);
 	next = held ? TAILQ_FIRST(&held->holders) : NULL;
 	for (struct dm_holder *holder; (holder = next);) {
 		next = TAILQ_NEXT(holder, link);
@@ -205,7 +215,7 @@ void dm_holds_reap_file(struct dm_file *file)
 void dm_hold_linger(struct dm_holder *holder)
 {
 	struct dm_file *file = holder->reservation.file;
-	struct dm_holds *holds = holds_of(file);
+	struct dm_holds *holds = dm_holds_of(file);
 
 	pthread_mutex_lock(&holds->lock);
 	holder->lingers = true;
@@ -216,7 +226,7 @@ void dm_hold_linger(struct dm_holder *holder)
 
 void dm_hold_tether(struct dm_holder *holder, int socket)
 {
-	struct dm_holds *holds = holds_of(holder->reservation.file);
+	struct dm_holds *holds = dm_holds_of(holder->reservation.file);
 
 	pthread_mutex_lock(&holds->lock);
 	holder->tether = socket;
@@ -274,98 +284,10 @@ void dm_holds_free(struct dm_holds *holds)
 {
 	dm_soft_holds_free(&holds->soft);
 	while (holds->by_file) {
-		DM_AUTO_FREE struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
+		AUTO_HOLDER struct dm_holder *holder = TAILQ_FIRST(&holds->by_file->holders);
 
 		dm_cleanup_close(&holder->tether);
 		LIST_REMOVE(&holder->reservation, link);
 		delist(holds, holds->by_file, holder);
 	}
-}
-
-uint64_t dm_holds_bytes(struct dm_device *device)
-{
-	uint64_t bytes = 0;
-
-	DM_LOCK(&device->holds.lock);
-	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next)
-		bytes += held->file->size;
-	return bytes;
-}
-
-uint64_t dm_holds_unpinned_bytes(struct dm_device *device)
-{
-	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	uint64_t bytes = 0;
-
-	pthread_mutex_lock(&device->holds.lock);
-	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next)
-		dm_nodes_add(&nodes, held->file->node);
-	pthread_mutex_unlock(&device->holds.lock);
-	for (size_t i = 0; i < nodes.count; i++) {
-		const struct dm_file *file = nodes.items[i]->file;
-
-		DM_LOCK(&nodes.items[i]->lock);
-		bytes += file->size - dm_min(file->size, file->pins.total);
-	}
-	return bytes;
-}
-
-/* A client keeps open the file that it attached, and that open is not worth a line of its own. */
-static bool is_implied(const struct dm_held *held, const struct dm_holder *holder)
-{
-	const struct dm_holder *other;
-
-	TAILQ_FOREACH(other, &held->holders, link)
-		if (!holder->attaches && other->attaches && other->pid == holder->pid &&
-		    other->writable >= holder->writable)
-			return true;
-	return false;
-}
-
-static void list_holder(const struct dm_holder *holder, struct dm_redacted_list *list)
-{
-	fprintf(list->out, "%d name=", holder->pid);
-	dm_print_word(list->out, holder->name);
-	fprintf(list->out, " mode=%s", holder->writable ? "rw" : "r");
-	dm_redacted_end_line(list, holder->reservation.file->node, holder->uid);
-}
-
-static void list_holders(struct dm_redacted_list *list)
-{
-	struct dm_holds *holds = &list->device->holds;
-	const struct dm_holder *holder;
-
-	DM_LOCK(&holds->lock);
-	for (const struct dm_held *held = holds->by_file; held; held = held->hh.next)
-		TAILQ_FOREACH(holder, &held->holders, link)
-			if (!is_implied(held, holder))
-				list_holder(holder, list);
-}
-
-void dm_holds_print(struct dm_device *device, const struct dm_caller *reader, FILE *out)
-{
-	dm_redacted_print(device, reader, list_holders, out);
-}
-
-struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct dm_file *file)
-{
-	struct dm_holder_names names = { "nobody" };
-	const struct dm_holder *holder;
-	size_t length = 0;
-	pid_t last = -1;
-
-	DM_LOCK(&device->holds.lock);
-	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next) {
-		if (file && held->file != file)
-			continue;
-		TAILQ_FOREACH(holder, &held->holders, link) {
-			if (holder->pid != last && length < sizeof(names.text))
-				length += (size_t)snprintf(names.text + length,
-							   sizeof(names.text) - length,
-							   "%s%s (pid %d)", length ? ", " : "",
-							   holder->name, holder->pid);
-			last = holder->pid;
-		}
-	}
-	return names;
 }

@@ -43,14 +43,36 @@ static void count_close(struct dm_handle *handle)
 }
 
 /* For a first open. Holds the node's lock. */
-static int choose_access(struct dm_file *file, int flags, bool is_model, struct dm_error *error)
+static int choose_access(struct dm_file *file, int flags, bool is_model, uid_t uid,
+			 struct dm_error *error)
 {
 	file->not_direct = dm_access_obstacle(file, flags, is_model);
 	file->opens_hold = dm_access_takes_holds(file);
 	if (!file->not_direct && dm_file_is(file, DM_KIND_CACHED) && !file->soft_hold &&
-	    !file->opens_hold && dm_soft_hold_begin(file))
+	    (!file->opens_hold || dm_holds_admit(file, uid, &(struct dm_ranges){ 0 }, NULL)) &&
+	    dm_soft_hold_begin(file))
 		file->not_direct = "the open files fill overdraft_limit";
 	return file->not_direct ? 0 : expose(file, error);
+}
+
+/* For a direct open of a stored file. Past `hold_limit` it shares the soft hold, which takes
+ * nothing from other users. Holds the node's lock. */
+static int hold_for_open(struct dm_handle *handle, const struct dm_caller *caller,
+			 struct dm_error *error)
+{
+	struct dm_file *file = handle->file;
+	bool writable = handle->readable && handle->writable;
+	int result = file->opens_hold ? dm_hold_begin(file, caller, writable, &handle->holder) : 0;
+
+	if (handle->holder || (result && result != -EDQUOT))
+		return result;
+	if (!file->soft_hold && dm_soft_hold_begin(file))
+		return dm_fail(error, EDQUOT,
+			       "others have it open directly, and one more such open would pass "
+			       "both hold_limit and overdraft_limit");
+	if (writable)
+		dm_soft_hold_add_writer(file);
+	return 0;
 }
 
 static int count_open(struct dm_handle *handle, int flags, bool is_model,
@@ -61,7 +83,7 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 	int result = 0;
 
 	DM_LOCK(&file->node->lock);
-	if (!file->opens && (result = choose_access(file, flags, is_model, error))) {
+	if (!file->opens && (result = choose_access(file, flags, is_model, caller->uid, error))) {
 		dm_ticker_wake(&dm_file_device(file)->holds.ticker);
 		return result;
 	}
@@ -75,12 +97,7 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 		kernel->forget_attributes(kernel, file->node);
 	if (!file->backing_id || !dm_file_is(file, DM_KIND_CACHED))
 		return 0;
-	if (!file->opens_hold) {
-		if (handle->readable && handle->writable)
-			dm_soft_hold_add_writer(file);
-		return 0;
-	}
-	result = dm_hold_begin(file, caller, handle->readable && handle->writable, &handle->holder);
+	result = hold_for_open(handle, caller, error);
 	if (result)
 		count_close(handle);
 	return result;
@@ -116,7 +133,7 @@ static bool has_only_soft_readers(struct dm_file *file)
 	if (!dm_soft_hold_reap(file))
 		return false;
 	DM_LOCK(&file->node->lock);
-	return !file->writers && !file->holders;
+	return !file->writers && !dm_file_is_held(file);
 }
 
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,

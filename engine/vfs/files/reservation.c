@@ -39,7 +39,8 @@ bool dm_file_is_reserved(const struct dm_file *file, struct dm_range range)
 
 	LIST_FOREACH(reservation, &file->reservations, link)
 		if (reservation->kind != DM_RESERVE_FOR_OPEN &&
-		    dm_overlap(reservation->range, range).length)
+		    dm_overlap(reservation->range, range).length &&
+		    (!reservation->only || dm_ranges_overlap(reservation->only, range)))
 			return true;
 	return dm_ranges_overlap(&file->pins, range);
 }

@@ -182,18 +182,6 @@ int dm_region_source_write(const struct dm_region_source *source, struct dm_rang
 	return result;
 }
 
-uint64_t dm_region_source_version(const struct dm_region_source *source)
-{
-	struct dm_file *file = source->file;
-	bool on_a_board = dm_file_device(file)->memory->backend->read_at;
-
-	DM_LOCK(&file->node->lock);
-	if (on_a_board || file->writing_holders || file->times_drift ||
-	    (file->backing_id && file->writers))
-		return 0;
-	return 1 + file->node->modifications + file->direct_writers;
-}
-
 bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64_t version)
 {
 	struct dm_file *file = source->file;
@@ -201,7 +189,7 @@ bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64
 	DM_REOPEN(source);
 	if (file->node->tree->store && dm_store_file_revalidate(dm_file_checksums(file)->file))
 		return false;
-	return version && version == dm_region_source_version(source);
+	return version && version == dm_file_version(file);
 }
 
 void dm_region_source_print_path(const struct dm_region_source *source,

@@ -52,9 +52,7 @@ bool dm_region_source_lend(const struct dm_region_source *source, struct dm_rang
 int dm_region_source_write(const struct dm_region_source *source, struct dm_range range,
 			   const void *data, struct dm_error *error);
 
-/* A number that changes whenever the source's bytes may have; 0 while they can change unseen. */
-uint64_t dm_region_source_version(const struct dm_region_source *source);
-/* Whether it still has the bytes of `version`. May ask its store. */
+/* Whether it still has the bytes of that dm_file_version(). May ask its store. */
 bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64_t version);
 
 /* The file's path as a command on `device` would give it. */

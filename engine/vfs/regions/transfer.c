@@ -181,7 +181,7 @@ static int move(struct transfer transfer, struct dm_error *error)
 int dm_mirror_memory_fill(struct dm_mirror_memory *memory, struct dm_range range,
 			  struct dm_job *job, struct dm_error *error)
 {
-	uint64_t version = dm_region_source_version(&memory->source);
+	uint64_t version = dm_file_version(memory->source.file);
 	int result = move((struct transfer){ memory, FILL, range, job }, error);
 
 	if (result || range.length >= memory->size)

@@ -113,6 +113,36 @@ static void attaching(void)
 	OK(truncate("buffers/it's", 7));
 }
 
+/* buffers/f has 8 MiB, in a store. */
+static void sleeping(void)
+{
+	const struct devmemfs_range ranges[] = { { 7 * MIB, 0 }, { 0, 5 }, { 3, 1 } };
+	struct devmemfs_attachment *group[3] = { NULL };
+	int fd = open("buffers/f", O_RDWR);
+	char *data;
+
+	EXPECT(pwrite(fd, "stored", 7, 7 * MIB), 7);
+	EXPECT(devmemfs_attach_ranges(fd, RANGE(MIB, UINT64_MAX), 1, 0, group, NULL), -ERANGE);
+	EXPECT(devmemfs_attach_ranges(fd, RANGE(8 * MIB, 0), 1, 0, group, NULL), -ERANGE);
+	OK(devmemfs_attach_ranges(fd, ranges, 3, DEVMEMFS_COPY_ON_WRITE, &group[1], &error));
+	EXPECT(number_of(fd, "resident"), 4 * MIB);
+	EXPECT(devmemfs_attachment_size(group[1]), 8 * MIB);
+	data = devmemfs_attachment_data(group[1]);
+	memcpy(data, "mine", 5);
+	group[2] = group[1];
+	OK(devmemfs_sleep(NULL, 0, &error));
+	OK(devmemfs_sleep(group, 3, &error));
+	EXPECT(devmemfs_attachment_is_asleep(group[1]), 1);
+	OK(devmemfs_evict(fd, NULL, &error));
+	OK(devmemfs_wake(group, 3, &error));
+	EXPECT(devmemfs_attachment_is_asleep(group[1]), 0);
+	OK(strcmp(data, "mine") || strcmp(data + 7 * MIB, "stored"));
+	OK(devmemfs_sleep(group, 3, &error));
+	OK(unlink("buffers/f"));
+	EXPECT(devmemfs_wake(group, 3, NULL), -ESTALE);
+	devmemfs_detach(group[1]);
+}
+
 static char byte_at(const char *path, off_t offset)
 {
 	int fd = open(path, O_RDONLY);
@@ -178,11 +208,9 @@ int main(int count, char **words)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = { { "caching", caching },
-		      { "refusals", refusals },
-		      { "attaching", attaching },
-		      { "regions", regions },
-		      { "arrays", arrays } };
+	} cases[] = { { "caching", caching },     { "refusals", refusals },
+		      { "attaching", attaching }, { "sleeping", sleeping },
+		      { "regions", regions },     { "arrays", arrays } };
 
 	for (size_t i = 0; count == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (!strcmp(words[1], cases[i].name)) {

@@ -6,6 +6,7 @@ import os
 import signal
 
 import devmemfs
+import driver
 
 ON_GPU = os.environ.get("RIG", "ram") != "ram"
 
@@ -32,6 +33,20 @@ def store(buffer, offset, data):
         ctypes.memmove(buffer.address + offset, data, len(data))
     else:
         assert gpu_store(buffer, offset, data) == 0
+
+
+def is_mapped(buffer, offset=0):
+    """Whether the byte could be read, which this finds out with no fault."""
+    address = buffer.address + offset
+    if buffer.gpu is not None:
+        assert driver.enter(buffer.gpu) == 0
+        return driver.read(address, 1) is not None
+    with open("/proc/self/maps") as maps:
+        for span, rights, *_ in map(str.split, maps):
+            start, end = (int(number, 16) for number in span.split("-"))
+            if start <= address < end:
+                return rights.startswith("r")
+    raise AssertionError("the address is no longer reserved")
 
 
 def failure(function, *arguments, **keywords):

@@ -111,7 +111,7 @@ static void end_finished_holds(void)
 		if (hold->writable && transfer(hold->file, true, &error))
 			errx(1, "%s", error.text);
 		close(hold->socket);
-		dm_space_unexport(hold->file->space);
+		dm_space_unexport(hold->file->space, NULL);
 		hold->file->holds--;
 		hold->file = NULL;
 	}
@@ -151,7 +151,7 @@ static int attach(bool writable, int fds[FD_COUNT], struct dm_wire_reply *reply,
 		if (++hold == holds + MOST_HOLDS)
 			return dm_fail(error, EMFILE, "the exporter has too many attachments");
 	result = load(fds[FD_FILE], &file, error)
-			 ?: dm_space_export(file->space, writable, &export, error);
+			 ?: dm_space_export(file->space, NULL, writable, &export, error);
 	if (result)
 		return result;
 	*hold = (struct hold){ file, dm_take_fd(&fds[FD_PIECES]), writable };

@@ -32,7 +32,7 @@ START_TEST(memory_goes_back_to_the_driver)
 	ck_assert_uint_le(driver_available(), before - 64 * M + margin);
 	import = import_space(space);
 	import_close(&import);
-	dm_space_unexport(space);
+	dm_space_unexport(space, NULL);
 	for (uint64_t at = 0; _i && at < 64 * M; at += 2 * M)
 		ok(dm_space_release(space, RANGE(at, 2 * M), &error));
 	if (!_i)
@@ -146,7 +146,7 @@ static void live_a_little(void)
 		DM_FOR_PIECES(piece, all, M / 2)
 			if (!dm_space_read(space, piece, got, &error))
 				assert_bytes(got, expected + piece.offset, piece);
-	if (!result && !dm_space_export(space, false, &export, &error))
+	if (!result && !dm_space_export(space, NULL, false, &export, &error))
 		dm_export_close(&export);
 	if (!result && !dm_space_read(space, all, got, &error))
 		assert_bytes(got, expected, all);

@@ -41,7 +41,7 @@ START_TEST(an_empty_space_exports_no_pieces)
 	open_memory(16 * M, 0);
 	space = new_space();
 	ck_assert_uint_eq(import_space(space).export.count, 0);
-	dm_space_unexport(space);
+	dm_space_unexport(space, NULL);
 	dm_space_destroy(space);
 	close_memory();
 }
@@ -63,7 +63,7 @@ START_TEST(importers_and_the_space_share_one_memory_whatever_happens_to_the_file
 	second = import_space(space);
 	ck_assert_uint_eq(used(), before);
 	import_close(&second);
-	dm_space_unexport(space);
+	dm_space_unexport(space, NULL);
 
 	append_noise(space, RANGE(size, 3 * M), M, 1);
 	dm_space_idle(space);
@@ -110,7 +110,7 @@ START_TEST(a_read_only_export_of_a_file_is_a_read_only_open_of_its_own)
 	open_memory(16 * M, 0);
 	space = new_space();
 	write_noise(space, RANGE(0, 100), 1);
-	ok(dm_space_export(space, false, &export, &error));
+	ok(dm_space_export(space, NULL, false, &export, &error));
 	ck_assert_int_eq(fcntl(export.pieces[0].fd, F_GETFL) & O_ACCMODE, O_RDONLY);
 	ck_assert(dm_space_is_shared(space));
 	dm_export_close(&export);
@@ -145,7 +145,7 @@ START_TEST(more_files_than_descriptors_are_exported_in_turn_and_keep_bytes_holes
 		import_write(&import, RANGE(0, 100), noise);
 		ok(dm_space_release(spaces[i], RANGE(4 * K, 4 * K), &error));
 		import_close(&import);
-		dm_space_unexport(spaces[i]);
+		dm_space_unexport(spaces[i], NULL);
 		dm_space_idle(spaces[i]);
 		ck_assert_uint_eq(used(), before - 4 * K);
 	}
@@ -168,7 +168,7 @@ START_TEST(memory_that_cannot_be_exported_says_so)
 
 	open_memory(16 * M, 0);
 	space = new_space();
-	ck_assert_int_eq(dm_space_export(space, false, &export, &error), -EOPNOTSUPP);
+	ck_assert_int_eq(dm_space_export(space, NULL, false, &export, &error), -EOPNOTSUPP);
 	ck_assert_ptr_nonnull(strstr(error.text, rig->type));
 	dm_space_destroy(space);
 	close_memory();

@@ -68,11 +68,11 @@ static int faulty_write(struct dm_space *space, struct dm_range range, const voi
 		       ?: inner_of(space)->write(space, range, data, error);
 }
 
-static int faulty_export(struct dm_space *space, bool writable, struct dm_export *export,
-			 struct dm_error *error)
+static int faulty_export(struct dm_space *space, struct dm_part *part, bool writable,
+			 struct dm_export *export, struct dm_error *error)
 {
 	return fault(space->memory, FAULTY_EXPORT, error)
-		       ?: inner_of(space)->export(space, writable, export, error);
+		       ?: inner_of(space)->export(space, part, writable, export, error);
 }
 
 static void faulty_close(struct dm_memory *memory)

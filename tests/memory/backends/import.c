@@ -47,7 +47,7 @@ int try_import(struct dm_space *space, struct import *import)
 	int result;
 
 	*import = (struct import){ 0 };
-	result = dm_space_export(space, true, &import->export, &error);
+	result = dm_space_export(space, NULL, true, &import->export, &error);
 	if (result || !import->export.count)
 		return result;
 	import->start = import->export.start;

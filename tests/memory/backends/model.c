@@ -168,7 +168,7 @@ static void do_attach(struct file *file)
 	if (range.length)
 		import_write(&import, range, file->bytes + range.offset);
 	import_close(&import);
-	dm_space_unexport(file->space);
+	dm_space_unexport(file->space, NULL);
 }
 
 static void (*const operations[])(struct file *file) = {

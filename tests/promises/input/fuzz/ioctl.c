@@ -77,6 +77,7 @@ static int send_request(enum place place, struct dm_wire_request *request)
 	DM_AUTO_FREE struct dm_wire_reply *reply = calloc(1, sizeof(*reply));
 	struct dm_call call = { .context = rig_context(), .request = request, .reply = reply };
 	int listener = listen_for_call(&request->address);
+	bool attaches = request->operation == DM_WIRE_ATTACH || request->operation == DM_WIRE_WAKE;
 	int result;
 
 	call.context.node = node;
@@ -90,12 +91,11 @@ static int send_request(enum place place, struct dm_wire_request *request)
 	REQUIRE(memchr(reply->text, '\0', sizeof(reply->text)));
 	REQUIRE(!result || (result < 0 && strerrorname_np(-result) && reply->text[0]));
 	REQUIRE((result == -EPROTO) == (request->version != DM_WIRE_VERSION));
-	if (!result && request->operation == DM_WIRE_ATTACH) {
+	if (!result && attaches) {
 		REQUIRE(reply->start + reply->size <= reply->length);
 		REQUIRE(place == WRITTEN_FILE || !(request->flags & DM_WIRE_WRITABLE));
 	}
-	REQUIRE(hang_up(listener, request->secret) ==
-		(!result && request->operation == DM_WIRE_ATTACH));
+	REQUIRE(hang_up(listener, request->secret) == (!result && attaches));
 	if (call.handle)
 		dm_file_close(call.handle);
 	return result;
@@ -143,6 +143,18 @@ static bool run_ioctl(const char *data, size_t size)
 			HEAD + sizeof(words) - 1                                                   \
 	}
 
+#define PART_REQUEST(place, kind)                                                                  \
+	{                                                                                          \
+		&(const struct dm_wire_request){ .version = DM_WIRE_VERSION,                       \
+						 .operation = (kind),                              \
+						 .flags = DM_WIRE_IN_PART,                         \
+						 .other = CALLERS_SOCKET,                          \
+						 .address = (place),                               \
+						 .part = { .count = 2,                             \
+							   .ranges = { { 4, 2 }, { 0, 1 } } } },   \
+			offsetof(struct dm_wire_request, part.ranges[2])                           \
+	}
+
 static const struct seed requests[] = {
 	REQUEST(READ_FILE, DM_WIRE_COMMAND, 0, "pin offset=0 length=4K async"),
 	REQUEST(WRITTEN_FILE, DM_WIRE_COMMAND, 0, "unmap discard"),
@@ -153,6 +165,8 @@ static const struct seed requests[] = {
 	REQUEST(ARRAY, DM_WIRE_LOCATE, 0, ""),
 	REQUEST(WRITTEN_FILE, DM_WIRE_ATTACH, DM_WIRE_WRITABLE, ""),
 	REQUEST(MIRROR, DM_WIRE_ATTACH, DM_WIRE_CALL_BACK, ""),
+	PART_REQUEST(READ_FILE, DM_WIRE_ATTACH),
+	PART_REQUEST(MIRROR, DM_WIRE_SLEEP),
 	REQUEST(READ_FILE, DM_WIRE_DETACHED, 0, ""),
 };
 
