@@ -29,6 +29,12 @@ load helpers
 	py random_ranges "$(quick_or_long 60 3000)"
 }
 
+@test "ranges that attach and sleep side by side on a full device always have the file's bytes" {
+	stored f $((40 * M))
+	mount_stored size=32M
+	py race "$(quick_or_long 10 500)"
+}
+
 # hold_as UID PATH
 hold_as() {
 	PYTHON_AS=(setpriv --reuid "$1" --regid "$1" --clear-groups)

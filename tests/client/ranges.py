@@ -23,6 +23,7 @@ from prelude import (
     equal,
     eventually,
     fails_with,
+    in_parallel,
     opened,
     slurp,
     spit,
@@ -188,6 +189,29 @@ def random_ranges(steps):
     attached.clear()
     devmemfs.evict(FILE)
     equal((stat_of("used"), slurp(f"{STORE}/f")), (0, data))
+
+
+def race(rounds):
+    data = slurp(f"{T}/f")
+
+    def attach():
+        for _ in range(int(rounds)):
+            start, length = chance.randrange(38 * M), chance.randint(1, 2 * M)
+            (buffer,) = attach_ranges(FILE, (start, length))
+            devmemfs.sleep(buffer)
+            devmemfs.wake(buffer)
+            equal(buffer.tobytes(), data[start : start + length])
+            buffer.close()
+
+    def disturb():
+        with opened(FILE, os.O_RDWR) as fd:
+            for _ in range(int(rounds)):
+                start = chance.randrange(36 * M)
+                os.pwrite(fd, data[start : start + 4 * M], start)
+
+    in_parallel([attach, attach, attach, disturb])
+    devmemfs.evict(FILE)
+    equal((held(), stat_of("used"), slurp(f"{STORE}/f")), (0, 0, data))
 
 
 def hold_all():
