@@ -42,10 +42,13 @@
 DM_CUDA_CALLS(DECLARE)
 DM_CUDA_OPTIONAL_CALLS(DECLARE)
 EXPORTED CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device);
-/* A context has one capture at a time, always in global mode. Its work is dropped, and its graph is
- * NULL. */
+/* A context has one capture at a time, always in global mode. A graph is its copies within the
+ * device, which find their memory by address at each launch. It is its own instance, and lasts. */
 EXPORTED CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
 EXPORTED CUresult cuStreamEndCapture(CUstream stream, void **graph);
+EXPORTED CUresult cuGraphInstantiateWithFlags(void **instance, void *graph,
+					      unsigned long long flags);
+EXPORTED CUresult cuGraphLaunch(void *instance, CUstream stream);
 
 /* For tests, through dlsym(). */
 
@@ -67,6 +70,7 @@ struct CUctx_st {
 	uint64_t cost;    /* in device memory */
 	int memory, lock; /* descriptors that hold its cost and its exclusive use, or -1 */
 	CUstream capturing;
+	struct graph *captured;
 	bool is_capture_invalid;
 };
 

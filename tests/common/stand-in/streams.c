@@ -31,6 +31,12 @@ struct work {
 	char staged[];
 };
 
+struct graph {
+	LIST_ENTRY(graph) link;
+	TAILQ_HEAD(, work) nodes;
+};
+
+static LIST_HEAD(, graph) graphs;
 static TAILQ_HEAD(, work) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static unsigned waiting_count;
 static uint64_t last_serial;
@@ -98,6 +104,17 @@ CUresult drain_context(CUcontext context)
 	return drain(context, true, NULL, UINT64_MAX);
 }
 
+static CUresult capture(const struct work *model)
+{
+	struct work *node = model->from || model->into ? NULL : malloc(sizeof(*node));
+
+	if (node) {
+		*node = *model;
+		TAILQ_INSERT_TAIL(&model->context->captured->nodes, node, link);
+	}
+	return CUDA_SUCCESS;
+}
+
 /* As in the driver, pageable memory is staged before a write returns, and a read into it waits. So
  * does a synchronous call, but not for the device to receive what it staged. */
 static CUresult submit(struct work model, CUstream stream, bool is_async)
@@ -114,7 +131,7 @@ static CUresult submit(struct work model, CUstream stream, bool is_async)
 	if (!perform(&model, true))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (stream && stream == model.context->capturing)
-		return CUDA_SUCCESS;
+		return capture(&model);
 	if (!stream && is_capturing_implicitly(model.context)) {
 		model.context->is_capture_invalid = true;
 		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
@@ -208,6 +225,11 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, int mode)
 	ENTER(NEEDS_CONTEXT);
 	if (!stream || stream->context->capturing)
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	stream->context->captured = malloc(sizeof(struct graph));
+	if (!stream->context->captured)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	TAILQ_INIT(&stream->context->captured->nodes);
+	LIST_INSERT_HEAD(&graphs, stream->context->captured, link);
 	stream->context->capturing = stream;
 	stream->context->is_capture_invalid = false;
 	return CUDA_SUCCESS;
@@ -219,9 +241,37 @@ CUresult cuStreamEndCapture(CUstream stream, void **graph)
 	if (!stream || stream != stream->context->capturing)
 		return CUDA_ERROR_INVALID_VALUE;
 	stream->context->capturing = NULL;
-	*graph = NULL;
+	*graph = stream->context->is_capture_invalid ? NULL : stream->context->captured;
 	return stream->context->is_capture_invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
 						   : CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags)
+{
+	ENTER(NEEDS_CONTEXT);
+	*instance = graph;
+	return graph && !flags ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Nothing checks the addresses before the work is done, so a bad one is a sticky error. */
+CUresult cuGraphLaunch(void *instance, CUstream stream)
+{
+	const struct graph *graph = instance;
+	const struct work *node;
+
+	ENTER(NEEDS_CONTEXT | NEEDS_NO_CAPTURE);
+	TAILQ_FOREACH(node, &graph->nodes, link) {
+		struct work *work = malloc(sizeof(*work));
+
+		if (!work)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		*work = *node;
+		work->stream = queue_of(stream);
+		work->serial = ++last_serial;
+		TAILQ_INSERT_TAIL(&waiting, work, link);
+		waiting_count++;
+	}
+	return CUDA_SUCCESS;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)

@@ -209,7 +209,7 @@ def saving():
 
 @check
 def torch_graph():
-    """A CUDA graph that PyTorch captured over attached tensors replays."""
+    """A CUDA graph that PyTorch captured over attached tensors replays, also after a sleep."""
     torch, _ = need_torch()
     need_gpu()
     _, square = matrices()
@@ -225,9 +225,14 @@ def torch_graph():
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             result = tensors["a"] @ tensors["b"] * scale
-        scale.fill_(2)
-        graph.replay()
-        assert result.tolist() == [[2 * x for x in row] for row in square], "the product differs"
+        for n in 2, 3:
+            scale.fill_(n)
+            graph.replay()
+            assert result.tolist() == [[n * x for x in row] for row in square], f"{n} times differs"
+            devmemfs.sleep(tensors)
+            # The exporter frees the first file for this one.
+            with support.attach(support.write_file(f"other{n}", bytes(1 << 20))):
+                devmemfs.wake(tensors)
 
 
 @check

@@ -152,6 +152,56 @@ def scalars_before_weights():
 
 
 @check
+def some_tensors():
+    """load_file maps only the tensors that are named, out of allocations that it splits."""
+    tensors = {f"weight{n}": ("U8", [3 * MIB], noise(3 * MIB, n)) for n in range(8)}
+    names = "weight1", "weight4", "weight5"
+    with exporter(mib=512):
+        path = support.write_checkpoint("file", tensors)
+        loaded = devmemfs.load_file(path, "dlpack", names=names)
+        for name in names:
+            assert_bytes(loaded[name].tobytes(), tensors[name][2], name)
+        assert_bytes(attach(path).tobytes()[-3 * MIB :], tensors["weight7"][2], "the rest")
+
+
+def replay_across_sleep(driver, queue_copy):
+    """`queue_copy` takes a target, a source, a size and a stream."""
+    driver.needs("cuStreamBeginCapture_v2", "cuGraphInstantiateWithFlags", "cuGraphLaunch")
+    data = noise(8 * MIB)
+    target, stream = driver.cuMemAlloc_v2(len(data)), driver.cuStreamCreate(cu.STREAM_NON_BLOCKING)
+    with exporter(mib=SMALL_DEVICE_MIB), attach(write_file("file", data)) as buffer:
+        # The first launch may load the kernel, which a capture should not have to do.
+        queue_copy(target, buffer.address, len(data), stream)
+        driver.cuStreamSynchronize(stream)
+        driver.cuStreamBeginCapture_v2(stream, cu.STREAM_CAPTURE_MODE_GLOBAL)
+        queue_copy(target, buffer.address, len(data), stream)
+        graph = driver.cuGraphInstantiateWithFlags(driver.cuStreamEndCapture(stream), 0)
+        for turn in range(3):
+            driver.cuMemsetD8Async(target, 0, len(data), stream)
+            driver.cuGraphLaunch(graph, stream)
+            # Nothing else waits for the launch.
+            devmemfs.sleep(buffer)
+            assert_bytes(download(driver, target, len(data)), data, f"the output of launch {turn}")
+            # The exporter frees the first file for this one, which is likely to get its memory.
+            with attach(write_file(f"other{turn}", bytes(len(data)))):
+                devmemfs.wake(buffer)
+
+
+@check(alone=True)
+def graph_of_copy_across_sleep():
+    """A captured graph's copy replays after a sleep, an eviction and a wake."""
+    driver = gpu()
+    replay_across_sleep(driver, driver.cuMemcpyDtoDAsync_v2)
+
+
+@check(alone=True)
+def graph_of_kernel_across_sleep():
+    """A captured graph's kernel replays after a sleep, an eviction and a wake."""
+    driver = gpu()
+    replay_across_sleep(driver, support.CopyKernel(driver).launch)
+
+
+@check
 def save_within_gpu():
     """save_file copies attached tensors to a new file within the GPU."""
     data = noise(5 * MIB)
@@ -199,6 +249,23 @@ def memory_returns():
         time.sleep(0.05)
     if kept < size * 3 // 4 or lost > size // 4:
         raise Failure(f"of {size} bytes, {kept} were in use with the importer, and {lost} after it")
+
+
+@check(alone=True)
+def sleeper_keeps_no_memory():
+    """The driver gets a sleeper's memory back, though its addresses stay reserved."""
+    driver = gpu()
+    size = min(32 * MIB if ON_STAND_IN else GIB, driver.free_bytes() // 4)
+    with exporter(), attach(sparse_file("file", size)) as buffer:
+        before = driver.free_bytes()
+        devmemfs.sleep(buffer)
+        # The exporter frees the first file for this one.
+        attach(write_file("other", b""))
+        deadline = time.monotonic() + 5
+        while (freed := driver.free_bytes() - before) < size * 3 // 4:
+            if time.monotonic() > deadline:
+                raise Failure(f"of {size} bytes, {freed} came back")
+            time.sleep(0.05)
 
 
 @check(alone=True)

@@ -151,6 +151,7 @@ ROWS = (
     (["cuda/attach"], 8, (1.5, 0, 0)),
     (["cuda/prefetch"], 2, (1.5, 2, 1.5)),
     (["cuda/dd-write", "cuda/dd-read", "cuda/dd-read-direct"], 2, (1.5, 0, 0)),
+    (["cuda/wake"], 1, (1.5, 2, 1.5)),
     (["cuda/cold-load", "cuda/pin-vs-stock", "cuda/second-client"], 2, (3, 4, 1.5)),
     (["cuda/load-file", "cuda/load-file-vs-stock"], 8, (3, 4, 1.5)),
     (["cuda/load-from-disk"], 2, (3, 4, 1.5)),

@@ -2,7 +2,8 @@
  *
  *	exporter TYPE [MIB]
  *
- * A file is loaded whole at its first attach, and is taken not to change. It stays resident until a
+ * A file is loaded whole at its first attach, and is taken not to change, even in a sleep.
+ * It stays resident until a
  * request about another file finds it detached. A writable attachment is saved when it ends.
  */
 #include "unmounted.h"
@@ -28,6 +29,7 @@ struct hold {
 	struct file *file; /* NULL in a free slot */
 	int socket;
 	bool writable;
+	struct dm_part part;
 };
 
 static struct dm_memory *memory;
@@ -101,6 +103,11 @@ static int load(int fd, struct file **found, struct dm_error *error)
 	return result;
 }
 
+static struct dm_part *part_of(struct hold *hold)
+{
+	return hold->part.ranges.count ? &hold->part : NULL;
+}
+
 static void end_finished_holds(void)
 {
 	for (struct hold *hold = holds; hold < holds + MOST_HOLDS; hold++) {
@@ -111,7 +118,7 @@ static void end_finished_holds(void)
 		if (hold->writable && transfer(hold->file, true, &error))
 			errx(1, "%s", error.text);
 		close(hold->socket);
-		dm_space_unexport(hold->file->space, NULL);
+		dm_space_unexport(hold->file->space, part_of(hold));
 		hold->file->holds--;
 		hold->file = NULL;
 	}
@@ -122,39 +129,57 @@ static int send_pieces(int socket, const struct dm_export *export, struct dm_wir
 	int result = 0;
 
 	for (size_t at = 0; at < export->count && !result; at += DM_WIRE_PIECES) {
-		struct dm_wire_pieces body = { .count =
-						       dm_min(DM_WIRE_PIECES, export->count - at) };
+		size_t count = dm_min(DM_WIRE_PIECES, export->count - at);
+		struct dm_wire_placed body = { .pieces.count = count };
 		int fds[DM_WIRE_PIECES];
 
-		for (size_t i = 0; i < body.count; i++) {
+		for (size_t i = 0; i < count; i++) {
 			fds[i] = export->pieces[at + i].fd;
-			body.lengths[i] = export->pieces[at + i].length;
-			reply->length += body.lengths[i];
+			body.offsets[i] = export->pieces[at + i].offset;
+			body.pieces.lengths[i] = export->pieces[at + i].length;
 		}
-		result = send_with_fds(socket, &body, sizeof(body), fds, body.count);
+		result = send_with_fds(socket, &body, sizeof(body), fds, count);
 	}
 	reply->start = export->start;
+	reply->length = export->length;
 	reply->count = export->count;
 	return result;
 }
 
-static int attach(bool writable, int fds[FD_COUNT], struct dm_wire_reply *reply,
-		  struct dm_error *error)
+static int choose_part(const struct dm_wire_request *request, struct dm_part *part)
+{
+	const struct dm_wire_range *ranges = request->part.ranges;
+	int result = 0;
+
+	dm_ranges_free(&part->ranges);
+	part->has_start = request->operation == DM_WIRE_WAKE;
+	part->start = request->part.start;
+	for (size_t i = 0; i < request->part.count && !result; i++)
+		result = dm_ranges_add(&part->ranges,
+				       (struct dm_range){ ranges[i].offset, ranges[i].length });
+	return result;
+}
+
+static int attach(const struct dm_wire_request *request, int fds[FD_COUNT],
+		  struct dm_wire_reply *reply, struct dm_error *error)
 {
 	DM_CLEANUP(dm_export_close) struct dm_export export = { 0 };
 	struct hold *hold = holds;
 	struct file *file;
+	bool writable = request->flags & DM_WIRE_WRITABLE;
 	int socket = fds[FD_PIECES];
 	int result;
 
 	while (hold->file)
 		if (++hold == holds + MOST_HOLDS)
 			return dm_fail(error, EMFILE, "the exporter has too many attachments");
-	result = load(fds[FD_FILE], &file, error)
-			 ?: dm_space_export(file->space, NULL, writable, &export, error);
+	result = load(fds[FD_FILE], &file, error) ?: choose_part(request, &hold->part)
+			 ?: dm_space_export(file->space, part_of(hold), writable, &export, error);
 	if (result)
 		return result;
-	*hold = (struct hold){ file, dm_take_fd(&fds[FD_PIECES]), writable };
+	hold->file = file;
+	hold->socket = dm_take_fd(&fds[FD_PIECES]);
+	hold->writable = writable;
 	file->holds++;
 	reply->memory = memory->exports == DM_EXPORT_CUDA ? DM_WIRE_CUDA : DM_WIRE_FILE;
 	reply->size = file->status.st_size;
@@ -184,9 +209,9 @@ static bool serve(void)
 		errx(1, "a request came without descriptors");
 	memcpy(fds, CMSG_DATA(header), dm_min(sizeof(fds), header->cmsg_len - CMSG_LEN(0)));
 	end_finished_holds();
-	if (request.operation == DM_WIRE_ATTACH)
-		reply.result = attach(request.flags & DM_WIRE_WRITABLE, fds, &reply, &error);
-	else if (request.operation != DM_WIRE_DETACHED)
+	if (attaches(&request))
+		reply.result = attach(&request, fds, &reply, &error);
+	else if (request.operation != DM_WIRE_DETACHED && request.operation != DM_WIRE_SLEEP)
 		reply.result = dm_fail(&error, EOPNOTSUPP, "commands need a mount");
 	if (reply.result)
 		snprintf(reply.text, sizeof(reply.text), "%s", dm_error_text(&error, reply.result));

@@ -17,7 +17,7 @@ int fstatfs(int fildes, struct statfs *buf)
 static int ask_exporter(int file, union dm_wire_call *call)
 {
 	const char *number = getenv(EXPORTER_SOCKET);
-	size_t count = call->request.operation == DM_WIRE_ATTACH ? FD_COUNT : FD_PIECES;
+	size_t count = attaches(&call->request) ? FD_COUNT : FD_PIECES;
 	DM_AUTO_CLOSE int answers = -1;
 	int ends[2];
 	int result;

@@ -16,9 +16,14 @@
 enum {
 	FD_REPLY,
 	FD_FILE,
-	FD_PIECES, /* only with DM_WIRE_ATTACH */
+	FD_PIECES, /* only with DM_WIRE_ATTACH and DM_WIRE_WAKE */
 	FD_COUNT,
 };
+
+static inline bool attaches(const struct dm_wire_request *request)
+{
+	return request->operation == DM_WIRE_ATTACH || request->operation == DM_WIRE_WAKE;
+}
 
 static inline int send_with_fds(int socket, void *body, size_t size, const int *fds, size_t count)
 {
