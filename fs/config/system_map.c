@@ -4,6 +4,11 @@
 
 #include <expat.h>
 
+/* expat 2.9 deprecates it. */
+#if XML_MAJOR_VERSION * 100 + XML_MINOR_VERSION >= 209
+#define XML_GetCurrentLineNumber XML_GetCurrentLineNumber64
+#endif
+
 /* expat takes some hundred bytes for each open element. */
 #define DEEPEST 64
 
