@@ -3,6 +3,8 @@
 
 #include "walk.h"
 
+#include <dm/mount_table.h>
+
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/statvfs.h>
@@ -141,6 +143,20 @@ static void check_squashing(int directory)
 			"squashed, and the store is root's, so it keeps no checksums");
 }
 
+static void check_uploads(int directory)
+{
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = mnt_new_table_from_file(DM_MOUNTINFO);
+	struct libmnt_fs *mount;
+	struct stat top;
+
+	mount = fstat(directory, &top) ? NULL
+				       : mnt_table_find_devno(table, top.st_dev, MNT_ITER_BACKWARD);
+	if (mount && mnt_fs_match_fstype(mount, DM_RCLONE_FSTYPE))
+		finding(WARNING, "durability", "wait for rclone's uploads, or mount with readonly",
+			"what is committed is in rclone's cache, and not in the bucket until the "
+			"file has been closed and uploaded");
+}
+
 void check_store(const char *path, bool readonly)
 {
 	DM_AUTO_CLOSE int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -154,10 +170,11 @@ void check_store(const char *path, bool readonly)
 		return;
 	}
 	check_space(path, &filesystem, readonly);
-	if (!readonly)
+	if (!readonly) {
 		check_squashing(directory);
-	if (!readonly)
+		check_uploads(directory);
 		probe = openat(directory, ".", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+	}
 	if (probe < 0)
 		sample = open_sample(path);
 	check_direct_io(probe < 0 ? sample : probe);

@@ -22,7 +22,8 @@ uint64_t dm_device_new_id(struct dm_device *device)
 
 uint64_t dm_device_store_id(const struct dm_device *device, struct dm_inode_key key)
 {
-	uint64_t id = key.number;
+	/* A renamed file keeps its id, which the next file at its old path must not get. */
+	uint64_t id = key.number + device->store->renames;
 
 	/* Inode numbers repeat between the filesystems and subvolumes of one store. */
 	if (key.device != device->store->root.st_dev)

@@ -8,6 +8,7 @@
 
 #define DM_MOUNTINFO "/proc/self/mountinfo"
 #define DM_FSTYPE "fuse.devmemfs"
+#define DM_RCLONE_FSTYPE "fuse.rclone"
 
 #define DM_AUTO_MOUNT_TABLE DM_CLEANUP(dm_cleanup_mount_table)
 #define DM_AUTO_MOUNT_ITER DM_CLEANUP(dm_cleanup_mount_iter)

@@ -28,9 +28,11 @@ struct dm_store_config {
 struct dm_store {
 	const struct dm_store_ops *ops;
 	struct dm_store_config config;
-	struct stat root;          /* when it was opened */
-	unsigned lag_ms;           /* how long its caches may give outdated answers */
-	bool splits_links;         /* it may take each hard link for a file of its own */
+	struct stat root;  /* when it was opened */
+	unsigned lag_ms;   /* how long its caches may give outdated answers */
+	bool splits_links; /* it may take each hard link for a file of its own */
+	bool by_path;      /* a file is whatever has its path, and inode numbers identify nothing */
+	_Atomic uint64_t renames;  /* by_path: ours so far */
 	pthread_rwlock_t paths;    /* shared to follow a route, exclusive to rename */
 	struct dm_lease names[61]; /* by hash: one name, across its lookup or change */
 };
@@ -189,7 +191,8 @@ struct dm_store_upcalls {
 	/* What the owner shows. Returns its count of changes to that, for `synced`. */
 	uint32_t (*get_attributes)(void *owner, struct dm_attributes *attributes);
 	void (*synced)(void *owner, uint32_t changes);
-	/* The file has this mode, owner and link count; and if `touched`, this ctime. */
+	/* The file has this mode, owner and link count; and if `touched`, this ctime, and while it
+	 * is empty, this mtime. */
 	void (*show)(void *owner, const struct stat *status, bool touched);
 	/* DM_STORE_WILL_CHANGE holds no lease, and may wait for the store. */
 	void (*notify)(void *owner, enum dm_store_event event);

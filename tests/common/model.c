@@ -4,7 +4,8 @@
  * in the ordinary directory PLAIN, and stops at the first difference. With STORE, it also compares
  * the store after each commit. It prints each operation, and leaves the files behind, dirty, so
  * that the caller can compare PLAIN with the store after unmounting. A later run carries on from
- * them. Without a store, the device needs room for five files.
+ * them. Without a store, the device needs room for five files. With MODEL_STORE_CANNOT_RESERVE in
+ * the environment, fallocate may give EOPNOTSUPP.
  *
  * Mappings stay alive across all other operations. They are synchronised only as far as the
  * manual demands, each time in another of the ways that it offers. */
@@ -377,10 +378,14 @@ static void do_fallocate(struct file *file)
 {
 	struct dm_range range = range_below(max_size);
 	int mode = below(2) ? FALLOC_FL_KEEP_SIZE : 0;
+	int result;
 
 	will_change(file);
 	trace(file, mode ? "fallocate, keeping the size" : "fallocate", range);
-	if (refused(fallocate(file->fd, mode, range.offset, range.length), "fallocate") || mode)
+	result = fallocate(file->fd, mode, range.offset, range.length);
+	if (result && errno == EOPNOTSUPP && getenv("MODEL_STORE_CANNOT_RESERVE"))
+		return;
+	if (refused(result, "fallocate") || mode)
 		return;
 	file->size = dm_max(file->size, dm_end(range));
 	MUST(ftruncate(file->plain, file->size));

@@ -14,6 +14,13 @@ static bool is_coarse(const struct known_inode *known)
 	return !known->mtime.tv_nsec && !known->ctime.tv_nsec;
 }
 
+static bool is_recent(struct timespec time)
+{
+	time_t now = dm_now().tv_sec;
+
+	return time.tv_sec > now - TICK_SECONDS && time.tv_sec < now + TICK_SECONDS;
+}
+
 static void remember(struct posix_file *file, const struct stat *status)
 {
 	struct known_inode known = { .size = (uint64_t)status->st_size,
@@ -44,12 +51,9 @@ static void adopt(struct posix_file *file, struct stat status, bool touched)
 
 void dm_posix_init_coherence(struct posix_file *file, const struct stat *status)
 {
-	time_t now = dm_now().tv_sec;
-
 	file->base.generation = 1;
 	remember(file, status);
-	if (is_coarse(&file->known) && status->st_size && status->st_mtime > now - TICK_SECONDS &&
-	    status->st_mtime < now + TICK_SECONDS) {
+	if (is_coarse(&file->known) && status->st_size && is_recent(status->st_mtim)) {
 		file->base.coherence = DM_RACY;
 		file->racy_until_ms = dm_clock_ms() + TICK_SECONDS * UINT64_C(1000);
 	}
@@ -58,7 +62,7 @@ void dm_posix_init_coherence(struct posix_file *file, const struct stat *status)
 /* Some stores go by path, and answer for whichever file has the name now. */
 static bool has_our_size(const struct posix_file *file, const struct stat *status)
 {
-	return status->st_ino == file->key.number && (uint64_t)status->st_size == file->known.size;
+	return has_our_number(file, status) && (uint64_t)status->st_size == file->known.size;
 }
 
 /* Write-back keeps set-id bits, so data written under other rights must not get them. */
@@ -70,22 +74,34 @@ static bool gains_set_id(const struct known_inode *known, const struct stat *sta
 			status->st_gid != known->gid);
 }
 
+/* Until rclone has uploaded a changed file, reading that sets its mtime, and closing it puts the
+ * old one back. */
+static bool mtime_may_drift(const struct posix_file *file, const struct stat *status)
+{
+	return file->base.store->by_path &&
+	       (file->base.data_changes || is_recent(status->st_mtim) ||
+		is_recent(file->known.mtime));
+}
+
+static bool has_new_identity(const struct known_inode *known, const struct stat *status)
+{
+	return (status->st_mode & ALLPERMS) != known->mode || status->st_uid != known->uid ||
+	       status->st_gid != known->gid || status->st_nlink != known->nlink;
+}
+
 /* What `status` says that others have done since the version. Holds the lease or the lock. */
 static enum dm_coherence classify(const struct posix_file *file, const struct stat *status)
 {
 	const struct known_inode *known = &file->known;
 
-	if (!has_our_size(file, status) || !dm_same_time(status->st_mtim, known->mtime) ||
-	    gains_set_id(known, status))
+	if (!has_our_size(file, status) || gains_set_id(known, status) ||
+	    (!dm_same_time(status->st_mtim, known->mtime) && !mtime_may_drift(file, status)))
 		return DM_REWRITTEN;
 	if (!status->st_nlink && known->nlink)
 		return DM_DETACHED;
 	if (dm_same_time(status->st_ctim, known->ctime))
 		return DM_CURRENT;
-	if ((status->st_mode & ALLPERMS) != known->mode || status->st_uid != known->uid ||
-	    status->st_gid != known->gid || status->st_nlink != known->nlink)
-		return DM_TOUCHED;
-	return DM_AMBIGUOUS;
+	return has_new_identity(known, status) ? DM_TOUCHED : DM_AMBIGUOUS;
 }
 
 /* Whether a change of ours that has ended explains `status`. */
@@ -94,6 +110,16 @@ static bool is_own_change(const struct posix_file *file, const struct stat *stat
 	return file->outdated ||
 	       (file->unflushed && (status->st_nlink || file->removed) &&
 		has_our_size(file, status) && !gains_set_id(&file->known, status));
+}
+
+/* A remote store may give a new file its times only when it arrives, well after we closed it. While
+ * the file is empty, new times can hide no new bytes. */
+static bool is_still_empty(const struct posix_file *file, const struct stat *status)
+{
+	const struct known_inode *known = &file->known;
+
+	return store_of(file)->remote && !known->size && has_our_size(file, status) &&
+	       !has_new_identity(known, status);
 }
 
 /* Moves the file to the state that a fresh status shows. A lookup may assume the worst of an
@@ -109,7 +135,8 @@ static void revalidate(struct posix_file *file, const struct stat *status, bool 
 		return;
 	}
 	file->base.outside_size = (uint64_t)status->st_size;
-	dm_store_file_degrade(&file->base, found);
+	if (!is_still_empty(file, status))
+		dm_store_file_degrade(&file->base, found);
 	if (for_lookup && file->base.coherence == DM_AMBIGUOUS)
 		dm_store_file_notify(&file->base, DM_STORE_AMBIGUOUS);
 	if (found != DM_CURRENT && !dm_store_file_is_stale(&file->base))
@@ -231,7 +258,8 @@ static void end_change(struct posix_file *file, bool data_changed)
 		int fd = dm_posix_held_fd(file, FD_WRITE);
 
 		AS_OWNER(fd, futimens(fd, times_to_keep(file).times));
-		file->unsynced = true;
+		file->unsynced = file->written = true;
+		file->unflushed = store_of(file)->remote;
 		file->base.data_changes++;
 		file->base.generation++;
 	}
@@ -289,6 +317,11 @@ bool dm_posix_was_removed(struct dm_source *source)
 		if (!file->removing)
 			return file->removed;
 	}
+}
+
+bool dm_posix_is_lost(struct posix_file *file)
+{
+	return file->base.store->by_path && dm_posix_was_removed(&file->base.source);
 }
 
 void dm_posix_flushed(struct posix_file *file)

@@ -58,21 +58,26 @@ static int open_despite_mode(struct posix_file *file, int path_fd, int flags)
 	return opened;
 }
 
+static int flags_of(const struct posix_file *file, enum posix_fd which)
+{
+	if (which == FD_WRITE)
+		return file->base.store->by_path ? O_RDWR : O_WRONLY;
+	return which == FD_READ ? O_RDONLY : O_RDONLY | O_DIRECT;
+}
+
 int dm_posix_fd(struct posix_file *file, enum posix_fd which)
 {
-	static const int flags[FD_COUNT] = {
-		[FD_READ] = O_RDONLY, [FD_DIRECT] = O_RDONLY | O_DIRECT, [FD_WRITE] = O_WRONLY
-	};
+	int flags = flags_of(file, which);
 	int fd = dm_posix_held_fd(file, which);
 	int path_fd = fd < 0 ? dm_posix_find(file) : fd;
 
 	dm_assert_may_wait();
 	if (fd >= 0 || path_fd < 0)
 		return path_fd;
-	fd = dm_posix_reopen(path_fd, flags[which]);
+	fd = dm_posix_reopen(path_fd, flags);
 	if (fd == -EACCES && !file->base.store->config.readonly &&
 	    dm_posix_begin_change(file) >= 0) {
-		fd = open_despite_mode(file, path_fd, flags[which]);
+		fd = open_despite_mode(file, path_fd, flags);
 		dm_posix_end_change(file, false);
 	}
 	if (fd == -ENOENT || fd == -ESTALE) {
@@ -126,6 +131,8 @@ static size_t take_unwanted(struct posix_file *file, int fds[FD_COUNT])
 	DM_LOCK(&file->base.lock);
 	if (file->demand == FDS_IN_USE)
 		return 0;
+	free(DM_TAKE(file->streams));
+	file->written = false;
 	if (file->path_fd_claimed)
 		dm_descriptors_return(DM_FOR_PATH_FDS);
 	file->path_fd_claimed =

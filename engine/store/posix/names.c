@@ -55,6 +55,8 @@ static bool keeps_number(struct posix_file *file)
 bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name, void *owner,
 		      struct dm_store_file *file, const struct stat *status)
 {
+	if (directory->store->by_path)
+		return false;
 	if (POSIX_STORE(directory->store)->remote && status->st_nlink <= 1 &&
 	    !(file && keeps_number(POSIX_FILE(file))))
 		return false;
@@ -188,21 +190,25 @@ int dm_posix_remove(const struct dm_store_handle *directory, const char *name, m
 			 { directory->id, "" }, { directory->id, name });
 }
 
-static int move(int source, const char *from, int target, const char *to, unsigned flags)
+static int move(const struct dm_store_handle *source, const char *from, int target, const char *to,
+		unsigned flags)
 {
-	return AS_OWNERS(dm_sys(renameat2(source, from, target, to, flags)), { source, "" },
-			 { target, "" }, { source, from });
+	int result = AS_OWNERS(dm_sys(renameat2(source->id, from, target, to, flags)),
+			       { source->id, "" }, { target, "" }, { source->id, from });
+
+	source->store->renames += source->store->by_path;
+	return result;
 }
 
 int dm_posix_rename(const struct dm_store_handle *source, const char *from,
 		    const struct dm_store_handle *target, const char *to, unsigned flags)
 {
 	struct stat status;
-	int result = move(source->id, from, target->id, to, flags);
+	int result = move(source, from, target->id, to, flags);
 
 	if (flags != RENAME_NOREPLACE || (result != -EINVAL && result != -EOPNOTSUPP))
 		return result;
 	/* Many network filesystems take no flags. No name of ours changes meanwhile. */
 	result = stat_name(target->id, to, &status);
-	return result == -ENOENT ? move(source->id, from, target->id, to, 0) : result ?: -EEXIST;
+	return result == -ENOENT ? move(source, from, target->id, to, 0) : result ?: -EEXIST;
 }

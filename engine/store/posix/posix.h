@@ -21,13 +21,16 @@ struct posix_store {
 	bool remote;
 };
 
+#define STREAMS 4
+
 enum posix_fd {
 	FD_PATH,
 	FD_READ,
 	FD_DIRECT,
 	FD_WRITE,
 	FD_CONFLICT,
-	FD_COUNT
+	FD_STREAM, /* the first of STREAMS */
+	FD_COUNT = FD_STREAM + STREAMS
 };
 
 /* The inode when we last saw or changed it. Its size and times are the file's version. */
@@ -52,6 +55,7 @@ struct posix_file {
 
 	/* Under the lock. */
 	int fds[FD_COUNT];
+	struct stream *streams; /* NULL, or one for each FD_STREAM */
 	enum {
 		FDS_IN_USE,
 		FDS_UNWANTED,
@@ -65,6 +69,7 @@ struct posix_file {
 	/* Remote: data of ours is on its way, and may set the times when it arrives. */
 	atomic_bool unflushed;
 	atomic_bool unsynced, no_direct, may_have_record;
+	atomic_bool written; /* since FD_WRITE was opened */
 	/* The kernel reports a failed flush once, and the next sync must still fail. */
 	atomic_int flush_failure;
 };
@@ -84,9 +89,16 @@ static inline const struct dm_store_upcalls *upcalls_of(const struct posix_file 
 	return file->base.store->config.upcalls;
 }
 
+static inline bool has_our_number(const struct posix_file *file, const struct stat *status)
+{
+	return status->st_ino == file->key.number || file->base.store->by_path;
+}
+
 /* remote.c */
 
 bool dm_posix_is_remote(int root);
+/* Whether it is an object store's client. Those go by path, and are read through streams.c. */
+bool dm_posix_is_object_store(dev_t device);
 /* The status of `name` in the directory `fd`, or with "", of `fd` itself: from the server, where
  * there is one. A file that is no longer there gives -ESTALE. */
 int dm_posix_examine(const struct posix_store *store, int fd, const char *name,
@@ -212,6 +224,8 @@ bool dm_posix_begin_removal(struct posix_file *file);
 void dm_posix_end_removal(struct posix_file *file, bool removed);
 /* Whether we took its last name on a remote store. Waits for an attempt that is under way. */
 bool dm_posix_was_removed(struct dm_source *source);
+/* Whether we did so on a store that keeps nothing without its name. */
+bool dm_posix_is_lost(struct posix_file *file);
 /* All that we wrote has reached the store. */
 void dm_posix_flushed(struct posix_file *file);
 bool dm_posix_is_recordable(struct dm_store_file *base);
@@ -227,6 +241,10 @@ int dm_posix_peek(struct dm_source *source, struct dm_range range, void *data);
 uint64_t dm_posix_seek(struct dm_source *source, uint64_t offset, bool hole);
 uint64_t dm_posix_next_data(struct dm_store_file *base, uint64_t offset);
 int dm_posix_stat_now(struct dm_store_file *base, struct stat *status);
+
+/* streams.c */
+
+int dm_posix_read_object(struct posix_file *file, struct dm_range range, void *data);
 
 /* write.c */
 

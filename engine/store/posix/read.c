@@ -61,6 +61,8 @@ static int read_bytes(struct posix_file *file, struct dm_range range, char *data
 
 	if (fd < 0)
 		return fd;
+	if (file->base.store->by_path)
+		return dm_posix_read_object(file, range, data);
 	around_cache = from_disk || (range.length >= WORTH_DIRECT && !is_cached(file, fd, range));
 	if (around_cache)
 		rest = dm_span(range.offset + read_directly(file, range, data), dm_end(range));
@@ -107,8 +109,11 @@ int dm_posix_read_uncached(struct dm_store_file *base, struct dm_range range, vo
 
 int dm_posix_peek(struct dm_source *source, struct dm_range range, void *data)
 {
-	int fd = dm_posix_fd(SOURCE_FILE(source), FD_READ);
+	struct posix_file *file = SOURCE_FILE(source);
+	int fd = dm_posix_fd(file, FD_READ);
 
+	if (fd >= 0 && file->base.store->by_path)
+		return dm_posix_read_object(file, range, data);
 	return fd < 0 ? fd : dm_read_at(fd, range, data);
 }
 
@@ -140,5 +145,5 @@ int dm_posix_stat_now(struct dm_store_file *base, struct stat *status)
 	int fd = dm_posix_fd(file, FD_READ);
 	int result = fd < 0 ? fd : dm_posix_examine(store_of(file), fd, "", status);
 
-	return !result && status->st_ino != file->key.number ? -ESTALE : result;
+	return !result && !has_our_number(file, status) ? -ESTALE : result;
 }

@@ -1,6 +1,8 @@
 /* What a network or FUSE filesystem needs that a local one does not. */
 #include "posix.h"
 
+#include <dm/mount_table.h>
+
 #include <linux/magic.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -24,6 +26,14 @@ bool dm_posix_is_remote(int root)
 		if ((uint32_t)filesystem.f_type == local[i])
 			return false;
 	return true;
+}
+
+bool dm_posix_is_object_store(dev_t device)
+{
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = mnt_new_table_from_file(DM_MOUNTINFO);
+	struct libmnt_fs *mount = mnt_table_find_devno(table, device, MNT_ITER_BACKWARD);
+
+	return mount && mnt_fs_match_fstype(mount, DM_RCLONE_FSTYPE);
 }
 
 static struct timespec time_from(struct statx_timestamp time)

@@ -113,6 +113,10 @@ static int posix_read_link(const struct dm_store_handle *inode, char **target)
 static int posix_get_xattr(const struct dm_store_handle *inode, const char *name, void *value,
 			   size_t size)
 {
+	/* rclone has none, and some builds say so with EIO, which would fail each check of an ACL.
+	 */
+	if (inode->store->by_path)
+		return -EOPNOTSUPP;
 	if (!name)
 		return AS_OWNER(inode->id, listxattr(DM_FD_PATH(inode->id), value, size));
 	return AS_OWNER(inode->id, getxattr(DM_FD_PATH(inode->id), name, value, size));
@@ -121,6 +125,8 @@ static int posix_get_xattr(const struct dm_store_handle *inode, const char *name
 static int posix_set_xattr(const struct dm_store_handle *inode, const char *name, const void *value,
 			   size_t size, int flags)
 {
+	if (inode->store->by_path)
+		return -EOPNOTSUPP;
 	if (!value)
 		return AS_OWNER(inode->id, removexattr(DM_FD_PATH(inode->id), name));
 	return AS_OWNER(inode->id, setxattr(DM_FD_PATH(inode->id), name, value, size, flags));
@@ -236,6 +242,7 @@ int dm_posix_store_open(const struct dm_store_config *config, struct dm_store **
 	result = dm_posix_take_writer_lease(store, error);
 	if (!result && fstat(store->root, &store->base.root))
 		result = dm_fail_call(error, -errno, "cannot open the store %s", path);
+	store->base.by_path = store->remote && dm_posix_is_object_store(store->base.root.st_dev);
 	if (result)
 		posix_close(&store->base);
 	else

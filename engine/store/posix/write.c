@@ -39,7 +39,7 @@ static int unseal(struct posix_file *file)
 /* Returns the descriptor to write. */
 static int begin_data_change(struct posix_file *file)
 {
-	int result = dm_posix_begin_change(file);
+	int result = dm_posix_is_lost(file) ? -ESTALE : dm_posix_begin_change(file);
 	int fd;
 
 	if (result < 0)
@@ -86,7 +86,6 @@ static int posix_write(struct dm_source *source, struct dm_range range, const vo
 	result = write_bytes(file, fd, range, data);
 	if (!result)
 		clamp_size(file, dm_end(range), DM_SIZE_MAX);
-	file->unflushed = store_of(file)->remote;
 	dm_posix_end_change(file, true);
 	return fail(file, error, result, "write");
 }

@@ -43,7 +43,7 @@ static bool matches(void *owner, const struct stat *status)
 	if (status->st_ino == node->key.number && status->st_dev == node->key.device)
 		return true;
 	if (!S_ISDIR(node->type))
-		return false;
+		return node->tree->store->by_path;
 	DM_LOCK(&node->lock);
 	return (status->st_mode & ALLPERMS) == node->mode && status->st_uid == node->uid &&
 	       status->st_gid == node->gid;
@@ -76,6 +76,8 @@ static void show(void *owner, const struct stat *status, bool touched)
 	dm_store_node_show_identity(node, status);
 	if (touched)
 		node->ctime = status->st_ctim;
+	if (touched && !status->st_size && !node->file->size)
+		node->mtime = status->st_mtim;
 }
 
 static void notify(void *owner, enum dm_store_event event)

@@ -124,6 +124,19 @@ restamp() {
 	assert -z "$(cat errors)"
 }
 
+@test "a new file whose times move while it is empty is still the one that was made" {
+	quirky_store
+	mount_store
+	exec {fd}>buffers/f {empty}>buffers/marker
+	touch -d @1000 "$T"/disk/{f,marker}
+	assert "$(stat -c %Y buffers/marker)" -eq 1000
+	echo data >&$fd
+	exec {fd}>&- {empty}>&-
+	ctl commit buffers
+	assert "$(cd "$T/disk" && echo * && cat f)" = $'f marker\ndata'
+	no_alarm_was_raised
+}
+
 is_closed() {
 	[[ -z $(find "/proc/$DAEMON/fd" -lname "$1") ]]
 }
