@@ -32,7 +32,7 @@ SOURCES = (
     "client/python/devmemfs/*",
     "examples/*.py",
     "tests/common/*",
-    "tests/client/frameworks/*",
+    "tests/client/frameworks/**/*.py",
     "tests/bench/**/*.py",
     "tests/gpu/checks/*",
     "tests/gpu/runner/*",

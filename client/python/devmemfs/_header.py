@@ -115,6 +115,10 @@ def _read_text(fd: int, size: int) -> bytes:
 
 def read(fd: int) -> list[Entry]:
     """The tensors in the order of their data, with offsets from the start of the file."""
+    return read_with_metadata(fd)[0]
+
+
+def read_with_metadata(fd: int) -> tuple[list[Entry], dict[str, str]]:
     size = os.fstat(fd).st_size
     text = _read_text(fd, size)
     header = parse_object(text, "its header")
@@ -125,7 +129,7 @@ def read(fd: int) -> list[Entry]:
     entries = [_entry(name, fields, base) for name, fields in header.items()]
     entries.sort(key=lambda entry: (entry.start, entry.end))
     _check_tiling(entries, base, size)
-    return entries
+    return entries, metadata or {}
 
 
 def is_metadata(value: object) -> bool:

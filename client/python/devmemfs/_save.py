@@ -30,7 +30,7 @@ _CANNOT_ATTACH = (
 )
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     name: str
     dtype: DType
     shape: tuple[int, ...]
@@ -43,7 +43,7 @@ class _Source(NamedTuple):
         return math.prod(self.shape) * self.dtype.size
 
 
-def _from_torch(name: str, tensor: Any) -> _Source:
+def _from_torch(name: str, tensor: Any) -> Source:
     dtype = _dtypes.BY_TORCH.get(str(tensor.dtype))
     if dtype is None or str(tensor.layout) != "torch.strided" or tensor.is_meta:
         kind = f"{tensor.layout} {tensor.dtype} on {tensor.device}"
@@ -52,24 +52,24 @@ def _from_torch(name: str, tensor: Any) -> _Source:
     if not tensor.is_cuda or sys.modules["torch"].version.hip:
         tensor = tensor.cpu()
     gpu = tensor.device.index if tensor.is_cuda else HOST
-    return _Source(name, dtype, tuple(tensor.shape), tensor.data_ptr(), gpu, tensor)
+    return Source(name, dtype, tuple(tensor.shape), tensor.data_ptr(), gpu, tensor)
 
 
-def _from_numpy(name: str, array: Any) -> _Source:
+def _from_numpy(name: str, array: Any) -> Source:
     little = array.dtype.newbyteorder("<")
     if little.str not in _dtypes.BY_NUMPY:
         raise TypeError(f"{name!r} is {array.dtype}, which safetensors cannot hold")
     array = sys.modules["numpy"].asarray(array, little, order="C")
-    return _Source(name, _dtypes.BY_NUMPY[little.str], array.shape, array.ctypes.data, HOST, array)
+    return Source(name, _dtypes.BY_NUMPY[little.str], array.shape, array.ctypes.data, HOST, array)
 
 
-def _source(name: str, tensor: object) -> _Source:
+def _source(name: str, tensor: object) -> Source:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if not isinstance(name, str) or name == _header.METADATA:
         raise ValueError(f"{name!r} cannot be a tensor's name")
     if isinstance(tensor, Buffer):
         memory = tensor._awake
-        return _Source(name, tensor._dtype, tensor.shape, tensor.address, memory.gpu, memory)
+        return Source(name, tensor._dtype, tensor.shape, tensor.address, memory.gpu, memory)
     if torch and isinstance(tensor, torch.Tensor):
         return _from_torch(name, tensor)
     if numpy and isinstance(tensor, (numpy.ndarray, numpy.generic)):
@@ -78,7 +78,7 @@ def _source(name: str, tensor: object) -> _Source:
     raise TypeError(f"{name!r} is a {kind}, not a PyTorch tensor, a NumPy array or a Buffer")
 
 
-def _lay_out(sources: list[_Source]) -> list[_header.Entry]:
+def _lay_out(sources: list[Source]) -> list[_header.Entry]:
     """The format allows no padding, so the tensors that spoil alignment least go first."""
     sources.sort(key=lambda source: (-math.gcd(source.size, _BEST_ALIGNMENT), source.name))
     entries = []
@@ -95,7 +95,7 @@ def _write_all(fd: int, data: memoryview, offset: int) -> None:
         data, offset = data[written:], offset + written
 
 
-def _write_through_host(fd: int, source: _Source, offset: int) -> None:
+def _write_through_host(fd: int, source: Source, offset: int) -> None:
     staging = None if source.gpu == HOST else Memory.allocate(HOST, min(_CHUNK, source.size))
     for at in range(0, source.size, _CHUNK):
         address, size = source.address + at, min(_CHUNK, source.size - at)
@@ -114,7 +114,7 @@ def _try_attach(fd: int, path: str) -> Memory | None:
         return None
 
 
-def _write(fd: int, path: str, head: bytes, sources: list[_Source]) -> None:
+def write(fd: int, path: str, head: bytes, sources: list[Source]) -> None:
     # The size comes first, so that the device can lay the file out in large pieces.
     os.ftruncate(fd, len(head) + sum(source.size for source in sources))
     _write_all(fd, memoryview(head), 0)
@@ -152,7 +152,7 @@ def save_file(
     try:
         with contextlib.suppress(FileNotFoundError):
             os.fchmod(fd, stat.S_IMODE(os.stat(path).st_mode) & 0o777)
-        _write(fd, path, head, sources)
+        write(fd, path, head, sources)
         os.rename(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -43,6 +43,11 @@ def mount(tmp_path_factory):
         point.rmdir()
 
 
+def pytest_collection_finish():
+    # Each test starts with a collection, which would otherwise visit all of the frameworks.
+    gc.freeze()
+
+
 def on(name, mount):
     gc.collect()
     point, stores = mount
@@ -64,4 +69,10 @@ def device(request, mount):
     """A device whose memory PyTorch can use."""
     if request.param == "cuda0" and not REAL_GPU:
         pytest.skip("needs an NVIDIA GPU")
+    return on(request.param, mount)
+
+
+@pytest.fixture(params=["ram0", "cuda0"] if REAL_GPU else ["ram0"])
+def any_device(request, mount):
+    """Like `device`, for tests that are too many to report as skipped one by one."""
     return on(request.param, mount)

@@ -55,7 +55,7 @@ def main():
     os.environ.update(DEVMEMFS_LIBRARY=f"{build}/libdevmemfs.so.0", HF_HUB_OFFLINE="1")
     sys.path += [str(ROOT / path) for path in MODULES]
     options = ["-p", "no:terminal", "-p", "no:cacheprovider"]
-    return pytest.main([str(HERE), *options, *sys.argv[1:]], [Tap()])
+    return pytest.main([*options, *(sys.argv[1:] or [str(HERE)])], [Tap()])
 
 
 if __name__ == "__main__":
