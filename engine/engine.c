@@ -6,6 +6,7 @@
 #include <dm/regions.h>
 #include <dm/rights.h>
 #include <dm/store.h>
+#include <dm/tier.h>
 
 #include <syslog.h>
 
@@ -35,7 +36,24 @@ static int open_store(struct dm_device *device, struct dm_error *error)
 						.upcalls = &dm_tree_upcalls,
 						.stats = &device->stats };
 
+	if (device->tier)
+		return dm_tier_store_open(&config, device->tier, &device->store);
 	return dm_posix_store_open(&config, &device->store, error);
+}
+
+/* The device shows its tier's store as its own. */
+static int find_tier(struct dm_device *device, struct dm_error *error)
+{
+	struct dm_device_config *config = &device->config;
+
+	device->tier = dm_engine_find(device->engine, config->backing);
+	if (!device->tier || !device->tier->store)
+		return dm_fail(error, ENODEV, "there is no device %s with a store",
+			       config->backing);
+	device->tier->is_tier = true;
+	config->store = device->tier->config.store;
+	config->readonly |= device->tier->config.readonly;
+	return 0;
 }
 
 static int open_memory(struct dm_device *device, struct dm_error *error)
@@ -95,7 +113,9 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 	dm_holds_init(&device->holds);
 	dm_flusher_init(&device->flusher);
 	/* The store comes first: the daemon that we may wait for still has its device memory. */
-	if (config->store)
+	if (config->backing)
+		result = find_tier(device, error);
+	if (!result && config->store)
 		result = open_store(device, error);
 	result = result ?: open_memory(device, error) ?: dm_monitor_init(device, error);
 	if (result)
@@ -323,7 +343,8 @@ int dm_engine_save(struct dm_engine *engine, struct dm_error *error)
 	/* Mirrors come first, since they flush to the buffers of any device. */
 	for (unsigned i = 0; i < engine->device_count; i++)
 		result = save_tree(&engine->devices[i]->regions, result ? NULL : error) ?: result;
-	for (unsigned i = 0; i < engine->device_count; i++) {
+	/* A tier was added before the devices above it, and is saved after them. */
+	for (unsigned i = engine->device_count; i--;) {
 		struct dm_device *device = engine->devices[i];
 
 		stop_threads(device);

@@ -53,23 +53,32 @@ static unsigned mounter(const char *variable, unsigned own)
 	return (unsigned)id;
 }
 
+static int add_device(struct dm_engine *engine, const struct dm_plan *plan, struct dm_error *error)
+{
+	int result;
+
+	/* This may wait for another daemon to finish saving the store. */
+	dm_notify(NULL, "Opening %s", plan->device.name);
+	result = dm_engine_add_device(engine, &plan->device, error);
+	if (result && (!plan->optional || plan->device.store || plan->device.backing))
+		return result;
+	if (result)
+		dm_log(LOG_WARNING, "going on without %s", error->text);
+	error->text[0] = '\0';
+	return 0;
+}
+
+/* Each tier comes before the devices above it. */
 static int add_devices(struct dm_engine *engine, const struct dm_config *config,
 		       struct dm_error *error)
 {
-	for (unsigned i = 0; i < config->count; i++) {
-		const struct dm_plan *plan = &config->plans[i];
-		int result;
+	int result = 0;
 
-		/* This may wait for another daemon to finish saving the store. */
-		dm_notify(NULL, "Opening %s", plan->device.name);
-		result = dm_engine_add_device(engine, &plan->device, error);
-		if (result && (!plan->optional || plan->device.store))
-			return result;
-		if (result)
-			dm_log(LOG_WARNING, "going on without %s", error->text);
-		error->text[0] = '\0';
-	}
-	return 0;
+	for (unsigned tiers = 0; tiers < config->count; tiers++)
+		for (unsigned i = 0; i < config->count && !result; i++)
+			if (config->plans[i].tiers == tiers)
+				result = add_device(engine, &config->plans[i], error);
+	return result;
 }
 
 /* A pin that fails is in `errors`, and leaves the mount as useful as it was. */

@@ -96,6 +96,13 @@ bool device_has_store(const struct device *device)
 	return *store && strcmp(store, "none") != 0;
 }
 
+const char *device_tier(const struct device *device)
+{
+	const char *name = value_of(&device->info, "backing");
+
+	return *name && strcmp(name, "none") != 0 ? name : NULL;
+}
+
 const char *device_fault(const struct device *device)
 {
 	const char *cause = value_of(&device->info, "failure");

@@ -24,6 +24,9 @@ bool device_is(const struct device *device, const char *key);
 
 bool device_has_store(const struct device *device);
 
+/* The name of the device that backs it, or NULL. */
+const char *device_tier(const struct device *device);
+
 /* Why the device's memory has failed, or NULL. */
 const char *device_fault(const struct device *device);
 

@@ -78,7 +78,7 @@ static void check_access(const struct device *device, const struct machine *mach
 	struct machine daemons = *machine;
 
 	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
-	daemons.privileged = strcmp(value_of(&device->info, "backing"), "memfd") != 0;
+	daemons.privileged = strcmp(value_of(&device->info, "host_file"), "memfd") != 0;
 	if (!strcmp(access, "direct") && has_addresses(device))
 		finding(GOOD, "access", NULL, "direct, but copy in a bank with addresses");
 	else if (!strcmp(access, "direct"))
@@ -118,7 +118,7 @@ static void check_memory(const struct device *device)
 	if (device_is(device, "emulated"))
 		finding(NOTE, "emulated", "give it a type and a path to use the hardware",
 			"host RAM stands in for the device");
-	if (!strcmp(value_of(&device->info, "backing"), "tmpfs"))
+	if (!strcmp(value_of(&device->info, "host_file"), "tmpfs"))
 		finding(WARNING, "huge pages",
 			"use a page_size of 2M or more, on a kernel with transparent huge pages",
 			"not in use, so mappings are slower");
@@ -169,6 +169,23 @@ static void check_node(const struct device *device)
 	}
 }
 
+/* The store itself is checked with the device that has it. */
+static void check_tier(const struct device *device, const char *store)
+{
+	DM_AUTO_FREE char *path = formatted("%s/../%s", device->path, device_tier(device));
+	struct device tier = { 0 };
+	uint64_t capacity = device_read(&tier, path) ? UINT64_MAX : device_stat(&tier, "capacity");
+
+	if (capacity > device_stat(device, "capacity"))
+		finding(GOOD, "backing", NULL, "%s, which caches %s", device_tier(device), store);
+	else
+		finding(WARNING, "backing", "write a larger value to its size file",
+			"%s (%s) is no larger than this device, so what is evicted here has left "
+			"it too",
+			device_tier(device), DM_HUMAN(capacity));
+	device_free(&tier);
+}
+
 static void check_history(const struct device *device)
 {
 	const struct strings *errors = &device->errors;
@@ -202,7 +219,9 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_cgroup(device);
 		check_sharing(device);
 		check_node(device);
-		if (store)
+		if (device_tier(device))
+			check_tier(device, store);
+		else if (store)
 			check_store(store, device_is(device, "readonly"));
 		check_history(device);
 	}

@@ -256,12 +256,14 @@ static void draw_store(struct canvas *canvas, const struct device *device,
 	uint64_t hits = device_stat(device, "hits");
 	uint64_t asked = hits + device_stat(device, "misses");
 	uint64_t damage = device_stat(device, "checksum_errors");
-	char *store = device_store(device);
+	DM_AUTO_FREE char *store = device_store(device);
+	const char *tier = device_tier(device);
 	struct rates rates;
 
 	if (!store)
 		return;
-	draw_fact(canvas, "store", store);
+	draw_fact(canvas, "store",
+		  formatted("%s%s%s", store, tier ? ", through " : "", tier ?: ""));
 	draw_traffic(canvas, "so far",
 		     formatted("%s read, %s written, %" PRIu64 " evictions",
 			       DM_HUMAN(device_stat(device, "store_read_bytes")),

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define MOST_LABELS 8
+#define MOST_LABELS 9
 
 struct metric {
 	const char *key; /* in `stats`, or NULL */
@@ -28,9 +28,9 @@ static const struct metric counters[] = {
 	{ "dirty_evictions", "dirty_evictions_total", "counter",
 	  "Pages that had to be written to make room." },
 	{ "store_read_bytes", "store_read_bytes_total", "counter",
-	  "File data read from the store." },
+	  "File data read from the store, or from the backing device." },
 	{ "store_write_bytes", "store_write_bytes_total", "counter",
-	  "File data written to the store." },
+	  "File data written to the store, or to the backing device." },
 	{ "checksum_errors", "checksum_errors_total", "counter",
 	  "Times that a block failed its checksum." },
 };
@@ -100,8 +100,8 @@ static void print_sample(const struct sample *sample)
 
 static void print_info(const struct metric *metric, const struct subject *subject)
 {
-	static const char *const keys[] = { "type",  "model",    "uuid",     "access",
-					    "store", "readonly", "emulated", "version" };
+	static const char *const keys[] = { "type",     "model",    "uuid",    "access", "store",
+					    "readonly", "emulated", "version", "backing" };
 	struct sample sample = { metric, subject, .value = 1 };
 
 	_Static_assert(DM_COUNT(keys) <= MOST_LABELS, "room for each");

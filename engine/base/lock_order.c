@@ -13,6 +13,7 @@ static _Thread_local struct {
 	unsigned rank;
 } held[MOST_HELD];
 static _Thread_local size_t count;
+static _Thread_local size_t above; /* how many of them are of devices above the present tier */
 
 static _Noreturn void violation(const char *what, unsigned rank)
 {
@@ -33,7 +34,7 @@ static void add(const void *lock, unsigned rank)
 
 void dm_note_lock(const void *lock, enum dm_lock_rank rank, bool waits)
 {
-	for (size_t i = 0; i < count && waits && rank; i++)
+	for (size_t i = above; i < count && waits && rank; i++)
 		if (held[i].rank >= rank)
 			violation("an earlier lock is taken", held[i].rank);
 	add(lock, rank);
@@ -55,6 +56,20 @@ void dm_assert_may_wait(void)
 	for (size_t i = 0; i < count; i++)
 		if (held[i].rank >= DM_LOCK_NODE)
 			violation("I/O is done", held[i].rank);
+}
+
+size_t dm_note_tier_entry(void)
+{
+	size_t before = above;
+
+	dm_assert_may_wait();
+	above = count;
+	return before;
+}
+
+void dm_note_tier_exit(const size_t *entry)
+{
+	above = *entry;
 }
 
 int dm_checked_mutex_lock(pthread_mutex_t *lock)

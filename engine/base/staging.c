@@ -9,22 +9,23 @@ static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
 static void *spare[BUFFERS];
 static unsigned spares, made;
 static uint64_t returns;
+static _Thread_local unsigned borrowed;
 
 void *dm_staging_take(void)
 {
 	void *buffer;
 
 	DM_LOCK(&lock);
-	while (!spares && made >= BUFFERS) {
+	while (!spares && made >= BUFFERS && !borrowed) {
 		uint64_t before = returns;
 
 		if (!dm_wait_ms(&returned, &lock, DM_STAGING_STALL_MS) && returns == before)
 			break;
 	}
-	if (spares)
-		return spare[--spares];
-	buffer = aligned_alloc(ALIGNMENT, DM_STAGING_SIZE);
-	made += buffer != NULL;
+	made += !spares;
+	buffer = spares ? spare[--spares] : aligned_alloc(ALIGNMENT, DM_STAGING_SIZE);
+	made -= !buffer;
+	borrowed += buffer != NULL;
 	return buffer;
 }
 
@@ -35,6 +36,7 @@ void dm_staging_return(void *pointer_to_buffer)
 	if (!buffer)
 		return;
 	DM_LOCK(&lock);
+	borrowed--;
 	returns++;
 	if (made > BUFFERS && spares) {
 		made--;

@@ -237,8 +237,7 @@ void dm_page_put(struct dm_page **taken)
 
 struct dm_cached_file *dm_cached_lock_writeback(struct dm_cached_file *cached, bool wait)
 {
-	dm_note_lock(&cached->writeback_locked,
-		     cached->is_tier ? DM_LOCK_TIER_WRITEBACK : DM_LOCK_WRITEBACK, wait);
+	dm_note_lock(&cached->writeback_locked, DM_LOCK_WRITEBACK, wait);
 	DM_LOCK(cached->lock);
 	while (cached->writeback_locked && wait)
 		pthread_cond_wait(&cached->changed, cached->lock);

@@ -1,13 +1,16 @@
 /* alloc. */
 #include <dm/commands.h>
 #include <dm/process.h>
+#include <dm/write_token.h>
 
 static int set_up_buffer(struct dm_node *node, struct dm_bank *bank, uint64_t size,
 			 const struct dm_tensor *tensor, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
-	int result = file ? dm_bank_set(node, bank, error) : -ENOENT;
+	DM_AUTO_TOKEN struct dm_file *token = NULL;
+	int result = file ? dm_write_token_take(file, &token, error) : -ENOENT;
 
+	result = result ?: dm_bank_set(node, bank, error);
 	if (result)
 		return result;
 	result = dm_file_allocate(file, dm_span(0, size), false, error);

@@ -5,6 +5,7 @@
 #include <dm/pin.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
+#include <dm/write_token.h>
 
 #include <inttypes.h>
 
@@ -194,6 +195,15 @@ static int punch(struct dm_file *file, struct dm_range range, struct dm_error *e
 	return dm_file_punch(file, range, error);
 }
 
+static int punch_for(const struct dm_caller *caller, struct dm_file *file, struct dm_range range,
+		     struct dm_error *error)
+{
+	DM_AUTO_TOKEN struct dm_file *token = NULL;
+	int result = dm_write_token_take(file, &token, error);
+
+	return result ?: dm_node_note_writer(file->node, caller) ?: punch(file, range, error);
+}
+
 static int discard_range(struct dm_selection *selection, struct dm_file *file,
 			 struct dm_error *error)
 {
@@ -201,9 +211,7 @@ static int discard_range(struct dm_selection *selection, struct dm_file *file,
 	struct dm_range range = dm_selection_range(selection, file);
 	struct dm_range whole_pages = dm_narrow(
 		dm_end(range) < file->size ? range : dm_span(range.offset, DM_SIZE_MAX), page_size);
-	int result = range.length ? dm_node_note_writer(file->node, selection->args->caller)
-					    ?: punch(file, range, error)
-				  : 0;
+	int result = range.length ? punch_for(selection->args->caller, file, range, error) : 0;
 
 	if (!result) {
 		DM_LOCK(&file->node->lock);

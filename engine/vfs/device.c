@@ -25,6 +25,9 @@ uint64_t dm_device_store_id(const struct dm_device *device, struct dm_inode_key 
 	/* A renamed file keeps its id, which the next file at its old path must not get. */
 	uint64_t id = key.number + device->store->renames;
 
+	/* A tier's inode numbers are its ids. */
+	if (device->tier)
+		return key.number ^ device_bits(device->tier) ^ device_bits(device);
 	/* Inode numbers repeat between the filesystems and subvolumes of one store. */
 	if (key.device != device->store->root.st_dev)
 		id ^= key.device * UINT64_C(0x9e3779b97f4a7c15) << 32;

@@ -374,9 +374,40 @@ static int finish_plan(struct dm_plan *plan, struct dm_error *error)
 			       "the name %s gives no device type: use one like ram0, or add the "
 			       "option %s.type",
 			       device->name, device->name);
-	if (plan->needs_store && !device->store)
+	if (plan->needs_store && !device->store && !device->backing)
 		return dm_fail(error, EINVAL, "%s: the profile %s needs a store: add store=DIR",
 			       device->name, device->profile);
+	return 0;
+}
+
+/* Follows `backing` down to a store, and gives it the spelling of the device that it names. */
+static int count_tiers(struct dm_config *config, struct dm_plan *plan, struct dm_error *error)
+{
+	for (struct dm_device_config *device = &plan->device; device->backing; plan->tiers++) {
+		struct dm_plan *tier = find_plan(config, device->backing, strlen(device->backing));
+
+		if (device->store)
+			return dm_fail(
+				error, EINVAL,
+				"%s has both a store and a backing device: give the store to "
+				"the backing device alone",
+				device->name);
+		if (!tier)
+			return dm_fail(error, EINVAL,
+				       "%s: backing: '%.64s' is not a device of this mount",
+				       device->name, device->backing);
+		if (!tier->device.store && !tier->device.backing)
+			return dm_fail(error, EINVAL,
+				       "%s: its backing device needs a store: add %s.store=DIR",
+				       device->name, tier->device.name);
+		if (plan->tiers == config->count)
+			return dm_fail(error, EINVAL,
+				       "%s is backed by itself: backing must lead to a device with "
+				       "a store",
+				       device->name);
+		device->backing = tier->device.name;
+		device = &tier->device;
+	}
 	return 0;
 }
 
@@ -393,7 +424,8 @@ int dm_config_read(struct dm_config *config, const char *source, const struct dm
 		result = dm_plan_apply_profile(config, &config->plans[i], error);
 	result = result ?: apply_all(config, options, error);
 	for (unsigned i = 0; i < config->count && !result; i++)
-		result = finish_plan(&config->plans[i], error);
+		result = finish_plan(&config->plans[i], error)
+				 ?: count_tiers(config, &config->plans[i], error);
 	for (size_t i = 0; i < config->left_out.count && !result; i++)
 		if (config->left_out.items[i])
 			dm_log(LOG_NOTICE, "auto leaves out %s", config->left_out.items[i]);

@@ -14,6 +14,7 @@ struct dm_plan {
 	struct dm_device_config device;
 	struct dm_strings pins;
 	struct dm_bank_plan *banks; /* the same as the device's */
+	unsigned tiers;             /* how many lie below it */
 	bool needs_store;
 	bool optional; /* found by `auto`: the mount goes on without it */
 };

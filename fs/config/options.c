@@ -90,6 +90,11 @@ SETTER(set_store)
 			 &plan->device.store);
 }
 
+SETTER(set_backing)
+{
+	return keep_text(config, strdup(setting->value), &plan->device.backing);
+}
+
 SETTER(set_readonly)
 {
 	return parse_switch(setting->value, &plan->device.readonly, error);
@@ -255,6 +260,8 @@ const struct dm_option dm_options[] = {
 	{ "address", "N", "where in that node its memory starts", false, set_address },
 	{ "size", "SIZE|N%", "most memory to use", false, set_size },
 	{ "store", "DIR", "a directory of plain files behind buffers/", false, set_store },
+	{ "backing", "DEVICE", "in place of a store: the buffers/ of another device", false,
+	  set_backing },
 	{ "headroom", "SIZE|N%", "what a GPU's cache keeps free for others (20%)", false,
 	  set_headroom },
 	{ "readonly", NULL, "never change the store", false, set_readonly },

@@ -56,8 +56,19 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_count(out, "headroom", device->monitor.headroom);
 	print_pair(out, "failure",
 		   dm_memory_has_failed(device->memory) ? device->memory->failure : NULL);
-	print_pair(out, "backing", device->memory->backing);
 	print_pair(out, "node", device->memory->node_kind);
+	print_pair(out, "host_file", device->memory->host_file);
+	print_pair(out, "backing", device->config.backing);
+}
+
+/* A device's store is its tier's too. */
+static uint64_t checksum_errors(const struct dm_device *device)
+{
+	uint64_t count = 0;
+
+	for (; device; device = device->tier)
+		count += device->stats.checksum_errors;
+	return count;
 }
 
 static void print_stats(struct dm_device *device, const struct dm_caller *reader, FILE *out)
@@ -76,7 +87,7 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "dirty_evictions", stats->dirty_evictions);
 	print_count(out, "store_read_bytes", device->stats.read_bytes);
 	print_count(out, "store_write_bytes", device->stats.write_bytes);
-	print_count(out, "checksum_errors", device->stats.checksum_errors);
+	print_count(out, "checksum_errors", checksum_errors(device));
 	print_count(out, "overdraft", device->memory->overdraft);
 	print_count(out, "overdraft_limit", device->memory->overdraft_limit);
 }

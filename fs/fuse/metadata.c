@@ -44,6 +44,8 @@ static double entry_timeout(struct dm_node *node, const struct stat *status)
 {
 	bool is_directory = S_ISDIR(node->type);
 
+	if (dm_in_tier(node) && node != node->tree->root)
+		return 0;
 	/* An OPEN does not say which hard link it came by. */
 	if (may_remember(node, status) &&
 	    (is_directory || status->st_nlink == 1 || !node->tree->store)) {

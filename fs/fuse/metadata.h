@@ -12,6 +12,13 @@ static inline uint64_t dm_metadata_ttl(const struct dm_node *node)
 		       : 0;
 }
 
+/* The kernel remembers no name in a tier, since it does not see what the devices above do to them.
+ */
+static inline bool dm_in_tier(const struct dm_node *node)
+{
+	return node->tree->store && node->tree->device->is_tier;
+}
+
 /* Fills in the attributes, and returns their timeout. */
 double dm_attributes_for(struct dm_node *node, struct stat *status);
 /* What the kernel is told of a node. It owes us a FORGET for each reply that carries this. */

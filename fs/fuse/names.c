@@ -8,6 +8,7 @@
 #include <dm/pagecache.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
+#include <dm/write_token.h>
 
 void dm_forget(struct dm_node *node, uint64_t count)
 {
@@ -46,7 +47,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		dm_note_failed_lookup(request);
 	else if (directory)
 		dm_statahead_note_lookup(request, directory, node);
-	if (result == -ENOENT && dm_metadata_ttl(directory))
+	if (result == -ENOENT && dm_metadata_ttl(directory) && !dm_in_tier(directory))
 		fuse_reply_entry(request,
 				 &(struct fuse_entry_param){
 					 .entry_timeout = (double)dm_metadata_ttl(directory) });
@@ -132,6 +133,7 @@ static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size
 			 bool by_descriptor)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	DM_AUTO_TOKEN struct dm_file *token = NULL;
 	DM_ERROR(error);
 	uint64_t old_size;
 	int result;
@@ -142,7 +144,7 @@ static int truncate_file(fuse_req_t request, struct dm_node *node, uint64_t size
 	if (file->fixed_size && !size && !by_descriptor)
 		return 0;
 	old_size = dm_file_size(file);
-	result = dm_file_resize(file, size, &error);
+	result = dm_write_token_take(file, &token, &error) ?: dm_file_resize(file, size, &error);
 	if (!result)
 		dm_file_note_resize(file, old_size);
 	return dm_note_failure(node, fuse_req_ctx(request)->uid, "truncate", result, &error);
@@ -170,6 +172,17 @@ static int check_owner(fuse_req_t request, struct dm_node *node, const struct dm
 	return only_drops_set_id(node, change) ? 0 : -EPERM;
 }
 
+/* A writer on another device would not know that it must clear new set-id bits. */
+static int set_attributes(struct dm_node *node, const struct dm_attributes *change)
+{
+	bool sets_id = change->has_mode && change->mode & (S_ISUID | S_ISGID);
+	DM_AUTO_USE struct dm_file *file = sets_id ? dm_file_use(node->file) : NULL;
+	DM_AUTO_TOKEN struct dm_file *token = NULL;
+
+	return (file ? dm_write_token_take(file, &token, NULL) : 0)
+		       ?: dm_node_set_attributes(node, change);
+}
+
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, int valid,
 		       struct fuse_file_info *info)
 {
@@ -184,7 +197,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, i
 	if (node && !result && valid & FUSE_SET_ATTR_SIZE)
 		result = truncate_file(request, node, (uint64_t)status->st_size, info);
 	if (node && !result && valid & (identity | FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME))
-		result = dm_node_set_attributes(node, &change);
+		result = set_attributes(node, &change);
 	if (result)
 		fuse_reply_err(request, -result);
 	else
@@ -329,7 +342,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
 	}
 }
 
-/* The top of the mount shows the sum of its devices. */
+/* The top of the mount shows the sum of its devices, with each store once. */
 static int statfs_all(struct dm_engine *engine, struct statvfs *sum)
 {
 	int result = dm_device_statfs(engine->devices[0], sum);
@@ -337,6 +350,8 @@ static int statfs_all(struct dm_engine *engine, struct statvfs *sum)
 	for (unsigned i = 1; i < engine->device_count && !result; i++) {
 		struct statvfs one;
 
+		if (engine->devices[i]->tier)
+			continue;
 		result = dm_device_statfs(engine->devices[i], &one);
 		if (result)
 			break;

@@ -62,9 +62,9 @@ struct dm_memory {
 	bool is_exclusive;  /* no other process can use the device while we have it */
 	bool is_host;       /* reading it crosses no bus */
 	bool has_host_files; /* `descriptor` works, and the memory enforces `capacity` by itself */
-	const char *backing; /* for `info`: what kind of file host RAM is kept in; or NULL */
 	const char *node_kind; /* for `info`: what kind of node it is reached through; or NULL */
 	char warning[128];     /* for `errors`: a doubt about how it was mounted; or empty */
+	const char *host_file; /* for `info`: what kind of file host RAM is kept in; or NULL */
 	enum dm_export_kind exports;
 
 	/* Bytes that are in use but off the account: see dm_memory_overdraw(). */

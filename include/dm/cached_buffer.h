@@ -10,6 +10,12 @@ struct dm_cached_buffer {
 	struct dm_checksums checksums;
 	uint64_t writer_closed_ms;
 	bool had_holders; /* when its pages were last reconsidered */
+
+	/* For tiers. */
+	_Atomic uint64_t rewrites; /* rises before we change its bytes or its size */
+	unsigned token_takers;     /* under the node's lock */
+	/* In the last tier, and set under its tree's lock. It has a reference to its own node. */
+	struct dm_file *_Atomic token_owner;
 };
 
 static inline struct dm_cached_buffer *dm_cached_buffer_from(struct dm_file *file)

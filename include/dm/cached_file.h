@@ -41,9 +41,8 @@ struct dm_cached_file {
 	uint64_t missed_bytes;
 	unsigned first_misses; /* since the last `evict` */
 	bool writeback_locked;
-	bool is_tier; /* of another cached file, so its locks come later */
-	/* Under the write-back lock: the source has unsynced data that we have no copy of. */
-	bool wrote_through;
+	/* Set under the write-back lock: the source has unsynced data that we have no copy of. */
+	atomic_bool wrote_through;
 	int lost_write; /* -errno if that data may be lost; the owner takes it */
 	/* New or truncated, so a crash would leave no whole version: as with ext4's auto_da_alloc,
 	 * a writer's close starts write-back. That makes it `urgent`, until write-back begins. */
@@ -194,12 +193,3 @@ void dm_cached_unlock_writeback(struct dm_cached_file **locked);
 #define DM_AUTO_WRITEBACK DM_CLEANUP(dm_cached_unlock_writeback)
 #define DM_LOCK_WRITEBACK(cached)                                                                  \
 	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, true)
-
-/* A cached file as the source of another, on a faster device. All changes must then come through
- * it. */
-struct dm_tier {
-	struct dm_source source;
-	struct dm_cached_file *lower;
-};
-
-void dm_tier_init(struct dm_tier *tier, struct dm_cached_file *lower);

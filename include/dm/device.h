@@ -28,7 +28,8 @@ enum dm_direct {
 struct dm_device_config {
 	const char *name;
 	const char *type;
-	const char *store; /* an absolute path, or NULL */
+	const char *store;   /* an absolute path, or NULL */
+	const char *backing; /* in place of that: a device that has been added, and has either */
 	struct dm_memory_config memory;
 	const struct dm_bank_plan *banks; /* or NULL, for the one bank `mem` */
 	const char *profile;              /* or NULL */
@@ -86,6 +87,8 @@ struct dm_device {
 	struct dm_memory *memory;
 	struct dm_banks *banks;
 	struct dm_store *store; /* or NULL */
+	struct dm_device *tier; /* or NULL: whose buffers are that store */
+	bool is_tier;           /* of some other device */
 	struct dm_tree buffers, regions;
 	struct dm_region_index region_index;
 

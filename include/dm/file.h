@@ -28,6 +28,9 @@ struct dm_file {
 	 * and the file needs another use for each access. */
 	unsigned region_uses;
 	bool close_when_idle;
+	/* Likewise, those of the files above a tier's; and of these, those that keep no descriptor.
+	 */
+	unsigned uses_from_above, resting_uses;
 	unsigned opens;          /* by the kernel */
 	unsigned writers;        /* opens that may write */
 	uint64_t direct_writers; /* those so far that were direct, whose writes we never saw */
@@ -84,6 +87,7 @@ struct dm_handle {
 	struct dm_pagecache *pagecache; /* otherwise */
 	bool direct_io;                 /* read(2) and write(2) come straight to us */
 	struct dm_holder *holder;
+	struct dm_file *token;   /* see write_token.h */
 	struct dm_ticket ticket; /* if it was the first open */
 	/* Under the node's lock. */
 	struct dm_readahead readahead;

@@ -1,4 +1,5 @@
-/* The lock order. Whoever holds one of these locks takes only later ones.
+/* The lock order. Whoever holds one of these locks takes only later ones. All the locks of a
+ * tier are later than the leases and read-write locks of the devices above it.
  *
  * With DM_DEBUG, as `make DEBUG=1` and the sanitized builds define it, every lock that is taken is
  * checked against that, and so is the rule that no mutex is held across I/O. */
@@ -6,6 +7,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 enum dm_lock_rank {
 	/* A mutex with no rank guards a list or a few counters, or is a back end's own. Under it,
@@ -25,10 +27,8 @@ enum dm_lock_rank {
 	DM_LOCK_MIRROR_ROOM,  /* dm_region_index.room: finding memory for a mirror */
 	DM_LOCK_MIRROR,       /* dm_mirror_memory.lock */
 	DM_LOCK_MIRROR_WRITE, /* dm_mirror_memory.changing */
-	DM_LOCK_BUFFER_IO, /* a buffer's io_lock: shared to read and write, exclusive to shrink */
-	DM_LOCK_WRITEBACK, /* a cached file's right to change its source */
-	DM_LOCK_TIER_IO,   /* those two, of a file that is the source of another */
-	DM_LOCK_TIER_WRITEBACK,
+	DM_LOCK_BUFFER_IO,   /* a buffer's io_lock: shared to read and write, exclusive to shrink */
+	DM_LOCK_WRITEBACK,   /* a cached file's right to change its source */
 	DM_LOCK_APPEND_PASS, /* dm_checksums.pass_lease */
 	DM_LOCK_PATHS, /* dm_store.paths: shared to reach a file by name, exclusive to rename */
 	DM_LOCK_NAME,  /* dm_store.names[]: one name, across its lookup or change */
@@ -47,6 +47,7 @@ enum dm_lock_rank {
 #define dm_note_lock(lock, rank, waits) ((void)0)
 #define dm_note_unlock(lock) ((void)0)
 #define dm_assert_may_wait() ((void)0)
+#define DM_ENTER_TIER() ((void)0)
 
 #else
 
@@ -59,6 +60,11 @@ void dm_note_lock(const void *lock, enum dm_lock_rank rank, bool waits);
 void dm_note_unlock(const void *lock);
 /* Before store or device I/O: no mutex may be held. */
 void dm_assert_may_wait(void);
+
+/* Until the end of the block, the locks that are taken are a tier's: the order starts again. */
+#define DM_ENTER_TIER() DM_CLEANUP(dm_note_tier_exit) size_t tier_entry = dm_note_tier_entry()
+size_t dm_note_tier_entry(void);
+void dm_note_tier_exit(const size_t *entry);
 
 int dm_checked_mutex_lock(pthread_mutex_t *lock);
 int dm_checked_mutex_unlock(pthread_mutex_t *lock);

@@ -47,6 +47,7 @@ struct dm_node {
 	uint64_t id;              /* st_ino, and the `id` attribute */
 	mode_t type;              /* the S_IFMT bits */
 	struct dm_file *file;     /* of a regular file */
+	struct dm_node *below;    /* a reference to the same inode in the device's tier; or NULL */
 	struct dm_remembered remembered;
 
 	pthread_mutex_t lock;

@@ -91,6 +91,11 @@ void dm_change_end(struct dm_change *change);
  * sweeper will renew it. */
 void dm_file_renew_soon(struct dm_file *base, struct dm_range range);
 
+/* A device above has changed a tier's file, which so has no writer of its own. The next open drops
+ * the kernel's pages, through dm_file_renew(). */
+void dm_file_outdate_pages(struct dm_file *file);
+bool dm_file_has_outdated_pages(struct dm_file *file);
+
 /* Whether the kernel may hold changes, made through a mapping, that it has not sent. */
 bool dm_file_may_lag(struct dm_file *file);
 /* Whether the pages that were kept after the last close may serve every read of the file. */

@@ -1,5 +1,5 @@
 /* A source: the bytes of one file, as something that can be cached. A store's file is one, and so
- * is a cached file, which lets caches be stacked as tiers.
+ * is a filter over it.
  *
  * Unless they say otherwise, the operations may wait for I/O, and are called with no mutex held.
  * A range starts on a block, and ends on one or at the end of the file. The caller runs those that
@@ -13,7 +13,7 @@
 
 struct dm_source {
 	const struct dm_source_ops *ops;
-	struct dm_source *lower;    /* what it is a filter over or a cache of, or NULL */
+	struct dm_source *lower;    /* what it is a filter over, or NULL */
 	struct dm_source *filter;   /* over this source, or NULL: it shows the same next three */
 	_Atomic uint64_t size;      /* past this, it reads as zeros */
 	_Atomic uint64_t allocated; /* on its medium */

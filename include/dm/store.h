@@ -1,5 +1,5 @@
 /* A store: where files last. It knows an inode only by its owner, an opaque pointer that it passes
- * to the upcalls. Each kind of store is a folder of engine/store/ that fills in dm_store_ops.
+ * to the upcalls. Each kind of store fills in dm_store_ops: a folder of engine/store/, or a tier.
  *
  * Operations and upcalls may wait, and hold no mutex, unless they say otherwise. */
 #pragma once
@@ -12,6 +12,8 @@
 
 /* Our own files, at the top of the store and hidden from the mount. */
 #define DM_STORE_PRIVATE ".devmemfs"
+
+struct dm_node;
 
 struct dm_store_stats {
 	_Atomic uint64_t read_bytes, write_bytes, checksum_errors;
@@ -33,6 +35,7 @@ struct dm_store {
 	bool splits_links; /* it may take each hard link for a file of its own */
 	bool by_path;      /* a file is whatever has its path, and inode numbers identify nothing */
 	_Atomic uint64_t renames;  /* by_path: ours so far */
+	bool read_revalidates;     /* a file's `read` looks for changes afterwards by itself */
 	pthread_rwlock_t paths;    /* shared to follow a route, exclusive to rename */
 	struct dm_lease names[61]; /* by hash: one name, across its lookup or change */
 };
@@ -88,6 +91,9 @@ struct dm_store_handle {
 	int id;        /* means something to the store alone; or -errno */
 	bool unlinked; /* set by the caller once it has taken a name */
 	bool removing; /* set by the store: that name would be its last */
+	/* Set by the caller of a lookup or a creation: where a tier puts a reference to its node.
+	 */
+	struct dm_node **found;
 };
 
 struct dm_store_ops {

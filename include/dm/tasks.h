@@ -29,7 +29,7 @@ int dm_parallel(struct dm_loop loop, struct dm_error *error);
 #define DM_STAGING_STALL_MS 250
 
 /* Borrows an aligned buffer, waiting if all are out; NULL without memory. Whoever has one waits
- * for nothing but I/O, and takes no second one. */
+ * for nothing but I/O. That of a tier may take another, which is never waited for. */
 void *dm_staging_take(void);
 void dm_staging_return(void *pointer_to_buffer);
 #define DM_AUTO_STAGING DM_CLEANUP(dm_staging_return)

@@ -156,6 +156,9 @@ class Device:
         self.path = path
         self.buffers = path / "buffers"
 
+    def beside(self, name):
+        return Device(self.path.with_name(name))
+
     def ctl(self, command):
         with (self.path / "ctl").open("wb", buffering=0) as file:
             file.write(command.encode() + b"\n")

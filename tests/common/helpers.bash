@@ -8,6 +8,7 @@
 #   RIG           what mount_device mounts: ram (the default), cuda-gpu, cuda-stand-in, opencl,
 #                 mapped-file, mapped-loop, dma-file or dma-loop
 #   STORED        if set, mount_device gives the device a store
+#   TIERED        if set, a device that is mounted with a store gets it through a tier: see `tiered`
 #   SEED          for random workloads (default: 1)
 #   TEST_TIMEOUT  seconds after which a test's mounts are aborted (default: 120)
 #   PATIENCE      seconds that `eventually` waits (default: 30)
@@ -240,6 +241,9 @@ mounted_or_gone() {
 mount_fs() {
 	cd "$T" || return
 	mkdir -p "$MNT"
+	if [[ -n ${TIERED-} && $# == 3 && ,$3 == *,store=* ]]; then
+		set -- "$1,tier0" -o "$("$TOOLS/tiered" "$1" "$3")"
+	fi
 	spawn "$DEVMEMFS" "$@" "$MNT" -f &>>"$T/log"
 	DAEMON=$!
 	eventually mounted_or_gone "$MNT" "$DAEMON" || return

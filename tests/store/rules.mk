@@ -5,4 +5,9 @@ check: check-store
 check-store: test-tools
 	@$(RUN_BATS) tests/store
 
-.PHONY: check-store
+soak: soak-tiers
+
+soak-tiers: test-tools
+	@SOAK=1 TEST_TIMEOUT=1800 $(RUN_BATS) tests/store/tiers.bats
+
+.PHONY: check-store soak-tiers

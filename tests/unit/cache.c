@@ -122,7 +122,7 @@ static bool no_mirror(struct dm_reclaim *reclaim)
 	return false;
 }
 
-static struct dm_cache caches[2];
+static struct dm_cache caches[1];
 static struct source sources[2];
 static struct file files[2];
 
@@ -306,37 +306,18 @@ static void random_step(struct dm_cached_file *cached, char *model, uint64_t *se
 	}
 }
 
-/* Odd runs go through two tiers. */
 START_TEST(random_changes_all_reach_the_source)
 {
 	static char model[MOST];
 	struct dm_cached_file *cached = one_file(6, 5 * PAGE + 77);
 	uint64_t seed = (uint64_t)_i;
-	struct dm_tier tier;
 
 	memcpy(model, sources->bytes, MOST);
-	if (_i % 2) {
-		dm_tier_init(&tier, cached);
-		cached = open_cached(&files[1], open_cache(&caches[1], 3), &tier.source);
-	}
 	for (int i = 0; i < STEPS; i++)
 		random_step(cached, model, &seed);
 	OK(dm_cached_commit(cached, DM_WHOLE, NULL, &error));
 	ck_assert_uint_eq(sources->source.size, cached->size);
 	ck_assert(!memcmp(sources->durable, model, MOST));
-}
-
-START_TEST(a_page_evicted_from_the_upper_tier_returns_from_the_lower)
-{
-	struct dm_cached_file *upper;
-	struct dm_tier tier;
-
-	dm_tier_init(&tier, one_file(8, 6 * PAGE));
-	upper = open_cached(&files[1], open_cache(&caches[1], 2), &tier.source);
-	for (int i = 0; i < 2; i++)
-		expect_bytes(upper, dm_span(0, 6 * PAGE), sources->bytes);
-	ck_assert_uint_gt(caches[1].stats.misses, 6);
-	ck_assert_uint_eq(sources->read, 6 * PAGE);
 }
 
 TCase *cache_tests(void)
@@ -352,6 +333,5 @@ TCase *cache_tests(void)
 	tcase_add_test(tests, with_no_room_reads_and_writes_go_through);
 	tcase_add_test(tests, a_scan_finds_what_a_holder_wrote);
 	tcase_add_loop_test(tests, random_changes_all_reach_the_source, 0, 8);
-	tcase_add_test(tests, a_page_evicted_from_the_upper_tier_returns_from_the_lower);
 	return tests;
 }

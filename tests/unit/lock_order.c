@@ -24,6 +24,23 @@ START_TEST(locks_in_order_and_io_under_leases_pass)
 	ck_assert_int_eq(pthread_mutex_trylock(&node), EBUSY);
 }
 
+START_TEST(the_order_starts_again_in_a_tier)
+{
+	DM_LEASE(&inode, DM_LOCK_INODE);
+	DM_ENTER_TIER();
+	DM_LEASE(&name, DM_LOCK_NAME);
+	ck_assert_uint_ne(name.state, 0);
+}
+
+START_TEST(an_earlier_lease_after_a_tier_aborts)
+{
+	DM_LEASE(&inode, DM_LOCK_INODE);
+	{
+		DM_ENTER_TIER();
+	}
+	DM_LEASE(&name, DM_LOCK_NAME);
+}
+
 START_TEST(an_earlier_lease_aborts)
 {
 	DM_LEASE(&inode, DM_LOCK_INODE);
@@ -51,6 +68,8 @@ TCase *lock_order_tests(void)
 #ifdef DM_DEBUG
 	tcase_add_checked_fixture(tests, prepare, NULL);
 	tcase_add_test(tests, locks_in_order_and_io_under_leases_pass);
+	tcase_add_test(tests, the_order_starts_again_in_a_tier);
+	tcase_add_test_raise_signal(tests, an_earlier_lease_after_a_tier_aborts, SIGABRT);
 	tcase_add_test_raise_signal(tests, an_earlier_lease_aborts, SIGABRT);
 	tcase_add_test_raise_signal(tests, a_node_under_an_unranked_mutex_aborts, SIGABRT);
 	tcase_add_test_raise_signal(tests, io_under_a_mutex_aborts, SIGABRT);

@@ -20,6 +20,6 @@ check: check-lock-order
 
 check-lock-order:
 	@$(MAKE) -s BUILD=$(BUILD)/debug DEBUG=1 CFLAGS='-O0 -g' check-unit check-load \
-		LOAD_TESTS=tests/promises/load/race.bats
+		LOAD_TESTS='tests/promises/load/race.bats tests/promises/load/tiers.bats'
 
 .PHONY: check-lock-order

@@ -42,12 +42,23 @@ START_TEST(a_failure_stops_a_loop_unless_it_is_to_keep_going)
 	ck_assert_uint_eq(sum, 3);
 }
 
+static void *borrow_staging(void *unused)
+{
+	DM_AUTO_STAGING void *buffer = dm_staging_take();
+
+	ck_assert_ptr_nonnull(buffer);
+	return NULL;
+}
+
 START_TEST(staging_can_be_had_when_all_its_borrowers_are_stuck)
 {
 	void *buffers[18];
+	pthread_t other;
 
 	for (size_t i = 0; i < DM_COUNT(buffers); i++)
 		ck_assert_ptr_nonnull(buffers[i] = dm_staging_take());
+	OK(dm_thread_start(&other, "borrower", borrow_staging, NULL));
+	pthread_join(other, NULL);
 	for (size_t i = 0; i < DM_COUNT(buffers); i++)
 		dm_staging_return(&buffers[i]);
 }

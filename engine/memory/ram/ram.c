@@ -49,7 +49,7 @@ int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory
 	ram->memory.is_host = ram->memory.takes_host_ram = true;
 	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
-	ram->memory.backing = ram->huge ? "huge-tmpfs" : dm_ram_on_tmpfs(ram) ? "tmpfs" : "memfd";
+	ram->memory.host_file = ram->huge ? "huge-tmpfs" : dm_ram_on_tmpfs(ram) ? "tmpfs" : "memfd";
 	snprintf(ram->memory.model, sizeof(ram->memory.model), "host RAM (%s)",
 		 ram->huge              ? "huge-page tmpfs"
 		 : dm_ram_on_tmpfs(ram) ? "tmpfs"

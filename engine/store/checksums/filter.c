@@ -57,7 +57,8 @@ static int try_read(struct dm_source *source, struct dm_range range, char *data,
 	if (result)
 		return result;
 	/* After the read, so that a change made during it is not taken for damage. */
-	DM_SOURCE_CALL(source->lower, revalidate);
+	if (!file->store->read_revalidates)
+		DM_SOURCE_CALL(source->lower, revalidate);
 	DM_FOR_PIECES(block, there, DM_BLOCK) {
 		uint64_t sum = dm_sum_of(data + (block.offset - range.offset), block.length);
 

@@ -2,6 +2,8 @@
 #include <dm/cached_buffer.h>
 #include <dm/pin.h>
 #include <dm/rights.h>
+#include <dm/tier.h>
+#include <dm/write_token.h>
 
 #define MAPPING_GRACE_MS 10000
 
@@ -32,12 +34,21 @@ static void update(struct dm_cached_file *cached)
 		file->times_drift = false;
 	if (cached->dirty_bytes || cached->needs_scan)
 		dm_flusher_watch(file);
+	dm_write_token_review(file);
 	dm_file_anchor(file, cached->pages.root != 0);
 }
 
+/* A device above has set the times of its user's write. */
 static void modified(struct dm_cached_file *cached)
 {
-	dm_node_modified(file_of(cached)->node);
+	struct dm_node *node = file_of(cached)->node;
+	const struct timespec mtime = node->mtime, ctime = node->ctime;
+
+	dm_node_modified(node);
+	if (dm_write_token_place(node->file) == DM_TOKEN_ABOVE) {
+		node->mtime = mtime;
+		node->ctime = ctime;
+	}
 }
 
 static void touched(struct dm_cached_file *cached, const struct timespec *when)
@@ -121,9 +132,11 @@ static int buffer_write(struct dm_file *file, struct dm_range range, const void 
 			struct dm_error *error)
 {
 	bool appends = dm_end(range) > file->size;
-	int result = dm_holds_admit_growth(file, dm_end(range), error)
-			     ?: dm_cached_write(cached_of(file), range, data, error);
+	int result;
 
+	dm_cached_buffer_from(file)->rewrites++;
+	result = dm_holds_admit_growth(file, dm_end(range), error)
+			 ?: dm_cached_write(cached_of(file), range, data, error);
 	if (!result && appends && dm_node_is_named(file->node))
 		dm_cached_note_append(cached_of(file));
 	return result;
@@ -165,6 +178,7 @@ static int buffer_open(struct dm_file *file, bool writable, struct dm_error *err
 
 static int buffer_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 {
+	dm_cached_buffer_from(file)->rewrites++;
 	return dm_holds_admit_growth(file, size, error)
 		       ?: dm_cached_resize(cached_of(file), size, error);
 }
@@ -178,6 +192,7 @@ static int buffer_allocate(struct dm_file *file, struct dm_range range, bool kee
 
 static int buffer_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
+	dm_cached_buffer_from(file)->rewrites++;
 	return dm_cached_punch(cached_of(file), range, error);
 }
 
@@ -235,6 +250,7 @@ static void buffer_idle(struct dm_file *file)
 	struct dm_store_file *store_file = dm_file_checksums(file)->file;
 	struct dm_cached_file *cached = cached_of(file);
 
+	dm_write_token_review(file);
 	store_file->store->ops->idle(store_file, cached->pages.root, cached->source->has_changes);
 	dm_cached_idle(cached);
 }
@@ -292,6 +308,13 @@ static bool is_mapped_directly(struct dm_file *file)
 	return file->writing_holders && !file->attachments && !file->soft_hold;
 }
 
+/* The devices above a tier are to see what its writable holds have changed, once that is saved. */
+static void publish_held_changes(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	file->node->modifications += file->writing_holders && dm_file_device(file)->is_tier;
+}
+
 static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job *job,
 				 struct dm_error *error)
 {
@@ -304,6 +327,8 @@ static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job
 	pace = pace_of(file, hurry);
 	pthread_mutex_unlock(&file->node->lock);
 	result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
+	if (found)
+		publish_held_changes(file);
 	dm_reclaim_settle(DM_RECLAIM(cached_of(file)->cache, DM_RECLAIM_NOWAIT, job), NULL);
 	/* Changes that no fsync(2) asked for may be ones that a program thinks its msync(2) has
 	 * saved. */
@@ -338,7 +363,13 @@ static int buffer_load(struct dm_file *file, struct dm_range range, struct dm_jo
 static int buffer_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
 			 struct dm_error *error)
 {
-	return dm_cached_commit(cached_of(file), range, job, error);
+	int result = dm_cached_commit(cached_of(file), range, job, error);
+
+	publish_held_changes(file);
+	/* Overdraft that was repaid may have waited for this, and the flusher may not come again.
+	 */
+	dm_reclaim_settle(DM_RECLAIM(cached_of(file)->cache, DM_EVICT_CLEAN, NULL), NULL);
+	return result;
 }
 
 static int buffer_evict(struct dm_file *file, struct dm_range range, struct dm_job *job,
@@ -353,7 +384,7 @@ static int verify_next(struct dm_file *file, uint64_t *offset, struct dm_error *
 	return dm_checksums_verify_next(dm_file_checksums(file), offset, error);
 }
 
-static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *job,
+static int verify_stored(struct dm_file *file, bool *unchecked, struct dm_job *job,
 			 struct dm_error *error)
 {
 	int result = dm_checksums_begin_verify(dm_file_checksums(file), unchecked, error);
@@ -368,6 +399,15 @@ static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *j
 	if (!result && *unchecked)
 		dm_checksums_verified(dm_file_checksums(file));
 	return result;
+}
+
+static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *job,
+			 struct dm_error *error)
+{
+	DM_AUTO_USE struct dm_file *stored = dm_file_use(dm_node_bottom(file->node)->file);
+
+	return stored ? verify_stored(stored, unchecked, job, error)
+		      : dm_fail_call(error, -ESTALE, "cannot find it in the store");
 }
 
 static const struct dm_file_ops buffer_ops = {

@@ -2,21 +2,37 @@
 #include <dm/cached_buffer.h>
 #include <dm/pagecache.h>
 #include <dm/pin.h>
+#include <dm/tier.h>
+#include <dm/write_token.h>
 
 /* Holds the node's lock. Holds and regions keep the size that they know, and what a writer adds
  * would lie over the new bytes. */
+static bool has_only_readers(struct dm_file *file)
+{
+	return (file->opens || file->uses_from_above) && !file->writers && !dm_file_is_held(file) &&
+	       !file->referrers && dm_write_token_place(file) != DM_TOKEN_ABOVE;
+}
+
+/* Likewise. */
 static bool may_follow(struct dm_file *file)
 {
 	struct dm_checksums *checksums = dm_file_checksums(file);
 
 	return dm_checksums_may_have_grown(checksums) && file->size == checksums->source.size &&
-	       file->opens && !file->writers && !dm_file_is_held(file) && !file->referrers;
+	       has_only_readers(file);
+}
+
+static bool has_grown(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return may_follow(file);
 }
 
 bool dm_cached_buffer_has_grown(struct dm_file *file)
 {
-	DM_LOCK(&file->node->lock);
-	return may_follow(file);
+	while (file && !has_grown(file))
+		file = dm_file_below(file);
+	return file;
 }
 
 /* Sets `*soft` if direct readers have the file's memory, which must then be left as it is. */
@@ -70,18 +86,30 @@ static void reload_if_reserved(struct dm_file *file, uint64_t old_size)
 		file->ops->load(file, last, NULL, NULL);
 }
 
-void dm_cached_buffer_follow_growth(struct dm_file *file)
+static void follow(struct dm_file *file)
 {
-	DM_AUTO_USE struct dm_file *used =
-		dm_cached_buffer_has_grown(file) ? dm_file_use(file) : NULL;
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	bool soft = false;
 
-	if (!used || dm_checksums_examine_growth(dm_file_checksums(file), &growth) ||
+	if (!has_grown(file) || dm_checksums_examine_growth(dm_file_checksums(file), &growth) ||
 	    extend(file, &growth, &soft))
 		return;
 	if (!soft)
 		dm_file_show_growth(file, dm_span(growth.old_size, growth.size));
 	reload_if_reserved(file, growth.old_size);
 	dm_pins_fit(file);
+}
+
+void dm_cached_buffer_follow_growth(struct dm_file *file)
+{
+	DM_AUTO_USE struct dm_file *used =
+		dm_cached_buffer_has_grown(file) ? dm_file_use(file) : NULL;
+
+	if (!used)
+		return;
+	if (dm_file_below(file)) {
+		dm_cached_buffer_follow_growth(dm_file_below(file));
+		dm_store_file_revalidate(dm_file_checksums(file)->file);
+	}
+	follow(file);
 }

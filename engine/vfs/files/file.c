@@ -57,7 +57,7 @@ static bool is_stale(struct dm_file *file)
 /* Only descriptors lead to a file that the store has lost. */
 static bool may_rest(struct dm_file *file)
 {
-	return file->close_when_idle && file->uses == file->region_uses &&
+	return file->uses == file->resting_uses + (file->close_when_idle ? file->region_uses : 0) &&
 	       dm_node_is_named(file->node) && !is_stale(file);
 }
 

@@ -2,6 +2,7 @@
 #include <dm/file.h>
 #include <dm/guarded.h>
 #include <dm/pin.h>
+#include <dm/tier.h>
 
 uint64_t dm_file_version(struct dm_file *file)
 {
@@ -286,7 +287,11 @@ int dm_file_check_lost_write(struct dm_file *file, struct dm_error *error)
 int dm_file_sync(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		 struct dm_error *error)
 {
+	DM_AUTO_USE struct dm_file *below = dm_file_use(dm_file_below(file));
 	int result = file->ops->commit ? file->ops->commit(file, range, job, error) : 0;
 
+	/* The tier may have changes of its own. */
+	if (!result && below)
+		result = dm_file_sync(below, range, NULL, error);
 	return result ?: dm_node_sync(file->node, error) ?: dm_file_check_lost_write(file, error);
 }

@@ -1,6 +1,7 @@
 /* The kernel's opens of a file. */
 #include <dm/access.h>
 #include <dm/pagecache.h>
+#include <dm/write_token.h>
 
 #include <fcntl.h>
 
@@ -103,10 +104,15 @@ static int count_open(struct dm_handle *handle, int flags, bool is_model,
 	return result;
 }
 
-/* With a store: one O_PATH, one for its memory, two to read it and one to write it. */
+/* With a store: one O_PATH, one for its memory in each tier, two to read it and one to write it. */
 static unsigned descriptors_for(const struct dm_device *device, bool loads, bool writable)
 {
-	return device->store ? 2U + 2 * loads + writable : device->access == DM_ACCESS_DIRECT;
+	unsigned count =
+		device->store ? 2U + 2 * loads + writable : device->access == DM_ACCESS_DIRECT;
+
+	for (; device->tier; device = device->tier)
+		count++;
+	return count;
 }
 
 int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle,
@@ -136,12 +142,22 @@ static bool has_only_soft_readers(struct dm_file *file)
 	return !file->writers && !dm_file_is_held(file);
 }
 
+/* A mapping must not dirty a page that is older than what another device has written. */
+static int take_token(struct dm_file *file, struct dm_file **token, struct dm_error *error)
+{
+	int result = dm_tree_check_writable(file->node->tree, error)
+			     ?: dm_write_token_take(file, token, error);
+
+	return !result && *token && dm_file_has_outdated_pages(file) ? -ESTALE : result;
+}
+
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
 		       struct dm_handle **opened, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
 	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
+	DM_AUTO_TOKEN struct dm_file *token = NULL;
 	bool is_model;
 	int result = 0;
 
@@ -150,6 +166,8 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	handle->file = file;
 	handle->readable = (flags & O_ACCMODE) != O_WRONLY;
 	handle->writable = (flags & O_ACCMODE) != O_RDONLY;
+	if (handle->writable && (result = take_token(file, &token, error)))
+		return result;
 	if (handle->writable)
 		dm_file_stays_busy(file, has_only_soft_readers, CLOSE_GRACE_MS);
 	/* Reads that the kernel serves would never make it resident. */
@@ -159,8 +177,6 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	DM_LOCK_SHARED(&file->io_lock);
 	if (!is_open(file))
 		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
-	if (!result && handle->writable)
-		result = dm_tree_check_writable(file->node->tree, error);
 	if (!result && handle->writable && file->read_only)
 		result = dm_fail(error, EACCES,
 				 "its source was not open to writing when it was made");
@@ -169,6 +185,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	result = result ?: count_open(handle, flags, is_model, caller, error);
 	if (result)
 		return result;
+	handle->token = DM_TAKE(token);
 	handle->ticket = ticket;
 	ticket = (struct dm_ticket){ 0 };
 	dm_node_get(DM_TAKE(used)->node);
@@ -233,6 +250,7 @@ static void close_handle(struct dm_handle *closed)
 	    file->ops->background_due(file, dm_clock_ms(), false) != DM_DUE_NEVER)
 		dm_flusher_watch(file);
 	pthread_mutex_unlock(&node->lock);
+	dm_write_token_put(&handle->token);
 	dm_descriptors_dismiss(&handle->ticket);
 	dm_pagecache_drop(cache);
 	if (handle->holder)

@@ -28,6 +28,9 @@ struct dm_pagecache {
 	atomic_bool may_be_dropped;  /* it has had a bypassing open that can be mapped */
 	struct dm_lease catching_up; /* for the next, while older pages are hashed */
 	bool caught_up;
+	/* Changes from a device above; and how many of them its pages show, set under that lease.
+	 */
+	_Atomic uint64_t changes_from_above, changes_shown;
 	/* Held across a transfer and the hash of it, but never while waiting for the kernel. */
 	struct dm_lease hashes_lock;
 	struct dm_radix hashes; /* by page: of the bytes that kernel and device last agreed on */

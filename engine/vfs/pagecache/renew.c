@@ -30,11 +30,44 @@ bool dm_file_may_lag(struct dm_file *file)
 	return cache && may_lag(cache, DM_WHOLE);
 }
 
+void dm_file_outdate_pages(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	file->cached_version = 0;
+	if (file->pagecache)
+		file->pagecache->changes_from_above++;
+}
+
+static bool is_outdated(const struct dm_pagecache *cache)
+{
+	return cache && cache->changes_from_above != cache->changes_shown;
+}
+
+bool dm_file_has_outdated_pages(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return is_outdated(file->pagecache);
+}
+
+/* No page is dirty or pinned: a writer's open waits for this. */
+static void drop_if_outdated(struct dm_pagecache *cache, struct dm_range range)
+{
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+	uint64_t changes;
+
+	DM_LEASE(&cache->catching_up, DM_LOCK_SWEEP);
+	changes = cache->changes_from_above;
+	if (changes == cache->changes_shown)
+		return;
+	kernel->invalidate(kernel, cache->file->node, DM_WHOLE);
+	cache->changes_shown = changes;
+}
+
 bool dm_file_may_be_stale(struct dm_file *file)
 {
 	DM_AUTO_PAGECACHE struct dm_pagecache *cache = dm_pagecache_get(file);
 
-	return cache && cache->hashed && may_hold(cache, DM_WHOLE);
+	return is_outdated(cache) || (cache && cache->hashed && may_hold(cache, DM_WHOLE));
 }
 
 static struct dm_range pages_of(struct dm_pagecache *cache, struct dm_range range)
@@ -178,6 +211,7 @@ void dm_file_renew(struct dm_file *file, struct dm_range range)
 {
 	struct dm_kernel_ops *kernel = dm_file_device(file)->engine->kernel;
 
+	act_on(file, DM_WHOLE, drop_if_outdated);
 	act_on_both(file, range, dm_pagecache_renew);
 	dm_file_drop_kept(file);
 	kernel->forget_attributes(kernel, file->node);

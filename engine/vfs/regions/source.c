@@ -4,6 +4,7 @@
 #include <dm/descriptors.h>
 #include <dm/pagecache.h>
 #include <dm/rights.h>
+#include <dm/write_token.h>
 
 #include <inttypes.h>
 
@@ -23,6 +24,7 @@ static int open_file(struct dm_region_source *source, struct dm_error *error)
 		return 0;
 	/* The store may refuse what the file's mode allows. */
 	source->writable = false;
+	dm_write_token_put(&source->token);
 	return file->ops->open(file, false, error);
 }
 
@@ -65,11 +67,12 @@ static int take(struct dm_region_source *source, struct dm_file *file, bool writ
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	int result;
 
-	*source = (struct dm_region_source){ .file = used, .writable = writable };
+	*source = (struct dm_region_source){ .file = used };
 	if (!source->file)
 		return dm_fail(error, ENOENT, "the source has been removed");
 	dm_node_get(file->node);
 	count_source(source);
+	source->writable = writable && !dm_write_token_take(file, &source->token, NULL);
 	pthread_rwlock_rdlock(&file->io_lock);
 	result = refer(source, error);
 	pthread_rwlock_unlock(&file->io_lock);
@@ -113,6 +116,7 @@ void dm_region_source_close(struct dm_region_source *source)
 	DM_AUTO_NODE struct dm_node *node = source->file ? source->file->node : NULL;
 
 	dm_region_source_let_go(source);
+	dm_write_token_put(&source->token);
 	if (node)
 		uncount_source(source->file);
 	dm_file_unuse(&source->file);

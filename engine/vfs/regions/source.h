@@ -7,9 +7,10 @@
 struct dm_region_source {
 	struct dm_file *file; /* in use, with a reference to its node */
 	struct dm_range range;
-	bool writable;        /* by whoever opened it */
-	bool refers;          /* counted in the file's `referrers` */
-	bool close_when_idle; /* as the file does */
+	struct dm_file *token; /* see write_token.h */
+	bool writable;         /* by whoever opened it */
+	bool refers;           /* counted in the file's `referrers` */
+	bool close_when_idle;  /* as the file does */
 };
 
 /* Opens all of a regular file that the caller may read. Until dm_region_source_let_go(), the file

@@ -59,6 +59,7 @@ static void destroy(struct dm_node *node)
 {
 	if (node->file)
 		node->tree->destroy_file(node->file);
+	dm_node_put(node->below);
 	dm_xattrs_free(node->xattrs);
 	pthread_mutex_destroy(&node->lock);
 	free(node->target);

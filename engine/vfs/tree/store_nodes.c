@@ -3,6 +3,8 @@
 #include <dm/pagecache.h>
 #include <dm/pin.h>
 #include <dm/rights.h>
+#include <dm/tier.h>
+#include <dm/write_token.h>
 
 #define FILES_AT_ONCE 16
 
@@ -77,15 +79,29 @@ bool dm_store_node_confirm(struct dm_node *node, const struct stat *status)
 	return node->file->state != DM_FILE_GONE;
 }
 
-static int new_node(struct dm_tree *tree, const struct stat *status, struct dm_store_file *file,
+void dm_store_entry_free(struct dm_store_entry *seen)
+{
+	dm_node_cleanup(&seen->below);
+}
+
+static struct dm_store_file *new_file(struct dm_store *store, const struct dm_store_entry *seen)
+{
+	return seen->below ? dm_tier_file_new(store, seen->below)
+			   : store->ops->new_file(store, &seen->status);
+}
+
+static int new_node(struct dm_tree *tree, const struct dm_store_entry *seen,
 		    struct dm_node **created)
 {
 	const struct dm_store_ops *ops = tree->store->ops;
+	const struct stat *status = &seen->status;
+	struct dm_store_file *file = seen->file;
 	DM_AUTO_NODE struct dm_node *node = dm_node_new(tree, status->st_mode);
 
-	if (!file && S_ISREG(status->st_mode) && !(file = ops->new_file(tree->store, status)))
+	if (!file && S_ISREG(status->st_mode) && !(file = new_file(tree->store, seen)))
 		return -ENOMEM;
 	if (node) {
+		node->below = dm_node_get(seen->below);
 		node->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
 		node->id = dm_device_store_id(tree->device, node->key);
 	}
@@ -103,7 +119,7 @@ int dm_store_node_for(struct dm_tree *tree, const struct dm_store_entry *seen,
 		      struct dm_node **found)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
-	int result = new_node(tree, &seen->status, seen->file, &node);
+	int result = new_node(tree, seen, &node);
 
 	/* Hard links share one node. An inode number may also have been used again. */
 	while (!result && !S_ISDIR(node->type)) {
@@ -251,7 +267,9 @@ int dm_store_node_set_xattr(struct dm_node *node, const char *name, const void *
 static int commit_item(uint64_t index, void *context, struct dm_error *error)
 {
 	struct dm_node *node = ((struct dm_nodes *)context)->items[index];
-	DM_AUTO_USE struct dm_file *file = dm_file_use(node->file);
+	DM_AUTO_NODE struct dm_node *writer =
+		node->file ? dm_write_token_get_owner(node->file) : NULL;
+	DM_AUTO_USE struct dm_file *file = dm_file_use((writer ?: node)->file);
 	int result;
 
 	if (!file)
@@ -265,7 +283,7 @@ static int commit_item(uint64_t index, void *context, struct dm_error *error)
 int dm_store_node_commit(struct dm_node *top, struct dm_error *error)
 {
 	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
-	int result = dm_nodes_add_below(&nodes, top);
+	int result = dm_nodes_add_below(&nodes, dm_node_bottom(top));
 	struct dm_loop loop = { nodes.count, FILES_AT_ONCE, false, commit_item, &nodes };
 
 	return result ?: dm_parallel(loop, error);
@@ -322,5 +340,8 @@ int dm_store_node_sync(struct dm_node *node, struct dm_error *error)
 		result = sync_if_changed(current);
 		next = dm_node_parent(current);
 	}
-	return result ? dm_fail_call(error, result, "cannot sync the store") : 0;
+	if (result)
+		return dm_fail_call(error, result, "cannot sync the store");
+	/* For what was changed through other devices. */
+	return node->below ? dm_store_node_sync(node->below, error) : 0;
 }

@@ -15,7 +15,11 @@ struct dm_store_entry {
 	const char *name;
 	struct stat status;
 	struct dm_store_file *file; /* if the store has made one already; it is taken over */
+	struct dm_node *below;      /* a reference to the tier's node, or NULL */
 };
+
+void dm_store_entry_free(struct dm_store_entry *seen);
+#define DM_AUTO_STORE_ENTRY DM_CLEANUP(dm_store_entry_free)
 
 /* At both calls, hold no lock of the store except what `purpose` requires. */
 struct dm_inode dm_inode_open(struct dm_node *node, enum dm_store_purpose purpose);
@@ -50,7 +54,8 @@ void dm_store_node_retire(struct dm_node *old, struct dm_node *successor);
 /* Notes a change that dm_store_node_sync() must make durable. */
 void dm_store_node_changed(struct dm_node *node);
 
-/* Commits the data of what is in memory at or under `top`. May wait for the kernel. */
+/* Commits the data of what is in memory at or under `top`, on whichever device has changed it. May
+ * wait for the kernel. */
 int dm_store_node_commit(struct dm_node *top, struct dm_error *error);
 
 /* dm_tree_ops, for one node. */

@@ -57,11 +57,14 @@ static int revalidate_name(struct dm_name name, struct dm_node **found, struct d
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
 	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
-	struct dm_store_entry seen = { .directory = &directory.handle, .name = name.text };
+	DM_AUTO_STORE_ENTRY struct dm_store_entry seen = { .directory = &directory.handle,
+							   .name = name.text };
 	bool same = false;
-	int result = DM_INODE_CALL(directory, lookup, name.text, node, dm_node_store_file(node),
-				   &seen.status, &same);
+	int result;
 
+	directory.handle.found = &seen.below;
+	result = DM_INODE_CALL(directory, lookup, name.text, node, dm_node_store_file(node),
+			       &seen.status, &same);
 	/* A name is also lost along with its directory. */
 	if (result && result != -ENOENT && directory.handle.id != -ESTALE)
 		return result;
@@ -115,9 +118,11 @@ static int make(struct dm_name name, const struct dm_create_args *args, struct d
 {
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
-	struct dm_store_entry seen = { 0 };
-	int result = DM_INODE_CALL(directory, create, name.text, args, &seen.status);
+	DM_AUTO_STORE_ENTRY struct dm_store_entry seen = { 0 };
+	int result;
 
+	directory.handle.found = &seen.below;
+	result = DM_INODE_CALL(directory, create, name.text, args, &seen.status);
 	if (result)
 		return result;
 	dm_store_node_changed(name.directory);
@@ -147,9 +152,11 @@ static int store_create_unnamed(struct dm_node *parent, const struct dm_create_a
 				struct dm_node **node)
 {
 	DM_AUTO_INODE struct dm_inode directory = dm_inode_open(parent, DM_TO_LOOK);
-	struct dm_store_entry seen = { 0 };
-	int result = DM_INODE_CALL(directory, create_unnamed, args, &seen.status, &seen.file);
+	DM_AUTO_STORE_ENTRY struct dm_store_entry seen = { 0 };
+	int result;
 
+	directory.handle.found = &seen.below;
+	result = DM_INODE_CALL(directory, create_unnamed, args, &seen.status, &seen.file);
 	return result ?: dm_store_node_for(parent->tree, &seen, node);
 }
 
@@ -278,12 +285,7 @@ static int rename_inodes(struct dm_name from, struct dm_name to, unsigned flags,
 static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,
 			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
 {
-	/* So that after a crash the new name never shows half-written data. */
-	int result = dm_store_node_commit(moved, error);
-
-	if (!result && target && flags & RENAME_EXCHANGE)
-		result = dm_store_node_commit(target, error);
-	return result ?: commit_before_unlink(target, error) ?: rename_inodes(from, to, flags, moved, target);
+	return commit_before_unlink(target, error) ?: rename_inodes(from, to, flags, moved, target);
 }
 
 static const struct dm_tree_ops store_tree_ops = {
@@ -300,11 +302,14 @@ static const struct dm_tree_ops store_tree_ops = {
 	.set_xattr = dm_store_node_set_xattr,
 	.refresh = dm_store_node_refresh,
 	.sync = dm_store_node_sync,
+	.commit = dm_store_node_commit,
 };
 
 int dm_store_tree_open(struct dm_tree *tree)
 {
-	const struct dm_store_entry root = { .status = tree->store->root };
+	const struct dm_device *tier = tree->device->tier;
+	const struct dm_store_entry root = { .status = tree->store->root,
+					     .below = tier ? tier->buffers.root : NULL };
 
 	tree->ops = &store_tree_ops;
 	return dm_store_node_for(tree, &root, &tree->root);

@@ -1,6 +1,8 @@
 /* What a store asks of a tree. The owner of each of its inodes is a node. */
 #include "store_nodes.h"
 
+#include <dm/write_token.h>
+
 void dm_store_node_show_identity(struct dm_node *node, const struct stat *status)
 {
 	node->mode = status->st_mode & ALLPERMS;
@@ -103,13 +105,19 @@ static void notify(void *owner, enum dm_store_event event)
 		dm_flusher_watch(file);
 	/* Under the node's lock, no writer can arrive between the test and the verdict. */
 	if (event == DM_STORE_AMBIGUOUS && !source->has_changes && !file->writers &&
-	    !file->writing_holders)
+	    !file->writing_holders && dm_write_token_place(file) == DM_TOKEN_FREE)
 		dm_store_file_degrade(checksums->file, DM_DETACHED);
 }
 
-static void report_conflict(void *node, struct dm_error *note)
+/* Also on the device above whose changes they are. */
+static void report_conflict(void *owner, struct dm_error *note)
 {
+	struct dm_node *node = owner;
+	DM_AUTO_NODE struct dm_node *writer = dm_write_token_get_owner(node->file);
+
 	dm_report_node(node, geteuid(), "write-back", -ESTALE, note);
+	if (writer && writer != node)
+		dm_report_node(writer, geteuid(), "write-back", -ESTALE, note);
 }
 
 const struct dm_store_upcalls dm_tree_upcalls = {

@@ -147,7 +147,13 @@ static int announce_move(struct dm_node *node, struct dm_node *directory, struct
 	return file ? file->ops->move(file, directory, error) : 0;
 }
 
-static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags,
+/* So that after a crash the new name never shows half-written data. */
+static int commit_moved(struct dm_node *node, struct dm_error *error)
+{
+	return node && node->tree->ops->commit ? node->tree->ops->commit(node, error) : 0;
+}
+
+static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
 			struct dm_node *moved, struct dm_node *target, struct dm_error *error)
 {
 	struct dm_node *swapped = flags & RENAME_EXCHANGE ? target : NULL;
@@ -158,6 +164,7 @@ static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags,
 		return result;
 	result = announce_move(moved, to.directory, error)
 			 ?: announce_move(swapped, from.directory, error)
+			 ?: (commits ? commit_moved(moved, error) ?: commit_moved(swapped, error) : 0)
 			 ?: from.directory->tree->ops->rename(from, to, flags, moved, target, error);
 	if (result) {
 		announce_move(swapped, to.directory, NULL);
@@ -176,7 +183,8 @@ int dm_tree_remove(struct dm_name name, struct dm_error *error)
 	return result ?: begin_removal(node, &removing, error) ?: tree->ops->remove(name, node, error);
 }
 
-int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
+static int rename_names(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
+			struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *moved = NULL;
 	DM_AUTO_NODE struct dm_node *target = NULL;
@@ -197,12 +205,22 @@ int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struc
 	if (target == moved)
 		return flags & RENAME_NOREPLACE ? -EEXIST : 0;
 	victim = target && tree == &tree->device->buffers ? dm_file_use(target->file) : NULL;
-	result = rename_nodes(from, to, flags, moved, target, error);
+	result = rename_nodes(from, to, flags, commits, moved, target, error);
 	if (!result && target && tree == &tree->device->buffers)
 		dm_pins_follow_names(moved, target, flags & RENAME_EXCHANGE);
 	if (victim)
 		dm_file_outlive_name(victim);
 	return result;
+}
+
+int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
+{
+	return rename_names(from, to, flags, true, error);
+}
+
+int dm_tree_rename_committed(struct dm_name from, struct dm_name to, unsigned flags)
+{
+	return rename_names(from, to, flags, false, NULL);
 }
 
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error)

@@ -155,6 +155,7 @@ ROWS = (
     (["cuda/cold-load", "cuda/pin-vs-stock", "cuda/second-client"], 2, (3, 4, 1.5)),
     (["cuda/load-file", "cuda/load-file-vs-stock"], 8, (3, 4, 1.5)),
     (["cuda/load-from-disk"], 2, (3, 4, 1.5)),
+    (["cuda/tier-switch"], 2, (1.5, 3, 2.5)),
 )
 
 

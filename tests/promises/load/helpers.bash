@@ -10,9 +10,11 @@ source "${BASH_SOURCE[0]%/*}/../../common/helpers.bash"
 
 # ends_empty: once the files are removed, nothing of them is left, and nothing was found corrupt.
 ends_empty() {
-	local key
+	local key device
 	find "$DEV/buffers" -mindepth 1 -delete
-	for key in used dirty pinned held checksum_errors; do
-		eventually assert_stat "$key" -eq 0
+	for device in "$MNT"/*/; do
+		for key in used dirty pinned held checksum_errors; do
+			DEV=$device eventually assert_stat "$key" -eq 0
+		done
 	done
 }

@@ -33,6 +33,15 @@ loses_data_with() {
 @test "power loss on ext4 loses nothing acknowledged: copy" { power_cuts ext4 copy; }
 @test "power loss on ext4 loses nothing acknowledged: cached" { power_cuts ext4 cached; }
 
+@test "SIGKILL loses nothing acknowledged through a tier" { TIERED=1 kills direct; }
+@test "power loss on ext4 loses nothing acknowledged through a tier" {
+	TIERED=1 power_cuts ext4 copy
+}
+# bats test_tags=soak
+@test "power loss on XFS loses nothing acknowledged through a tier" {
+	TIERED=1 power_cuts xfs cached
+}
+
 # bats test_tags=soak
 @test "power loss on XFS loses nothing acknowledged: direct" { power_cuts xfs direct; }
 # bats test_tags=soak

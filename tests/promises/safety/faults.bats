@@ -33,6 +33,16 @@ sweep() {
 	EVERY=3 sweep device copy --no-store
 }
 
+@test "through a tier: a failed store call" { TIERED=1 EVERY=47 sweep store direct; }
+# bats test_tags=soak
+@test "through a tier: a failed allocation" { TIERED=1 sweep allocation copy; }
+# bats test_tags=soak
+@test "through a tier: a failed call to device memory" { TIERED=1 sweep device copy; }
+# bats test_tags=soak
+@test "through a tier: regions and attaching: a failed store call" {
+	TIERED=1 sweep store auto --scene regions
+}
+
 @test "regions and attaching: a failed store call" { sweep store auto --scene regions; }
 @test "regions and attaching: a failed allocation" { EVERY=47 sweep allocation auto --scene regions; }
 # bats test_tags=soak

@@ -12,7 +12,7 @@ import time
 
 import rig
 from ledger import File, Name, overlaid, resized
-from rig import BUFFERS
+from rig import BUFFERS, stat_of
 
 from prelude import (
     DEV,
@@ -25,7 +25,6 @@ from prelude import (
     opened,
     punch,
     require,
-    stat_of,
     write_all,
 )
 

@@ -4,12 +4,14 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import glob
 import mmap
 import os
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 from prelude import (
     DEV,
@@ -28,6 +30,7 @@ from prelude import (
 
 BUILD = os.environ["BUILD"]
 BUFFERS = f"{DEV}/buffers"
+TIERED = bool(os.environ.get("TIERED"))
 
 
 def contents(path):
@@ -45,6 +48,18 @@ def write_mapped(mapping, data, offset):
         with memoryview(mapping) as whole, whole[offset : offset + len(data)] as part:
             if os.preadv(source.fileno(), [part], 0) != len(data):
                 raise OSError(errno.EFAULT, "a page could not be had")
+
+
+@functools.cache
+def tiered(options):
+    script = Path(__file__).parents[3] / "common/tiered"
+    return subprocess.check_output([script, "ram0", options], text=True).strip()
+
+
+def stat_of(key):
+    """The sum over the devices."""
+    lines = b"".join(map(slurp, glob.glob(f"{MNT}/*/stats"))).decode().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key} "))
 
 
 class Injector:
@@ -91,8 +106,11 @@ class Daemon:
 
     def __init__(self, options, injector=None):
         environment = {**os.environ, **(injector.environment if injector else {})}
+        source = "ram0"
+        if TIERED and "store=" in options:
+            source, options = "ram0,tier0", tiered(options)
         with open(f"{T}/log", "wb") as log:
-            command = [f"{BUILD}/devmemfs", "ram0", MNT, "-f", "-o", options]
+            command = [f"{BUILD}/devmemfs", source, MNT, "-f", "-o", options]
             self.process = subprocess.Popen(command, cwd=T, env=environment, stdout=log, stderr=log)
         started = slurp(f"/proc/{self.process.pid}/stat").rsplit(b") ", 1)[1].split()[19]
         with open(f"{T}/pids", "a") as pids:

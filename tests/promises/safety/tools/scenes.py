@@ -8,9 +8,9 @@ import shutil
 
 import rig
 from ledger import File, overlaid, resized
-from rig import BUFFERS
+from rig import BUFFERS, stat_of
 
-from prelude import DEV, STORE, K, ctl, fallocate, fsync, opened, punch, require, stat_of, write_all
+from prelude import DEV, STORE, K, ctl, fallocate, fsync, opened, punch, require, write_all
 
 OLD, RECENT, NEW = (random.Random(size).randbytes(size * K + 7) for size in (400, 100, 1200))
 BOTH = overlaid(OLD, 150 * K, RECENT)
