@@ -16,6 +16,7 @@ probe = $(shell echo 'int main(void) { $(2); return 0; }' | \
 
 FEATURES := \
 	$(call probe,fuse_lowlevel.h,fuse_session_custom_io(0, 0, 0),-DHAVE_FUSE_CUSTOM_IO) \
+	$(call probe,fuse_lowlevel.h,fuse_session_set_sync_init(0, 0),-DHAVE_FUSE_SYNC_INIT) \
 	$(call probe,xxh_x86dispatch.h,XXH3_64bits_dispatch(0, 0),-DHAVE_XXH_DISPATCH)
 
 # SANITIZE=address,undefined or SANITIZE=thread, with a BUILD directory of its own.

@@ -154,6 +154,15 @@ int dm_engine_add_device(struct dm_engine *engine, const struct dm_device_config
 	return 0;
 }
 
+static void warn_of_copy(struct dm_device *device)
+{
+	struct dm_error warning;
+
+	dm_explain(&warning, "with access=copy, early releases of Linux 6.6 to 6.8 lose what is "
+			     "written through a mapping; without the option, nothing is at risk");
+	dm_report(device, device->owner, "mount", -EOPNOTSUPP, &warning);
+}
+
 static int choose_access(struct dm_device *device, enum dm_access best, struct dm_error *error)
 {
 	enum dm_access wanted = device->config.access;
@@ -161,7 +170,7 @@ static int choose_access(struct dm_device *device, enum dm_access best, struct d
 	if (wanted == DM_ACCESS_DIRECT && best < wanted)
 		return dm_fail(error, EOPNOTSUPP,
 			       "access=direct needs FUSE passthrough: Linux 6.9, libfuse 3.14 and "
-			       "root's privileges");
+			       "root's privileges, with fs.leases-enable=1");
 	if (best < wanted)
 		return dm_fail(error, EOPNOTSUPP, "access=copy needs Linux 6.6 and libfuse 3.14");
 	if (!device->memory->has_host_files && best == DM_ACCESS_DIRECT)
@@ -169,7 +178,9 @@ static int choose_access(struct dm_device *device, enum dm_access best, struct d
 	if (best < wanted)
 		return dm_fail(error, EOPNOTSUPP,
 			       "access=direct needs memory that the kernel can map as a file");
-	device->access = wanted ?: best;
+	device->access = wanted ?: device->engine->distrusts_copy ? DM_ACCESS_CACHED : best;
+	if (device->access == DM_ACCESS_COPY && device->engine->distrusts_copy)
+		warn_of_copy(device);
 	return 0;
 }
 

@@ -141,6 +141,14 @@ static void check_cgroup(const struct device *device)
 		DM_HUMAN(room));
 }
 
+/* Passthrough runs a write in its caller, and so does a fault. */
+static void check_charging(const struct device *device)
+{
+	if (!strcmp(value_of(&device->info, "access"), "direct") && !device_has_store(device))
+		finding(NOTE, "cgroup", "to have the daemon pay, alloc or fallocate the file first",
+			"memory that a write takes is charged to the writer's cgroup");
+}
+
 static void check_sharing(const struct device *device)
 {
 	if (device_is(device, "exclusive"))
@@ -217,6 +225,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_access(device, machine);
 		check_memory(device);
 		check_cgroup(device);
+		check_charging(device);
 		check_sharing(device);
 		check_node(device);
 		if (device_tier(device))

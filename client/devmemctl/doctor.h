@@ -19,7 +19,8 @@ void finding(enum verdict verdict, const char *check, const char *advice, const 
 
 /* What decides a mount's access. */
 struct machine {
-	bool kernel_maps, kernel_passes; /* Linux 6.6, and 6.9 with passthrough */
+	bool kernel_maps, kernel_passes; /* Linux 6.9, and that with passthrough */
+	bool has_leases;
 	bool libfuse_is_new;
 	bool privileged, can_mount;
 };

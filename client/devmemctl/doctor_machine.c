@@ -4,6 +4,8 @@
 #include "../../engine/memory/cuda/libcuda.h"
 #include "../../engine/memory/opencl/libopencl.h"
 
+#include <dm/mount_table.h>
+
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -50,14 +52,31 @@ static void check_kernel(struct machine *machine)
 	uname(&system);
 	config = formatted("/boot/config-%s", system.release);
 	left_out = line_of(config, "# CONFIG_FUSE_PASSTHROUGH is not set");
-	machine->kernel_maps = is_at_least(system.release, 6, 6);
-	machine->kernel_passes = is_at_least(system.release, 6, 9) && !left_out;
-	if (machine->kernel_passes)
+	machine->kernel_maps = is_at_least(system.release, 6, 9);
+	machine->kernel_passes = machine->kernel_maps && !left_out;
+	if (machine->kernel_passes && !is_at_least(system.release, 6, 12))
+		finding(WARNING, "kernel", "use Linux 6.12 or later, or mount with access=copy",
+			"on Linux %s, copy_file_range may not see that a direct file has grown, "
+			"until it is next asked for its size",
+			system.release);
+	else if (machine->kernel_passes)
 		finding(GOOD, "kernel", NULL, "Linux %s", system.release);
 	else
 		finding(WARNING, "kernel", NULL, "Linux %s has no FUSE passthrough%s",
 			system.release,
-			machine->kernel_maps ? "" : ", and cannot map files that bypass its cache");
+			machine->kernel_maps
+				? ""
+				: ", and cannot be relied on to map files that bypass its cache");
+}
+
+static void check_leases(struct machine *machine)
+{
+	DM_AUTO_FREE char *off = line_of("/proc/sys/fs/leases-enable", "0");
+
+	machine->has_leases = !off;
+	if (off)
+		finding(WARNING, "leases", NULL,
+			"off, so nothing tells when the last mapping of a direct file has gone");
 }
 
 /* The version of the one that the daemon would load, or NULL. */
@@ -145,6 +164,9 @@ static bool check_ordinary_user(void)
 	else
 		finding(WARNING, "fusermount3", "install fuse3", "%s, so you cannot mount",
 			program ? "not set-uid" : "not found");
+	if (works && !access(DM_FUSERMOUNT_PROFILE, F_OK))
+		finding(NOTE, "AppArmor", "mount below your home, /mnt or /tmp, or as root",
+			"fusermount3 may mount only where " DM_FUSERMOUNT_PROFILE " says");
 	if (!getrlimit(RLIMIT_NOFILE, &files) && files.rlim_max < FEW_DESCRIPTORS)
 		finding(WARNING, "open files", "raise ulimit -Hn, or mount as root",
 			"a ram device of yours is full at %ju files",
@@ -282,13 +304,13 @@ const char *access_advice(const struct machine *machine)
 	if (!machine->libfuse_is_new)
 		return "build devmemfs with libfuse 3.14 or later";
 	if (!machine->kernel_maps)
-		return "Linux 6.6 gives copy, and 6.9 gives direct on root's mounts of ram";
+		return "Linux 6.9 gives copy, and direct on root's mounts of ram";
 	if (!machine->kernel_passes)
 		return "Linux 6.9 with CONFIG_FUSE_PASSTHROUGH gives direct on root's mounts of "
 		       "ram";
 	if (!machine->privileged)
 		return "mount as root, for direct access and huge pages";
-	return NULL;
+	return machine->has_leases ? NULL : "sysctl fs.leases-enable=1 gives direct to new mounts";
 }
 
 void check_machine(struct machine *machine)
@@ -297,6 +319,7 @@ void check_machine(struct machine *machine)
 
 	begin_section("This machine");
 	check_kernel(machine);
+	check_leases(machine);
 	check_libfuse(machine);
 	check_privilege(machine);
 	machine->can_mount = check_node();

@@ -6,6 +6,9 @@
 #include <linux/capability.h>
 #include <sys/syscall.h>
 
+/* It lists a process's groups, of which there can be 65,536, before the fields that we want. */
+#define LONGEST_STATUS DM_MIB
+
 static const char *field(const char *status, const char *label)
 {
 	const char *found = strstr(status, label);
@@ -20,15 +23,21 @@ static uint64_t bits(const char *status, const char *label)
 
 int dm_process_read(pid_t thread, struct dm_process *process)
 {
+	char usual[8192];
+	DM_AUTO_FREE char *larger = NULL;
+	char *status = usual;
 	DM_AUTO_CLOSE int fd = -1;
-	char status[8192];
 	const char *name;
 	ssize_t length;
 
 	*process = (struct dm_process){ .pid = thread, .name = "?" };
-	snprintf(status, sizeof(status), "/proc/%d/status", thread);
+	snprintf(status, sizeof(usual), "/proc/%d/status", thread);
 	fd = open(status, O_RDONLY | O_CLOEXEC);
-	length = fd < 0 ? -1 : read(fd, status, sizeof(status) - 1);
+	length = fd < 0 ? -1 : read(fd, status, sizeof(usual) - 1);
+	if (length == sizeof(usual) - 1) {
+		status = larger = malloc(LONGEST_STATUS);
+		length = larger ? pread(fd, status, LONGEST_STATUS - 1, 0) : -1;
+	}
 	if (length < 0)
 		return -errno;
 	status[length] = '\0';

@@ -2,6 +2,7 @@
 
 #include "inflight.h"
 
+#include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -15,8 +16,9 @@
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
-/* Versions of the protocol: those of Linux 5.16 and 6.16. */
+/* Versions of the protocol: those of Linux 5.16, 6.9 and 6.16. */
 #define MINOR_WITH_NOFLUSH 35
+#define MINOR_WITH_SOUND_DIRECT_IO_MMAP 40
 #define MINOR_WITHOUT_TEMPORARY_PAGES 44
 
 struct backing_map {
@@ -38,7 +40,7 @@ static struct {
 /* Of the request that this thread serves. */
 static _Thread_local struct {
 	bool drops_set_id, wants_tmpfile;
-	bool amends_init; /* these two are for send_reply() */
+	bool amends_init, creates; /* these three are for send_reply() */
 	int backing_id;
 } current;
 
@@ -69,6 +71,12 @@ void dm_kernel_observe(const struct fuse_buf *request)
 	current.wants_tmpfile = !DM_LIBFUSE_3_17 && header->opcode == OPCODE_TMPFILE;
 	if (current.wants_tmpfile)
 		header->opcode = FUSE_CREATE;
+	current.creates = header->opcode == FUSE_CREATE;
+}
+
+bool dm_kernel_may_lose_mapped_writes(void)
+{
+	return agreed.direct_io_mmap && agreed.minor < MINOR_WITH_SOUND_DIRECT_IO_MMAP;
 }
 
 bool dm_kernel_skips_flush(void)
@@ -180,13 +188,13 @@ static ssize_t send_reply(int fd, struct iovec *parts, int count, void *userdata
 {
 	const struct fuse_out_header *header = parts[0].iov_base;
 	size_t size = count == 2 && header->unique ? parts[1].iov_len : 0;
+	/* Counted from the start, since the structure may grow at its end. */
+	size_t open_at = current.creates ? sizeof(struct fuse_entry_out) : 0;
 
 	if (current.amends_init && size >= sizeof(struct init_reply))
 		amend_init(parts[1].iov_base);
-	if (current.backing_id && size >= sizeof(struct open_reply)) {
-		/* It ends the reply to a CREATE too. */
-		struct open_reply *reply =
-			(void *)((char *)parts[1].iov_base + size - sizeof(*reply));
+	if (current.backing_id && size >= open_at + sizeof(struct open_reply)) {
+		struct open_reply *reply = (void *)((char *)parts[1].iov_base + open_at);
 
 		reply->flags |= OPEN_PASSTHROUGH;
 		reply->backing_id = current.backing_id;
@@ -228,6 +236,13 @@ void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip
 
 #endif
 
+void dm_kernel_defer_init(struct fuse_session *session)
+{
+#ifdef HAVE_FUSE_SYNC_INIT
+	fuse_session_set_sync_init(session, false);
+#endif
+}
+
 /* fuse_passthrough_open() and _close() take a request. We have none when probing, or when a hold
  * ends with its last mapping. */
 int dm_kernel_expose(struct fuse_session *session, int fd)
@@ -242,6 +257,13 @@ void dm_kernel_withdraw(struct fuse_session *session, int backing_id)
 	ioctl(fuse_session_fd(session), BACKING_CLOSE, &backing_id);
 }
 
+/* Only a lease tells when a direct file's last mapping has gone. fs.leases-enable can forbid it. */
+static bool grants_leases(int memfd)
+{
+	return !fcntl(memfd, F_SETLEASE, F_WRLCK) ? !fcntl(memfd, F_SETLEASE, F_UNLCK)
+						  : errno == EAGAIN;
+}
+
 enum dm_access dm_kernel_best_access(struct fuse_session *session)
 {
 	DM_AUTO_CLOSE int probe = memfd_create("probe", MFD_CLOEXEC);
@@ -252,5 +274,5 @@ enum dm_access dm_kernel_best_access(struct fuse_session *session)
 		dm_kernel_withdraw(session, backing_id);
 	if (!agreed.direct_io_mmap)
 		return DM_ACCESS_CACHED;
-	return backing_id > 0 ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
+	return backing_id > 0 && grants_leases(probe) ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
 }

@@ -11,6 +11,9 @@
 #define DM_LIBFUSE_3_17 0
 #endif
 
+/* Before mounting: keeps libfuse from answering INIT by itself, ahead of the next call. */
+void dm_kernel_defer_init(struct fuse_session *session);
+
 /* Steps in between libfuse and the kernel, before the first request. */
 int dm_kernel_intercept(struct fuse_session *session);
 
@@ -23,6 +26,9 @@ void dm_kernel_observe(const struct fuse_buf *request);
 /* The best access that the kernel agreed to, once INIT has been served. */
 enum dm_access dm_kernel_best_access(struct fuse_session *session);
 
+/* Linux 6.6 to 6.8 offer shared mappings with direct I/O, but could not write them back until
+ * commit 9511176bbaee. Nothing shows whether one of them has had that fix. */
+bool dm_kernel_may_lose_mapped_writes(void);
 /* Whether close(2) can be told to send no FLUSH. */
 bool dm_kernel_skips_flush(void);
 /* Whether a page counts as being written back until we have answered its WRITE. */

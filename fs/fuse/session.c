@@ -7,6 +7,8 @@
 #include "statahead.h"
 #include "workers.h"
 
+#include <dm/mount_table.h>
+
 #include <syslog.h>
 
 /* Read-ahead from a stalled store stays in the background, and must leave room for other devices'.
@@ -131,6 +133,17 @@ static int make_arguments(struct fuse_args *arguments, const char *source,
 		       : 0;
 }
 
+static int fail_mount(const char *mountpoint, struct dm_error *error)
+{
+	dm_explain(error, "cannot mount on %s: %s", mountpoint,
+		   *complaint ? complaint : "fusermount3 refused");
+	if (*complaint || access(DM_FUSERMOUNT_PROFILE, F_OK))
+		return -EIO;
+	return dm_error_append(error, -EIO,
+			       "; AppArmor lets it mount only where " DM_FUSERMOUNT_PROFILE
+			       " says, such as below your home, /mnt or /tmp");
+}
+
 int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_strings *options,
 		    enum dm_access *best, struct dm_error *error)
 {
@@ -150,9 +163,10 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	dm_handle_ioctls(&ops);
 	fuse_set_log_func(log_for_libfuse);
 	fs->session = fuse_session_new(&arguments, &ops, sizeof(ops), fs);
+	if (fs->session)
+		dm_kernel_defer_init(fs->session);
 	if (!fs->session || fuse_session_mount(fs->session, fs->engine.mountpoint))
-		return dm_fail(error, EIO, "cannot mount on %s: %s", fs->engine.mountpoint,
-			       *complaint ? complaint : "fusermount3 refused");
+		return fail_mount(fs->engine.mountpoint, error);
 	mounted = true;
 	result = dm_kernel_intercept(fs->session) ?: dm_workers_greet(fs->session);
 	/* Without memory, libfuse refuses the INIT by itself. */
@@ -160,6 +174,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 		return dm_fail_call(error, result ?: -ENOMEM, "cannot agree on the FUSE protocol");
 	dm_own_start();
 	*best = dm_kernel_best_access(fs->session);
+	fs->engine.distrusts_copy = dm_kernel_may_lose_mapped_writes();
 	return 0;
 }
 

@@ -15,6 +15,11 @@
 #include <time.h>
 #include <unistd.h>
 
+/* For closefrom() and strerrorname_np(). */
+#if defined __GLIBC__ && __GLIBC__ == 2 && __GLIBC_MINOR__ < 34
+#error "devmemfs needs glibc 2.34 or later, as in Debian 12, Ubuntu 22.04 and RHEL 9"
+#endif
+
 #define DM_KIB (UINT64_C(1) << 10)
 #define DM_MIB (UINT64_C(1) << 20)
 #define DM_GIB (UINT64_C(1) << 30)

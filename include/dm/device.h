@@ -115,6 +115,8 @@ struct dm_engine {
 	const char *mountpoint_given; /* absolute, as the user spelt it */
 	uid_t owner;                  /* whoever mounts */
 	gid_t group;
+	bool distrusts_copy; /* this kernel may lose mapped writes with it, so it must be asked for
+			      */
 	struct dm_device *devices[DM_MOST_DEVICES];
 	unsigned device_count;
 	struct dm_jobs jobs;

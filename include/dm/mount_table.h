@@ -9,6 +9,8 @@
 #define DM_MOUNTINFO "/proc/self/mountinfo"
 #define DM_FSTYPE "fuse.devmemfs"
 #define DM_RCLONE_FSTYPE "fuse.rclone"
+/* Where Ubuntu, from 25.04, lists the places on which an ordinary user may mount. */
+#define DM_FUSERMOUNT_PROFILE "/etc/apparmor.d/fusermount3"
 
 #define DM_AUTO_MOUNT_TABLE DM_CLEANUP(dm_cleanup_mount_table)
 #define DM_AUTO_MOUNT_ITER DM_CLEANUP(dm_cleanup_mount_iter)

@@ -186,6 +186,12 @@ needs_fuse_user() {
 	[[ -u $(command -v fusermount3) ]] || skip "needs a set-uid fusermount3"
 }
 
+# For `register`: Yama keeps an ordinary user's daemon from taking a descriptor.
+needs_ptrace() {
+	((EUID == 0)) || ! grep -qsvx 0 /proc/sys/kernel/yama/ptrace_scope ||
+		skip "needs root, or Yama's ptrace_scope=0"
+}
+
 is_sanitized() {
 	grep -qE '__(a|t)san_init' "$DEVMEMFS"
 }
@@ -199,11 +205,9 @@ kernel_at_least() {
 # Judged from the machine, never by asking devmemfs, so that a fault cannot hide as a skip.
 needs_access() {
 	[[ $1 == direct || $1 == copy ]] || return 0
-	kernel_at_least 6 6 || skip "access=$1 needs Linux 6.6"
+	kernel_at_least 6 9 || skip "access=$1 needs Linux 6.9"
 	pkg-config --atleast-version=3.14 fuse3 || skip "access=$1 needs libfuse 3.14"
-	[[ $1 == direct ]] || return 0
-	kernel_at_least 6 9 || skip "access=direct needs Linux 6.9"
-	needs_root
+	[[ $1 != direct ]] || needs_root
 }
 
 # Mounting

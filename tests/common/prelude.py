@@ -85,6 +85,12 @@ def attr(name, path):
     return os.getxattr(path, f"user.devmem.{name}").decode()
 
 
+def let_daemon_take_descriptors():
+    """Under Yama, an ordinary user's daemon needs this for `register`."""
+    pr_set_ptracer = 0x59616D61
+    LIBC.prctl(pr_set_ptracer, ctypes.c_ulong(int(attr("pid", DEV))))
+
+
 class Broken(AssertionError):
     """A promise was not kept."""
 

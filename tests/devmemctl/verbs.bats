@@ -70,6 +70,7 @@ load helpers
 }
 
 @test "buffers and regions are made from ordinary paths and its own descriptors" {
+	needs_ptrace
 	mount_fs ram0,ram1 -o ram0.size=16M,ram1.size=16M
 	echo header:payload >"$MNT/ram1/buffers/it's here"
 	ln -s "$MNT/ram1/buffers/it's here" link

@@ -7,18 +7,57 @@
 # shellcheck source=../common/helpers.bash
 source "${BASH_SOURCE[0]%/*}/../common/helpers.bash"
 
+declare -gA SETTINGS=()
+
 teardown() { guest_teardown; }
 
 # Also fails the test if the kernel has had an oops or a warning.
 guest_teardown() {
-	local failed=0 died=128 warned=512
+	local failed=0 died=128 warned=512 setting
 	common_teardown || failed=1
+	for setting in "${!SETTINGS[@]}"; do
+		echo "${SETTINGS[$setting]}" >"$setting"
+	done
 	if (($(</proc/sys/kernel/tainted) & (died | warned))); then
 		dmesg | tail -n 60
 		failed=1
 	fi
 	return $failed
 }
+
+# set_sysctl NAME VALUE: until the test ends.
+set_sysctl() {
+	local file=/proc/sys/${1//.//}
+	: "${SETTINGS[$file]:=$(<"$file")}"
+	echo "$2" >"$file"
+}
+
+# run_daemon_with COMMAND...: from now on, that program starts the daemon.
+run_daemon_with() {
+	local command="${*@Q} ${DEVMEMFS@Q}"
+	DEVMEMFS=$T/daemon$((++WRAPPERS))
+	printf '#!/bin/sh\nexec %s "$@"\n' "$command" >"$DEVMEMFS"
+	chmod +x "$DEVMEMFS"
+}
+
+# From now on the daemon is NOBODY's. For the test to use its mount, that needs allow_other.
+run_daemon_as_user() {
+	echo user_allow_other >/etc/fuse.conf
+	chown "$NOBODY:$NOBODY" "$MNT" "$STORE"
+	run_daemon_with setpriv --reuid "$NOBODY" --regid "$NOBODY" --clear-groups
+}
+
+# new_cgroup VARIABLE: makes a cgroup of version 2 with the memory controller, and leaves its
+# directory there. `"${IN_CGROUP[@]}" DIRECTORY COMMAND...` runs a command in it.
+new_cgroup() {
+	local top=/sys/fs/cgroup
+	[[ -e $top/cgroup.procs ]] || mount -t cgroup2 cgroup2 $top
+	echo +memory >$top/cgroup.subtree_control
+	printf -v "$1" %s "$top/$1-${T##*.}"
+	mkdir "${!1}"
+}
+# shellcheck disable=SC2016
+IN_CGROUP=(sh -c 'echo 0 >"$0/cgroup.procs" && exec "$@"')
 
 # Makes the guest's pmem a device DAX, and leaves its node in $DAX.
 use_dax() {

@@ -49,7 +49,7 @@ static const char *device_obstacle(const struct dm_file *file)
 	if (device->config.access)
 		return "the mount's access option says so";
 	return device->memory->is_host && device->memory->exports
-		       ? "direct needs root, Linux 6.9 and libfuse 3.14"
+		       ? "direct needs root, Linux 6.9 and libfuse 3.14, with fs.leases-enable=1"
 		       : "the kernel cannot map this device's memory";
 }
 

@@ -60,11 +60,13 @@ is_closed() {
 }
 
 @test "registered memory with no descriptor keeps its access mode, and survives shrinking" {
+	needs_ptrace
 	mount_ram
 	py memory_without_descriptor
 }
 
 @test "stand-in dma-buf: one too many is refused, and files work on" {
+	needs_ptrace
 	LD_PRELOAD=$BUILD/tests/vfs/regions/dma-buf.so DMA_BUF_LOG=$T/syncs DMA_BUF_FAULT=$T/fault \
 		ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 mount_ram
 	py too_many_dma_bufs

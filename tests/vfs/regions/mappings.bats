@@ -23,6 +23,7 @@ load helpers
 }
 
 @test "a mapping of registered memory meets its owner's at msync and invalidate" {
+	needs_ptrace
 	mount_ram
 	py registered_memory
 }

@@ -3,6 +3,11 @@
 
 load helpers
 
+setup() {
+	needs_ptrace
+	common_setup
+}
+
 # shared FD SIZE: opens a random file on tmpfs that has no name, and leaves a copy in $T/shared.
 shared() {
 	local path

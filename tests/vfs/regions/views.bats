@@ -74,6 +74,7 @@ load helpers
 }
 
 @test "every region has a fixed size, one name, and ends with rm or unmap" {
+	needs_ptrace
 	mount_ram
 	buffer b $((128 * K))
 	exec 5<>"$(mktemp -p /dev/shm)"

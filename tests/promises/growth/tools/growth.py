@@ -17,6 +17,7 @@ from prelude import (
     ctl,
     equal,
     eventually,
+    let_daemon_take_descriptors,
     opened,
     punch,
     require,
@@ -216,6 +217,7 @@ def save_pinned_islands(meter, path, offsets):
 
 
 def register(number):
+    let_daemon_take_descriptors()
     with open(os.memfd_create("memory"), "wb", buffering=0) as memory:
         memory.write(mark(number))
         ctl(f"register regions/foreign/{number} fd={memory.fileno()}")

@@ -10,7 +10,7 @@ import rig
 from ledger import File, overlaid
 from scenes import BOTH, NEW, RECENT, Scene
 
-from prelude import DEV, K, ctl, fsync, opened, require
+from prelude import DEV, K, ctl, fsync, let_daemon_take_descriptors, opened, require
 
 TILE = 64 * K
 HOLE = None
@@ -128,6 +128,7 @@ class Regions(Scene):
 
     def register(self):
         self.will_show(made=lambda _: RECENT[7:])
+        let_daemon_take_descriptors()
         with open(os.memfd_create("memory"), "wb", buffering=0) as memory:
             memory.write(RECENT)
             ctl(f"register {self.made} fd={memory.fileno()} offset=7")
