@@ -128,6 +128,7 @@ static int open_device(struct dm_device *device, struct dm_error *error)
 void dm_engine_init(struct dm_engine *engine)
 {
 	dm_sweeper_init(&engine->sweeper);
+	dm_locker_init(&engine->locker);
 	dm_jobs_init(&engine->jobs);
 }
 
@@ -222,7 +223,8 @@ int dm_engine_start(struct dm_engine *engine, enum dm_access best, struct dm_err
 		pass_on_warning(device);
 	}
 	dm_host_ram_fit(engine);
-	return dm_ticker_start(&engine->sweeper.ticker, "sweeper");
+	return dm_ticker_start(&engine->sweeper.ticker, "sweeper")
+		       ?: dm_ticker_start(&engine->locker.ticker, "locker");
 }
 
 static void collect_file(struct dm_file *file)
@@ -256,6 +258,7 @@ void dm_engine_quiesce(struct dm_engine *engine)
 			engine->devices[i]->store->ops->announce_leaving(engine->devices[i]->store);
 	dm_jobs_close(&engine->jobs);
 	dm_sweeper_stop(&engine->sweeper);
+	dm_ticker_stop(&engine->locker.ticker);
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		collect_tree(&engine->devices[i]->regions);
 		if (engine->devices[i]->store)
@@ -369,6 +372,7 @@ void dm_engine_close(struct dm_engine *engine)
 {
 	dm_jobs_close(&engine->jobs);
 	dm_sweeper_stop(&engine->sweeper);
+	dm_ticker_stop(&engine->locker.ticker);
 	for (unsigned i = 0; i < engine->device_count; i++)
 		stop_threads(engine->devices[i]);
 	dm_tasks_drain();

@@ -66,6 +66,25 @@ uint64_t dm_host_ram_room(const struct dm_device *device)
 	return room_within(device, dm_cgroup_memory_limit(&device->engine->cgroup));
 }
 
+/* What the sizes of the devices on its NUMA node leave of that. `resized` counts as having
+ * `capacity`. */
+static uint64_t left_on_node(const struct dm_memory *memory, const struct dm_device *resized,
+			     uint64_t capacity)
+{
+	const struct dm_engine *engine = resized->engine;
+	uint64_t left = memory->total / 100 * MOST_PERCENT;
+
+	if (!memory->numa.is_bound)
+		return DM_NO_LIMIT;
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		const struct dm_memory *other = engine->devices[i]->memory;
+
+		if (other->numa.is_bound && other->numa.node == memory->numa.node)
+			left = less(left, other == resized->memory ? capacity : other->capacity);
+	}
+	return left;
+}
+
 /* By default, the devices that may overdraw share what all the sizes leave of the RAM. `resized`
  * counts as having `capacity`. */
 static void limit_overdrafts(struct dm_device *resized, uint64_t capacity)
@@ -90,7 +109,9 @@ static void limit_overdrafts(struct dm_device *resized, uint64_t capacity)
 		if (may_overdraw(device))
 			device->memory->overdraft_limit =
 				device->config.overdraft_limit.unit == DM_UNSET
-					? left / dm_max(sharers, 1)
+					? dm_min(left,
+						 left_on_node(device->memory, resized, capacity)) /
+						  dm_max(sharers, 1)
 					: given_overdraft(device);
 	}
 }

@@ -23,10 +23,18 @@
 #define MOST_IN_A_LULL 100
 #define WORTH_TRIMMING 10000
 
+static void raise_limit(int resource)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(resource, &limit);
+}
+
 static void prepare_process(void)
 {
-	struct rlimit files;
-
 	/* Modes arrive with the caller's umask applied. */
 	umask(0);
 	/* A lease that is broken; a store file past our own limit; a reader that has gone. */
@@ -36,10 +44,8 @@ static void prepare_process(void)
 	/* A loop device may write through us, so our allocations must not wait for write-back. */
 	prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
 	mallopt(M_ARENA_MAX, MALLOC_ARENAS);
-	if (!getrlimit(RLIMIT_NOFILE, &files)) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	raise_limit(RLIMIT_NOFILE);
+	raise_limit(RLIMIT_MEMLOCK);
 }
 
 /* Whoever ran sudo, if that is how we came to be root. */

@@ -6,9 +6,12 @@
 #include "survey.h"
 #include "terminal.h"
 
+#include <dm/huge_pages.h>
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <sys/sysinfo.h>
 
 #define CHECK_WIDTH 12
 #define MARGIN (2 + 5 + CHECK_WIDTH)
@@ -99,6 +102,17 @@ static void check_access(const struct device *device, const struct machine *mach
 						: "all access goes through the page cache");
 }
 
+static void check_huge_pages(const struct device *device)
+{
+	uint64_t size = dm_huge_page_size();
+	DM_AUTO_FREE char *advice = formatted("use a page_size of %" PRIu64
+					      "M or more, on a kernel with transparent huge pages",
+					      size / DM_MIB);
+
+	if (!strcmp(value_of(&device->info, "host_file"), "tmpfs") && size <= DM_LARGEST_HUGE_PAGE)
+		finding(WARNING, "huge pages", advice, "not in use, so mappings are slower");
+}
+
 static void check_memory(const struct device *device)
 {
 	const char *model = value_of(&device->info, "model");
@@ -118,12 +132,28 @@ static void check_memory(const struct device *device)
 	if (device_is(device, "emulated"))
 		finding(NOTE, "emulated", "give it a type and a path to use the hardware",
 			"host RAM stands in for the device");
-	if (!strcmp(value_of(&device->info, "host_file"), "tmpfs"))
-		finding(WARNING, "huge pages",
-			"use a page_size of 2M or more, on a kernel with transparent huge pages",
-			"not in use, so mappings are slower");
+	check_huge_pages(device);
 	if (!has_store)
 		finding(NOTE, "store", NULL, "none: the contents last until unmount");
+}
+
+static void check_swap(const struct device *device)
+{
+	uint64_t pinned = device_stat(device, "pinned");
+	uint64_t locked = device_stat(device, "locked");
+	struct sysinfo system;
+
+	if (strcmp(value_of(&device->info, "type"), "ram") != 0 || sysinfo(&system) ||
+	    !system.totalswap)
+		return;
+	if (locked >= pinned)
+		finding(GOOD, "swap", NULL, "only data that is not pinned can be swapped out");
+	else
+		finding(WARNING, "swap",
+			"raise the daemon's ulimit -Hl, or mount as root; or give its cgroup "
+			"memory.swap.max=0",
+			"%s of the %s that is pinned is not locked, and can be swapped out",
+			DM_HUMAN(pinned - locked), DM_HUMAN(pinned));
 }
 
 static void check_cgroup(const struct device *device)
@@ -224,6 +254,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 	} else {
 		check_access(device, machine);
 		check_memory(device);
+		check_swap(device);
 		check_cgroup(device);
 		check_charging(device);
 		check_sharing(device);

@@ -4,6 +4,7 @@
 #include "../../engine/memory/cuda/libcuda.h"
 #include "../../engine/memory/opencl/libopencl.h"
 
+#include <dm/huge_pages.h>
 #include <dm/mount_table.h>
 
 #include <dlfcn.h>
@@ -185,13 +186,17 @@ static void check_huge_pages(const struct machine *machine)
 
 	if (!setting)
 		finding(NOTE, "huge pages", NULL, "this kernel shows no transparent huge pages");
+	else if (dm_huge_page_size() > DM_LARGEST_HUGE_PAGE)
+		finding(NOTE, "huge pages", NULL, "%s, which is too large for ram",
+			DM_HUMAN(dm_huge_page_size()));
 	else if (strstr(setting, "[deny]"))
 		finding(WARNING, "huge pages",
 			"write never to /sys/kernel/mm/transparent_hugepage/shmem_enabled, which "
 			"leaves the choice to each tmpfs",
 			"denied to all shared memory");
 	else
-		finding(machine->privileged ? GOOD : NOTE, "huge pages", NULL, "%s",
+		finding(machine->privileged ? GOOD : NOTE, "huge pages", NULL, "%s, %s",
+			DM_HUMAN(dm_huge_page_size()),
 			machine->privileged ? "available to ram" : "only for root's mounts");
 }
 

@@ -17,6 +17,7 @@ static const struct metric counters[] = {
 	{ "used", "used_bytes", "gauge", "Device memory in use." },
 	{ "dirty", "dirty_bytes", "gauge", "Data that the store does not have yet." },
 	{ "pinned", "pinned_bytes", "gauge", "Data that is pinned." },
+	{ "locked", "locked_bytes", "gauge", "Pinned data that is kept out of swap." },
 	{ "held", "held_bytes", "gauge", "Data that clients reach without the daemon." },
 	{ "pin_limit", "pin_limit_bytes", "gauge", "Most data that may be pinned." },
 	{ "overdraft", "overdraft_bytes", "gauge", "Memory that was evicted from open files." },

@@ -71,9 +71,9 @@ static void print_entries(const struct subject *subject)
 /* A key's type must not depend on its value, or a file named 7 would be a number. */
 static void print_value(const char *key, const char *value, bool is_number)
 {
-	static const char *const numbers[] = { "page_size", "pid",         "id",
-					       "done",      "total",       "capacity",
-					       "used",      "cgroup_room", "headroom" };
+	static const char *const numbers[] = { "page_size", "pid",      "id",   "done",
+					       "total",     "capacity", "used", "cgroup_room",
+					       "headroom",  "numa_node" };
 
 	for (size_t i = 0; i < DM_COUNT(numbers); i++)
 		is_number |= !strcmp(key, numbers[i]);

@@ -11,7 +11,8 @@
 
 /* A source has up to four on its store file, and one on its memory. */
 static const uint64_t costs[DM_DESCRIPTOR_PURPOSES] = {
-	[DM_FOR_MEMFDS] = 1, [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1, [DM_FOR_PATH_FDS] = 1
+	[DM_FOR_MEMFDS] = 1,   [DM_FOR_SOURCES] = 5, [DM_FOR_REGISTERED] = 1,
+	[DM_FOR_PATH_FDS] = 1, [DM_FOR_MLOCKS] = 1,
 };
 
 static _Atomic uint64_t claimed[DM_DESCRIPTOR_PURPOSES], total;

@@ -207,10 +207,10 @@ static int keep(const struct dm_reservation *reservation, struct dm_range asked,
 	return dm_pins_add(file, reservation->range, charged);
 }
 
-static int follow_growth(struct dm_selection *selection, struct dm_file *file,
-			 struct dm_error *error)
+static int finish_pin(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	dm_pins_fit(file);
+	dm_swap_lock_pins(file);
 	return 0;
 }
 
@@ -227,7 +227,7 @@ static int pin_claimed(struct dm_selection *selection, struct dm_error *error)
 	for (size_t i = 0; i < load.count && !result; i++)
 		result = keep(&load.reservations[i], selection->args->range, &charged);
 	dm_pins_uncharge(selection->device, charged);
-	return result ?: dm_selection_run(selection, DM_IN_TURN, follow_growth, error);
+	return result ?: dm_selection_run(selection, DM_IN_TURN, finish_pin, error);
 }
 
 static bool has_file(const struct dm_nodes *nodes)
@@ -266,13 +266,23 @@ int dm_pin(const struct dm_command_args *args, struct dm_error *error)
 	return result;
 }
 
+static int unpin_range(struct dm_file *file, struct dm_range range)
+{
+	int result;
+
+	pthread_mutex_lock(&file->node->lock);
+	result = dm_pins_remove(file, range);
+	pthread_mutex_unlock(&file->node->lock);
+	dm_swap_lock_pins(file);
+	return result;
+}
+
 static int unpin_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
 {
 	struct dm_range range =
 		selection->args->has_range ? dm_selection_pages(selection, file) : DM_WHOLE;
 
-	DM_LOCK(&file->node->lock);
-	return dm_pins_remove(file, range);
+	return unpin_range(file, range);
 }
 
 int dm_unpin(const struct dm_command_args *args, struct dm_error *error)
@@ -291,10 +301,8 @@ int dm_unpin_all(const struct dm_command_args *args, struct dm_error *error)
 	int result = dm_nodes_add_tree(&nodes, &device->buffers)
 			     ?: dm_nodes_add_tree(&nodes, &device->regions);
 
-	for (size_t i = 0; i < nodes.count; i++) {
-		DM_LOCK(&nodes.items[i]->lock);
+	for (size_t i = 0; i < nodes.count; i++)
 		if (nodes.items[i]->file)
-			dm_pins_remove(nodes.items[i]->file, DM_WHOLE);
-	}
+			unpin_range(nodes.items[i]->file, DM_WHOLE);
 	return result;
 }

@@ -44,6 +44,9 @@ int dm_memory_open(const struct dm_backend *backend, const struct dm_memory_conf
 	struct dm_memory *opened;
 	int result;
 
+	if (config->numa.is_bound && !backend->has_numa_nodes)
+		return dm_fail(error, EINVAL, "numa_node is for host RAM, not for a %s device",
+			       backend->type);
 	if (full.size.unit == DM_UNSET)
 		full.size =
 			(struct dm_amount){ .unit = DM_PERCENT, .percent = backend->size_percent };
@@ -385,6 +388,14 @@ bool dm_space_settle(struct dm_space *space)
 {
 	space = unfiltered(space);
 	return backend_of(space)->settle && backend_of(space)->settle(space);
+}
+
+void dm_space_mlock(struct dm_space *space, const struct dm_ranges *ranges)
+{
+	dm_assert_may_wait();
+	space = unfiltered(space);
+	if (backend_of(space)->mlock)
+		backend_of(space)->mlock(space, ranges);
 }
 
 int dm_space_export(struct dm_space *space, struct dm_part *part, bool writable,

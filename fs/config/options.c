@@ -79,6 +79,15 @@ SETTER(set_size)
 	return dm_parse_amount(setting->value, &plan->device.memory.size, error);
 }
 
+SETTER(set_numa_node)
+{
+	uint64_t node = 0;
+	int result = dm_parse_number(setting->value, 10, DM_MOST_NUMA_NODES - 1, &node, error);
+
+	plan->device.memory.numa = (struct dm_numa){ .is_bound = true, .node = (unsigned)node };
+	return result;
+}
+
 SETTER(set_headroom)
 {
 	return dm_parse_amount(setting->value, &plan->device.headroom, error);
@@ -259,6 +268,7 @@ const struct dm_option dm_options[] = {
 	{ "map", "N", "which map of a UIO node (0)", false, set_map },
 	{ "address", "N", "where in that node its memory starts", false, set_address },
 	{ "size", "SIZE|N%", "most memory to use", false, set_size },
+	{ "numa_node", "N", "keep ram on this NUMA node", false, set_numa_node },
 	{ "store", "DIR", "a directory of plain files behind buffers/", false, set_store },
 	{ "backing", "DEVICE", "in place of a store: the buffers/ of another device", false,
 	  set_backing },

@@ -57,6 +57,8 @@ static void print_info(struct dm_device *device, const struct dm_caller *reader,
 	print_pair(out, "failure",
 		   dm_memory_has_failed(device->memory) ? device->memory->failure : NULL);
 	print_pair(out, "node", device->memory->node_kind);
+	print_limit(out, "numa_node",
+		    device->memory->numa.is_bound ? device->memory->numa.node : DM_NO_LIMIT);
 	print_pair(out, "host_file", device->memory->host_file);
 	print_pair(out, "backing", device->config.backing);
 }
@@ -90,6 +92,7 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "checksum_errors", checksum_errors(device));
 	print_count(out, "overdraft", device->memory->overdraft);
 	print_count(out, "overdraft_limit", device->memory->overdraft_limit);
+	print_count(out, "locked", device->memory->locked);
 }
 
 static void print_size(struct dm_device *device, const struct dm_caller *reader, FILE *out)

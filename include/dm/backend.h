@@ -8,6 +8,14 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
+#define DM_MOST_NUMA_NODES 1024
+
+/* Where host memory comes from. All zeros leaves that to the kernel. */
+struct dm_numa {
+	bool is_bound;
+	unsigned node;
+};
+
 /* Valid during `open` only. */
 struct dm_memory_config {
 	const char *name;      /* the device's, for sentences */
@@ -18,6 +26,7 @@ struct dm_memory_config {
 	struct dm_amount size; /* never unset */
 	uint64_t page_size;    /* the engine will release ranges this small; 0 without a store */
 	uint64_t address;      /* of a node: its memory is the `size` bytes from here */
+	struct dm_numa numa;
 };
 
 /* How another process reaches what `export` gives it. */
@@ -66,6 +75,8 @@ struct dm_memory {
 	char warning[128];     /* for `errors`: a doubt about how it was mounted; or empty */
 	const char *host_file; /* for `info`: what kind of file host RAM is kept in; or NULL */
 	enum dm_export_kind exports;
+	struct dm_numa numa;
+	_Atomic uint64_t locked; /* the bytes that `mlock` keeps out of swap */
 
 	/* Bytes that are in use but off the account: see dm_memory_overdraw(). */
 	_Atomic uint64_t overdraft, overdraft_limit;
@@ -84,7 +95,7 @@ struct dm_memory {
 struct dm_space {
 	struct dm_memory *memory; /* set by the wrapper */
 	/* Set by a filter that keeps its bytes in another space. The wrappers send `read`, `seek`,
-	 * `map`, `settle`, `unexport` and `preview` straight there, and `idle` to both. */
+	 * `map`, `settle`, `mlock`, `unexport` and `preview` straight there, and `idle` to both. */
 	struct dm_space *lower;
 };
 
@@ -108,7 +119,8 @@ struct dm_backend {
 	const char *type;
 	unsigned size_percent; /* default `size`, of the device's total */
 	unsigned pin_percent;  /* default `pin_limit`, of `size` */
-	bool is_gpu;        /* other programs take from its memory too, and it can fail for good */
+	bool is_gpu; /* other programs take from its memory too, and it can fail for good */
+	bool has_numa_nodes;
 	bool explains_full; /* it writes the sentence for -ENOSPC itself */
 
 	/* Runs after the daemon's fork. Fills in `total` and what follows it. */
@@ -173,6 +185,10 @@ struct dm_backend {
 	/* The space has grown and gone quiet. Does one short step of work that makes it faster to
 	 * reach, and returns whether there is more. */
 	bool (*settle)(struct dm_space *space);
+	/* For memory that can be swapped. Keeps the data that `ranges` now have in RAM, as far as
+	 * limits allow, and no other. They start at multiples of 64 KiB. It fills no hole, and may
+	 * run beside any call but `idle` and `destroy`. */
+	void (*mlock)(struct dm_space *space, const struct dm_ranges *ranges);
 	/* Fresh descriptors for a populated `part`, or with NULL for all of a space that is
 	 * populated up to its size. They hold nothing but the space's bytes and zeros, and every
 	 * finished write is in them. May need a little memory, and so give -ENOSPC. Until the
@@ -268,6 +284,7 @@ int dm_space_descriptor(struct dm_space *space, struct dm_error *error);
 int dm_space_stat(struct dm_space *space, struct stat *status);
 void dm_space_idle(struct dm_space *space);
 bool dm_space_settle(struct dm_space *space);
+void dm_space_mlock(struct dm_space *space, const struct dm_ranges *ranges);
 int dm_space_export(struct dm_space *space, struct dm_part *part, bool writable,
 		    struct dm_export *export, struct dm_error *error);
 void dm_space_unexport(struct dm_space *space, struct dm_part *part);

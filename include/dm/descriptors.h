@@ -9,6 +9,7 @@ enum dm_descriptor_purpose {
 	DM_FOR_SOURCES,    /* all those of a file that regions refer to */
 	DM_FOR_REGISTERED, /* one for a registered file */
 	DM_FOR_PATH_FDS,   /* one for a file with pages, to keep its number on a remote store */
+	DM_FOR_MLOCKS,     /* one for a space of `ram` that is kept out of swap */
 	DM_DESCRIPTOR_PURPOSES
 };
 

@@ -13,6 +13,7 @@
 #include <dm/monitor.h>
 #include <dm/reclaim.h>
 #include <dm/store.h>
+#include <dm/swap.h>
 #include <dm/tree.h>
 
 #define DM_MOST_DEVICES 64
@@ -121,6 +122,7 @@ struct dm_engine {
 	unsigned device_count;
 	struct dm_jobs jobs;
 	struct dm_sweeper sweeper;
+	struct dm_locker locker;
 	struct dm_cgroup cgroup;
 	int lost_at_end; /* -errno, if dm_engine_quiesce() could not take what a mapping changed */
 };

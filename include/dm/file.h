@@ -55,6 +55,7 @@ struct dm_file {
 	LIST_HEAD(, dm_reservation) reservations;
 	struct dm_ranges pins;
 	bool pins_follow; /* pinned whole, and so is any growth */
+	bool has_mlocks;  /* it may have: see swap.h */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
 	uint64_t stamp_salt; /* random, or 0 until the file is first stamped */
 	bool watched;
@@ -175,6 +176,8 @@ struct dm_file_ops {
 	/* With no lock. */
 	/* Nothing can reach the file any more. Saves what must be saved, and frees the contents. */
 	int (*abandon)(struct dm_file *file, struct dm_error *error);
+	/* Optional: dm_space_mlock(), on the memory that is its own. */
+	void (*mlock)(struct dm_file *file, const struct dm_ranges *ranges);
 	/* Does what `background_due` asked for. */
 	int (*run_background)(struct dm_file *file, bool hurry, struct dm_job *job,
 			      struct dm_error *error);

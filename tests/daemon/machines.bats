@@ -45,3 +45,33 @@ as_if_linux_6_8() {
 	exits_with 1 'only where /etc/apparmor.d/fusermount3 says' confined ./devmemfs ram0 "$MNT"
 	contains "$(confined ./devmemctl doctor)" 'note AppArmor'
 }
+
+@test "stand-in arm64: huge pages are used where page_size holds them, and never of 512 MiB" {
+	local told=/sys/kernel/mm/transparent_hugepage/hpage_pmd_size
+	needs_root
+	[[ -e $told ]] || skip "needs transparent huge pages"
+	# facts_with HUGE_PAGE OPTIONS
+	facts_with() {
+		echo "$1" >huge
+		unshare --mount bash -ec "mount --bind huge $told
+			\"\$0\" ram0 mnt -o size=64M,$2
+			trap 'umount mnt' EXIT
+			grep ^host_file mnt/ram0/info
+			\"\$BUILD/devmemctl\" doctor mnt/ram0" "$DEVMEMFS" 3>&- 4>&-
+	}
+	contains "$(facts_with $((32 * M)) store=store,page_size=32M)" 'host_file huge-tmpfs'
+	contains "$(facts_with $((32 * M)) store=store)" 'host_file tmpfs' 'a page_size of 32M'
+	contains "$(facts_with $((512 * M)))" 'host_file tmpfs' '512.0 MiB, which is too large'
+}
+
+@test "numa_node takes a node that exists, for host RAM" {
+	[[ -d /sys/devices/system/node/node0 ]] || skip "needs a kernel with NUMA"
+	truncate -s 1M node
+	mount_refused 'there is no NUMA node 1000' ram0 "$MNT" -o numa_node=1000
+	mount_refused numa_node ram0 "$MNT" -o numa_node=-1
+	mount_refused 'numa_node is for host RAM' mapped0 "$MNT" -o path=node,numa_node=0
+	mount_ram numa_node=0
+	assert "$(info_of numa_node)" = 0
+	put buffers/f text
+	assert "$(<buffers/f)" = text
+}

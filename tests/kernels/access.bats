@@ -21,7 +21,7 @@ best_for() {
 	chown "$NOBODY" "$STORE/f"
 	run_daemon_as_user
 	mount_store allow_other
-	assert "$(info_of access) $(info_of backing)" = "$(best_for user) memfd"
+	assert "$(info_of access) $(info_of host_file)" = "$(best_for user) memfd"
 	py mapping_agrees "$(best_for user)"
 }
 

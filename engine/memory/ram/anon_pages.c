@@ -36,6 +36,10 @@ static int add_chunk(struct dm_ram_stock *stock)
 	chunk = mmap(NULL, CHUNK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (chunk == MAP_FAILED)
 		return -ENOMEM;
+	if (dm_ram_bind(DM_CONTAINER(stock, struct dm_ram, stock), chunk, CHUNK)) {
+		munmap(chunk, CHUNK);
+		return -ENOMEM;
+	}
 	madvise(chunk, CHUNK, MADV_NOHUGEPAGE);
 	madvise(chunk, CHUNK, MADV_DONTDUMP);
 	stock->chunks[stock->chunk_count++] = chunk;

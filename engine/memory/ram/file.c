@@ -18,9 +18,12 @@ static int fill_file(struct dm_ram_space *space, int fd)
 		struct dm_range whole = { i * DM_RAM_PAGE, DM_RAM_PAGE };
 		struct dm_range part = dm_clip(whole, space->size);
 
-		result = part.length ? dm_write_at(fd, part, dm_radix_pointer(page))
-				     : dm_sys(TEMP_FAILURE_RETRY(fallocate(
-					       fd, FALLOC_FL_KEEP_SIZE, (off_t)whole.offset, 1)));
+		result = dm_ram_bind_file(dm_ram_of(space), fd, whole);
+		if (!result)
+			result = part.length ? dm_write_at(fd, part, dm_radix_pointer(page))
+					     : dm_sys(TEMP_FAILURE_RETRY(
+						       fallocate(fd, FALLOC_FL_KEEP_SIZE,
+								 (off_t)whole.offset, 1)));
 		result = result ?: dm_bits_set(&space->present, dm_ram_pages(whole));
 	}
 	return result;
@@ -161,6 +164,8 @@ static void move_to_anon(struct dm_ram_space *space)
 
 void dm_ram_close_file(struct dm_ram_space *space)
 {
+	if (space->mlocks)
+		return;
 	if (dm_ram_on_tmpfs(dm_ram_of(space)))
 		dm_cleanup_close(&space->fd);
 	else if (space->temporary && !space->exports)

@@ -1,6 +1,8 @@
 /* The device: its tmpfs and its capacity. */
 #include "ram.h"
 
+#include <dm/huge_pages.h>
+
 #include <inttypes.h>
 #include <linux/mount.h>
 #include <sys/statfs.h>
@@ -19,6 +21,14 @@ static int configure(int context, unsigned command, const char *key, const char 
 	return dm_sys(syscall(SYS_fsconfig, context, command, key, value, 0));
 }
 
+static int set_policy(int context, struct dm_numa numa)
+{
+	char policy[24];
+
+	snprintf(policy, sizeof(policy), "bind:%u", numa.node);
+	return numa.is_bound ? configure(context, FSCONFIG_SET_STRING, "mpol", policy) : 0;
+}
+
 static void mount_tmpfs(struct dm_ram *ram, bool huge)
 {
 	DM_AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tmpfs", FSOPEN_CLOEXEC);
@@ -28,6 +38,7 @@ static void mount_tmpfs(struct dm_ram *ram, bool huge)
 	ram->huge = huge && !configure(context, FSCONFIG_SET_STRING, "huge", "within_size");
 	if (configure(context, FSCONFIG_SET_STRING, "nr_inodes", "0") ||
 	    configure(context, FSCONFIG_SET_STRING, "mode", "0700") ||
+	    set_policy(context, ram->memory.numa) ||
 	    configure(context, FSCONFIG_CMD_CREATE, NULL, NULL))
 		return;
 	ram->root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
@@ -36,16 +47,22 @@ static void mount_tmpfs(struct dm_ram *ram, bool huge)
 int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		struct dm_error *error)
 {
-	struct dm_ram *ram = calloc(1, sizeof(*ram));
+	DM_AUTO_FREE struct dm_ram *ram = calloc(1, sizeof(*ram));
+	int result;
 
 	if (!ram)
 		return -ENOMEM;
+	ram->memory.total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	result = dm_ram_choose_node(ram, config->numa, error);
+	if (result)
+		return result;
+	ram->huge_page = dm_huge_page_size();
 	ram->root = -1;
 	pthread_mutex_init(&ram->stock.lock, NULL);
 	/* Part of a huge page cannot be relied on to come back when it is evicted. */
-	mount_tmpfs(ram, config->page_size % DM_RAM_HUGE_PAGE == 0);
+	mount_tmpfs(ram, ram->huge_page <= DM_LARGEST_HUGE_PAGE &&
+				 config->page_size % ram->huge_page == 0);
 	ram->huge &= dm_ram_on_tmpfs(ram);
-	ram->memory.total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 	ram->memory.is_host = ram->memory.takes_host_ram = true;
 	ram->memory.exports = DM_EXPORT_FILE;
 	ram->memory.has_host_files = dm_ram_on_tmpfs(ram);
@@ -54,7 +71,7 @@ int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory
 		 ram->huge              ? "huge-page tmpfs"
 		 : dm_ram_on_tmpfs(ram) ? "tmpfs"
 					: "memfd");
-	*memory = &ram->memory;
+	*memory = &DM_TAKE(ram)->memory;
 	return 0;
 }
 
@@ -73,6 +90,10 @@ int dm_ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_e
 	DM_AUTO_CLOSE int context = -1;
 	int result;
 
+	/* When a node is full, the kernel kills a process sooner than take from another. */
+	if (memory->numa.is_bound && capacity > memory->total + memory->overdraft)
+		return dm_fail(error, EINVAL, "size is %s, but NUMA node %u has only %s",
+			       DM_HUMAN(capacity), memory->numa.node, DM_HUMAN(memory->total));
 	if (!dm_ram_on_tmpfs(ram))
 		return 0;
 	/* A context is spent once a change fails, so each change takes a new one. */

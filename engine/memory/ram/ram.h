@@ -10,8 +10,13 @@
 #include <dm/backend.h>
 #include <dm/radix.h>
 
+#include <sys/mman.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+
 #define DM_RAM_PAGE (4 * DM_KIB)
-#define DM_RAM_HUGE_PAGE (2 * DM_MIB)
 /* Below this, copying is cheaper than setting up a mapping. */
 #define DM_RAM_WORTH_MAPPING (256 * DM_KIB)
 
@@ -26,8 +31,9 @@ struct dm_ram_stock {
 
 struct dm_ram {
 	struct dm_memory memory;
-	int root; /* of the tmpfs; -1 with memfds */
-	bool huge;
+	int root;           /* of the tmpfs; -1 with memfds */
+	bool huge;          /* the tmpfs has huge pages */
+	uint64_t huge_page; /* their size, in any case */
 	_Atomic uint64_t serial;
 	struct dm_ram_stock stock;
 };
@@ -50,6 +56,7 @@ struct dm_ram_space {
 	struct dm_radix windows;
 	struct dm_radix anon; /* the address of each page */
 	uint64_t anon_count;
+	struct dm_ram_mlock *mlocks; /* while there are any, `fd` stays open */
 };
 
 static inline struct dm_ram *dm_ram_from(struct dm_memory *memory)
@@ -92,7 +99,7 @@ struct dm_ram_number {
 };
 struct dm_ram_number dm_ram_number(uint64_t number);
 
-/* ram.c, seek.c and windows.c: calls of the struct dm_backend in space.c. */
+/* ram.c, seek.c, windows.c and mlock.c: calls of the struct dm_backend in space.c. */
 
 int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
 		struct dm_error *error);
@@ -103,9 +110,19 @@ uint64_t dm_ram_seek(struct dm_space *base, uint64_t offset, bool hole);
 void *dm_ram_map(struct dm_space *base, struct dm_range range);
 void *dm_ram_map_to_overwrite(struct dm_space *base, struct dm_range range);
 bool dm_ram_settle(struct dm_space *base);
+void dm_ram_mlock(struct dm_space *base, const struct dm_ranges *ranges);
+
+/* numa.c. On a device that is bound to no node, these do nothing. */
+
+/* Makes that node's memory the device's `total`. */
+int dm_ram_choose_node(struct dm_ram *ram, struct dm_numa numa, struct dm_error *error);
+/* These two come before the pages are taken. */
+int dm_ram_bind(const struct dm_ram *ram, void *address, uint64_t length);
+int dm_ram_bind_file(const struct dm_ram *ram, int fd, struct dm_range range);
 
 /* All that follows holds the space's lock. */
 
+void dm_ram_munlock_from(struct dm_ram_space *space, uint64_t offset);
 void dm_ram_unmap_windows(struct dm_ram_space *space);
 /* Allows huge pages only within `size`. Through a window that reaches past the end of the file,
  * khugepaged would otherwise round its tail up to one. */

@@ -34,6 +34,7 @@ static void ram_destroy(struct dm_space *base)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
 
+	dm_ram_munlock_from(space, 0);
 	dm_ram_unmap_windows(space);
 	if (space->serial)
 		dm_ram_remove_file(space);
@@ -48,7 +49,8 @@ static void forget(struct dm_ram_space *space, struct dm_range range)
 {
 	dm_ram_anon_release(space, range);
 	dm_bits_clear(&space->present, dm_ram_pages(dm_narrow(range, DM_RAM_PAGE)));
-	space->settled = dm_min(space->settled, dm_round_down(range.offset, DM_RAM_HUGE_PAGE));
+	space->settled =
+		dm_min(space->settled, dm_round_down(range.offset, dm_ram_of(space)->huge_page));
 	dm_ram_recharge(space);
 }
 
@@ -83,8 +85,10 @@ static int ram_resize(struct dm_space *base, uint64_t size, struct dm_error *err
 
 static int populate_file(struct dm_ram_space *space, struct dm_range range)
 {
-	int result = dm_sys(TEMP_FAILURE_RETRY(fallocate(
-		space->fd, FALLOC_FL_KEEP_SIZE, (off_t)range.offset, (off_t)range.length)));
+	int result = dm_ram_bind_file(dm_ram_of(space), space->fd, range)
+			     ?: dm_sys(TEMP_FAILURE_RETRY(fallocate(space->fd, FALLOC_FL_KEEP_SIZE,
+								    (off_t)range.offset,
+								    (off_t)range.length)));
 
 	/* Should this fail, the pages are only taken again. */
 	if (!result)
@@ -250,6 +254,7 @@ const struct dm_backend dm_ram_backend = {
 	.type = "ram",
 	.size_percent = 50,
 	.pin_percent = 50,
+	.has_numa_nodes = true,
 	.open = dm_ram_open,
 	.close = dm_ram_close,
 	.create = ram_create,
@@ -269,6 +274,7 @@ const struct dm_backend dm_ram_backend = {
 	.stat = ram_stat,
 	.idle = ram_idle,
 	.settle = dm_ram_settle,
+	.mlock = dm_ram_mlock,
 	.export = ram_export,
 	.unexport = ram_unexport,
 };

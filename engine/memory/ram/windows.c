@@ -5,15 +5,13 @@
 
 #include <sys/mman.h>
 
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
 
 /* Spaces are mapped in windows that never move, so that pointers survive growth. */
 #define WINDOW (256 * DM_MIB)
+#define MINCORE_AT_ONCE (2 * DM_MIB)
 
 void dm_ram_unmap_windows(struct dm_ram_space *space)
 {
@@ -38,7 +36,8 @@ static void advise(struct dm_ram_space *space, struct dm_range range, int advice
 
 void dm_ram_fit_windows(struct dm_ram_space *space, uint64_t size)
 {
-	uint64_t end = dm_ram_of(space)->huge ? dm_round_down(size, DM_RAM_HUGE_PAGE) : 0;
+	const struct dm_ram *ram = dm_ram_of(space);
+	uint64_t end = ram->huge ? dm_round_down(size, ram->huge_page) : 0;
 
 	if (end > space->huge_end)
 		advise(space, dm_span(space->huge_end, end), MADV_HUGEPAGE);
@@ -85,9 +84,9 @@ static bool has_no_hole(const char *address, uint64_t length)
 {
 	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
 	struct dm_range pages = dm_widen((struct dm_range){ (uintptr_t)address, length }, page);
-	unsigned char present[DM_RAM_HUGE_PAGE / DM_RAM_PAGE];
+	unsigned char present[MINCORE_AT_ONCE / DM_RAM_PAGE];
 
-	DM_FOR_PIECES(piece, pages, DM_RAM_HUGE_PAGE)
+	DM_FOR_PIECES(piece, pages, MINCORE_AT_ONCE)
 		if (mincore(dm_radix_pointer(piece.offset), piece.length, present) ||
 		    memchr(present, 0, piece.length / page))
 			return false;
@@ -134,6 +133,7 @@ void *dm_ram_map_to_overwrite(struct dm_space *base, struct dm_range range)
 bool dm_ram_settle(struct dm_space *base)
 {
 	struct dm_ram_space *space = dm_ram_space_from(base);
+	uint64_t huge_page = dm_ram_of(space)->huge_page;
 	struct stat status;
 	off_t data;
 	char *page;
@@ -143,13 +143,13 @@ bool dm_ram_settle(struct dm_space *base)
 	    dm_ram_stat_file(space, &status))
 		return false;
 	data = lseek(space->fd, (off_t)space->settled, SEEK_DATA);
-	if (data < 0 || dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE) + DM_RAM_HUGE_PAGE >
-				(uint64_t)status.st_size)
+	if (data < 0 ||
+	    dm_round_up((uint64_t)data, huge_page) + huge_page > (uint64_t)status.st_size)
 		return false;
-	space->settled = dm_round_up((uint64_t)data, DM_RAM_HUGE_PAGE);
-	page = address_of(space, (struct dm_range){ space->settled, DM_RAM_HUGE_PAGE });
-	if (page && has_no_hole(page, DM_RAM_HUGE_PAGE))
-		madvise(page, DM_RAM_HUGE_PAGE, MADV_COLLAPSE);
-	space->settled += DM_RAM_HUGE_PAGE;
+	space->settled = dm_round_up((uint64_t)data, huge_page);
+	page = address_of(space, (struct dm_range){ space->settled, huge_page });
+	if (page && has_no_hole(page, huge_page))
+		madvise(page, huge_page, MADV_COLLAPSE);
+	space->settled += huge_page;
 	return true;
 }

@@ -410,6 +410,18 @@ static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *j
 		      : dm_fail_call(error, -ESTALE, "cannot find it in the store");
 }
 
+/* Once there is a space, it stays until the file is idle. */
+static void buffer_mlock(struct dm_file *file, const struct dm_ranges *ranges)
+{
+	struct dm_space *space;
+
+	pthread_mutex_lock(&file->node->lock);
+	space = cached_of(file)->space;
+	pthread_mutex_unlock(&file->node->lock);
+	if (space)
+		dm_space_mlock(space, ranges);
+}
+
 static const struct dm_file_ops buffer_ops = {
 	.kind = DM_KIND_CACHED,
 	.destroy = buffer_destroy,
@@ -433,6 +445,7 @@ static const struct dm_file_ops buffer_ops = {
 	.space = buffer_space,
 	.is_stale = buffer_is_stale,
 	.abandon = buffer_abandon,
+	.mlock = buffer_mlock,
 	.run_background = buffer_run_background,
 	.set_times = buffer_set_times,
 	.advise = buffer_advise,

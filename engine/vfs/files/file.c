@@ -75,11 +75,21 @@ static bool leave(struct dm_file *file)
 	return false;
 }
 
+static bool has_mlocks(struct dm_file *file)
+{
+	DM_LOCK(&file->node->lock);
+	return file->has_mlocks;
+}
+
 static void abandon(struct dm_file *file)
 {
 	struct dm_error error = { 0 };
-	int result = file->ops->abandon(file, &error);
+	int result;
 
+	/* A mirror's memory may outlive this name. */
+	if (has_mlocks(file))
+		file->ops->mlock(file, &(struct dm_ranges){ 0 });
+	result = file->ops->abandon(file, &error);
 	if (result)
 		dm_report_node(file->node, geteuid(), "write-back", result, &error);
 	DM_LOCK(&file->node->lock);

@@ -29,6 +29,7 @@ int dm_pins_add(struct dm_file *file, struct dm_range range, uint64_t *charged)
 	*charged -= covered;
 	budget->spoken_for += added - covered;
 	budget->pinned += added;
+	dm_ticker_wake(&dm_file_device(file)->engine->locker.ticker);
 	dm_file_reconsider(file, range);
 	return result;
 }
@@ -131,6 +132,8 @@ static int load_pins(struct dm_job *job, struct dm_error *error)
 	if (result) {
 		DM_LOCK(&file->node->lock);
 		dm_pins_remove(file, DM_WHOLE);
+	} else if (file) {
+		dm_swap_lock_pins(file);
 	}
 	return dm_node_error(job->target, result, error);
 }

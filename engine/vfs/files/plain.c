@@ -207,6 +207,12 @@ static int plain_abandon(struct dm_file *file, struct dm_error *error)
 	return 0;
 }
 
+static void plain_mlock(struct dm_file *file, const struct dm_ranges *ranges)
+{
+	DM_LOCK_SHARED(&file->io_lock);
+	dm_space_mlock(space_of(file), ranges);
+}
+
 static bool plain_address(struct dm_file *file, uint64_t *address)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
@@ -265,6 +271,7 @@ static const struct dm_file_ops plain_ops = {
 	.idle = plain_idle,
 	.space = plain_space,
 	.abandon = plain_abandon,
+	.mlock = plain_mlock,
 	.run_background = plain_run_background,
 	.address = plain_address,
 	.set_times = plain_set_times,

@@ -43,11 +43,12 @@ static int take_fd(const struct dm_caller *caller, int fd, struct dm_error *erro
 	if (taken == -EBADF)
 		return dm_fail(error, EBADF, "the writing process has no descriptor %d", fd);
 	if (taken == -EPERM)
-		return dm_fail(error, EPERM,
-			       "cannot take descriptor %d of process %d, which the daemon may not "
-			       "trace, as under Yama's ptrace_scope; mount as root, or have it call "
-			       "prctl(PR_SET_PTRACER, %d)",
-			       fd, caller->pid, getpid());
+		return dm_fail(
+			error, EPERM,
+			"cannot take descriptor %d of process %d, which the daemon may not "
+			"trace, as under Yama's ptrace_scope; mount as root, or have it call "
+			"prctl(PR_SET_PTRACER, %d)",
+			fd, caller->pid, getpid());
 	if (taken < 0)
 		return dm_fail_call(error, taken, "cannot take descriptor %d of process %d", fd,
 				    caller->pid);

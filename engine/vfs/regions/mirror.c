@@ -183,6 +183,15 @@ static struct dm_space *mirror_space(struct dm_file *file)
 	return memory_of(file)->space;
 }
 
+static void mirror_mlock(struct dm_file *file, const struct dm_ranges *ranges)
+{
+	struct dm_mirror_memory *memory = memory_of(file);
+
+	DM_LOCK_SHARED(&memory->lock);
+	if (memory->space)
+		dm_space_mlock(memory->space, ranges);
+}
+
 static bool mirror_address(struct dm_file *file, uint64_t *address)
 {
 	struct dm_mirror_memory *memory = memory_of(file);
@@ -289,6 +298,7 @@ static const struct dm_file_ops mirror_ops = {
 	.idle = mirror_idle,
 	.space = mirror_space,
 	.abandon = mirror_abandon,
+	.mlock = mirror_mlock,
 	.address = mirror_address,
 	.load = mirror_load,
 	.save = mirror_save,

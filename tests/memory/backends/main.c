@@ -59,6 +59,7 @@ static int run_rig(void)
 	add_space_tests(tests);
 	add_model_tests(tests);
 	add_export_tests(tests);
+	add_mlock_tests(tests);
 	add_extent_tests(tests);
 	add_transfer_tests(tests);
 	add_node_tests(tests);

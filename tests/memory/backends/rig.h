@@ -89,6 +89,7 @@ void import_close(struct import *import);
 void add_space_tests(TCase *tests);
 void add_model_tests(TCase *tests);
 void add_export_tests(TCase *tests);
+void add_mlock_tests(TCase *tests);
 void add_extent_tests(TCase *tests);
 void add_transfer_tests(TCase *tests);
 void add_node_tests(TCase *tests);
