@@ -21,7 +21,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from . import _entry, _sources
 from ._header import FormatError
@@ -105,17 +105,15 @@ class Cache:
             problem = f"the weight cache {self.directory} is not on a devmemfs mount"
             raise ValueError(problem) from None
 
-    def create(self) -> bool:
-        """Returns whether this user can add entries."""
+    def scratch_file(self) -> IO[bytes] | None:
+        """Makes the directory and a nameless file in it, unless this user cannot add entries."""
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            # access(2) knows nothing of a device's `readonly`.
-            tempfile.TemporaryFile(dir=self.directory).close()
+            return tempfile.TemporaryFile(dir=self.directory, buffering=0)
         except OSError as error:
             if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
                 raise
-            return False
-        return True
+            return None
 
     def files(self, suffix: str, key: str = "") -> Iterator[tuple[Path, int]]:
         """Opens each that counts: root's first, so that users come to share the same one."""

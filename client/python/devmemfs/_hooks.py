@@ -122,7 +122,8 @@ def _wrap_from_pretrained(function: _Function) -> _Function:
         elif load:
             model = without_report(result)
             load.finish(model)
-            _weights.make_private(_weights.tensors_of(model), request.private)
+            if request.private:
+                _weights.make_private(_weights.tensors_of(model), request.private)
         return result
 
     return from_pretrained

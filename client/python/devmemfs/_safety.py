@@ -42,9 +42,13 @@ def step_for(framework: str, keywords: Mapping[str, Any]) -> type[Step]:
     return step
 
 
-def check_model(step: Step) -> None:
+def check_quantizer(step: Step) -> None:
     if step.quantizer is not None:
         raise ValueError("it is quantised, and quantisers keep state outside their tensors")
+
+
+def check_model(step: Step) -> None:
+    """Only a builder need ask, since an entry's key covers the class of each module."""
     for kind in dict.fromkeys(map(type, step.model.modules())):
         if kind.__module__.partition(".")[0] not in _KNOWN_CODE:
             raise ValueError(f"{kind.__module__}.{kind.__qualname__} is not the framework's code")

@@ -30,11 +30,8 @@ class Load:
         missing, notes = step.run()
         return _weights.take_apart(step.model, missing), notes
 
-    def _build(self, step: Step, key: str, sources: list[Source]) -> None:
+    def _build(self, step: Step, key: str, sources: list[Source], gpu: int | None) -> None:
         with self._cache.building(key, sources) as fd:
-            # One byte shows whether attaching works, and where, before the model is read.
-            os.pwrite(fd, b"\0", 0)
-            gpu = _places.gpu_of(fd)
             blocks, notes = self._run(step, gpu)
             dtype = str(step.model.dtype).removeprefix("torch.")
             about = {"key": key, "model": type(step.model).__name__, "dtype": dtype, "notes": notes}
@@ -55,18 +52,24 @@ class Load:
         return _entry.Attached(gpu, list(zip(buffers, (blocks[n].views for n in places))), notes)
 
     def _attach_new(self, step: Step, key: str, sources: list[Source]) -> _entry.Attached:
-        if not self._cache.create():
+        _safety.check_model(step)
+        scratch = self._cache.scratch_file()
+        if scratch is None:
             return self._attach_sources(step, sources)
+        # One byte shows whether attaching works, and where, before the model is read.
+        with scratch:
+            scratch.write(b"\0")
+            gpu = _places.gpu_of(scratch.fileno())
         with self._cache.turn(key):
             if entry := self._cache.find(key, sources):
                 return entry
-            self._build(step, key, sources)
+            self._build(step, key, sources, gpu)
             if entry := self._cache.find(key, sources):
                 return entry
         raise ValueError(f"the entry that it has built in {self._cache.directory} cannot be used")
 
     def _attach(self, step: Step) -> _entry.Attached:
-        _safety.check_model(step)
+        _safety.check_quantizer(step)
         with _sources.opening(step.files) as sources:
             key = _key.key(step, sources)
             entry = self._cache.find(key, sources) or self._attach_new(step, key, sources)

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import fnmatch
-import itertools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -34,8 +33,12 @@ class Block(NamedTuple):
 
 def tensors_of(model: Any) -> dict[str, Any]:
     """Every parameter and buffer, under each of its names."""
-    parameters = model.named_parameters(remove_duplicate=False)
-    return dict(itertools.chain(parameters, model.named_buffers(remove_duplicate=False)))
+    return {
+        f"{path}.{name}" if path else name: tensor
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if tensor is not None
+    }
 
 
 def _end(tensor: Any) -> int:
@@ -116,9 +119,10 @@ def put_together(blocks: list[tuple[Buffer, list[View]]]) -> dict[str, Any]:
 
 
 def bind(model: Any, tensors: Mapping[str, Any]) -> None:
+    modules = dict(model.named_modules(remove_duplicate=False))
     for name, tensor in tensors.items():
-        module, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(module), attribute, tensor)
+        path, _, attribute = name.rpartition(".")
+        setattr(modules[path], attribute, tensor)
 
 
 def undo_copy(tensor: Any, original: Any) -> None:
@@ -144,7 +148,7 @@ def make_private(tensors: Mapping[str, Any], patterns: Collection[str]) -> None:
         if any(matches(name, pattern) for pattern in patterns)
     }
     copies = {address: storage.clone() for address, storage in chosen.items() if address}
-    for tensor in tensors.values() if copies else ():
+    for tensor in tensors.values():
         if (copy := copies.get(tensor.untyped_storage().data_ptr())) is not None:
             place = tensor.storage_offset(), tensor.shape, tensor.stride()
             tensor.data = _tensor(copy, tensor.dtype, *place)
