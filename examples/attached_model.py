@@ -6,6 +6,7 @@
 
 The first run loads the weights from the store, and later ones find them in device memory. Each run
 also loads the model the stock way, and fails unless the logits are the same, or on a GPU close.
+The weight cache is $DEVMEMFS_CACHE, or else .weight-cache beside the model's directory.
 """
 
 # The frameworks need not be installed where this is checked.
@@ -14,39 +15,21 @@ also loads the model the stock way, and fails unless the logits are the same, or
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import devmemfs
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
-
-
-def _without_memory(module: Any, name: str, parameter: Any) -> Any:
-    return None if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), False)
+from transformers import AutoModelForCausalLM
 
 
 def attach_model(directory: str) -> Any:
     """The model in `directory`, whose parameters are the device's memory itself."""
-    weights = devmemfs.load_file(directory)
-    largest = max(weights.values(), key=torch.numel)
-    config = AutoConfig.from_pretrained(directory)
-    # Only parameters go without memory. Tables that a model computes are in no checkpoint.
-    with torch.nn.modules.module.register_module_parameter_registration_hook(_without_memory):
-        model = AutoModelForCausalLM.from_config(config, dtype=largest.dtype)
-    parameters = dict(model.named_parameters(remove_duplicate=False))
-    # A checkpoint has one name for tied parameters, and may leave out the base model's prefix.
-    found = {}
-    for name, parameter in parameters.items():
-        for key in (name, name.removeprefix(f"{model.base_model_prefix}.")):
-            if key in weights:
-                found[parameter] = weights[key]
-    if missing := [name for name, parameter in parameters.items() if parameter not in found]:
-        raise KeyError(f"the checkpoint has no {missing[0]}, or keeps it in another form")
-    state = {**weights, **{name: found[parameter] for name, parameter in parameters.items()}}
-    model.load_state_dict(state, strict=False, assign=True)
-    return model.to(largest.device).eval()
+    cache = os.environ.get("DEVMEMFS_CACHE") or Path(directory).resolve().parent / ".weight-cache"
+    return devmemfs.from_pretrained(AutoModelForCausalLM, directory, cache=cache, dtype="auto")
 
 
 def tolerance(dtype: Any, device_type: str) -> float:

@@ -14,6 +14,11 @@ MODELS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def default_cache(monkeypatch):
+    monkeypatch.delenv("DEVMEMFS_CACHE", raising=False)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_example_gets_the_stock_logits_from_weights_in_place(device, name, monkeypatch):
     config, dtype, shard_size = MODELS[name]
@@ -30,6 +35,17 @@ def test_the_example_gets_the_stock_logits_from_weights_in_place(device, name, m
             start = file.seek(8 + int.from_bytes(file.read(8), "little"))
             file.write(b"\x40" * (shard.stat().st_size - start))
     assert all(bool((weight.view(torch.uint8) == 0x40).all()) for weight in model.parameters())
+
+
+@pytest.mark.filterwarnings("error::devmemfs.FallbackWarning")
+def test_the_example_takes_a_mixture_of_experts_and_its_stop_token(device, monkeypatch):
+    config = transformers.MixtralConfig(**SMALL, intermediate_size=32, num_key_value_heads=2)
+    original = transformers.AutoModelForCausalLM.from_config(config)
+    original.generation_config.eos_token_id = [7, 8]
+    original.save_pretrained(device.store)
+    monkeypatch.setattr(sys, "argv", ["attached_model.py", str(device.buffers)])
+    assert attached_model.main() == 0
+    assert attached_model.attach_model(device.buffers).generation_config.eos_token_id == [7, 8]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])

@@ -3,6 +3,7 @@
 The stand-in runs no kernels, so with it these checks use the `ram` back end and the processor.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -10,6 +11,7 @@ import runpy
 import struct
 import sys
 import warnings
+from unittest import mock
 
 import devmemfs
 
@@ -22,7 +24,6 @@ from .support import ON_STAND_IN
 SIDE = 64
 DTYPES = """bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 float8_e4m3fn
     float8_e5m2"""
-SMALL_MODEL = {"vocab_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
 def need(name):
@@ -96,39 +97,49 @@ def torch_in_place():
     computes_in_place(torch.from_dlpack, torch.Tensor.data_ptr)
 
 
-def same_logits(name, configure, dtype_name, shard_size):
-    torch, device = need_torch()
+@contextlib.contextmanager
+def serving():
+    """Yields the tests' tiny models. Any directory can be a weight cache meanwhile."""
     need("safetensors")
-    transformers = need("transformers")
-    example = runpy.run_path(str(SOURCE / "examples/attached_model.py"))
-    models, dtype = transformers.AutoModelForCausalLM, getattr(torch, dtype_name)
-    torch.manual_seed(0)
-    original = models.from_config(configure(transformers), dtype=dtype)
-    original.save_pretrained(name, max_shard_size=shard_size)
-    stock = models.from_pretrained(name, dtype=dtype).to(device).eval()
-    tokens = torch.arange(16, device=device)[None]
-    with exporter(), torch.no_grad():
-        model = example["attach_model"](name)
-        assert all(weight.device == device for weight in model.parameters()), model.device
-        ours, theirs = model(tokens).logits.float(), stock(tokens).logits.float()
-    difference, largest = (ours - theirs).abs().max().item(), theirs.abs().max().item()
-    figure(f"{name}'s logits: largest difference from stock", difference, "")
-    if not difference <= example["tolerance"](dtype, device.type) * largest:
-        raise Failure(f"the logits differ by {difference}, and the largest is {largest}")
+    release = need("transformers").__version__
+    if ".".join(release.split(".")[:2]) not in devmemfs._frameworks.RELEASES["transformers"]:
+        raise Skip(f"from_pretrained does not know transformers {release}")
+    sys.path.append(str(SOURCE / "tests/client/frameworks/pretrained"))
+    warnings.simplefilter("error", devmemfs.FallbackWarning)
+    with exporter(), mock.patch("devmemfs._cache.Cache.check_mount"):
+        yield importlib.import_module("zoo")
 
 
 @check
-def llama_logits():
-    """A sharded bfloat16 Llama gives the stock loader's logits."""
-    sizes = {"hidden_size": 64, "intermediate_size": 128, **SMALL_MODEL}
-    same_logits("llama", lambda package: package.LlamaConfig(**sizes), "bfloat16", "50KB")
+def architectures():
+    """from_pretrained gives the stock logits and tokens of twelve architectures, all attached."""
+    _, device = need_torch()
+    with serving() as zoo:
+        for name in zoo.ARCHITECTURES:
+            try:
+                zoo.compare(name, name, "cache", device)
+            except AssertionError as error:
+                raise Failure(f"{name}: {error}") from error
 
 
 @check
-def gpt2_logits():
-    """A float32 GPT-2 with tied weights gives the stock loader's logits."""
-    sizes = {"hidden_size": 64, **SMALL_MODEL}
-    same_logits("gpt2", lambda package: package.GPT2Config(**sizes), "float32", "1GB")
+def no_warm_up():
+    """With a device_map, from_pretrained takes no memory for weights from PyTorch's allocator."""
+    torch, device = need_torch()
+    need("accelerate")
+    with serving() as zoo, zoo.counting_warm_ups() as warm_up:
+        auto = zoo.save("llama", "llama", hidden_size=256, intermediate_size=4096)
+        for device_map in device, "auto":
+            model = zoo.attached(auto, "llama", "cache", device_map=device_map)
+            assert model.device == device and not warm_up.called, f"with {device_map=}"
+        size = sum(weight.nbytes for weight in model.parameters())
+        if not ON_STAND_IN:
+            taken = torch.cuda.max_memory_reserved()
+            figure("PyTorch's own memory, as a share of the attached weights", taken / size, "")
+            assert taken < size / 4, f"PyTorch took {taken} bytes, and the weights have {size}"
+        stock = auto.from_pretrained("llama", device_map=device)
+        assert warm_up.called, "the stock loader's warm-up has another name"
+        zoo.assert_same_model(model, stock)
 
 
 def need_cupy():

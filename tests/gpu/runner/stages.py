@@ -132,7 +132,7 @@ def frameworks(setting: Setting) -> Iterator[Step]:
         "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH"),
     }
     environment = on_host if setting.stand_in else {}
-    parts = *UNMOUNTED_PARTS, "examples/"
+    parts = *UNMOUNTED_PARTS, "tests/client/frameworks/"
     yield from own_checks(setting, "frameworks", parts, patience=120, environment=environment)
     yield Step(
         ["the Python package on a mount"],
@@ -196,7 +196,7 @@ STAGES = (
     Stage("conformance", "the back end's conformance suite", 100, conformance),
     Stage("sharing", "export and import between processes", 60, sharing),
     Stage("mounts", "the suites on real mounts", 110, mounts),
-    Stage("frameworks", "tensors in each framework, and a model's logits", 120, frameworks),
+    Stage("frameworks", "tensors in each framework, and models' logits", 120, frameworks),
     Stage("benchmarks", "the benchmarks, each beside its baseline", 180, benchmarks),
     Stage("probes", "two questions for the driver", 40, probes, keeps_gpu_awake=False),
 )
