@@ -2,6 +2,8 @@
 
 #include "inflight.h"
 
+#include <dm/io.h>
+
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
@@ -258,10 +260,14 @@ void dm_kernel_withdraw(struct fuse_session *session, int backing_id)
 }
 
 /* Only a lease tells when a direct file's last mapping has gone. fs.leases-enable can forbid it. */
-static bool grants_leases(int memfd)
+static bool grants_leases(void)
 {
-	return !fcntl(memfd, F_SETLEASE, F_WRLCK) ? !fcntl(memfd, F_SETLEASE, F_UNLCK)
-						  : errno == EAGAIN;
+	/* A memfd's first descriptor is not counted as an open, which would fool a lease. */
+	int first = memfd_create("probe", MFD_CLOEXEC);
+	DM_AUTO_CLOSE int fd = open(DM_FD_PATH(first), O_RDWR | O_CLOEXEC);
+
+	dm_cleanup_close(&first);
+	return !fcntl(fd, F_SETLEASE, F_WRLCK);
 }
 
 enum dm_access dm_kernel_best_access(struct fuse_session *session)
@@ -274,5 +280,5 @@ enum dm_access dm_kernel_best_access(struct fuse_session *session)
 		dm_kernel_withdraw(session, backing_id);
 	if (!agreed.direct_io_mmap)
 		return DM_ACCESS_CACHED;
-	return backing_id > 0 && grants_leases(probe) ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
+	return backing_id > 0 && grants_leases() ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;
 }
