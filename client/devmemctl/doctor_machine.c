@@ -173,7 +173,7 @@ static bool check_ordinary_user(void)
 			"a ram device of yours is full at %ju files",
 			(uintmax_t)files.rlim_max / 4 * 3);
 	if (scope && strcmp(scope, "0") != 0)
-		finding(NOTE, "ptrace", "mount as root",
+		finding(NOTE, "ptrace", "mount as root, or have clients call prctl(PR_SET_PTRACER)",
 			"Yama keeps your daemon from taking descriptors: no register, and no "
 			"attaching from another network namespace");
 	return works;

@@ -37,3 +37,24 @@ load helpers
 	unmount_fs
 	assert -z "$(find "$T/export" -name '.nfs*')"
 }
+
+# bats test_tags=soak
+@test "with root_squash, root's daemon writes, renames, checks and removes a user's private files" {
+	nfs_store root_squash
+	install -d -o "$STRANGER" -g "$STRANGER" -m 700 "$T/export"
+	eventually fails_with EACCES ls "$STORE"
+	random_file "$T/data" 3000001
+	mount_store size=1M,page_size=64K
+	as_user "$STRANGER" sh -ec "umask 077; mkdir buffers/d; cp $T/data buffers/d/new
+		mv buffers/d/new buffers/d/f"
+	unmount_fs
+	cmp "$T/data" "$T/export/d/f"
+	assert "$(stat -c %u:%a "$T/export/d/f")" = "$STRANGER:600"
+	mount_store
+	as_user "$STRANGER" cmp "$T/data" buffers/d/f
+	ctl verify buffers
+	fails_with EACCES as_user "$NOBODY" cat buffers/d/f
+	contains "$(devmemctl doctor)" squash
+	as_user "$STRANGER" rm -r buffers/d
+	assert -z "$(cat errors && ls "$T/export")"
+}

@@ -35,6 +35,7 @@ keeps_files() {
 	cmp data "$STORE/ragged"
 }
 
+# bats test_tags=soak
 @test "a PCI BAR keeps files, and its size is found" {
 	use_bar
 	keeps_files "path=$BAR"
@@ -57,4 +58,36 @@ keeps_files() {
 	mkdir second
 	mount_refused "through another node" mapped0 second -o "path=$LOOP,size=9M"
 	MNT=$T/second mount_fs mapped0 -o "path=$LOOP,size=8M"
+}
+
+@test "a new buffer on a BAR shows nothing of a removed one, though sysfs calls it all a hole" {
+	use_bar
+	DEV=$MNT/mapped0
+	mount_fs mapped0 -o "path=$BAR,bank=b:size=8M:address=0"
+	put "$DEV/buffers/old" secret
+	address=$(attr address "$DEV/buffers/old")
+	rm "$DEV/buffers/old"
+	eventually assert_stat used -eq 0
+	ctl alloc buffers/new size=64K
+	assert_attr address "$DEV/buffers/new" = "$address"
+	is_zero "$DEV/buffers/new"
+}
+
+# bats test_tags=soak
+@test "a BAR is one memory, with and without write combining" {
+	use_bar
+	keeps_files "path=$BAR,size=8M"
+	mv data first
+	mkdir other
+	mount_refused 'through another node' mapped0 other -o "path=${BAR}_wc,address=4M"
+	MNT=$T/other keeps_files "path=${BAR}_wc,address=8M"
+	cmp first mnt/mapped0/buffers/ragged
+}
+
+# bats test_tags=soak
+@test "type=dma is refused on a BAR and on device DAX, which cannot be read" {
+	use_bar
+	use_dax
+	mount_refused read dma0 "$MNT" -o "path=$BAR"
+	mount_refused read dma0 "$MNT" -o "path=$DAX,size=8M"
 }

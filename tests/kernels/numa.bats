@@ -22,9 +22,9 @@ setup() {
 	echo 0 >"$GROUP/cgroup.procs"
 }
 
-# Takes 16 MiB by a write, 16 MiB by alloc, and 8 MiB in small files.
+# Takes 16 MiB by a write, 16 MiB by alloc, and 8 MiB in files too small for a memfd.
 fill() {
-	head -c 16M /dev/zero >buffers/written
+	dd if=/dev/zero of=buffers/written bs=1M count=16 status=none
 	ctl alloc buffers/allocated size=16M
 	head -c 8M /dev/zero | split -b 128K - buffers/small
 }

@@ -5,7 +5,7 @@ kernel-tools: coherence-tools region-tools
 run_guests = BUILD='$(abspath $(BUILD))' tests/kernels/run
 
 check: check-kernels
-soak: soak-kernels
+soak: soak-kernels soak-guest-suites soak-boot
 
 check-kernels: kernel-tools
 	@$(run_guests) tests/kernels
@@ -15,7 +15,12 @@ GUEST_SUITES ?= $(addprefix tests/vfs/coherence/,mappings.bats kept.bats race.ba
 	tests/vfs/mappings.bats tests/daemon/user.bats
 
 soak-kernels: kernel-tools
-	@SOAK=1 $(run_guests) tests/kernels; status=$$?; \
-		SOAK= $(run_guests) $(GUEST_SUITES) && exit $$status
+	@SOAK=1 $(run_guests) tests/kernels
 
-.PHONY: kernel-tools check-kernels soak-kernels
+soak-guest-suites: kernel-tools
+	@SOAK= $(run_guests) $(GUEST_SUITES)
+
+soak-boot: kernel-tools
+	@$(RUN_BATS) tests/kernels/boot
+
+.PHONY: kernel-tools check-kernels soak-kernels soak-guest-suites soak-boot

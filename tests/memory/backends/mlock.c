@@ -1,8 +1,8 @@
 /* Keeping ranges out of swap. tests/kernels has a machine that swaps. */
 #include "rig.h"
 
-#include <fcntl.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 #define FILE_SIZE (4 * M)
 #define UNIT (64 * K)
@@ -90,8 +90,15 @@ START_TEST(a_lock_takes_what_others_wrote_and_does_not_count_as_sharing)
 
 void add_mlock_tests(TCase *tests)
 {
+	struct rlimit limit;
+
 	if (!dm_backend_find(rig->type)->mlock)
 		return;
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < FILE_SIZE) {
+		dprintf(STDOUT_FILENO, "1..1\nok 1 locks of %s # skip needs ulimit -l 4096\n",
+			rig->name);
+		return;
+	}
 	tcase_add_loop_test(tests, locks_follow_any_ranges_take_all_their_data_and_fill_no_hole, 1,
 			    4);
 	tcase_add_test(tests, a_lock_takes_what_others_wrote_and_does_not_count_as_sharing);
