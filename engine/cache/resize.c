@@ -134,13 +134,15 @@ static int resize(struct dm_cached_file *cached, uint64_t size, struct dm_error 
 	struct dm_range tail = dm_span(dm_round_up(size, DM_BLOCK), DM_SIZE_MAX + 1);
 	struct dm_page *last;
 	int result, resized;
+	uint64_t before;
 
 	DM_LOCK_WRITEBACK(cached);
+	before = cached->source->size;
 	result = DM_SOURCE_CALL(cached->source, resize, size, error);
-	if (result)
+	if (result && (before == size || cached->source->size != size))
 		return result;
 	DM_LOCK(cached->lock);
-	result = forget_range(cached, tail, true, error);
+	result = forget_range(cached, tail, true, error) ?: result;
 	/* This may write zeros to the device. Without the I/O lock, others can only evict. */
 	if (cached->space && size != cached->space_size) {
 		pthread_mutex_unlock(cached->lock);
@@ -235,9 +237,12 @@ static int punch_blocks(struct dm_cached_file *cached, struct dm_range hole, str
 	if (dm_end(hole) >= cached->size)
 		result = DM_SOURCE_CALL(cached->source, resize, cached->size, error);
 	result = result ?: DM_SOURCE_CALL(cached->source, punch, hole, error);
+	DM_LOCK(cached->lock);
+	/* The source may have lost part of the range all the same. */
+	if (result && result != -EOPNOTSUPP && result != -ESTALE)
+		dm_cached_set_dirty(cached, dm_clip(hole, cached->size), 0);
 	if (result)
 		return result;
-	DM_LOCK(cached->lock);
 	result = forget_range(cached, hole, false, error);
 	DM_FOR_PAGES(page, cached, hole) {
 		struct dm_range part = dm_clip(dm_overlap(hole, dm_page_range(page)), cached->size);

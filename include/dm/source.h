@@ -43,6 +43,7 @@ struct dm_source_ops {
 	void (*write_behind)(struct dm_source *source, struct dm_range written);
 	/* That, and makes all that was written durable. */
 	int (*sync)(struct dm_source *source, struct dm_range written, struct dm_error *error);
+	/* Either may fail after it has taken effect: in `size`, or on any part of `range`. */
 	int (*resize)(struct dm_source *source, uint64_t size, struct dm_error *error);
 	int (*punch)(struct dm_source *source, struct dm_range range, struct dm_error *error);
 	/* Takes space for any range, without changing the size. */

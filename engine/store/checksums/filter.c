@@ -156,12 +156,12 @@ static int sum_after_cut(struct dm_source *source, uint64_t size, uint64_t *sum,
 static int filter_resize(struct dm_source *source, uint64_t size, struct dm_error *error)
 {
 	struct dm_checksums *checksums = checksums_of(source);
-	uint64_t sum = 0;
+	uint64_t sum = 0, old_size = source->size;
 	int result = sum_after_cut(source, size, &sum, error);
 	uint64_t before = result ? 0 : begin_change(checksums);
 
 	result = result ?: DM_SOURCE_CALL(source->lower, resize, size, error);
-	if (result)
+	if (result && (source->size == old_size || source->size != size))
 		return result;
 	/* A stale file is cut for its remaining users only. */
 	if (checksums->file->data_changes == before) {
@@ -173,16 +173,27 @@ static int filter_resize(struct dm_source *source, uint64_t size, struct dm_erro
 	dm_sums_zero(&checksums->sums, dm_div_up(size, DM_BLOCK), UINT64_MAX);
 	if (sum)
 		dm_sums_set(&checksums->sums, size / DM_BLOCK, sum);
-	return 0;
+	return result;
+}
+
+/* A block with no sum is unknown already, or zeros whether it was punched or not. */
+static void forget_sums(struct dm_checksums *checksums, struct dm_range range)
+{
+	DM_LOCK(&checksums->lock);
+	for (uint64_t block = range.offset / DM_BLOCK;
+	     dm_radix_next(&checksums->sums.table, &block) && block * DM_BLOCK < dm_end(range);
+	     block++)
+		dm_sums_set(&checksums->sums, block, DM_SUM_UNKNOWN);
 }
 
 static int filter_punch(struct dm_source *source, struct dm_range range, struct dm_error *error)
 {
 	struct dm_checksums *checksums = checksums_of(source);
-	int result;
+	uint64_t before = begin_change(checksums);
+	int result = DM_SOURCE_CALL(source->lower, punch, range, error);
 
-	dm_checksums_prepare(checksums);
-	result = DM_SOURCE_CALL(source->lower, punch, range, error);
+	if (result && checksums->file->data_changes != before)
+		forget_sums(checksums, range);
 	if (result)
 		return result;
 	DM_LOCK(&checksums->lock);

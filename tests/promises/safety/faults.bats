@@ -36,6 +36,9 @@ sweep() {
 @test "through a tier: a failed store call" { TIERED=1 EVERY=47 sweep store direct; }
 # bats test_tags=soak
 @test "through a tier: a failed allocation" { TIERED=1 sweep allocation copy; }
+@test "through a tier: a change of size that fails halfway" {
+	TIERED=1 EVERY=1 ONLY='truncate allocate punch_to_the_end' sweep device copy
+}
 # bats test_tags=soak
 @test "through a tier: a failed call to device memory" { TIERED=1 sweep device copy; }
 # bats test_tags=soak
