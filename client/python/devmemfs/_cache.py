@@ -6,6 +6,7 @@
 
 In a directory that users share, nobody can take an entry's name first, since it is random. A lock
 is open only to its owner, and a draft only for reading, so nobody else can keep either locked.
+Devices that share a tier do not see each other's locks. There, a lock that is open gives EBUSY.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from ._sources import Source
 VARIABLE = "DEVMEMFS_CACHE"
 
 _ENTRY, _DRAFT, _LOCK = ".safetensors", ".partial", ".lock"
+_POLL_SECONDS = 0.1
 _NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]+\.\w+")
 
 
@@ -60,11 +62,30 @@ def _names(path: Path, fd: int) -> bool:
         return False
 
 
+def _is_open_elsewhere(lock: Path) -> bool:
+    """Whether a process has it open through another device."""
+    try:
+        os.close(os.open(lock, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK))
+    except OSError as error:
+        return error.errno == errno.EBUSY
+    return False
+
+
+def _open_in_turn(path: Path, flags: int) -> int:
+    while True:
+        try:
+            return os.open(path, flags, 0o600)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+        time.sleep(_POLL_SECONDS)
+
+
 @contextlib.contextmanager
 def _owning(path: Path, flags: int) -> Iterator[int]:
     """Makes a private file, holds its lock, and removes it afterwards."""
     while True:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | flags, 0o600)
+        fd = _open_in_turn(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | flags)
         try:
             status = os.fstat(fd)
             if status.st_uid != os.geteuid() or not stat.S_ISREG(status.st_mode):
@@ -146,13 +167,15 @@ class Cache:
                 return _entry.attach(fd, key, sources)
         return None
 
+    def _lock_of(self, key: str, uid: int) -> Path:
+        return self.directory / f"{key}-{uid}{_LOCK}"
+
     @contextlib.contextmanager
     def turn(self, key: str) -> Iterator[None]:
         """Waits for whoever is building an entry that would count, and makes this user's wait."""
         with contextlib.ExitStack() as stack:
-            path = self.directory / f"{key}-{os.geteuid()}{_LOCK}"
             try:
-                stack.enter_context(_owning(path, 0))
+                stack.enter_context(_owning(self._lock_of(key, os.geteuid()), 0))
             except OSError as error:
                 # If another user has taken the name, the worst that follows is two entries.
                 if error.errno not in (errno.EPERM, errno.EACCES, errno.ELOOP, errno.EISDIR):
@@ -187,15 +210,23 @@ class Cache:
     def remove_leftovers(self) -> None:
         """Of builders that were killed."""
         for path, fd in self.files(_DRAFT):
+            key = path.name.partition("-")[0]
+            if _is_open_elsewhere(self._lock_of(key, os.fstat(fd).st_uid)):
+                continue
             with contextlib.suppress(BlockingIOError, PermissionError, FileNotFoundError):
                 _lock(fd, fcntl.F_RDLCK, wait=False)
                 path.unlink()
         for path, _ in self.files(_LOCK):
-            ignored = BlockingIOError, PermissionError, FileNotFoundError
-            with contextlib.suppress(*ignored), opened(path, os.O_RDWR | os.O_NOFOLLOW) as fd:
-                _lock(fd, fcntl.F_WRLCK, wait=False)
-                if _names(path, fd):
-                    path.unlink()
+            try:
+                with opened(path, os.O_RDWR | os.O_NOFOLLOW) as fd:
+                    _lock(fd, fcntl.F_WRLCK, wait=False)
+                    if _names(path, fd):
+                        path.unlink()
+            except (BlockingIOError, PermissionError, FileNotFoundError):
+                pass
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
 
 
 def _describe(path: Path, fd: int, only: set[str] | None = None) -> CacheEntry:

@@ -58,6 +58,7 @@ def write(
             size += block.size + gap
     manifest = {
         **about,
+        "inode": os.fstat(fd).st_ino,
         "sources": [(source.path, source.version) for source in sources],
         "blocks": [(*places[n], block.views) for n, block in enumerate(blocks)],
     }
@@ -84,6 +85,10 @@ def read(fd: int, key: str) -> dict[str, Any]:
 
 def attach(fd: int, key: str, sources: list[Source]) -> Attached:
     manifest = read(fd, key)
+    # Devices that share a tier show one entry under different inode numbers.
+    uses_sources = any(file != _OWN for file, *_ in manifest["blocks"])
+    if uses_sources and manifest.get("inode") != os.fstat(fd).st_ino:
+        raise FormatError("its blocks lie in sources on another device")
     # The first is empty, and tells where the entry is even if no block lies in it.
     places, views = [Place(_OWN, manifest["start"], 0)], []
     for file, start, size, fields in manifest["blocks"]:
