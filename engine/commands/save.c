@@ -101,11 +101,14 @@ static bool is_held(struct dm_file *file)
 static int check_not_held(struct dm_selection *selection, struct dm_file *file,
 			  struct dm_error *error)
 {
+	struct dm_range range = pages_or_all(selection, file);
 	uint64_t held;
 
-	if (!dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
+	/* A hold on other ranges is not worth waiting for. */
+	if ((file->size && !dm_holds_overlap(file, range)) ||
+	    !dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
 		return 0;
-	held = dm_holds_overlap(file, pages_or_all(selection, file));
+	held = dm_holds_overlap(file, range);
 	if (!held && file->size)
 		return 0;
 	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(held),

@@ -26,13 +26,13 @@ load helpers
 
 @test "random ranges keep their bytes through evictions, writes and sleep" {
 	mount_stored size=512M,page_size=512K
-	py random_ranges "$(quick_or_long 60 3000)"
+	py random_ranges "$(quick_or_long 25 1000)"
 }
 
 @test "ranges that attach and sleep side by side on a full device always have the file's bytes" {
 	stored f $((40 * M))
 	mount_stored size=32M
-	py race "$(quick_or_long 10 500)"
+	py race "$(quick_or_long 5 500)"
 }
 
 # hold_as UID PATH

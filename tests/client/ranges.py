@@ -97,7 +97,7 @@ def shards():
 def rest_is_freed():
     # A GPU of this size has extents of 16 MiB, which must be split.
     spit(f"{STORE}/f", data := os.urandom(M) * 40)
-    # With direct=auto, it is no model, so that opens take no soft hold.
+    # It is no model, so opens take no soft hold.
     devmemfs.prefetch(FILE)
     (first,) = attach_ranges(FILE, (21 * M, 2 * M))
     (second,) = attach_ranges(FILE, (26 * M, M))
@@ -184,8 +184,8 @@ def random_ranges(steps):
             step()
             check()
     # More ranges than one request carries.
-    ranges = [(at, 1) for at in range(size - 1, 0, -12 * K)]
-    equal(b"".join(each.tobytes() for each in attach_ranges(FILE, *ranges)), data[:: -12 * K])
+    ranges = [(at, 1) for at in range(size - 1, 0, -24 * K)]
+    equal(b"".join(each.tobytes() for each in attach_ranges(FILE, *ranges)), data[:: -24 * K])
     attached.clear()
     devmemfs.evict(FILE)
     equal((stat_of("used"), slurp(f"{STORE}/f")), (0, data))

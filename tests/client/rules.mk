@@ -36,10 +36,14 @@ check-frameworks: client-tools
 check-frameworks-4.57: client-tools
 	@$(call run_older,$(patsubst %,$(PRETRAINED_TESTS)/test_%.py,architectures loading writing))
 
-soak: soak-frameworks
+soak: soak-ranges soak-frameworks
+
+soak-ranges: client-tools
+	@SOAK=1 $(RUN_BATS) tests/client/ranges.bats
 
 soak-frameworks: client-tools
 	@SOAK=1 $(run_frameworks) $(PRETRAINED_TESTS)/test_architectures.py
 	@SOAK=1 $(call run_older,$(PRETRAINED_TESTS) tests/client/frameworks/test_example.py)
 
-.PHONY: client-tools check-client check-frameworks check-frameworks-4.57 soak-frameworks
+.PHONY: client-tools check-client check-frameworks check-frameworks-4.57 soak-ranges \
+	soak-frameworks
