@@ -44,6 +44,13 @@ load helpers
 	py private_pages
 }
 
+@test "a sleeper wakes from a tier with no disk read, unless the file was changed there" {
+	use_rig
+	mount_fs "$DEVICE,ram1" -o "$DEVICE.size=32M,$DEVICE.backing=ram1,ram1.size=32M,ram1.store=$STORE"
+	cd "$DEV"
+	py tier
+}
+
 @test "threads that sleep and wake overlapping groups agree" {
 	mount_stored
 	py threads

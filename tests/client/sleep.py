@@ -281,6 +281,22 @@ def private_pages():
     equal((buffer.tobytes(), slurp(FILE)), (expected, DATA))
 
 
+def tier():
+    below = f"../ram1/{FILE}"
+    spit(f"{STORE}/f", DATA)
+    buffer = devmemfs.attach(FILE)
+    sleep_through_eviction(buffer, FILE)
+    assert b"store_read_bytes %d\n" % len(DATA) in slurp("../ram1/stats")
+    for data in b"other", DATA[M : M + 5]:
+        sleep(buffer)
+        poke(below, M, data)
+        devmemfs.commit(below)
+        if data == b"other":
+            refused(wake, buffer, errno.ESTALE)
+    wake(buffer)
+    equal(buffer.tobytes(), DATA)
+
+
 def threads():
     for name in "abc":
         spit(f"buffers/{name}", name.encode())

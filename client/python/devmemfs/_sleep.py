@@ -86,8 +86,8 @@ def _change(verb: str, thing: object) -> _Search:
     try:
         if not search.add(thing):
             raise TypeError(
-                f"{verb}() takes a module, a pipeline, a tensor, a Buffer, or a dict or list of "
-                f"those, and not {type(thing).__name__}"
+                f"{verb}() takes a module, a diffusers pipeline, a tensor, a Buffer, or a dict or "
+                f"list of those, and not {type(thing).__name__}"
             )
         handles = [memory.handle for memory in search.memories]
         call(verb, (ctypes.c_void_p * len(handles))(*handles), len(handles))

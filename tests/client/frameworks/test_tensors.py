@@ -210,3 +210,19 @@ def test_the_interpreter_exits_cleanly_with_arrays_alive(ram):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run(command, env=environment, capture_output=True, check=False)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("framework", ["torch", "numpy"])
+def test_a_slice_of_a_named_tensor_sleeps_and_wakes_with_its_change(ram, framework):
+    tensors = {f"w{n}": torch.full((1 << 19,), float(n)) for n in range(4)}
+    safetensors.torch.save_file(tensors, ram.store / "f")
+    before = ram.stat("held")
+    row = devmemfs.load_file(ram.buffers / "f", framework, names=["w2"], copy_on_write=True)["w2"][
+        5:9
+    ]
+    row[0] = 7
+    assert ram.stat("held") - before == 4 << 20
+    devmemfs.sleep({"row": row, "sparse": torch.eye(2).to_sparse(), "note": "ignored"})
+    devmemfs.evict(ram.buffers)
+    devmemfs.wake(row)
+    assert row.tolist() == [7, 2, 2, 2]

@@ -1,5 +1,6 @@
 """diffusers' models and pipelines."""
 
+import gc
 from unittest import mock
 
 import devmemfs
@@ -65,6 +66,11 @@ def test_a_pipeline_draws_the_stock_image(any_device, tmp_path, monkeypatch):
         ours = zoo.attached(cls, tmp_path, any_device.buffers, **keywords)
         for name in "vae", "text_encoder", "unet":
             zoo.assert_same_model(getattr(ours, name), getattr(stock, name))
+    # The first pipeline may be in a reference cycle.
+    gc.collect()
+    devmemfs.sleep(ours)
+    devmemfs.evict(any_device.buffers)
+    devmemfs.wake(ours)
     zoo.assert_same_numbers(draw(ours), draw(stock))
     assert len(devmemfs.list_cache(any_device.buffers)) == 3
 

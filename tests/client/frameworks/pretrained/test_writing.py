@@ -101,3 +101,22 @@ def test_a_model_with_a_change_sleeps_is_evicted_and_wakes(any_device, llama):
     assert os.getxattr(any_device.buffers, "user.devmem.resident") == b"0"
     devmemfs.wake(ours)
     zoo.assert_same_model(*models)
+
+
+def test_a_merged_lora_survives_sleep_and_a_sleeper_refuses_to_run(any_device, llama):
+    where = {"cache": any_device.buffers, "private": ["[qv]_proj"] * any_device.on_gpu}
+    ours, other = (devmemfs.from_pretrained(llama.auto, llama.path, **where) for _ in range(2))
+    ours, stock = with_lora(ours).merge_and_unload(), llama.stock().to(any_device.torch)
+    tokens = zoo.TOKENS["input_ids"].to(any_device.torch)
+    addresses = [weight.data_ptr() for weight in ours.parameters()]
+    devmemfs.sleep(ours)
+    with pytest.raises(RuntimeError, match="asleep"):
+        ours.generate(tokens, max_new_tokens=1)
+    zoo.assert_same_model(other, stock)
+    devmemfs.sleep(other.state_dict())
+    devmemfs.evict(any_device.buffers)
+    devmemfs.wake([ours, other])
+    assert [weight.data_ptr() for weight in ours.parameters()] == addresses
+    assert not any(module._forward_pre_hooks for module in ours.modules())
+    zoo.assert_same_model(other, stock)
+    zoo.assert_same_numbers(ours(tokens).logits, with_lora(stock).merge_and_unload()(tokens).logits)
