@@ -1,4 +1,4 @@
-"""The Python of ranges.bats."""
+"""The Python of ranges.bats and holds.bats."""
 
 import errno
 import json

@@ -40,6 +40,7 @@ soak: soak-ranges soak-frameworks
 
 soak-ranges: client-tools
 	@SOAK=1 $(RUN_BATS) tests/client/ranges.bats
+	@SOAK=1 RIG=cuda-stand-in $(RUN_BATS) tests/client/holds.bats --filter 'side by side'
 
 soak-frameworks: client-tools
 	@SOAK=1 $(run_frameworks) $(PRETRAINED_TESTS)/test_architectures.py

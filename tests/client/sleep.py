@@ -1,4 +1,4 @@
-"""The Python of sleep.bats."""
+"""The Python of sleep.bats and sleep-rules.bats."""
 
 import errno
 import itertools
