@@ -71,7 +71,7 @@ static int get_pool(struct dm_array *array, struct dm_node *node, const struct d
 		if (!DM_HASH_ADDED(fresh))
 			return -ENOMEM;
 		fresh->source = source;
-		source.file = NULL;
+		source.file = source.token = NULL;
 		*pool = DM_TAKE(fresh);
 	}
 	(*pool)->source.range = source.range; /* it may have grown */

@@ -41,9 +41,8 @@ sweep() {
 }
 # bats test_tags=soak
 @test "through a tier: a failed call to device memory" { TIERED=1 sweep device copy; }
-# bats test_tags=soak
 @test "through a tier: regions and attaching: a failed store call" {
-	TIERED=1 sweep store auto --scene regions
+	TIERED=1 EVERY=47 sweep store auto --scene regions
 }
 
 @test "regions and attaching: a failed store call" { sweep store auto --scene regions; }
