@@ -43,7 +43,7 @@ soak-ranges: client-tools
 	@SOAK=1 RIG=cuda-stand-in $(RUN_BATS) tests/client/holds.bats --filter 'side by side'
 
 soak-frameworks: client-tools
-	@SOAK=1 $(run_frameworks) $(PRETRAINED_TESTS)/test_architectures.py
+	@SOAK=1 $(run_frameworks) $(PRETRAINED_TESTS)
 	@SOAK=1 $(call run_older,$(PRETRAINED_TESTS) tests/client/frameworks/test_example.py)
 
 .PHONY: client-tools check-client check-frameworks check-frameworks-4.57 soak-ranges \

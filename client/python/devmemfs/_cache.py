@@ -118,13 +118,8 @@ class Cache:
         return next(path for path in (self.directory, *self.directory.parents) if path.exists())
 
     def check_mount(self) -> None:
-        try:
-            os.getxattr(self.nearest(), "user.devmem.pid")
-        except OSError as error:
-            if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
-                raise
-            problem = f"the weight cache {self.directory} is not on a devmemfs mount"
-            raise ValueError(problem) from None
+        if not _sources.is_on_mount(self.nearest()):
+            raise ValueError(f"the weight cache {self.directory} is not on a devmemfs mount")
 
     def scratch_file(self) -> IO[bytes] | None:
         """Makes the directory and a nameless file in it, unless this user cannot add entries."""
@@ -135,6 +130,12 @@ class Cache:
             if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
                 raise
             return None
+
+    def check_rights(self, scratch: int) -> None:
+        """A store on FAT, or on NFS that squashes root, would make entries that never count."""
+        status = os.fstat(scratch)
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+            raise ValueError(f"files in {self.directory} do not keep their owner and mode")
 
     def files(self, suffix: str, key: str = "") -> Iterator[tuple[Path, int]]:
         """Opens each that counts: root's first, so that users come to share the same one."""

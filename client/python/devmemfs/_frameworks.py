@@ -81,7 +81,9 @@ class Transformers5(Step):
             + [[type(op).__name__, vars(op)] for op in getattr(each, "operations", ())]
             for each in self._conversions
         ]
-        return [self._config.dtype, self._config.dtype_plan, conversions]
+        # It is made from a set, whose order differs between processes.
+        in_fp32 = sorted(self._config.dtype_plan.items())
+        return [self._config.dtype, in_fp32, conversions]
 
     def run(self) -> tuple[Collection[str], Notes]:
         self.result = self.stock(load_config=dataclasses.replace(self._config, device_map=None))

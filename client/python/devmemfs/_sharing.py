@@ -58,6 +58,7 @@ class Load:
             return self._attach_sources(step, sources)
         # One byte shows whether attaching works, and where, before the model is read.
         with scratch:
+            self._cache.check_rights(scratch.fileno())
             scratch.write(b"\0")
             gpu = _places.gpu_of(scratch.fileno())
         with self._cache.turn(key):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
 import hashlib
 import os
@@ -19,6 +20,7 @@ _SECOND = 10**9
 # How long a filesystem may go on giving the same time: a kernel's tick, or FAT's two seconds.
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
 _SAMPLES, _SAMPLE_SIZE = 64, 4096
+_AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, _STATX_SIZE = 0x1000, 0x2000, 0x7FF, 256
 
 
 class Source(NamedTuple):
@@ -32,13 +34,33 @@ def _has_coarse_times(status: os.stat_result) -> bool:
     return status.st_ctime_ns % _SECOND == 0
 
 
+def is_on_mount(file: Path | int) -> bool:
+    try:
+        return bool(os.getxattr(file, "user.devmem.pid"))
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
+            raise
+        return False
+
+
+def _fresh_status(fd: int) -> os.stat_result:
+    # The daemon learns of writes to mapped or attached memory only when it looks for them.
+    if is_on_mount(fd):
+        os.fsync(fd)
+    # The kernel caches a FUSE file's times.
+    flags = _AT_EMPTY_PATH | _AT_STATX_FORCE_SYNC
+    unused = ctypes.create_string_buffer(_STATX_SIZE)
+    ctypes.CDLL(None).statx(fd, b"", flags, _STATX_BASIC_STATS, unused)
+    return os.fstat(fd)
+
+
 def version(fd: int) -> str:
     """Changes with the file's bytes. No program can set a ctime, so `cp -p` changes it too.
 
     Images such as squashfs give every file the same whole second. There, samples of the bytes tell
     apart two models of one size that are mounted at one path in turn.
     """
-    status = os.fstat(fd)
+    status = _fresh_status(fd)
     fields: list[object] = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     if _has_coarse_times(status):
         starts = (status.st_size * n // _SAMPLES for n in range(_SAMPLES))

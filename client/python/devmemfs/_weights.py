@@ -142,6 +142,11 @@ def matches(name: str, pattern: str) -> bool:
 
 def make_private(tensors: Mapping[str, Any], patterns: Collection[str]) -> None:
     """Gives those that match, and their aliases, memory of their own."""
+    import torch
+
+    # A quantiser's own kinds of tensor are never attached, and may have no storage.
+    plain = torch.Tensor, torch.nn.Parameter
+    tensors = {name: tensor for name, tensor in tensors.items() if type(tensor) in plain}
     chosen = {
         tensor.untyped_storage().data_ptr(): tensor.untyped_storage()
         for name, tensor in tensors.items()

@@ -1,6 +1,7 @@
 """The weight cache: versions of sources, builders, damage, listing and pruning."""
 
 import gc
+import mmap
 import os
 import random
 import signal
@@ -47,6 +48,27 @@ def test_a_changed_source_gets_a_new_entry_in_place_of_the_old(ram, tmp_path, is
         zoo.assert_same_model(ours, auto.from_pretrained(path, **BF16))
         assert states(cache) == ["current"]
     zoo.assert_same_model(first, original)
+
+
+def through_a_mapping(path):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[-4:] = bytes(4)
+
+
+def through_an_attachment(path):
+    with devmemfs.attach(path, writable=True) as buffer:
+        buffer.memoryview()[-4:] = bytes(4)
+
+
+@pytest.mark.parametrize("write", [through_a_mapping, through_an_attachment])
+def test_a_write_that_the_kernel_does_not_see_gets_a_new_entry_at_once(ram, write):
+    path, cache = ram.buffers / "gpt2", ram.buffers / "cache"
+    auto = zoo.save("gpt2", path)
+    devmemfs.pin(path)
+    before = zoo.attached(auto, path, cache, **BF16)
+    write(path / "model.safetensors")
+    after = zoo.attached(auto, path, cache, **BF16)
+    assert before.lm_head.weight[-1, -1] != 0 and after.lm_head.weight[-1, -1] == 0
 
 
 def test_a_source_that_changes_during_a_build_publishes_nothing(llama):

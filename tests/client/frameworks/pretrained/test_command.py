@@ -1,5 +1,6 @@
 """python -m devmemfs."""
 
+import json
 import os
 import subprocess
 import sys
@@ -34,6 +35,12 @@ if __name__ == "__main__":
     sys.exit(7)
 """
 
+EVERY_ARCHITECTURE = """
+import json, sys, transformers
+for auto, path, dtype in json.loads(sys.argv[1]):
+    getattr(transformers, auto).from_pretrained(path, dtype=dtype)
+"""
+
 
 def command(*arguments, status=0, **more):
     paths = [str(Path(devmemfs.__file__).parents[1]), os.environ.get("PYTHONPATH")]
@@ -53,6 +60,20 @@ def test_an_unchanged_script_attaches_another_processes_entry(llama, ram, tmp_pa
     arguments = tmp_path / "script.py", llama.path, ram.path / "clients"
     assert command("--cache", llama.cache, *arguments) == f"{expected} True\n"
     assert len(devmemfs.list_cache(llama.cache)) == 1
+
+
+@pytest.mark.skipif(not os.environ.get("SOAK"), reason="is slow; `make soak` runs it")
+def test_keys_are_the_same_in_every_process(ram, tmp_path, monkeypatch):
+    loads = [
+        (zoo.save(name, tmp_path / name).__name__, str(tmp_path / name), "float16")
+        for name in (*zoo.ARCHITECTURES, *zoo.MORE_ARCHITECTURES)
+    ]
+    (tmp_path / "script.py").write_text(EVERY_ARCHITECTURE)
+    for seed in "1", "2", "3":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        command("--cache", ram.buffers, tmp_path / "script.py", json.dumps(loads))
+        assert len(devmemfs.list_cache(ram.buffers)) == len(loads)
+        loads.reverse()
 
 
 @pytest.mark.parametrize("how", [["below/main.py"], ["-m", "main"]], ids=["file", "module"])
