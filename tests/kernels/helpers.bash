@@ -15,6 +15,7 @@ teardown() { guest_teardown; }
 guest_teardown() {
 	local failed=0 died=128 warned=512 setting
 	common_teardown || failed=1
+	[[ $(</proc/swaps) != */swap* ]] || swapoff /swap
 	for setting in "${!SETTINGS[@]}"; do
 		echo "${SETTINGS[$setting]}" >"$setting"
 	done
@@ -30,6 +31,12 @@ set_sysctl() {
 	local file=/proc/sys/${1//.//}
 	: "${SETTINGS[$file]:=$(<"$file")}"
 	echo "$2" >"$file"
+}
+
+# Until the test ends.
+swap_on() {
+	[[ -e /swap ]] || { (umask 77 && fallocate -l 256M /swap) && mkswap -q /swap; }
+	swapon /swap
 }
 
 # run_daemon_with COMMAND...: from now on, that program starts the daemon.

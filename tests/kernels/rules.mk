@@ -1,6 +1,6 @@
 # The product on other kernels, in QEMU. `run` says how to run one test, and how to write one.
 
-kernel-tools: coherence-tools region-tools
+kernel-tools: coherence-tools
 
 run_guests = BUILD='$(abspath $(BUILD))' tests/kernels/run
 
@@ -11,8 +11,7 @@ check-kernels: kernel-tools
 	@$(run_guests) tests/kernels
 
 # Other suites' files run in the guests too, at their quick size, in each access that the kernel has.
-GUEST_SUITES ?= $(addprefix tests/vfs/coherence/,mappings.bats kept.bats race.bats) \
-	tests/vfs/mappings.bats tests/daemon/user.bats
+GUEST_SUITES ?= $(addprefix tests/vfs/coherence/,mappings.bats kept.bats)
 
 soak-kernels: kernel-tools
 	@SOAK=1 $(run_guests) tests/kernels

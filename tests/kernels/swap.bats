@@ -9,18 +9,6 @@ setup() {
 	run_daemon_with "${IN_CGROUP[@]}" "$GROUP"
 }
 
-teardown() {
-	local failed=0
-	guest_teardown || failed=1
-	swapoff --all
-	return $failed
-}
-
-swap_on() {
-	[[ -e /swap ]] || { (umask 77 && fallocate -l 256M /swap) && mkswap -q /swap; }
-	swapon /swap
-}
-
 # stays_in_ram BYTES: once the kernel has swapped out all that it can, this much of the device is left.
 stays_in_ram() {
 	local left
