@@ -8,8 +8,10 @@
 
 #include <sys/queue.h>
 
-/* A read joins a stream that is at most this far behind it. Readahead stays within that. */
+/* A read joins a stream that is at most this far behind it, or this many times its own length.
+ * Readahead and a command's loads in flight stay within that. */
 #define WINDOW (64 * DM_MIB)
+#define WINDOW_READS 32
 /* About the cost of a request. */
 #define ANTICIPATION_MS 50
 /* The kernel would split a longer read into requests that arrive in any order. */
@@ -36,14 +38,15 @@ static bool is_idle(const struct stream *stream)
 	return !stream->reading && LIST_EMPTY(&stream->waiting);
 }
 
-/* The nearest stream behind `offset`, or else the least recently used. */
-static struct stream *choose(struct stream *streams, uint64_t offset)
+/* The nearest stream behind `range`, or else the least recently used. */
+static struct stream *choose(struct stream *streams, struct dm_range range)
 {
+	uint64_t window = dm_max(WINDOW, WINDOW_READS * range.length);
 	struct stream *nearest = NULL;
 	struct stream *oldest = streams;
 
 	for (struct stream *stream = streams; stream < streams + STREAMS; stream++) {
-		if (stream->position <= offset && offset - stream->position <= WINDOW &&
+		if (stream->position <= range.offset && range.offset - stream->position <= window &&
 		    (!nearest || stream->position > nearest->position))
 			nearest = stream;
 		if (stream->used_ms < oldest->used_ms)
@@ -71,10 +74,11 @@ static struct stream *await_turn(struct posix_file *file, struct dm_range range)
 	struct stream *stream;
 
 	DM_LOCK(&file->base.lock);
-	file->streams = file->streams ?: calloc(STREAMS, sizeof(*file->streams));
+	if (!file->streams)
+		file->streams = calloc(STREAMS, sizeof(*file->streams));
 	if (!file->streams)
 		return NULL;
-	stream = choose(file->streams, range.offset);
+	stream = choose(file->streams, range);
 	if (is_idle(stream))
 		stream->used_ms = dm_clock_ms();
 	LIST_INSERT_HEAD(&stream->waiting, &turn, link);
