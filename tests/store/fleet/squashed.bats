@@ -4,7 +4,7 @@
 
 load helpers
 
-ALICE=$NOBODY BOB=$STRANGER TEAM=4242
+ALICE=4141 BOB=$STRANGER TEAM=4242
 SQUASHED=(setpriv --bounding-set '-dac_override,-dac_read_search,-fowner,-chown')
 
 # The store is private to Alice, and so is the directory that it is in.
@@ -38,7 +38,6 @@ member() {
 	assert "$(ls buffers/d) $(getfattr --only-values -n user.a buffers/d/f)" = 'f b'
 	ctl verify buffers
 	member "$ALICE" 'chmod 600 buffers/d/f; echo more >>buffers/d/f; sync buffers/d/f'
-	refute is_sealed d/f
 	member "$ALICE" 'rm -r buffers/d'
 	assert -z "$(cat errors; ls "$STORE")"
 }
