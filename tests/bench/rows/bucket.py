@@ -31,7 +31,8 @@ def bucket(scene):
     make_file(directory / "s3/models/file", scene.size // 2)
     command = [SOURCE / "tests/store/fleet/s3-store", directory, scene.store]
     command += ["--vfs-cache-mode", "writes"]
-    client = subprocess.Popen(command, env={**os.environ, "S3_SERVER": server})
+    environment = {**os.environ, "S3_SERVER": server}
+    client = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
     scene.enter_context(client)
     scene.callback(client.terminate)
     deadline = time.monotonic() + PATIENCE
