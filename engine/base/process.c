@@ -46,6 +46,7 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	process->pid = (pid_t)strtol(field(status, "\nTgid:"), NULL, 10);
 	process->parent = (pid_t)strtol(field(status, "\nPPid:"), NULL, 10);
 	process->has_program = strtoull(field(status, "\nVmExe:"), NULL, 10);
+	process->is_uninterruptible = *field(status, "\nState:\t") == 'D';
 	process->umask = (mode_t)strtoul(field(status, "\nUmask:"), NULL, 8);
 	process->capabilities = bits(status, "\nCapEff:");
 	process->pending = (bits(status, "\nSigPnd:") | bits(status, "\nShdPnd:")) &

@@ -4,6 +4,7 @@
 #include "kernel.h"
 
 #include <dm/pagecache.h>
+#include <dm/process.h>
 #include <dm/tasks.h>
 
 #include <fcntl.h>
@@ -12,8 +13,9 @@
 #define MOST_COPIED (64 * DM_MIB)
 /* From this size, copying a write takes longer than waking its writer. */
 #define WORTH_OVERLAPPING (256 * DM_KIB)
-/* Dropping or patching a write's pages takes far less, unless it waits for the writer. */
-#define MOST_MS_TO_ANSWER 20
+#define STANDBY_LOOKS_EVERY_MS 20
+/* In case it is by way of another thread that we wait for the writer. */
+#define MOST_MS_TO_ANSWER 2000
 
 enum write_flags {
 	BYPASSES_CACHE = 1,
@@ -48,10 +50,12 @@ static int run_sync(struct dm_deferred *deferred)
 
 /* The kernel keeps the last page of a write locked until the answer, if that page has not been
  * read. We cannot ask whether it has. So while we work on the write's pages, another thread stands
- * by to answer if that does not end. */
+ * by to answer if that waits for a page. Being slow is not enough: the writer would read old bytes.
+ */
 struct standby {
 	struct dm_deferred *write;
 	int result;
+	pid_t worker;
 	pthread_t thread;
 	bool started;
 	pthread_mutex_t lock;
@@ -59,13 +63,27 @@ struct standby {
 	bool done;
 };
 
+static bool may_wait_for_page(pid_t thread)
+{
+	struct dm_process process;
+
+	return dm_process_read(thread, &process) || process.is_uninterruptible;
+}
+
 static void *stand_by(void *argument)
 {
 	struct standby *standby = argument;
+	uint64_t deadline_ms = dm_clock_ms() + MOST_MS_TO_ANSWER;
 
 	DM_LOCK(&standby->lock);
-	if (!standby->done && !dm_wait_ms(&standby->changed, &standby->lock, MOST_MS_TO_ANSWER))
-		dm_deferred_answer(standby->write, standby->result);
+	while (!standby->done) {
+		dm_wait_ms(&standby->changed, &standby->lock, STANDBY_LOOKS_EVERY_MS);
+		if (!standby->done &&
+		    (may_wait_for_page(standby->worker) || dm_clock_ms() >= deadline_ms)) {
+			dm_deferred_answer(standby->write, standby->result);
+			break;
+		}
+	}
 	return NULL;
 }
 
@@ -73,6 +91,7 @@ static void begin_standby(struct standby *standby, struct dm_deferred *write, in
 {
 	*standby = (struct standby){ .write = write,
 				     .result = result,
+				     .worker = gettid(),
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .changed = PTHREAD_COND_INITIALIZER };
 	standby->started = !dm_thread_start(&standby->thread, "standby", stand_by, standby);

@@ -8,7 +8,8 @@
 struct dm_process {
 	pid_t pid; /* of the whole process */
 	pid_t parent;
-	bool has_program; /* false while it exits, and in the middle of an exec */
+	bool is_uninterruptible; /* it sleeps in the kernel, as for the lock of a page */
+	bool has_program;        /* false while it exits, and in the middle of an exec */
 	char name[16];
 	mode_t umask;
 	uint64_t capabilities; /* the effective ones, in its own user namespace */
