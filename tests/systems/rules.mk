@@ -22,7 +22,7 @@ AARCH64_SUITES := tests/unit/unit tests/memory/backends/conformance
 check-aarch64:
 	@$(in_debian_13) BUILD=$(AARCH64) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar \
 		PKG_CONFIG='env PKG_CONFIG_LIBDIR=/usr/lib/aarch64-linux-gnu/pkgconfig pkg-config' \
-		all $(AARCH64_SUITES:%=$(AARCH64)/%)
+		all stand-in $(AARCH64_SUITES:%=$(AARCH64)/%)
 	@$(in_debian_13) BUILD=$(BUILD)/debian-13 test-tools
 	@tests/systems/debian-13 tests/systems/emulate $(AARCH64) $(BUILD)/debian-13 $(AARCH64_TESTS)
 

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #define FILE_SIZE (4 * M)
@@ -97,6 +98,11 @@ void add_mlock_tests(TCase *tests)
 	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < FILE_SIZE) {
 		dprintf(STDOUT_FILENO, "1..1\nok 1 locks of %s # skip needs ulimit -l 4096\n",
 			rig->name);
+		return;
+	}
+	/* qemu-user has none. */
+	if (mlock2(NULL, 0, MLOCK_ONFAULT)) {
+		dprintf(STDOUT_FILENO, "1..1\nok 1 locks of %s # skip needs mlock2\n", rig->name);
 		return;
 	}
 	tcase_add_loop_test(tests, locks_follow_any_ranges_take_all_their_data_and_fill_no_hole, 1,
