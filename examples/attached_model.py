@@ -28,7 +28,10 @@ from transformers import AutoModelForCausalLM
 
 def attach_model(directory: str) -> Any:
     """The model in `directory`, whose parameters are the device's memory itself."""
-    cache = os.environ.get("DEVMEMFS_CACHE") or Path(directory).resolve().parent / ".weight-cache"
+    path = Path(directory).resolve()
+    # A container may have been given this directory alone.
+    home = path if path.is_mount() else path.parent
+    cache = os.environ.get("DEVMEMFS_CACHE") or home / ".weight-cache"
     return devmemfs.from_pretrained(AutoModelForCausalLM, directory, cache=cache, dtype="auto")
 
 
