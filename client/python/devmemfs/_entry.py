@@ -95,4 +95,7 @@ def attach(fd: int, key: str, sources: list[Source]) -> Attached:
         places.append(Place(file, start + (manifest["start"] if file == _OWN else 0), size))
         views.append([View(*each) for each in fields])
     first, *buffers = _places.attach(places, [*(source.fd for source in sources), fd])
+    # Devices that share a tier see each other's entries.
+    if any(buffer.gpu != first.gpu for buffer in buffers):
+        raise FormatError("it uses a source on another device")
     return Attached(first.gpu, list(zip(buffers, views)), manifest["notes"])

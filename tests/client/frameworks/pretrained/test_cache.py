@@ -113,7 +113,7 @@ def test_on_a_read_only_mount_a_source_that_needs_no_change_needs_no_entry(mount
     auto = zoo.save("gpt2", tmp_path / "gpt2")
     buffers = mounted(f"size=64M,store={tmp_path},readonly")
     ours = zoo.attached(auto, buffers / "gpt2", buffers / "cache")
-    zoo.assert_same_model(ours, auto.from_pretrained(tmp_path / "gpt2"))
+    zoo.assert_same_model(ours, auto.from_pretrained(buffers / "gpt2"))
 
 
 def test_one_process_builds_while_the_others_wait(llama):

@@ -1,5 +1,6 @@
 """What can be checked of a cache on `cuda` with the stand-in, which PyTorch cannot use."""
 
+import shutil
 import types
 from unittest import mock
 
@@ -9,6 +10,7 @@ import safetensors.torch
 import torch
 import zoo
 from devmemfs import _entry, _safety, _sources, _weights
+from devmemfs._cache import Cache
 
 
 @pytest.mark.parametrize("is_on_device", [False, True])
@@ -26,6 +28,17 @@ def test_an_entry_on_a_gpu_is_read_only_aligned_and_whole(cuda, tmp_path, is_on_
     for buffer, (view,) in entry.blocks:
         assert not buffer.writable and buffer.address % 16 == 0
         assert buffer.tobytes() == model.state_dict()[view.names[0]].numpy().tobytes()
+
+
+def test_an_entry_that_uses_a_source_on_another_device_is_not_used(ram, cuda):
+    source = ram.buffers / "gpt2"
+    zoo.attached(zoo.save("gpt2", source), source, ram.buffers / "cache")
+    (entry,) = devmemfs.list_cache(ram.buffers / "cache")
+    shutil.copytree(entry.path.parent, cuda.buffers / "cache")
+    key = entry.path.name.partition("-")[0]
+    with _sources.opening(entry.sources) as sources:
+        assert Cache(ram.buffers / "cache").find(key, sources)
+        assert Cache(cuda.buffers / "cache").find(key, sources) is None
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch that cannot use CUDA")
