@@ -40,6 +40,8 @@ def bucket(scene):
         if client.poll() is not None or time.monotonic() > deadline:
             raise Failure("rclone did not mount")
         time.sleep(0.01)
+    # Lazily: the store is busy until the daemon has exited.
+    scene.callback(run, "fusermount3", "-uz", scene.store)
     scene.device = scene.mount(store=scene.store, size=scene.size)
 
 
