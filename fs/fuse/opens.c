@@ -10,6 +10,25 @@
 #include <fcntl.h>
 #include <signal.h>
 
+/* The kernel looks a name up again only once. A writer that twice finds the file changed through
+ * another device has lost it to a busy one. */
+static int unless_outrun(fuse_req_t request, struct dm_node *node, int result,
+			 struct dm_error *error)
+{
+	static _Atomic uint64_t refusals[1024]; /* by thread id: the node that was stale */
+	size_t slot = (size_t)fuse_req_ctx(request)->pid % DM_COUNT(refusals);
+	uint64_t thread = (uint64_t)fuse_req_ctx(request)->pid << 42;
+	uint64_t refusal = thread | (dm_id_of(node) & ((UINT64_C(1) << 42) - 1));
+	uint64_t before = atomic_exchange(&refusals[slot], 0);
+
+	if (result != -ESTALE || before == refusal)
+		return result;
+	if (before && (before ^ thread) >> 42 == 0)
+		return dm_fail(error, EBUSY, "it is being written through another device");
+	refusals[slot] = refusal;
+	return result;
+}
+
 static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
 {
 	struct dm_caller caller = dm_caller_of(request);
@@ -17,6 +36,8 @@ static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_
 	DM_ERROR(error);
 	int result = dm_file_open(node->file, info->flags, &caller, &handle, &error);
 
+	if (info->flags & O_ACCMODE && (node->below || dm_in_tier(node)))
+		result = unless_outrun(request, node, result, &error);
 	/* After -ESTALE the kernel looks the name up again, and the caller never knows. */
 	if (result)
 		return result == -ESTALE ? result

@@ -17,6 +17,7 @@ struct dm_tree_ops {
 	int (*create_unnamed)(struct dm_node *directory, const struct dm_create_args *args,
 			      struct dm_node **node);
 	int (*link)(struct dm_name name, struct dm_node *node);
+	/* These two may give -ERESTART, if a name no longer leads to the node that is given. */
 	int (*remove)(struct dm_name name, struct dm_node *node, struct dm_error *error);
 	int (*rename)(struct dm_name from, struct dm_name to, unsigned flags, struct dm_node *moved,
 		      struct dm_node *target, struct dm_error *error);

@@ -73,7 +73,7 @@ static int check_owner(struct dm_file *owner, unsigned waited_ms, struct dm_erro
 }
 
 /* Changes to a file that is stale in the store itself go to a conflict file, as with no tier. */
-static int check_current(struct dm_file *file, bool has_waited, struct dm_error *error)
+static int check_current(struct dm_file *file, struct dm_error *error)
 {
 	struct dm_store_file *store_file = dm_file_checksums(file)->file;
 
@@ -82,20 +82,16 @@ static int check_current(struct dm_file *file, bool has_waited, struct dm_error 
 	dm_store_file_revalidate(store_file);
 	if (!dm_store_file_is_stale(store_file) || bottom_of(file)->cached.source->stale)
 		return 0;
-	/* The kernel would look it up only once more, and a busy writer may win that race too. */
-	if (has_waited && store_file->coherence == DM_REWRITTEN)
-		return dm_fail(error, EBUSY, "it is being written through another device");
 	return dm_fail(error, ESTALE, "it has been changed through another device");
 }
 
 int dm_write_token_take(struct dm_file *file, struct dm_file **taken, struct dm_error *error)
 {
-	unsigned waited_ms = 0;
 	int result;
 
 	if (!dm_file_is(file, DM_KIND_CACHED) || !bottom_of(file)->file.node->tree->device->is_tier)
 		return 0;
-	for (;; waited_ms += POLL_MS) {
+	for (unsigned waited_ms = 0;; waited_ms += POLL_MS) {
 		DM_AUTO_NODE struct dm_node *owner = try_take(file);
 
 		if (!owner)
@@ -106,7 +102,7 @@ int dm_write_token_take(struct dm_file *file, struct dm_file **taken, struct dm_
 		dm_sleep_ms(POLL_MS);
 	}
 	*taken = file;
-	result = check_current(file, waited_ms, error);
+	result = check_current(file, error);
 	if (result)
 		dm_write_token_put(taken);
 	return result;
@@ -135,7 +131,7 @@ void dm_write_token_review(struct dm_file *file)
 	struct dm_cached_buffer *bottom = bottom_of(file);
 
 	if (bottom->token_owner != file || buffer->token_takers || file->writing_holders ||
-	    (file->state == DM_FILE_LIVE && has_unsynced_changes(&buffer->cached)))
+	    (has_unsynced_changes(&buffer->cached) && (file->state == DM_FILE_LIVE || file->uses)))
 		return;
 	pthread_mutex_lock(&bottom->file.node->tree->lock);
 	bottom->token_owner = NULL;

@@ -214,11 +214,21 @@ static int end_unlink(struct dm_node *node, struct dm_inode *inode, int result)
 	return result;
 }
 
+/* The kernel orders changes of names within one device, but not among those that share a tier. */
+static bool still_names(struct dm_name name, const struct dm_node *node)
+{
+	DM_AUTO_NODE struct dm_node *found = dm_entry_find(name);
+
+	return found == node;
+}
+
 static int remove_name(struct dm_name name, const struct dm_node *node, struct dm_node **removed)
 {
 	LOCK_NAME(name);
 	DM_AUTO_INODE struct dm_inode directory = open_parent(name);
-	int result = DM_INODE_CALL(directory, remove, name.text, node->type);
+	int result = still_names(name, node)
+			     ? DM_INODE_CALL(directory, remove, name.text, node->type)
+			     : -ERESTART;
 
 	if (result)
 		return result;
@@ -243,9 +253,12 @@ static int store_remove(struct dm_name name, struct dm_node *node, struct dm_err
 }
 
 static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
+		     const struct dm_node *moved, const struct dm_node *victim,
 		     struct dm_node **replaced)
 {
 	DM_LOCK_EXCLUSIVE(&store_of(from)->paths);
+	if (!still_names(from, moved) || !still_names(to, victim))
+		return -ERESTART;
 	DM_AUTO_INODE struct dm_inode source = open_parent(from);
 	DM_AUTO_INODE struct dm_inode target = source.handle.id < 0 ? source : open_parent(to);
 	int result = target.handle.id < 0 ? target.handle.id
@@ -256,9 +269,9 @@ static int move_name(struct dm_name from, struct dm_name to, unsigned flags,
 		return result;
 	/* Without memory for the new name, neither old one may stay. Lookups enter them again. */
 	if (dm_entry_move(from, to, flags, replaced)) {
-		DM_AUTO_NODE struct dm_node *moved = NULL;
+		DM_AUTO_NODE struct dm_node *removed = NULL;
 
-		dm_entry_remove(from, &moved);
+		dm_entry_remove(from, &removed);
 		dm_entry_remove(to, replaced);
 	}
 	dm_store_node_changed(from.directory);
@@ -279,7 +292,7 @@ static int rename_inodes(struct dm_name from, struct dm_name to, unsigned flags,
 		return source.handle.id;
 	if (target && victim.handle.id < 0 && victim.handle.id != -ESTALE)
 		return victim.handle.id;
-	return end_unlink(loser, &victim, move_name(from, to, flags, &replaced));
+	return end_unlink(loser, &victim, move_name(from, to, flags, moved, target, &replaced));
 }
 
 static int store_rename(struct dm_name from, struct dm_name to, unsigned flags,

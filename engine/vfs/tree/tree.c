@@ -173,7 +173,7 @@ static int rename_nodes(struct dm_name from, struct dm_name to, unsigned flags, 
 	return result;
 }
 
-int dm_tree_remove(struct dm_name name, struct dm_error *error)
+static int try_remove(struct dm_name name, struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
 	AUTO_REMOVAL struct dm_file *removing = NULL;
@@ -183,8 +183,17 @@ int dm_tree_remove(struct dm_name name, struct dm_error *error)
 	return result ?: begin_removal(node, &removing, error) ?: tree->ops->remove(name, node, error);
 }
 
-static int rename_names(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
-			struct dm_error *error)
+int dm_tree_remove(struct dm_name name, struct dm_error *error)
+{
+	int result;
+
+	while ((result = try_remove(name, error)) == -ERESTART)
+		;
+	return result;
+}
+
+static int try_rename(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
+		      struct dm_error *error)
 {
 	DM_AUTO_NODE struct dm_node *moved = NULL;
 	DM_AUTO_NODE struct dm_node *target = NULL;
@@ -210,6 +219,16 @@ static int rename_names(struct dm_name from, struct dm_name to, unsigned flags, 
 		dm_pins_follow_names(moved, target, flags & RENAME_EXCHANGE);
 	if (victim)
 		dm_file_outlive_name(victim);
+	return result;
+}
+
+static int rename_names(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
+			struct dm_error *error)
+{
+	int result;
+
+	while ((result = try_rename(from, to, flags, commits, error)) == -ERESTART)
+		;
 	return result;
 }
 

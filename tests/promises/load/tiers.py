@@ -68,3 +68,43 @@ def contend(steps):
             equal(set(counters(slurp(f"{directory}/{name}"))), {len(counts)})
     require(outcomes["add"] and outcomes["read"], f"nothing got through: {outcomes}")
     print(", ".join(f"{count} {what}" for what, count in sorted(outcomes.items())))
+
+
+def brawl(steps):
+    """Any call may be refused, but each file is only ever zeros and ones."""
+    devices = sorted(glob.glob(f"{MNT}/*/buffers"))
+    refusals = {"EBUSY", "ENOENT", "ESTALE", "EEXIST", "ENOTEMPTY", "ENOSPC", "EDQUOT", "EIO"}
+
+    def write(path, _, chance):
+        with opened(path, os.O_WRONLY | os.O_CREAT) as fd:
+            write_all(fd, b"\1" * chance.randrange(300 * K), chance.randrange(300 * K))
+
+    def read(path, *_):
+        require(not slurp(path).translate(None, b"\0\1"), f"{path} has foreign bytes")
+
+    def command(path, _, chance):
+        verb = chance.choice(["commit", "commit", "evict", "pin", "unpin", "prefetch"])
+        os.setxattr(path, "user.devmem.ctl", verb.encode())
+
+    calls = (
+        *(write, read, command) * 3,
+        lambda path, _, chance: os.truncate(path, chance.randrange(300 * K)),
+        lambda path, other, _: os.rename(path, other),
+        lambda path, other, _: os.rename(os.path.dirname(path), os.path.dirname(other)),
+        lambda path, other, _: os.link(path, other),
+        lambda path, *_: os.unlink(path),
+        lambda path, *_: os.mkdir(os.path.dirname(path)),
+    )
+
+    def work(seed):
+        chance = random.Random(f"{os.environ.get('SEED')} {seed}")
+        for _ in range(int(steps)):
+            device = chance.choice(devices)
+            paths = (f"{device}/{chance.choice('xy')}/{chance.choice('abc')}" for _ in range(2))
+            try:
+                chance.choice(calls)(*paths, chance)
+            except OSError as error:
+                if errno.errorcode[error.errno] not in refusals:
+                    raise
+
+    in_parallel(partial(work, seed) for seed in range(8))
