@@ -272,7 +272,10 @@ def play_round(workers, chance, options, disk, injector):
         disk.restart()
 
     daemon = rig.Daemon(settings)
-    ctl("verify .")
+    try:
+        ctl("verify .")
+    except OSError:
+        raise Broken(f"LOST: {rig.contents(f'{DEV}/errors').decode()}") from None
     for worker in workers:
         worker.check()
     require(stat_of("checksum_errors") == 0, "a checksum raised a false alarm")
