@@ -5,6 +5,7 @@
 #include "fuse/session.h"
 #include "fuse/workers.h"
 #include "guard.h"
+#include "loops.h"
 #include "mountpoint.h"
 #include "notify.h"
 
@@ -124,13 +125,20 @@ static int catch_signals(void)
 
 /* malloc keeps what is freed in the middle of its heap. Giving that back holds up every thread, so
  * it waits for a lull after some work. */
-static void await_end(struct dm_fs *fs, int signals, int unmounted,
+static void await_end(struct dm_fs *fs, int signals, int unmounted, struct dm_loops *loops,
 		      const struct dm_workers *workers)
 {
-	struct pollfd events[] = { { signals, POLLIN, 0 }, { unmounted, POLLIN, 0 } };
+	struct pollfd events[] = { { signals, POLLIN, 0 },
+				   { unmounted, POLLIN, 0 },
+				   { loops->events, POLLIN, 0 } };
 	uint64_t trimmed = 0;
 
-	for (uint64_t before = 0, now; poll(events, DM_COUNT(events), LULL_MS) <= 0; before = now) {
+	for (uint64_t before = 0, now;; before = now) {
+		poll(events, DM_COUNT(events), LULL_MS);
+		if (events[0].revents || events[1].revents)
+			return;
+		if (events[2].revents)
+			dm_loops_update(loops);
 		dm_expire_open_listings(fs);
 		now = dm_workers_requests(workers);
 		if (now - before <= MOST_IN_A_LULL && now - trimmed >= WORTH_TRIMMING) {
@@ -178,10 +186,12 @@ static int serve(struct dm_fs *fs, const struct dm_config *config, const char *s
 		start_pins(&fs->engine, &config->plans[i]);
 	result = result ?: dm_workers_start(fs->session, unmounted, &workers);
 	if (!result) {
+		DM_CLEANUP(dm_loops_release) struct dm_loops loops = dm_loops_watch(&fs->engine);
+
 		dm_mountpoint_raise_read_ahead(fs->engine.mountpoint);
 		ready();
 		notify_ready(&fs->engine);
-		await_end(fs, signals, unmounted, workers);
+		await_end(fs, signals, unmounted, &loops, workers);
 		notify_stopping(&fs->engine);
 		dm_deferred_refuse(fs);
 		dm_engine_quiesce(&fs->engine);

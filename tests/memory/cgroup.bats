@@ -31,6 +31,7 @@ setup() {
 teardown() {
 	local status=0
 	common_teardown || status=$?
+	! mountpoint -q /sys/block || umount /sys/block || status=1
 	[[ ! -d $CGROUP/daemon ]] || eventually rmdir "$CGROUP/daemon" || status=1
 	[[ -z $CGROUP ]] || rmdir "$CGROUP" || status=1
 	return $status
@@ -108,8 +109,42 @@ teardown() {
 	exits_with 0 'warn cgroup' "$BUILD/devmemctl" doctor "$DEV"
 }
 
+# Real loop devices with stand-ins for their limits, so that the machine's own are never changed.
+stand_in_for_loop_limits() {
+	local name
+	for name in loop{0..63}; do
+		mkdir -p "$T/block/$name/bdi"
+		ln -s "/sys/devices/virtual/block/$name/loop" "$T/block/$name"
+		touch "$T/block/$name"/bdi/{strict_limit,max_bytes,max_ratio}
+	done
+	mount --bind "$T/block" /sys/block
+}
+
+# assert_limit LOOP NAME VALUE
+assert_limit() {
+	assert "$(<"/sys/block/${1##*/}/bdi/$2")" = "$3"
+}
+
+@test "with version 1, a loop device's dirty pages are limited for as long as it is on the mount" {
+	[[ $LIMIT != memory.max ]] || skip "needs version 1"
+	stand_in_for_loop_limits
+	mount_fs ram0 -o "store=$STORE,size=32M"
+	truncate -s 1M "$DEV/buffers/disk" "$T/other"
+	LOOP=$(losetup --find --show "$T/other") || skip "needs a loop device"
+	ours=$(losetup --find --show "$DEV/buffers/disk")
+	exec {open}<"$ours"
+	losetup --detach "$ours"
+	eventually assert_limit "$ours" strict_limit 1
+	assert_limit "$ours" max_bytes $((200 * M / 32))
+	assert_limit "$LOOP" strict_limit ''
+	exec {open}<&-
+	eventually assert_limit "$ours" max_ratio 100
+	assert_limit "$ours" strict_limit 0
+}
+
 @test "a filesystem on a loop device in the mount can be filled far past the limit" {
 	needs_program mkfs.ext4
+	stand_in_for_loop_limits
 	[[ $(stat -f -c %T "$STORE") != tmpfs ]] || skip "needs a store that is not in memory"
 	mount_fs ram0 -o "store=$STORE,size=32M"
 	truncate -s 500M "$DEV/buffers/disk"
@@ -117,7 +152,7 @@ teardown() {
 	mkdir inner
 	mount -o loop "$DEV/buffers/disk" inner || skip "needs a loop device"
 	(
-		# Version 1 would let the writer fill the daemon's cgroup with dirty pages.
+		# Version 1 needs the real limit for this: see kernels/loops.bats.
 		[[ $LIMIT != memory.max ]] || echo $BASHPID >"$CGROUP/daemon/cgroup.procs"
 		exec dd if=/dev/zero of=inner/f bs=1M count=400 conv=fsync status=none
 	)
