@@ -50,6 +50,9 @@ static inline int dm_note_for(fuse_req_t request, const struct dm_file *file, co
 	return dm_note_failure(file->node, fuse_req_ctx(request)->uid, action, result, error);
 }
 
+/* A WRITE from the page cache is about to be refused, for want of memory or of a thread. */
+void dm_on_starved_write(fuse_ino_t id, struct dm_range range);
+
 /* fsync(2), of a file or a directory. */
 void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info);
 

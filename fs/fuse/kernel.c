@@ -1,5 +1,6 @@
 #include "kernel.h"
 
+#include "handlers.h"
 #include "inflight.h"
 
 #include <dm/io.h>
@@ -44,7 +45,16 @@ static _Thread_local struct {
 	bool drops_set_id, wants_tmpfile;
 	bool amends_init, creates; /* these three are for send_reply() */
 	int backing_id;
+	const struct fuse_in_header *write; /* if it is one from the page cache */
 } current;
+
+static void observe_write(const struct fuse_in_header *header)
+{
+	const struct fuse_write_in *write = (const void *)(header + 1);
+
+	current.drops_set_id = write->write_flags & WRITE_KILL_SUIDGID;
+	current.write = write->write_flags & FUSE_WRITE_LOCKOWNER ? NULL : header;
+}
 
 static bool setattr_drops_set_id(const struct fuse_setattr_in *setattr)
 {
@@ -65,8 +75,7 @@ void dm_kernel_observe(const struct fuse_buf *request)
 		memcpy(&init_request, body,
 		       dm_min(sizeof(init_request), request->size - sizeof(*header)));
 	else if (header->opcode == FUSE_WRITE)
-		current.drops_set_id =
-			((const struct fuse_write_in *)body)->write_flags & WRITE_KILL_SUIDGID;
+		observe_write(header);
 	else if (header->opcode == FUSE_SETATTR && agreed.killpriv_v2)
 		current.drops_set_id = setattr_drops_set_id(body);
 	/* Both the request and its reply are those of a CREATE. */
@@ -103,13 +112,27 @@ bool dm_kernel_wants_tmpfile(void)
 
 #ifdef HAVE_FUSE_CUSTOM_IO
 
+/* libfuse refuses a request that it has no memory for, and no handler hears of it. */
+static void note_starved_write(const struct fuse_out_header *reply)
+{
+	const struct fuse_write_in *write;
+
+	if (!current.write || reply->unique != current.write->unique ||
+	    (reply->error != -ENOMEM && reply->error != -EAGAIN))
+		return;
+	write = (const void *)(current.write + 1);
+	dm_on_starved_write(current.write->nodeid, (struct dm_range){ write->offset, write->size });
+}
+
 /* After an unmount, recent kernels refuse a notification with EINVAL. libfuse would log that, but
  * it expects ENOENT. */
 static ssize_t send_message(int fd, struct iovec *parts, int count)
 {
 	struct pollfd connection = { .fd = fd };
-	ssize_t sent = writev(fd, parts, count);
+	ssize_t sent;
 
+	note_starved_write(parts[0].iov_base);
+	sent = writev(fd, parts, count);
 	if (sent < 0 && errno == EINVAL && poll(&connection, 1, 0) > 0)
 		errno = ENOENT;
 	return sent;

@@ -122,6 +122,12 @@ static int refuse(struct dm_deferred *write, int cause)
 	return cause;
 }
 
+void dm_on_starved_write(fuse_ino_t id, struct dm_range range)
+{
+	if (dm_node_of(id) && dm_node_of(id)->file)
+		dm_file_note_refused(dm_node_of(id)->file, range);
+}
+
 static int run_refusal(struct dm_deferred *deferred)
 {
 	return refuse(deferred, -(int)deferred->number);

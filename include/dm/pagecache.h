@@ -113,6 +113,8 @@ void dm_file_renew(struct dm_file *file, struct dm_range range);
 void dm_file_trim(struct dm_file *file, struct dm_range range);
 /* Drops the pages of a write that came through the cache and was refused. */
 void dm_file_drop_refused(struct dm_file *file, struct dm_range range);
+/* Leaves that to the next open or command, and so needs no memory and no other thread. */
+void dm_file_note_refused(struct dm_file *file, struct dm_range range);
 /* Drops the pages that were kept after the file's last close. */
 void dm_file_drop_kept(struct dm_file *file);
 /* Drops the pages that splice(2) cached while the file was direct. */

@@ -230,6 +230,19 @@ void dm_file_drop_refused(struct dm_file *file, struct dm_range range)
 	kernel->invalidate(kernel, file->node, range);
 }
 
+static void note_refused(struct dm_pagecache *cache, struct dm_range range)
+{
+	pthread_mutex_lock(dm_pagecache_lock(cache));
+	dm_pagecache_mark(cache, range);
+	pthread_mutex_unlock(dm_pagecache_lock(cache));
+	dm_hashes_note_lost(cache, range);
+}
+
+void dm_file_note_refused(struct dm_file *file, struct dm_range range)
+{
+	act_on(file, range, note_refused);
+}
+
 static void hash_all(struct dm_pagecache *cache, struct dm_range pages)
 {
 	dm_hashes_take(cache, pages, true);

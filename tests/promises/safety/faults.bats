@@ -25,6 +25,10 @@ sweep() {
 # bats test_tags=soak
 @test "a failed allocation loses nothing: cached" { sweep allocation cached; }
 
+@test "the kernel's pages do not keep a write that was refused for want of memory" {
+	EVERY=1 ONLY='write_mapped write_synchronously' sweep allocation cached
+}
+
 @test "a failed allocation loses nothing without a store" { sweep allocation auto --no-store; }
 
 # bats test_tags=soak
