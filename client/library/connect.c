@@ -32,6 +32,8 @@ union dm_wire_call *dmc_call_about(const struct devmemfs_attachment *attachment,
 	if (!call)
 		return NULL;
 	call->request.flags = DM_WIRE_IN_PART | (attachment->writable ? DM_WIRE_WRITABLE : 0);
+	if (attachment->copies_on_write)
+		call->request.flags |= DM_WIRE_COPY_ON_WRITE;
 	part->stamp = attachment->sleep.stamp;
 	part->size = attachment->sleep.file_size;
 	part->start = attachment->start;

@@ -190,6 +190,11 @@ static int run(struct dm_call *call, const char *verb,
 
 int dm_call_attach(struct dm_call *call)
 {
+	/* Kept out of `errors`, since clients ask this first and then attach read-only. */
+	if (call->request->flags & DM_WIRE_COPY_ON_WRITE && call->handle &&
+	    call->context.device->memory->exports == DM_EXPORT_CUDA)
+		return dm_fail(&call->context.error, EOPNOTSUPP,
+			       "a GPU's memory cannot be copy-on-write");
 	return run(call, "attach", attach);
 }
 

@@ -34,6 +34,8 @@ enum {
 	/* The request has a `part`, and the client takes struct dm_wire_placed. Version 0.1.0
 	 * ignores this, and gives all of the memory. */
 	DM_WIRE_IN_PART = 1 << 2,
+	/* So that a GPU refuses before it loads anything. Version 0.1.0 ignores this too. */
+	DM_WIRE_COPY_ON_WRITE = 1 << 3,
 };
 
 #define DM_WIRE_RANGES 900

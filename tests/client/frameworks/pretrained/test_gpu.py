@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 import zoo
-from devmemfs import _entry, _safety, _sources, _weights
+from devmemfs import _entry, _places, _safety, _sources, _weights
 from devmemfs._cache import Cache
 
 
@@ -28,6 +28,20 @@ def test_an_entry_on_a_gpu_is_read_only_aligned_and_whole(cuda, tmp_path, is_on_
     for buffer, (view,) in entry.blocks:
         assert not buffer.writable and buffer.address % 16 == 0
         assert buffer.tobytes() == model.state_dict()[view.names[0]].numpy().tobytes()
+
+
+def test_a_gpu_counts_an_attach_once_and_loads_nothing_for_one_that_it_refuses(cuda):
+    def counts():
+        return [cuda.stat(key) for key in ("hits", "misses")], (cuda.path / "errors").read_text()
+
+    (cuda.store / "file").write_bytes(b"x" * 4096)
+    (hits, misses), errors = before = counts()
+    with pytest.raises(OSError, match="cannot be copy-on-write"):
+        devmemfs.attach(cuda.buffers / "file", copy_on_write=True)
+    assert counts() == before
+    with (cuda.buffers / "file").open("rb") as file:
+        assert _places.gpu_of(file.fileno()) == 0
+    assert counts() == ([hits, misses + 1], errors)
 
 
 def test_an_entry_that_uses_a_source_on_another_device_is_not_used(ram, cuda):
