@@ -35,6 +35,15 @@ if __name__ == "__main__":
     sys.exit(7)
 """
 
+LINGERER = """
+import atexit, pickle, sys
+
+class Result:
+    pass
+
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Result()))).__name__, sys.argv))
+"""
+
 EVERY_ARCHITECTURE = """
 import json, sys, transformers
 for auto, path, dtype in json.loads(sys.argv[1]):
@@ -85,6 +94,16 @@ def test_a_script_has_its_arguments_path_and_status_and_its_workers_are_served(t
     directory = tmp_path / "below" if "-m" in how else tmp_path
     said = command(*options, *how, "--list", "--", "-m", status=7, cwd=directory)
     assert said == f"{tmp_path} ('x',)\n['--list', '--', '-m']\n"
+
+
+@pytest.mark.parametrize("how", ["app/__main__.py", "app", "-m app"])
+def test_a_script_is_still_the_main_module_after_its_last_line(tmp_path, how):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(LINGERER)
+    words = *how.split(), "word"
+    stock = subprocess.check_output([sys.executable, "-B", *words], cwd=tmp_path, text=True)
+    assert stock.startswith("Result")
+    assert command("--cache", tmp_path, *words, cwd=tmp_path) == stock
 
 
 def test_the_command_lists_and_prunes(ram, tmp_path):
