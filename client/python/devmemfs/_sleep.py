@@ -33,11 +33,11 @@ def _own_tensors(module: Any) -> Iterator[Any]:
 
 
 class _Search:
-    """The attachments that an object uses, and its modules that use them."""
+    """The attachments that an object uses, and whether each of its modules uses any."""
 
     def __init__(self) -> None:
         self.memories: list[Memory] = []
-        self.modules: list[Any] = []
+        self.modules: dict[Any, bool] = {}
         self._seen: dict[int, object] = {}
 
     def _add_address(self, address: int, gpu: int) -> Memory | None:
@@ -55,6 +55,14 @@ class _Search:
             # A sparse tensor, or a wrapper, has no memory of its own.
             return None
 
+    def _add_module(self, module: Any) -> bool:
+        """A module may use its children's tensors without calling them, as with a ParameterList."""
+        if module not in self.modules:
+            self.modules[module] = False
+            own = [self.add_tensor(tensor) is not None for tensor in _own_tensors(module)]
+            self.modules[module] = any([*own, *map(self._add_module, module.children())])
+        return self.modules[module]
+
     def add(self, thing: Any) -> bool:
         """Returns whether it knows this kind of object."""
         if id(thing) in self._seen:
@@ -68,9 +76,7 @@ class _Search:
         elif _is_a(thing, "numpy", "ndarray"):
             self._add_address(thing.__array_interface__["data"][0], HOST)
         elif _is_a(thing, "torch", "nn", "Module"):
-            for module in thing.modules():
-                if [tensor for tensor in _own_tensors(module) if self.add_tensor(tensor)]:
-                    self.modules.append(module)
+            self._add_module(thing)
         elif isinstance(thing, (list, tuple, Mapping)):
             for part in thing.values() if isinstance(thing, Mapping) else thing:
                 self.add(part)
@@ -98,10 +104,24 @@ def _change(verb: str, thing: object) -> _Search:
     return search
 
 
-def _refuse_asleep(module: Any, inputs: object) -> None:
+def _is_asleep(module: Any) -> bool:
+    """One with a child that has been woken may be meant to run only that child."""
     search = _Search()
     if any(memory and memory.asleep for memory in map(search.add_tensor, _own_tensors(module))):
-        raise RuntimeError(f"this {type(module).__name__} is asleep; call devmemfs.wake() first")
+        return True
+    search.add(module)
+    return bool(search.memories) and all(memory.asleep for memory in search.memories)
+
+
+def _refuse_asleep(module: Any, inputs: object) -> None:
+    with _guards_lock:
+        if _is_asleep(module):
+            raise RuntimeError(
+                f"this {type(module).__name__} is asleep; call devmemfs.wake() first"
+            )
+        # It was woken through its tensors or a child, and should not pay for a search at each call.
+        if module in _guards:
+            _guards.pop(module).remove()
 
 
 def sleep(obj: object) -> None:
@@ -116,8 +136,8 @@ def sleep(obj: object) -> None:
         message = f"this {type(obj).__name__} has no attached memory, so sleep() frees nothing"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     with _guards_lock:
-        for module in search.modules:
-            if module not in _guards:
+        for module, is_attached in search.modules.items():
+            if is_attached and module not in _guards:
                 _guards[module] = module.register_forward_pre_hook(_refuse_asleep)
 
 

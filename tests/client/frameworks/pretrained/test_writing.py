@@ -120,3 +120,18 @@ def test_a_merged_lora_survives_sleep_and_a_sleeper_refuses_to_run(any_device, l
     assert not any(module._forward_pre_hooks for module in ours.modules())
     zoo.assert_same_model(other, stock)
     zoo.assert_same_numbers(ours(tokens).logits, with_lora(stock).merge_and_unload()(tokens).logits)
+
+
+def test_a_sleeper_that_uses_a_childs_weights_without_calling_it_refuses_to_run(llama):
+    class Total(torch.nn.Module):
+        def forward(self):
+            return self.weights[0].sum()
+
+    model = Total()
+    model.weights = torch.nn.ParameterList([llama.ours().lm_head.weight])
+    model.idle = llama.ours()
+    devmemfs.sleep(model)
+    with pytest.raises(RuntimeError, match="Total is asleep"):
+        model()
+    devmemfs.wake(model.weights)
+    assert model() == llama.stock().lm_head.weight.sum() and not model._forward_pre_hooks
