@@ -28,12 +28,13 @@ class Place(NamedTuple):
 
 def _attach(fd: int) -> Memory:
     """Copy-on-write where the device can, and else read-only."""
+    name = os.readlink(f"/proc/thread-self/fd/{fd}")
     try:
-        return Memory.attach(fd, False, fd, copy_on_write=True)
+        return Memory.attach(fd, False, name, copy_on_write=True)
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
-    return Memory.attach(fd, False, fd)
+    return Memory.attach(fd, False, name)
 
 
 def gpu_of(fd: int) -> int | None:

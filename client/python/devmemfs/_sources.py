@@ -103,6 +103,17 @@ def _has_acl(path: Path) -> bool:
         return error.errno not in (errno.ENODATA, errno.EOPNOTSUPP)
 
 
+def _private_mounts() -> set[int]:
+    """Without allow_other, FUSE admits only whoever mounted it, whatever its files' modes say."""
+    found = set()
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        fields = line.split(b" ")
+        options = fields[-1].split(b",")
+        if fields[-3].startswith(b"fuse") and b"allow_other" not in options:
+            found.add(os.makedev(*map(int, fields[2].split(b":"))))
+    return found
+
+
 def _umask() -> int:
     """os.umask() can only tell it by changing it, under the other threads."""
     found = re.search(rb"^Umask:\s*(\d+)", Path("/proc/self/status").read_bytes(), re.MULTILINE)
@@ -112,12 +123,12 @@ def _umask() -> int:
 def _readers(sources: list[Source]) -> tuple[int, int]:
     """The mode and the group (or -1) that admit only users who can reach and read every source."""
     private = stat.S_IRUSR, -1
-    groups = set()
+    groups, private_mounts = set(), _private_mounts()
     files = {Path(source.path) for source in sources}
     for path in files.union(*(file.parents for file in files)):
         status = path.stat()
         group, other = (0o040, 0o004) if path in files else (0o010, 0o001)
-        if not status.st_mode & group or _has_acl(path):
+        if not status.st_mode & group or _has_acl(path) or status.st_dev in private_mounts:
             return private
         if not status.st_mode & other:
             groups.add(status.st_gid)

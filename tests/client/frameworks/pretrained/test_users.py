@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import struct
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -161,6 +162,33 @@ def test_an_entry_is_no_more_readable_than_its_sources(shared, restriction):
     if mode == 0o440:
         shared.load_as(BOB, [TEAM])
         assert shared.owners() == [0]
+
+
+@pytest.mark.skipif(not shutil.which("bindfs"), reason="needs bindfs")
+@pytest.mark.parametrize(("option", "mode"), [("--no-allow-other", 0o400), ("-oro", 0o444)])
+def test_a_source_on_a_private_fuse_mount_gets_a_private_entry(shared, option, mode):
+    point = shared.path.with_name("mounted")
+    point.mkdir()
+    subprocess.run(["bindfs", option, shared.path, point], check=True)
+    try:
+        shared.path = point
+        shared.load()
+    finally:
+        subprocess.run(["fusermount3", "-uz", point], check=True)
+    assert stat.S_IMODE(shared.entry().stat().st_mode) == mode
+
+
+def test_a_user_past_the_hold_limit_falls_back_and_learns_which_file(shared, mounted):
+    shared.cache = mounted("size=64M,hold_limit=4K")
+    shared.load()
+
+    def fall_back():
+        with pytest.warns(devmemfs.FallbackWarning, match=f"hold_limit.*{shared.entry().name}"):
+            ours = devmemfs.from_pretrained(shared.auto, shared.path, cache=shared.cache)
+        zoo.assert_same_model(ours, shared.stock)
+
+    with Child(as_user(BOB, fall_back)):
+        pass
 
 
 def test_a_user_who_may_no_longer_read_a_source_gets_no_model(shared):
