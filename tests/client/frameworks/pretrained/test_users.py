@@ -171,7 +171,7 @@ def test_a_source_on_a_private_fuse_mount_gets_a_private_entry(shared, option, m
     point.mkdir()
     subprocess.run(["bindfs", option, shared.path, point], check=True)
     try:
-        shared.path = point
+        shared.path, shared.stock = point, shared.auto.from_pretrained(point)
         shared.load()
     finally:
         subprocess.run(["fusermount3", "-uz", point], check=True)
