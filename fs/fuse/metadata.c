@@ -67,20 +67,6 @@ struct fuse_entry_param dm_entry_for(struct dm_node *node)
 	return entry;
 }
 
-/* The node's name number `which`: returns a reference to its directory, or NULL. */
-static struct dm_node *name_of(struct dm_node *node, unsigned which, char text[NAME_MAX + 1])
-{
-	const struct dm_entry *entry;
-
-	DM_LOCK(&node->tree->lock);
-	for (entry = node->names; entry && which; which--)
-		entry = entry->next;
-	if (!entry)
-		return NULL;
-	strcpy(text, entry->name);
-	return dm_node_get(entry->directory);
-}
-
 /* An OPEN does not say which name it came by, so all must lead here still. */
 static bool names_hold(struct dm_node *node)
 {
@@ -90,7 +76,7 @@ static bool names_hold(struct dm_node *node)
 	dm_node_stat(node, &before);
 	for (unsigned which = 0; !node->remembered.lost_name; which++) {
 		char text[NAME_MAX + 1];
-		DM_AUTO_NODE struct dm_node *directory = name_of(node, which, text);
+		DM_AUTO_NODE struct dm_node *directory = dm_node_name_at(node, which, text);
 		DM_AUTO_NODE struct dm_node *found = NULL;
 
 		if (!directory) {

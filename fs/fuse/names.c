@@ -6,6 +6,7 @@
 
 #include <dm/cached_buffer.h>
 #include <dm/pagecache.h>
+#include <dm/peers.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 #include <dm/write_token.h>
@@ -180,7 +181,7 @@ static int set_attributes(struct dm_node *node, const struct dm_attributes *chan
 	DM_AUTO_TOKEN struct dm_file *token = NULL;
 
 	return (file ? dm_write_token_take(file, &token, NULL) : 0)
-		       ?: dm_node_set_attributes(node, change);
+		       ?: dm_peers_set_attributes(node, change);
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *status, int valid,
@@ -275,7 +276,7 @@ static int remove_for(uid_t uid, struct dm_name name)
 {
 	DM_ERROR(error);
 	int result =
-		(dm_in_regions(name.directory) ? dm_region_remove : dm_tree_remove)(name, &error);
+		(dm_in_regions(name.directory) ? dm_region_remove : dm_peers_remove)(name, &error);
 
 	return dm_note_failure(name.directory, uid, "remove from", result, &error);
 }
@@ -304,7 +305,7 @@ static int rename_for(uid_t uid, struct dm_name from, struct dm_name to, unsigne
 	DM_ERROR(error);
 
 	return dm_note_failure(from.directory, uid, "rename in",
-			       dm_tree_rename(from, to, flags, &error), &error);
+			       dm_peers_rename(from, to, flags, &error), &error);
 }
 
 static int run_rename(struct dm_deferred *deferred)

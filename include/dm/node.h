@@ -5,6 +5,7 @@
 #include <dm/inode.h>
 #include <dm/table.h>
 
+#include <limits.h>
 #include <sys/queue.h>
 
 struct dm_bank;
@@ -123,6 +124,8 @@ static inline bool dm_node_is_named(const struct dm_node *node)
 
 /* A reference to the directory of the node's first or former name, or NULL. */
 struct dm_node *dm_node_parent(struct dm_node *node);
+/* The node's name number `which`: returns a reference to its directory, or NULL. */
+struct dm_node *dm_node_name_at(struct dm_node *node, unsigned which, char text[NAME_MAX + 1]);
 
 /* Whether `node` is `top`, or has a name somewhere below it. */
 bool dm_node_is_under(struct dm_node *node, struct dm_node *top);
@@ -142,6 +145,8 @@ void dm_node_touch(struct dm_node *node);
 
 /* Enters `node` under its key, unless another is there: then returns a reference to that one. */
 int dm_node_index(struct dm_node *node, struct dm_node **other);
+/* A reference to the node that is entered under `key`, or NULL. */
+struct dm_node *dm_node_find(struct dm_tree *tree, struct dm_inode_key key);
 void dm_node_unindex(struct dm_node *node);
 
 /* Names. Each call is atomic, and every node that comes back is a reference. */

@@ -153,6 +153,25 @@ all_have() {
 	done
 }
 
+@test "a time that is set through another device outlasts the writer's write-back" {
+	mount_tiers
+	py times_under_writer
+}
+
+@test "a directory's new mode holds at once on the other devices" {
+	mount_tiers
+	py directory_modes
+}
+
+@test "a file that is removed or replaced gives up its memory and its blocks on every device" {
+	small_store 4M
+	for backing in ram0 ram1; do
+		mount_tiers ram2.backing=$backing
+		py removed_everywhere
+		unmount_fs
+	done
+}
+
 @test "random changes through any device leave all as plain files would be" {
 	local sizes=ram0.size=1M,ram1.size=512K,ram1.page_size=64K,ram2.size=1M,ram2.page_size=512K
 	for backing in ram0 ram1; do

@@ -131,6 +131,50 @@ def names():
         eventually(lambda here=here: not (here / "model").exists(), "the kernel to forget")
 
 
+def times_under_writer():
+    for when, (writer, other) in enumerate(permutations(BUFFERS, 2)):
+        save(writer / "f", b"old")
+        with opened(writer / "f", os.O_WRONLY) as fd:
+            write_all(fd, b"new", 0)
+            os.utime(other / "f", (when, when))
+            os.fsync(fd)
+        for directory in *BUFFERS, Path(STORE):
+            equal((directory / "f").stat().st_mtime, when)
+
+
+def directory_modes():
+    (TIER / "a/b").mkdir(parents=True)
+    for name in "a/b", ".":
+        for mode, (here, there) in enumerate(permutations(BUFFERS, 2), 0o700):
+            (there / name).stat()
+            (here / name).chmod(mode)
+            equal((there / name).stat().st_mode & 0o777, mode)
+
+
+def removed_everywhere():
+    def is_all_free():
+        status = os.statvfs(STORE)
+        return status.f_bfree * status.f_frsize > 3 * M and all(
+            b"\nused 0\n" in b"\n" + slurp(buffers.parent / "stats") for buffers in BUFFERS
+        )
+
+    for writer, other in permutations(BUFFERS, 2):
+        save(writer / "pinned", chance.randbytes(M))
+        command(writer / "pinned", "pin")
+        (other / "pinned").rename(other / "moved")
+        (other / "moved").unlink()
+        spit(writer / "large", chance.randbytes(5 * M))
+        with fails_with("ENOSPC"):
+            command(writer / "large", "commit")
+        if writer == B:
+            spit(other / "empty", b"")
+            (other / "empty").rename(other / "large")
+        else:
+            (other / "large").unlink()
+        eventually(is_all_free, f"{writer} to let go")
+        (other / "large").unlink(missing_ok=True)
+
+
 def change(path, size):
     """The same for each path, given the same state of `chance`."""
     offset, length = chance.randrange(600 * K), chance.randint(1, chance.choice([9, 300 * K]))

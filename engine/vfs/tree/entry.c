@@ -90,6 +90,19 @@ struct dm_node *dm_entry_find(struct dm_name name)
 	return entry ? dm_node_get(entry->node) : NULL;
 }
 
+struct dm_node *dm_node_name_at(struct dm_node *node, unsigned which, char text[NAME_MAX + 1])
+{
+	const struct dm_entry *entry;
+
+	DM_LOCK(&node->tree->lock);
+	for (entry = node->names; entry && which; which--)
+		entry = entry->next;
+	if (!entry)
+		return NULL;
+	strcpy(text, entry->name);
+	return dm_node_get(entry->directory);
+}
+
 int dm_entry_add(struct dm_name name, struct dm_node *node)
 {
 	AUTO_ENTRY struct dm_entry *former = NULL;

@@ -135,6 +135,15 @@ int dm_node_index(struct dm_node *node, struct dm_node **other)
 	return node->indexed ? 0 : -ENOMEM;
 }
 
+struct dm_node *dm_node_find(struct dm_tree *tree, struct dm_inode_key key)
+{
+	struct dm_node *found;
+
+	DM_LOCK(&tree->lock);
+	HASH_FIND(hh, tree->by_key, &key, sizeof(key), found);
+	return dm_node_get(found);
+}
+
 void dm_node_unindex(struct dm_node *node)
 {
 	DM_LOCK(&node->tree->lock);

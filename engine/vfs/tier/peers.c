@@ -1,0 +1,156 @@
+#include <dm/device.h>
+#include <dm/peers.h>
+#include <dm/tier.h>
+#include <dm/write_token.h>
+
+static const struct dm_device *last_tier(const struct dm_device *device)
+{
+	while (device->tier)
+		device = device->tier;
+	return device;
+}
+
+static bool has_peers(struct dm_node *node)
+{
+	return node->tree->store && last_tier(node->tree->device)->is_tier;
+}
+
+static bool may_have_peer(const struct dm_device *device, const struct dm_node *node)
+{
+	return device != node->tree->device && last_tier(device) == last_tier(node->tree->device);
+}
+
+/* Returns a reference, or NULL. */
+static struct dm_node *find_file(struct dm_device *device, const struct dm_node *bottom)
+{
+	const struct dm_device *tier = device->tier;
+	struct dm_inode_key key = { .number = bottom->id };
+
+	if (!tier)
+		return NULL;
+	/* A key is the id in the device's tier, which follows from that in the last tier. */
+	for (; tier->tier; tier = tier->tier)
+		key.number = dm_device_store_id(tier, key);
+	return dm_node_find(&device->buffers, key);
+}
+
+static void look_up_names(struct dm_node *node)
+{
+	for (unsigned kept = 0;;) {
+		char text[NAME_MAX + 1];
+		DM_AUTO_NODE struct dm_node *directory = dm_node_name_at(node, kept, text);
+		DM_AUTO_NODE struct dm_node *found = NULL;
+		DM_AUTO_NODE struct dm_node *named = NULL;
+
+		if (!directory)
+			return;
+		dm_tree_lookup((struct dm_name){ directory, text }, &found);
+		named = dm_entry_find((struct dm_name){ directory, text });
+		kept += named == node;
+	}
+}
+
+static bool has_links(struct dm_node *node)
+{
+	DM_LOCK(&node->lock);
+	return node->nlink;
+}
+
+static void pass_on_removal(struct dm_node *node)
+{
+	struct dm_engine *engine = node->tree->device->engine;
+	struct dm_node *bottom = dm_node_bottom(node);
+
+	if (!node->file || !has_peers(node) || has_links(bottom))
+		return;
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+		DM_AUTO_NODE struct dm_node *peer =
+			may_have_peer(device, node) ? find_file(device, bottom) : NULL;
+
+		if (peer)
+			look_up_names(peer);
+	}
+}
+
+int dm_peers_remove(struct dm_name name, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
+	int result = dm_tree_remove(name, error);
+
+	if (!result && node)
+		pass_on_removal(node);
+	return result;
+}
+
+int dm_peers_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
+{
+	DM_AUTO_NODE struct dm_node *target = dm_entry_find(to);
+	int result = dm_tree_rename(from, to, flags, error);
+
+	if (!result && target)
+		pass_on_removal(target);
+	return result;
+}
+
+/* The writer's write-back would put its own mtime on top. */
+static int set_writers_mtime(struct dm_node *node, struct timespec mtime)
+{
+	DM_AUTO_NODE struct dm_node *writer =
+		node->file && has_peers(node) ? dm_write_token_get_owner(node->file) : NULL;
+	struct dm_attributes change = DM_NO_ATTRIBUTES;
+	int result;
+
+	if (!writer || writer == node || mtime.tv_nsec == UTIME_OMIT)
+		return 0;
+	change.times[1] = mtime;
+	result = writer->tree->ops->set_attributes(writer, &change);
+	/* Then the writer has an older version, which it will not write back. */
+	return result == -ESTALE ? 0 : result;
+}
+
+/* Directories have no index, so this goes by the names in memory. Returns a reference, or NULL. */
+static struct dm_node *find_directory(struct dm_device *device, const char *route)
+{
+	DM_AUTO_FREE char *copy = strdup(route);
+	struct dm_node *node = dm_node_get(device->buffers.root);
+
+	for (char *text, *rest = copy; node && (text = strsep(&rest, "/"));) {
+		if (*text && strcmp(text, ".") != 0) {
+			DM_AUTO_NODE struct dm_node *parent = node;
+
+			node = dm_entry_find((struct dm_name){ parent, text });
+		}
+	}
+	return node;
+}
+
+/* The kernel checks rights by what it remembers of a directory. */
+static void forget_attributes(struct dm_node *directory)
+{
+	struct dm_engine *engine = directory->tree->device->engine;
+	DM_AUTO_FREE char *route = NULL;
+
+	if (!S_ISDIR(directory->type) || !has_peers(directory) ||
+	    dm_node_route(directory, 0, &route))
+		return;
+	for (unsigned i = 0; i < engine->device_count; i++) {
+		struct dm_device *device = engine->devices[i];
+		DM_AUTO_NODE struct dm_node *peer =
+			may_have_peer(device, directory) ? find_directory(device, route) : NULL;
+
+		if (peer)
+			engine->kernel->forget_attributes(engine->kernel, peer);
+	}
+}
+
+int dm_peers_set_attributes(struct dm_node *node, const struct dm_attributes *attributes)
+{
+	int result = dm_tree_check_writable(node->tree, NULL)
+			     ?: set_writers_mtime(node, attributes->times[1])
+			     ?: dm_node_set_attributes(node, attributes);
+
+	if (!result)
+		forget_attributes(node);
+	return result;
+}
