@@ -12,8 +12,9 @@ struct dm_cached_buffer {
 	bool had_holders; /* when its pages were last reconsidered */
 
 	/* For tiers. */
-	_Atomic uint64_t rewrites; /* rises before we change its bytes or its size */
-	unsigned token_takers;     /* under the node's lock */
+	_Atomic uint64_t rewrites;  /* rises before we change its bytes or its size */
+	uint64_t outlives_until_ms; /* if another device has replaced it; under the node's lock */
+	unsigned token_takers;      /* under the node's lock */
 	/* In the last tier, and set under its tree's lock. It has a reference to its own node. */
 	struct dm_file *_Atomic token_owner;
 };

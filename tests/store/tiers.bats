@@ -172,6 +172,11 @@ all_have() {
 	done
 }
 
+@test "an open that races a replacement through another device gets the old file" {
+	mount_tiers
+	py opens_after_replacement
+}
+
 @test "random changes through any device leave all as plain files would be" {
 	local sizes=ram0.size=1M,ram1.size=512K,ram1.page_size=64K,ram2.size=1M,ram2.page_size=512K
 	for backing in ram0 ram1; do

@@ -2,6 +2,7 @@ import mmap
 import os
 import shutil
 import struct
+import time
 from ctypes import CDLL, c_size_t, c_uint64
 from itertools import permutations
 from pathlib import Path
@@ -151,6 +152,21 @@ def directory_modes():
             equal((there / name).stat().st_mode & 0o777, mode)
 
 
+def opens_after_replacement():
+    """An O_PATH descriptor stands for a lookup whose open has yet to come."""
+    for writer, reader in permutations(BUFFERS, 2):
+        save(writer / "f", b"old")
+        save(writer / "new", b"new")
+        with opened(reader / "f", os.O_PATH) as fd:
+            began = time.monotonic()
+            (writer / "new").rename(writer / "f")
+            try:
+                equal(slurp(f"/proc/self/fd/{fd}"), b"old")
+            except OSError:
+                if time.monotonic() - began < 0.5:
+                    raise
+
+
 def removed_everywhere():
     def is_all_free():
         status = os.statvfs(STORE)
@@ -166,7 +182,7 @@ def removed_everywhere():
         spit(writer / "large", chance.randbytes(5 * M))
         with fails_with("ENOSPC"):
             command(writer / "large", "commit")
-        if writer == B:
+        if A in (writer, other):
             spit(other / "empty", b"")
             (other / "empty").rename(other / "large")
         else:

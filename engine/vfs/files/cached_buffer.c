@@ -240,9 +240,20 @@ static struct dm_writeback_pace pace_of(struct dm_file *file, bool hurry)
 	return (struct dm_writeback_pace){ hurry, file->times_drift && !writers_left };
 }
 
+/* When the file is to stop outliving its name. Holds the node's lock. */
+static enum dm_due expiry_due(struct dm_file *file, uint64_t now_ms)
+{
+	uint64_t until_ms = dm_cached_buffer_from(file)->outlives_until_ms;
+
+	if (!file->outlives_name || !until_ms)
+		return DM_DUE_NEVER;
+	return now_ms < until_ms ? DM_DUE_LATER : DM_DUE_NOW;
+}
+
 static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, bool hurry)
 {
-	return dm_cached_background_due(cached_of(file), now_ms, pace_of(file, hurry));
+	return dm_max(expiry_due(file, now_ms),
+		      dm_cached_background_due(cached_of(file), now_ms, pace_of(file, hurry)));
 }
 
 static void buffer_idle(struct dm_file *file)
@@ -320,12 +331,17 @@ static int buffer_run_background(struct dm_file *file, bool hurry, struct dm_job
 {
 	struct dm_writeback_pace pace;
 	struct dm_error note;
-	bool found = false;
+	bool found = false, expired;
 	int result;
 
 	pthread_mutex_lock(&file->node->lock);
 	pace = pace_of(file, hurry);
+	expired = expiry_due(file, dm_clock_ms()) == DM_DUE_NOW;
 	pthread_mutex_unlock(&file->node->lock);
+	if (expired) {
+		dm_file_forgotten(file);
+		return 0;
+	}
 	result = dm_cached_run_background(cached_of(file), pace, &found, job, error);
 	if (found)
 		publish_held_changes(file);

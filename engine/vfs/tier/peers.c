@@ -1,7 +1,11 @@
+#include <dm/cached_buffer.h>
 #include <dm/device.h>
 #include <dm/peers.h>
 #include <dm/tier.h>
 #include <dm/write_token.h>
+
+/* From a lookup to its open. */
+#define OPEN_GRACE_MS 500
 
 static const struct dm_device *last_tier(const struct dm_device *device)
 {
@@ -21,13 +25,14 @@ static bool may_have_peer(const struct dm_device *device, const struct dm_node *
 }
 
 /* Returns a reference, or NULL. */
-static struct dm_node *find_file(struct dm_device *device, const struct dm_node *bottom)
+/* Returns a reference, or NULL. */
+static struct dm_node *find_file(struct dm_device *device, struct dm_node *bottom)
 {
 	const struct dm_device *tier = device->tier;
 	struct dm_inode_key key = { .number = bottom->id };
 
 	if (!tier)
-		return NULL;
+		return dm_node_get(bottom);
 	/* A key is the id in the device's tier, which follows from that in the last tier. */
 	for (; tier->tier; tier = tier->tier)
 		key.number = dm_device_store_id(tier, key);
@@ -56,7 +61,18 @@ static bool has_links(struct dm_node *node)
 	return node->nlink;
 }
 
-static void pass_on_removal(struct dm_node *node)
+/* The kernel has not seen the rename there, and may never forget the file by itself. */
+static void outlive_name_briefly(struct dm_file *file)
+{
+	dm_file_outlive_name(file);
+	DM_LOCK(&file->node->lock);
+	if (!file->outlives_name)
+		return;
+	dm_cached_buffer_from(file)->outlives_until_ms = dm_clock_ms() + OPEN_GRACE_MS;
+	dm_flusher_watch(file);
+}
+
+static void pass_on_removal(struct dm_node *node, bool replaced)
 {
 	struct dm_engine *engine = node->tree->device->engine;
 	struct dm_node *bottom = dm_node_bottom(node);
@@ -67,9 +83,13 @@ static void pass_on_removal(struct dm_node *node)
 		struct dm_device *device = engine->devices[i];
 		DM_AUTO_NODE struct dm_node *peer =
 			may_have_peer(device, node) ? find_file(device, bottom) : NULL;
+		DM_AUTO_USE struct dm_file *victim =
+			peer && replaced ? dm_file_use(peer->file) : NULL;
 
 		if (peer)
 			look_up_names(peer);
+		if (victim)
+			outlive_name_briefly(victim);
 	}
 }
 
@@ -79,7 +99,7 @@ int dm_peers_remove(struct dm_name name, struct dm_error *error)
 	int result = dm_tree_remove(name, error);
 
 	if (!result && node)
-		pass_on_removal(node);
+		pass_on_removal(node, false);
 	return result;
 }
 
@@ -89,7 +109,7 @@ int dm_peers_rename(struct dm_name from, struct dm_name to, unsigned flags, stru
 	int result = dm_tree_rename(from, to, flags, error);
 
 	if (!result && target)
-		pass_on_removal(target);
+		pass_on_removal(target, true);
 	return result;
 }
 
