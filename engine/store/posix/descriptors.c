@@ -23,12 +23,29 @@ int dm_posix_keep_fd(struct posix_file *file, enum posix_fd which, int opened)
 	return file->fds[which];
 }
 
+/* rclone forgets the files of a directory after a while, and makes new nodes for them. A descriptor
+ * of a forgotten one keeps its old path through a rename, and writes there. So FD_PATH is pointed
+ * at whatever has the name now, under its old number, which others may be using. */
+static int find_again(struct posix_file *file, int held)
+{
+	uint64_t renames = file->base.store->renames;
+	DM_AUTO_CLOSE int fd = dm_posix_reach(store_of(file), file->base.owner, O_PATH);
+
+	/* A file that has lost its name has only what it holds. */
+	if (fd == -ESTALE)
+		return held;
+	if (fd < 0 || dup3(fd, held, O_CLOEXEC) < 0)
+		return fd < 0 ? fd : -errno;
+	file->renames = renames;
+	return held;
+}
+
 int dm_posix_find(struct posix_file *file)
 {
 	int fd = dm_posix_held_fd(file, FD_PATH);
 
 	if (fd >= 0)
-		return fd;
+		return file->renames == file->base.store->renames ? fd : find_again(file, fd);
 	fd = dm_posix_reach(store_of(file), file->base.owner, O_PATH);
 	fd = dm_posix_keep_fd(file, FD_PATH, fd);
 	if (fd == -ESTALE)
@@ -72,6 +89,8 @@ int dm_posix_fd(struct posix_file *file, enum posix_fd which)
 	int path_fd = fd < 0 ? dm_posix_find(file) : fd;
 
 	dm_assert_may_wait();
+	if (fd < 0 && path_fd >= 0 && which == FD_WRITE && file->base.store->by_path)
+		path_fd = find_again(file, path_fd);
 	if (fd >= 0 || path_fd < 0)
 		return path_fd;
 	fd = dm_posix_reopen(path_fd, flags);

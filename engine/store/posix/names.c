@@ -204,8 +204,14 @@ int dm_posix_rename(const struct dm_store_handle *source, const char *from,
 		    const struct dm_store_handle *target, const char *to, unsigned flags)
 {
 	struct stat status;
-	int result = move(source, from, target->id, to, flags);
+	int result;
 
+	/* rclone goes on reading and writing the files below under their old paths. On this error,
+	 * mv copies them. */
+	if (source->store->by_path && !stat_name(source->id, from, &status) &&
+	    S_ISDIR(status.st_mode))
+		return -EXDEV;
+	result = move(source, from, target->id, to, flags);
 	if (flags != RENAME_NOREPLACE || (result != -EINVAL && result != -EOPNOTSUPP))
 		return result;
 	/* Many network filesystems take no flags. No name of ours changes meanwhile. */

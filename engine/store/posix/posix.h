@@ -69,7 +69,8 @@ struct posix_file {
 	/* Remote: data of ours is on its way, and may set the times when it arrives. */
 	atomic_bool unflushed;
 	atomic_bool unsynced, no_direct, may_have_record;
-	atomic_bool written; /* since FD_WRITE was opened */
+	atomic_bool written;      /* since FD_WRITE was opened */
+	_Atomic uint64_t renames; /* in the store, when FD_PATH was last looked up again */
 	/* The kernel reports a failed flush once, and the next sync must still fail. */
 	atomic_int flush_failure;
 };

@@ -145,6 +145,39 @@ read_twice_at_once() {
 	no_alarm_was_raised
 }
 
+@test "a file that rclone has forgotten is read and written under its new name" {
+	mkdir -p "$BUCKET/d/sub" plain/d/sub
+	echo one | tee "$BUCKET"/d/sub/{a,b} >plain/d/sub/moved
+	mount_bucket --vfs-write-back 100ms --attr-timeout 0
+	mount_store
+	cat buffers/d/sub/{a,b}
+	# This empties rclone's directory cache, as time does.
+	kill -HUP "$CLIENT"
+	sleep 0.2
+	mv buffers/d/sub/a buffers/d/sub/longer
+	mv buffers/d/sub/b buffers/d/sub/moved
+	echo two >>buffers/d/sub/longer
+	printf 'one\ntwo\n' >"$T/plain/d/sub/longer"
+	ctl_write 'commit buffers\nverify buffers\nevict buffers\n'
+	diff -r "$T/plain" buffers
+	eventually is_uploaded
+}
+
+@test "a directory is moved by copying, and its files can be changed at once" {
+	mkdir -p "$BUCKET/old/sub" plain/new/sub
+	echo one >"$BUCKET/old/sub/f"
+	printf 'one\ntwo\n' >plain/new/sub/f
+	mount_bucket --vfs-write-back 100ms
+	mount_store
+	cat buffers/old/sub/f
+	mv buffers/old buffers/new
+	echo two >>buffers/new/sub/f
+	ctl_write 'commit buffers\nevict buffers\n'
+	diff -r "$T/plain" buffers
+	eventually cmp "$T/plain/new/sub/f" "$BUCKET/new/sub/f"
+	refute test -e "$BUCKET/old/sub/f"
+}
+
 @test "commit puts data in rclone's cache, from which a new rclone uploads it" {
 	random_file f "$M"
 	mount_bucket --vfs-write-back 100ms
