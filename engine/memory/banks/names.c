@@ -90,8 +90,8 @@ static bool parse(const char *name, struct spelling *spelling)
 	size_t length;
 
 	/* As in vrt::MemoryRangeType::DDR. */
-	for (const char *scope; (scope = strstr(name, "::"));)
-		name = scope + 2;
+	while (!strncmp(name + strcspn(name, ":[" SPACES), "::", 2))
+		name = strstr(name, "::") + 2;
 	length = strcspn(name, "[" SPACES);
 	if (!name[length])
 		while (length && isdigit((unsigned char)name[length - 1]))
@@ -151,11 +151,11 @@ static int find_channels(struct dm_banks *banks, const struct spelling *spelling
 	struct dm_bank *last = numbered(banks, spelling->kind, spelling->last);
 	size_t count = spelling->last - spelling->first + 1;
 
-	if (!first || !last)
-		return 0;
 	if (spelling->last < spelling->first)
 		return dm_fail(error, EINVAL, "%s[%u:%u] runs backwards", spelling->kind,
 			       spelling->first, spelling->last);
+	if (!first || !last)
+		return 0;
 	if (count > 1 && (first->spec != last->spec || !dm_bank_has_addresses(first)))
 		return dm_fail(
 			error, EINVAL,

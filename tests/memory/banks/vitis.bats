@@ -92,6 +92,8 @@ load helpers
 		2|more names|[connectivity]\nnk=k:1:x.y\nsp=x.a:HBM[0]\n
 		2|fewer names|[connectivity]\nnk=k:2:x\nsp=x.a:HBM[0]\n
 		2|runs backwards|[connectivity]\nsp=k_1.a:HBM[3:1]\n
+		2|runs backwards|[connectivity]\nsp=k_1.a:DDR[3:0]\n
+		2|no bank 'HBM[0]::HBM[1]'|[connectivity]\nsp=k_1.a:HBM[0]::HBM[1]\n
 		2|no bank 'HBM[60:64]'|[connectivity]\nsp=k_1.a:HBM[60:64]\n
 		2|no bank 'HBM[4294967297]'|[connectivity]\nsp=k_1.a:HBM[4294967297]\n
 		2|no bank 'HBM[1'|[connectivity]\nsp=k_1.a:HBM[1\n
