@@ -48,11 +48,12 @@ static bool is_ours(const struct dm_loops *loops, const char *device)
 /* A strict limit that somebody else has set is left alone. */
 static void limit(struct dm_loops *loops, const char *device)
 {
-	uint64_t bytes = dm_cgroup_memory_limit(&loops->engine->cgroup) / DIRTY_DIVISOR;
+	uint64_t bytes;
 	int result;
 
 	if (!is_ours(loops, device) || starts_with(device, "bdi/strict_limit", "1"))
 		return;
+	bytes = dm_cgroup_memory_limit(&loops->engine->cgroup) / DIRTY_DIVISOR;
 	result = set(device, "bdi/max_bytes", bytes);
 	/* That is more than the whole machine may have dirty. */
 	if (result == -EINVAL)
