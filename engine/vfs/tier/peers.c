@@ -25,7 +25,6 @@ static bool may_have_peer(const struct dm_device *device, const struct dm_node *
 }
 
 /* Returns a reference, or NULL. */
-/* Returns a reference, or NULL. */
 static struct dm_node *find_file(struct dm_device *device, struct dm_node *bottom)
 {
 	const struct dm_device *tier = device->tier;
