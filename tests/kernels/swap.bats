@@ -71,14 +71,21 @@ append() {
 	append grows 4
 	eventually assert_stat locked -eq $((44 * M))
 	assert_stat used -eq $((12 * M))
+	eventually is_in_huge_pages $((12 * M))
 	eventually is_mapped_by_daemon $((12 * M))
 	stays_in_ram $((12 * M))
 	rm buffers/* regions/mirror
 	eventually assert_stat locked -eq 0
 }
 
+is_in_huge_pages() {
+	(($(value_of shmem_thp "$GROUP/memory.stat") >= $1))
+}
+
+# In its locked mappings. RssShmem would count the others too, and lags on Linux 6.1.
 is_mapped_by_daemon() {
-	(($(awk '$1 == "RssShmem:" { print $2 }' "/proc/$DAEMON/status") * K >= $1))
+	(($(awk '$1 == "Rss:" { rss = $2 } /^VmFlags:.* lo / { sum += rss } END { print sum + 0 }' \
+		"/proc/$DAEMON/smaps") * K >= $1))
 }
 
 # bats test_tags=soak

@@ -162,6 +162,20 @@ static void lock_piece(struct dm_ram_space *space, uint64_t from, struct dm_rang
 	}
 }
 
+void dm_ram_mlock_collapsed(struct dm_ram_space *space, struct dm_range page)
+{
+	for (const struct dm_ram_mlock *piece = space->mlocks; piece; piece = piece->next) {
+		struct dm_range part = dm_overlap(page, piece->range);
+
+		/* Linux 6.1 keeps the page table of the small pages, and locks no huge page that is
+		 * mapped through one. */
+		if (part.length == page.length)
+			madvise(piece->address + (page.offset - piece->range.offset), page.length,
+				MADV_COLLAPSE);
+		fault_in(piece, page);
+	}
+}
+
 void dm_ram_munlock_from(struct dm_ram_space *space, uint64_t offset)
 {
 	clear(space, dm_span(offset, UINT64_MAX), dm_span(0, 0));

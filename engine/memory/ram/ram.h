@@ -15,6 +15,9 @@
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 
 #define DM_RAM_PAGE (4 * DM_KIB)
 /* Below this, copying is cheaper than setting up a mapping. */
@@ -123,6 +126,8 @@ int dm_ram_bind_file(const struct dm_ram *ram, int fd, struct dm_range range);
 /* All that follows holds the space's lock. */
 
 void dm_ram_munlock_from(struct dm_ram_space *space, uint64_t offset);
+/* Locks again what was locked of a new huge page: making it unmapped the small ones. */
+void dm_ram_mlock_collapsed(struct dm_ram_space *space, struct dm_range page);
 void dm_ram_unmap_windows(struct dm_ram_space *space);
 /* Allows huge pages only within `size`. Through a window that reaches past the end of the file,
  * khugepaged would otherwise round its tail up to one. */

@@ -5,10 +5,6 @@
 
 #include <sys/mman.h>
 
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-
 /* Spaces are mapped in windows that never move, so that pointers survive growth. */
 #define WINDOW (256 * DM_MIB)
 #define MINCORE_AT_ONCE (2 * DM_MIB)
@@ -148,8 +144,10 @@ bool dm_ram_settle(struct dm_space *base)
 		return false;
 	space->settled = dm_round_up((uint64_t)data, huge_page);
 	page = address_of(space, (struct dm_range){ space->settled, huge_page });
-	if (page && has_no_hole(page, huge_page))
+	if (page && has_no_hole(page, huge_page)) {
 		madvise(page, huge_page, MADV_COLLAPSE);
+		dm_ram_mlock_collapsed(space, (struct dm_range){ space->settled, huge_page });
+	}
 	space->settled += huge_page;
 	return true;
 }
