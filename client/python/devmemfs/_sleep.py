@@ -13,8 +13,8 @@ from typing import Any
 from ._buffer import Buffer
 from ._library import HOST, Memory, call
 
-# The hook that keeps each sleeping module from running, which would kill the process.
-_guards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+# The hooks that keep each sleeping module from running or being saved, which would be a fault.
+_guards: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 _guards_lock = threading.Lock()
 
 
@@ -113,15 +113,21 @@ def _is_asleep(module: Any) -> bool:
     return bool(search.memories) and all(memory.asleep for memory in search.memories)
 
 
-def _refuse_asleep(module: Any, inputs: object) -> None:
+def _refuse_asleep(module: Any, *arguments: object) -> None:
+    if _is_asleep(module):
+        raise RuntimeError(f"this {type(module).__name__} is asleep; call devmemfs.wake() first")
+
+
+def _remove_guards(module: Any) -> None:
+    for hook in _guards.pop(module, []):
+        hook.remove()
+
+
+def _before_call(module: Any, inputs: object) -> None:
     with _guards_lock:
-        if _is_asleep(module):
-            raise RuntimeError(
-                f"this {type(module).__name__} is asleep; call devmemfs.wake() first"
-            )
+        _refuse_asleep(module)
         # It was woken through its tensors or a child, and should not pay for a search at each call.
-        if module in _guards:
-            _guards.pop(module).remove()
+        _remove_guards(module)
 
 
 def sleep(obj: object) -> None:
@@ -138,7 +144,10 @@ def sleep(obj: object) -> None:
     with _guards_lock:
         for module, is_attached in search.modules.items():
             if is_attached and module not in _guards:
-                _guards[module] = module.register_forward_pre_hook(_refuse_asleep)
+                _guards[module] = [
+                    module.register_forward_pre_hook(_before_call),
+                    module.register_state_dict_pre_hook(_refuse_asleep),
+                ]
 
 
 def wake(obj: object) -> None:
@@ -149,5 +158,4 @@ def wake(obj: object) -> None:
     search = _change("wake", obj)
     with _guards_lock:
         for module in search.modules:
-            if module in _guards:
-                _guards.pop(module).remove()
+            _remove_guards(module)

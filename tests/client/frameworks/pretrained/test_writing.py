@@ -122,6 +122,17 @@ def test_a_merged_lora_survives_sleep_and_a_sleeper_refuses_to_run(any_device, l
     zoo.assert_same_numbers(ours(tokens).logits, with_lora(stock).merge_and_unload()(tokens).logits)
 
 
+def test_a_sleeper_refuses_to_be_saved(llama, tmp_path):
+    ours = llama.ours()
+    devmemfs.sleep(ours)
+    with pytest.raises(RuntimeError, match="asleep"):
+        ours.save_pretrained(tmp_path / "saved")
+    devmemfs.wake(ours)
+    ours.save_pretrained(tmp_path / "saved")
+    saved = type(ours).from_pretrained(tmp_path / "saved")
+    assert torch.equal(saved.lm_head.weight, llama.stock().lm_head.weight.cpu())
+
+
 def test_a_sleeper_that_uses_a_childs_weights_without_calling_it_refuses_to_run(llama):
     class Total(torch.nn.Module):
         def forward(self):
