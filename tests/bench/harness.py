@@ -16,6 +16,7 @@ from typing import Optional
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BUILD", SOURCE / "build"))
+MOUNT_PATIENCE = 30
 
 
 class Skip(Exception):
@@ -199,6 +200,16 @@ class Scene(contextlib.ExitStack):
 
     def shm(self):
         return self.directory("/dev/shm")
+
+    def serve(self, name, command, point, env=None):
+        """Starts a filesystem that stays in the foreground, and waits until it is on `point`."""
+        server = self.enter_context(subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL))
+        self.callback(server.terminate)
+        deadline = time.monotonic() + MOUNT_PATIENCE
+        while not point.is_mount():
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise Failure(f"{name} did not mount")
+            time.sleep(0.01)
 
     def bindfs(self, source):
         if not shutil.which("bindfs"):

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import time
 
 from harness import (
     MILLISECONDS,
@@ -17,8 +15,6 @@ from harness import (
     seconds,
 )
 
-PATIENCE = 30
-
 
 def bucket(scene):
     server = shutil.which(os.environ.get("S3_SERVER") or "rclone")
@@ -31,15 +27,7 @@ def bucket(scene):
     make_file(directory / "s3/models/file", scene.size // 2)
     command = [SOURCE / "tests/store/fleet/s3-store", directory, scene.store]
     command += ["--vfs-cache-mode", "writes"]
-    environment = {**os.environ, "S3_SERVER": server}
-    client = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
-    scene.enter_context(client)
-    scene.callback(client.terminate)
-    deadline = time.monotonic() + PATIENCE
-    while not scene.store.is_mount():
-        if client.poll() is not None or time.monotonic() > deadline:
-            raise Failure("rclone did not mount")
-        time.sleep(0.01)
+    scene.serve("rclone", command, scene.store, env={**os.environ, "S3_SERVER": server})
     # Lazily: the store is busy until the daemon has exited.
     scene.callback(run, "fusermount3", "-uz", scene.store)
     scene.device = scene.mount(store=scene.store, size=scene.size)

@@ -26,7 +26,6 @@ from harness import (
 
 SMALL_FILE = 128 * KIB
 SMALL_FILES = 400
-PATIENCE = 30
 
 PAGE = 256 * KIB
 PAGES = 1024
@@ -47,13 +46,7 @@ def distant_store(scene):
     for fault in "late-read", "page-cache":
         (faults / fault).touch()
     command = [BUILD / "tests/common/faultfs", disk, faults, scene.store]
-    server = scene.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-    scene.callback(server.terminate)
-    deadline = time.monotonic() + PATIENCE
-    while not scene.store.is_mount():
-        if server.poll() is not None or time.monotonic() > deadline:
-            raise Failure("faultfs did not mount")
-        time.sleep(0.01)
+    scene.serve("faultfs", command, scene.store)
     scene.device = scene.mount(store=scene.store, size=scene.size + 256 * MIB)
     (disk / "model").mkdir()
     return disk / "model"
