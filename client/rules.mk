@@ -13,7 +13,7 @@ LIBRARY_OBJECTS := $(patsubst %.c,$(BUILD)/pic/%.o, \
 	engine/memory/cuda/libcuda.c)
 
 CLI_OBJECTS := $(call objects,$(sort $(wildcard client/devmemctl/*.c)) \
-	$(patsubst %,engine/base/%.c,error huge_pages lock_order radix tasks text ticker verbs) \
+	$(patsubst %,engine/base/%.c,error huge_pages io lock_order radix tasks text ticker verbs) \
 	engine/memory/cuda/libcuda.c engine/memory/opencl/libopencl.c)
 
 all: $(BUILD)/libdevmemfs.so $(BUILD)/devmemctl

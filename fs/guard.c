@@ -1,6 +1,6 @@
 #include "guard.h"
 
-#include <dm/base.h>
+#include <dm/text.h>
 
 #include <fcntl.h>
 #include <linux/mount.h>
@@ -27,13 +27,11 @@ static int open_abort(const char *mountpoint)
 {
 	DM_AUTO_CLOSE int connections = open_connections();
 	struct statx status;
-	char path[32];
 
 	/* Nobody is serving the mount yet, so this must ask nothing of it. */
 	if (connections < 0 || statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &status))
 		return -1;
-	snprintf(path, sizeof(path), "%u/abort", status.stx_dev_minor);
-	return openat(connections, path, O_WRONLY | O_CLOEXEC);
+	return openat(connections, DM_TEXT("%u/abort", status.stx_dev_minor), O_WRONLY | O_CLOEXEC);
 }
 
 /* Forked from a process with threads, so it makes system calls and nothing else. */

@@ -1,9 +1,9 @@
 #include "loops.h"
 
+#include <dm/io.h>
+
 #include <argz.h>
-#include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <linux/netlink.h>
 #include <sys/socket.h>
 #include <syslog.h>
@@ -12,37 +12,17 @@
 /* A device's dirty pages may take this fraction of the cgroup's limit. */
 #define DIRTY_DIVISOR 32
 
-static int open_attribute(const char *device, const char *name, int flags)
-{
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/%s", device, name);
-	return dm_sys(open(path, flags | O_CLOEXEC));
-}
-
-static bool starts_with(const char *device, const char *name, const char *prefix)
-{
-	DM_AUTO_CLOSE int fd = open_attribute(device, name, O_RDONLY);
-	char text[PATH_MAX] = "";
-
-	return read(fd, text, sizeof(text) - 1) > 0 && !strncmp(text, prefix, strlen(prefix));
-}
-
 static int set(const char *device, const char *name, uint64_t value)
 {
-	DM_AUTO_CLOSE int fd = open_attribute(device, name, O_WRONLY);
-
-	if (fd < 0)
-		return fd;
-	return dprintf(fd, "%llu", (unsigned long long)value) < 0 ? -errno : 0;
+	return dm_write_number(DM_TEXT("%s/%s", device, name), value);
 }
 
 static bool is_ours(const struct dm_loops *loops, const char *device)
 {
-	char prefix[PATH_MAX];
+	DM_AUTO_FREE char *file = dm_read_text(AT_FDCWD, DM_TEXT("%s/loop/backing_file", device));
+	const char *point = loops->engine->mountpoint;
 
-	snprintf(prefix, sizeof(prefix), "%s/", loops->engine->mountpoint);
-	return starts_with(device, "loop/backing_file", prefix);
+	return file && !strncmp(file, point, strlen(point)) && file[strlen(point)] == '/';
 }
 
 /* A strict limit that somebody else has set is left alone. */
@@ -51,7 +31,8 @@ static void limit(struct dm_loops *loops, const char *device)
 	uint64_t bytes;
 	int result;
 
-	if (!is_ours(loops, device) || starts_with(device, "bdi/strict_limit", "1"))
+	if (!is_ours(loops, device) ||
+	    dm_read_number(AT_FDCWD, DM_TEXT("%s/bdi/strict_limit", device), "", 0))
 		return;
 	bytes = dm_cgroup_memory_limit(&loops->engine->cgroup) / DIRTY_DIVISOR;
 	result = set(device, "bdi/max_bytes", bytes);

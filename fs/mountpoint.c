@@ -2,10 +2,7 @@
 
 #include <dm/io.h>
 #include <dm/mount_table.h>
-#include <dm/text.h>
 
-#include <fcntl.h>
-#include <limits.h>
 #include <spawn.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -17,7 +14,7 @@
 #define UMOUNT_HELPER "/sbin/umount." DM_FSTYPE
 #define UTAB_OPTION "x-devmemfs"
 /* One request's worth, for faults in `copy` mappings. */
-#define READ_AHEAD_KIB "1024"
+#define READ_AHEAD_KIB 1024
 
 static bool run(const char *const *arguments)
 {
@@ -118,15 +115,10 @@ void dm_mountpoint_register(const char *real, const char *source)
 
 void dm_mountpoint_raise_read_ahead(const char *real)
 {
-	DM_AUTO_CLOSE int fd = -1;
 	struct stat status;
-	char path[64];
 
-	if (geteuid() != 0 || stat(real, &status))
-		return;
-	snprintf(path, sizeof(path), "/sys/class/bdi/%u:%u/read_ahead_kb", major(status.st_dev),
-		 minor(status.st_dev));
-	fd = open(path, O_WRONLY | O_CLOEXEC);
-	if (fd >= 0)
-		dm_write_at(fd, dm_span(0, strlen(READ_AHEAD_KIB)), READ_AHEAD_KIB);
+	if (geteuid() == 0 && !stat(real, &status))
+		dm_write_number(DM_TEXT("/sys/class/bdi/%u:%u/read_ahead_kb", major(status.st_dev),
+					minor(status.st_dev)),
+				READ_AHEAD_KIB);
 }

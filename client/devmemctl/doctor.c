@@ -7,8 +7,8 @@
 #include "terminal.h"
 
 #include <dm/huge_pages.h>
+#include <dm/io.h>
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <sys/sysinfo.h>
@@ -270,10 +270,9 @@ static void check_subject(const struct subject *subject, const struct machine *m
 /* The file lists the levels, with the one in force between brackets. */
 static void check_lockdown(void)
 {
-	DM_AUTO_CLOSE int fd = open("/sys/kernel/security/lockdown", O_RDONLY | O_CLOEXEC);
-	char levels[64] = "";
+	DM_AUTO_FREE char *levels = dm_read_text(AT_FDCWD, "/sys/kernel/security/lockdown");
 
-	if (fd >= 0 && read(fd, levels, sizeof(levels) - 1) > 0 && !strstr(levels, "[none]"))
+	if (levels && !strstr(levels, "[none]"))
 		finding(NOTE, "lockdown", "reach such a card through its DMA or UIO driver",
 			"the kernel is in lockdown, so a PCI BAR cannot be mapped through sysfs");
 }

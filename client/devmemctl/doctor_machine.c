@@ -5,10 +5,10 @@
 #include "../../engine/memory/opencl/libopencl.h"
 
 #include <dm/huge_pages.h>
+#include <dm/io.h>
 #include <dm/mount_table.h>
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -23,18 +23,6 @@
 #define BUILT_FOR_NEW_LIBFUSE false
 #endif
 
-/* The rest of the first line that starts with `prefix`, for the caller to free; or NULL. */
-static char *line_of(const char *path, const char *prefix)
-{
-	AUTO_STRINGS struct strings lines = { 0 };
-
-	strings_read(&lines, path);
-	for (size_t i = 0; i < lines.count; i++)
-		if (after(lines.items[i], prefix))
-			return must(strdup(lines.items[i] + strlen(prefix)));
-	return NULL;
-}
-
 static bool is_at_least(const char *version, unsigned long major, unsigned long minor)
 {
 	char *rest;
@@ -47,14 +35,13 @@ static bool is_at_least(const char *version, unsigned long major, unsigned long 
 static void check_kernel(struct machine *machine)
 {
 	DM_AUTO_FREE char *config = NULL;
-	DM_AUTO_FREE char *left_out = NULL;
 	struct utsname system;
 
 	uname(&system);
-	config = formatted("/boot/config-%s", system.release);
-	left_out = line_of(config, "# CONFIG_FUSE_PASSTHROUGH is not set");
+	config = dm_read_text(AT_FDCWD, DM_TEXT("/boot/config-%s", system.release));
 	machine->kernel_maps = is_at_least(system.release, 6, 9);
-	machine->kernel_passes = machine->kernel_maps && !left_out;
+	machine->kernel_passes = machine->kernel_maps &&
+				 !strstr(config ?: "", "# CONFIG_FUSE_PASSTHROUGH is not set");
 	if (machine->kernel_passes && !is_at_least(system.release, 6, 12))
 		finding(WARNING, "kernel", "use Linux 6.12 or later, or mount with access=copy",
 			"on Linux %s, copy_file_range may not see that a direct file has grown, "
@@ -72,10 +59,8 @@ static void check_kernel(struct machine *machine)
 
 static void check_leases(struct machine *machine)
 {
-	DM_AUTO_FREE char *off = line_of("/proc/sys/fs/leases-enable", "0");
-
-	machine->has_leases = !off;
-	if (off)
+	machine->has_leases = dm_read_number(AT_FDCWD, "/proc/sys/fs/leases-enable", "", 1);
+	if (!machine->has_leases)
 		finding(WARNING, "leases", NULL,
 			"off, so nothing tells when the last mapping of a direct file has gone");
 }
@@ -106,12 +91,14 @@ static void check_libfuse(struct machine *machine)
 /* The kernel wants the capability in the first user namespace, which maps every id. */
 static void check_privilege(struct machine *machine)
 {
-	DM_AUTO_FREE char *capabilities = line_of("/proc/self/status", "CapEff:");
-	DM_AUTO_FREE char *map = line_of("/proc/self/uid_map", "");
+	DM_AUTO_FREE char *map = dm_read_text(AT_FDCWD, "/proc/self/uid_map");
+	DM_AUTO_FREE char *status = dm_read_text(AT_FDCWD, "/proc/self/status");
+	const char *capabilities = strstr(status ?: "", "CapEff:");
 	bool is_first = !map || strstr(map, " 4294967295");
 
 	machine->privileged =
-		is_first && capabilities && strtoull(capabilities, NULL, 16) >> CAP_SYS_ADMIN & 1;
+		is_first && capabilities &&
+		strtoull(capabilities + strlen("CapEff:"), NULL, 16) >> CAP_SYS_ADMIN & 1;
 	if (machine->privileged)
 		finding(GOOD, "privilege", NULL, "CAP_SYS_ADMIN");
 	else
@@ -155,7 +142,6 @@ static char *find_program(const char *name)
 static bool check_ordinary_user(void)
 {
 	DM_AUTO_FREE char *program = find_program("fusermount3");
-	DM_AUTO_FREE char *scope = line_of("/proc/sys/kernel/yama/ptrace_scope", "");
 	struct stat status;
 	bool works = program && !stat(program, &status) && status.st_mode & S_ISUID;
 	struct rlimit files;
@@ -172,7 +158,7 @@ static bool check_ordinary_user(void)
 		finding(WARNING, "open files", "raise ulimit -Hn, or mount as root",
 			"a ram device of yours is full at %ju files",
 			(uintmax_t)files.rlim_max / 4 * 3);
-	if (scope && strcmp(scope, "0") != 0)
+	if (dm_read_number(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", "", 0))
 		finding(NOTE, "ptrace", "mount as root, or have clients call prctl(PR_SET_PTRACER)",
 			"Yama keeps your daemon from taking descriptors: no register, and no "
 			"attaching from another network namespace");
@@ -182,7 +168,7 @@ static bool check_ordinary_user(void)
 static void check_huge_pages(const struct machine *machine)
 {
 	DM_AUTO_FREE char *setting =
-		line_of("/sys/kernel/mm/transparent_hugepage/shmem_enabled", "");
+		dm_read_text(AT_FDCWD, "/sys/kernel/mm/transparent_hugepage/shmem_enabled");
 
 	if (!setting)
 		finding(NOTE, "huge pages", NULL, "this kernel shows no transparent huge pages");

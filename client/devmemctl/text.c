@@ -1,7 +1,6 @@
 #include "text.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 
 #define LONGEST_SLIP 32
 
@@ -11,18 +10,6 @@ void *must(void *allocated)
 		return allocated;
 	fputs("devmemctl: out of memory\n", stderr);
 	exit(EXIT_FAILURE);
-}
-
-char *formatted(const char *format, ...)
-{
-	va_list arguments;
-	char *text;
-	int length;
-
-	va_start(arguments, format);
-	length = vasprintf(&text, format, arguments);
-	va_end(arguments);
-	return must(length < 0 ? NULL : text);
 }
 
 void *make_room(void *items, size_t count, size_t size)

@@ -6,7 +6,7 @@
 void *must(void *allocated);
 
 /* The caller frees it. */
-char *formatted(const char *format, ...) DM_PRINTF(1, 2);
+#define formatted(...) ((char *)must(dm_format(__VA_ARGS__)))
 
 /* Makes room for one more item after `*count`, and returns it zeroed. */
 #define APPEND(items, count)                                                                       \

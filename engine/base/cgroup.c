@@ -1,51 +1,28 @@
 #include <dm/cgroup.h>
+#include <dm/io.h>
 #include <dm/mount_table.h>
 
-#include <ctype.h>
-#include <limits.h>
-
-#define DM_AUTO_FCLOSE DM_CLEANUP(close_file)
 /* Version 1 writes "no limit" as a number just below 2^63. */
 #define LARGEST_LIMIT (UINT64_C(1) << 62)
-
-static void close_file(FILE **file)
-{
-	if (*file)
-		fclose(*file);
-}
-
-static FILE *open_in(const char *directory, size_t length, const char *name)
-{
-	char path[PATH_MAX];
-
-	if (snprintf(path, sizeof(path), "%.*s/%s", (int)length, directory, name) >= PATH_MAX)
-		return NULL;
-	return fopen(path, "re");
-}
 
 /* Lines are "ID:CONTROLLERS:PATH". Version 2's has no controllers, and counts only if no hierarchy
  * of version 1 has the memory controller. The caller frees the path. */
 static char *read_membership(const char *process, bool *is_version_1)
 {
-	DM_AUTO_FCLOSE FILE *file = open_in(process, strlen(process), "cgroup");
-	DM_AUTO_FREE char *line = NULL;
-	char *found = NULL;
-	size_t room;
+	DM_AUTO_FREE char *text = dm_read_text(AT_FDCWD, DM_TEXT("%s/cgroup", process));
+	const char *found = NULL;
 
-	while (file && !*is_version_1 && getline(&line, &room, file) > 0) {
-		char *rest = line;
+	for (char *lines = text; lines && !*is_version_1;) {
+		char *rest = strsep(&lines, "\n");
 		char *controllers;
 
 		strsep(&rest, ":");
 		controllers = strsep(&rest, ":");
-		if (!rest)
-			continue;
-		if (*controllers && !(*is_version_1 = mnt_match_options(controllers, "memory")))
-			continue;
-		free(found);
-		found = strndup(rest, strcspn(rest, "\n"));
+		if (rest &&
+		    (!*controllers || (*is_version_1 = mnt_match_options(controllers, "memory"))))
+			found = rest;
 	}
-	return found;
+	return found ? strdup(found) : NULL;
 }
 
 /* In a container, the mount's root is often the container's own cgroup. */
@@ -61,8 +38,7 @@ static void try_mount(struct dm_cgroup *cgroup, struct libmnt_fs *mount, const c
 	if (strncmp(path, root, length) != 0 || (path[length] && path[length] != '/'))
 		return;
 	cgroup->top = strlen(point);
-	if (asprintf(&cgroup->directory, "%s%s", point, path + length) < 0)
-		cgroup->directory = NULL;
+	cgroup->directory = dm_format("%s%s", point, path + length);
 }
 
 struct dm_cgroup dm_cgroup_find(const char *process)
@@ -70,12 +46,10 @@ struct dm_cgroup dm_cgroup_find(const char *process)
 	struct dm_cgroup cgroup = { 0 };
 	DM_AUTO_FREE char *path = read_membership(process, &cgroup.is_version_1);
 	DM_AUTO_MOUNT_ITER struct libmnt_iter *iter = mnt_new_iter(MNT_ITER_FORWARD);
-	DM_AUTO_MOUNT_TABLE struct libmnt_table *table = NULL;
-	char mountinfo[PATH_MAX];
+	DM_AUTO_MOUNT_TABLE struct libmnt_table *table =
+		mnt_new_table_from_file(DM_TEXT("%s/mountinfo", process));
 	struct libmnt_fs *mount;
 
-	snprintf(mountinfo, sizeof(mountinfo), "%s/mountinfo", process);
-	table = mnt_new_table_from_file(mountinfo);
 	while (path && !cgroup.directory && !mnt_table_next_fs(table, iter, &mount))
 		try_mount(&cgroup, mount, path);
 	return cgroup;
@@ -86,19 +60,10 @@ void dm_cgroup_free(struct dm_cgroup *cgroup)
 	free(DM_TAKE(cgroup->directory));
 }
 
-/* The number after `key` at the start of a line of the file `name`. */
 static uint64_t read_limit(const char *directory, size_t length, const char *name, const char *key)
 {
-	DM_AUTO_FCLOSE FILE *file = open_in(directory, length, name);
-	char line[128];
-
-	while (file && fgets(line, sizeof(line), file)) {
-		const char *number = line + strlen(key);
-
-		if (!strncmp(line, key, strlen(key)) && isdigit((unsigned char)*number))
-			return strtoull(number, NULL, 10);
-	}
-	return DM_NO_LIMIT;
+	return dm_read_number(AT_FDCWD, DM_TEXT("%.*s/%s", (int)length, directory, name), key,
+			      DM_NO_LIMIT);
 }
 
 /* Past memory.high nobody is killed, but a process whose memory cannot be reclaimed crawls. */

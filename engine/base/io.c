@@ -32,10 +32,33 @@ int dm_write_at(int fd, struct dm_range range, const void *data)
 	return 0;
 }
 
-struct dm_fd_path dm_fd_path(int fd)
+char *dm_read_text(int directory, const char *path)
 {
-	struct dm_fd_path path;
+	DM_AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
+	FILE *file = fdopen(fd, "r");
+	char *text = NULL;
 
-	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
-	return path;
+	if (!file)
+		return NULL;
+	fd = -1;
+	if (getdelim(&text, &(size_t){ 0 }, '\0', file) < 0)
+		free(DM_TAKE(text));
+	fclose(file);
+	return text;
+}
+
+uint64_t dm_read_number(int directory, const char *path, const char *label, uint64_t otherwise)
+{
+	DM_AUTO_FREE char *text = dm_read_text(directory, path);
+	char *found = strstr(text ?: "", label), *end;
+	uint64_t number = found ? strtoull(found + strlen(label), &end, 0) : 0;
+
+	return found && end > found + strlen(label) ? number : otherwise;
+}
+
+int dm_write_number(const char *path, uint64_t number)
+{
+	DM_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 || dprintf(fd, "%ju", (uintmax_t)number) < 0 ? -errno : 0;
 }

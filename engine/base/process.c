@@ -1,8 +1,7 @@
+#include <dm/io.h>
 #include <dm/process.h>
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
 
@@ -26,13 +25,11 @@ int dm_process_read(pid_t thread, struct dm_process *process)
 	char usual[8192];
 	DM_AUTO_FREE char *larger = NULL;
 	char *status = usual;
-	DM_AUTO_CLOSE int fd = -1;
+	DM_AUTO_CLOSE int fd = open(DM_TEXT("/proc/%d/status", thread), O_RDONLY | O_CLOEXEC);
 	const char *name;
 	ssize_t length;
 
 	*process = (struct dm_process){ .pid = thread, .name = "?" };
-	snprintf(status, sizeof(usual), "/proc/%d/status", thread);
-	fd = open(status, O_RDONLY | O_CLOEXEC);
 	length = fd < 0 ? -1 : read(fd, status, sizeof(usual) - 1);
 	if (length == sizeof(usual) - 1) {
 		status = larger = malloc(LONGEST_STATUS);
@@ -65,12 +62,10 @@ mode_t dm_process_file_mode(pid_t thread)
 /* Each line of the map has the first id inside, the first one as we know it, and a count. */
 static bool has_in_namespace(pid_t thread, uid_t uid)
 {
+	FILE *map = fopen(DM_TEXT("/proc/%d/uid_map", thread), "re");
 	char line[64];
 	bool found = false;
-	FILE *map;
 
-	snprintf(line, sizeof(line), "/proc/%d/uid_map", thread);
-	map = fopen(line, "re");
 	/* A kernel without user namespaces has no such file. */
 	if (!map)
 		return errno == ENOENT && access("/proc/self/uid_map", F_OK);
@@ -115,12 +110,9 @@ static bool leads_to(int directory, const char *link, const char *name, uint64_t
 
 static bool has_descriptor(pid_t thread, const char *name, uint64_t node_id)
 {
-	char path[32];
+	DIR *links = opendir(DM_TEXT("/proc/%d/fd", thread));
 	bool found = false;
-	DIR *links;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd", thread);
-	links = opendir(path);
 	if (!links)
 		return false;
 	for (const struct dirent *link; !found && (link = readdir(links));)

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdarg.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define SPACES " \t\r\n\v\f"
@@ -181,6 +182,29 @@ size_t dm_scan_line(struct dm_line_scan *scan, const char *bytes, size_t size)
 			scan_byte(scan, bytes[length]);
 	}
 	return length;
+}
+
+char *dm_format(const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+	int length;
+
+	va_start(arguments, format);
+	length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	return length < 0 ? NULL : text;
+}
+
+struct dm_text dm_text(const char *format, ...)
+{
+	struct dm_text made;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(made.text, sizeof(made.text), format, arguments);
+	va_end(arguments);
+	return made;
 }
 
 struct dm_human dm_human_size(uint64_t bytes)

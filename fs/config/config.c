@@ -80,14 +80,11 @@ void dm_config_free(struct dm_config *config)
 char *dm_absolute_path(const char *path, const char *base)
 {
 	DM_AUTO_FREE char *here = base || *path == '/' ? NULL : getcwd(NULL, 0);
-	char *whole;
 
 	if (*path == '/')
 		return strdup(path);
 	base = base ?: here;
-	if (!base || asprintf(&whole, "%s/%s", strcmp(base, "/") != 0 ? base : "", path) < 0)
-		return NULL;
-	return whole;
+	return base ? dm_format("%s/%s", strcmp(base, "/") != 0 ? base : "", path) : NULL;
 }
 
 static struct dm_plan *find_plan(struct dm_config *config, const char *name, size_t length)
@@ -105,7 +102,6 @@ static int add_plan(struct dm_config *config, const char *given, bool optional,
 {
 	size_t length = strlen(given);
 	const struct dm_backend *backend;
-	char stem[LONGEST_NAME + 1];
 	struct dm_plan *plan;
 	char *name;
 
@@ -122,8 +118,7 @@ static int add_plan(struct dm_config *config, const char *given, bool optional,
 		return -ENOMEM;
 	while (length && isdigit((unsigned char)name[length - 1]))
 		length--;
-	snprintf(stem, sizeof(stem), "%.*s", (int)length, name);
-	backend = dm_backend_find(stem);
+	backend = dm_backend_find(DM_TEXT("%.*s", (int)length, name));
 	plan = &config->plans[config->count++];
 	plan->optional = optional;
 	plan->device = DM_DEFAULT_DEVICE_CONFIG;
@@ -133,13 +128,9 @@ static int add_plan(struct dm_config *config, const char *given, bool optional,
 	return 0;
 }
 
-static int leave_out(struct dm_config *config, const char *name, const char *why)
+int dm_config_list(struct dm_config *config, struct dm_strings *strings, char *text)
 {
-	char *text;
-
-	if (asprintf(&text, "%s: %s", name, why) < 0 || !dm_config_keep(config, text))
-		return -ENOMEM;
-	return dm_strings_add(&config->left_out, text);
+	return dm_config_keep(config, text) ? dm_strings_add(strings, text) : -ENOMEM;
 }
 
 static int add_found(struct dm_config *config, struct dm_error *error)
@@ -152,11 +143,11 @@ static int add_found(struct dm_config *config, struct dm_error *error)
 		unsigned count = (*backend)->discover ? (*backend)->discover(why) : 0;
 
 		for (unsigned i = 0; i < count && !result; i++) {
-			char name[LONGEST_NAME + 1];
+			struct dm_text name = dm_text("%s%u", (*backend)->type, i);
 
-			snprintf(name, sizeof(name), "%s%u", (*backend)->type, i);
-			result = why[i] ? leave_out(config, name, why[i])
-					: add_plan(config, name, true, error);
+			result = why[i] ? dm_config_list(config, &config->left_out,
+							 dm_format("%s: %s", name.text, why[i]))
+					: add_plan(config, name.text, true, error);
 		}
 	}
 	return result;
@@ -292,17 +283,14 @@ static bool is_among(const char *key, const char *const *names, size_t count)
 
 static int pass_on(struct dm_config *config, const struct dm_setting *setting)
 {
-	char *text;
+	char *text =
+		dm_format("%s%s%s", setting->key, setting->value ? "=" : "", setting->value ?: "");
 
 	for (unsigned i = 0; i < config->count && !strcasecmp(setting->key, "ro"); i++)
 		config->plans[i].device.readonly = true;
-	if (asprintf(&text, "%s%s%s", setting->key, setting->value ? "=" : "",
-		     setting->value ?: "") < 0 ||
-	    !dm_config_keep(config, text))
-		return -ENOMEM;
-	for (char *at = text; *at && *at != '='; at++)
+	for (char *at = text; at && *at && *at != '='; at++)
 		*at = (char)tolower((unsigned char)*at);
-	return dm_strings_add(&config->kernel_options, text);
+	return dm_config_list(config, &config->kernel_options, text);
 }
 
 /* Applies one option, if it is of the kind wanted: with a device's name, or without. */

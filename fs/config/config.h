@@ -77,6 +77,8 @@ void dm_options_print(FILE *out);
 
 /* Takes over `text` and returns it; or returns NULL, also if it was NULL. */
 char *dm_config_keep(struct dm_config *config, char *text);
+/* That, and adds it to `strings`. */
+int dm_config_list(struct dm_config *config, struct dm_strings *strings, char *text);
 
 dm_option_setter dm_option_add_bank, dm_option_set_default_bank, dm_option_set_profile;
 

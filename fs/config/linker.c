@@ -149,10 +149,9 @@ static int take_instances(struct reader *reader, const char *key, char *value,
 			       MOST_INSTANCES);
 	result = reader->is_vitis ? dm_ports_add_kernel(reader->ports, kernel, error) : 0;
 	for (unsigned i = 0; i < count && !result; i++) {
-		char numbered[512];
-
-		snprintf(numbered, sizeof(numbered), "%.400s_%u", kernel, i + reader->is_vitis);
-		result = dm_ports_add_instance(reader->ports, name ?: numbered, false, error);
+		result = dm_ports_add_instance(
+			reader->ports, name ?: DM_TEXT("%.400s_%u", kernel, i + reader->is_vitis),
+			false, error);
 		named += name != NULL;
 		name = name ? strtok_r(NULL, NAME_SEPARATORS, &value) : NULL;
 	}

@@ -128,9 +128,7 @@ SETTER(set_pin_limit)
 
 SETTER(add_pin)
 {
-	char *path = dm_config_keep(config, strdup(setting->value));
-
-	return path ? dm_strings_add(&plan->pins, path) : -ENOMEM;
+	return dm_config_list(config, &plan->pins, strdup(setting->value));
 }
 
 static int parse_seconds(const char *value, uint64_t *seconds, struct dm_error *error)

@@ -172,11 +172,9 @@ const struct dm_attribute *dm_attribute_find(const char *name)
 static int report(const struct dm_attribute *attribute, struct dm_command_context *context,
 		  const char *action, int result)
 {
-	char command[64];
-
-	snprintf(command, sizeof(command), "%s %s", action, attribute->name);
-	return result && context->error.text[0] ? dm_command_report(context, command, result)
-						: result;
+	if (result && context->error.text[0])
+		dm_command_report(context, DM_TEXT("%s %s", action, attribute->name), result);
+	return result;
 }
 
 int dm_attribute_get(const struct dm_attribute *attribute, struct dm_command_context *context,

@@ -88,15 +88,6 @@ static int parse_words(struct dm_command *command, char *cursor, bool has_path,
 	return result;
 }
 
-static int refuse_line(struct dm_command_context *context, const char *line, size_t length,
-		       int result)
-{
-	char start[LINE_SHOWN + sizeof("...")];
-
-	snprintf(start, sizeof(start), "%.*s...", (int)dm_min(length, LINE_SHOWN), line);
-	return dm_command_report(context, start, result);
-}
-
 int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,
 		    struct dm_error *error)
 {
@@ -129,8 +120,9 @@ int dm_command_parse(struct dm_command *command, struct dm_command_context *cont
 	result = dm_command_read(command, line, length, !context->names_target, &context->error);
 	if (!result)
 		return 0;
-	return command->text ? dm_command_report(context, command->text, result)
-			     : refuse_line(context, line, length, result);
+	return dm_command_report(
+		context, command->text ?: DM_TEXT("%.*s...", (int)dm_min(length, LINE_SHOWN), line),
+		result);
 }
 
 void dm_command_free(struct dm_command *command)

@@ -31,16 +31,13 @@ static char *describe(const struct dm_command_context *context, const char *text
 		context->node ? dm_node_path_for(context->node, &context->caller) : NULL;
 	int verb_length = (int)strcspn(text, " \t");
 	const char *rest = text + verb_length;
-	char *whole;
 
 	if (!path)
 		return strdup(text);
 	if (!context->names_target)
 		rest += strspn(rest, " \t");
-	if (asprintf(&whole, "%.*s %s%s%s", verb_length, text, path,
-		     context->names_target ? "" : "/", rest) < 0)
-		return NULL;
-	return whole;
+	return dm_format("%.*s %s%s%s", verb_length, text, path, context->names_target ? "" : "/",
+			 rest);
 }
 
 int dm_command_report(struct dm_command_context *context, const char *command, int result)

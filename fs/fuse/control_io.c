@@ -131,9 +131,8 @@ static void keep_failure(struct dm_control_handle *handle, int result)
 
 	DM_LEASE(&handle->snapshot_lock, DM_LOCK_SNAPSHOT);
 	free(handle->failure);
-	if (asprintf(&handle->failure, "%s: %s", context->failed,
-		     dm_error_text(&context->error, result)) < 0)
-		handle->failure = NULL;
+	handle->failure =
+		dm_format("%s: %s", context->failed, dm_error_text(&context->error, result));
 	context->failed[0] = '\0';
 }
 

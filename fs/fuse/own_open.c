@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <sys/random.h>
 #include <syslog.h>
 
@@ -70,13 +69,12 @@ static int choose_directory(struct dm_fs *fs, struct dm_node *node, struct dm_de
  */
 static int open_by_name(struct dm_own_open *own, struct dm_mapper *mapper)
 {
-	char path[PATH_MAX];
-	int result;
+	struct dm_text path = dm_text("%s/%s/%s", own->fs->engine.mountpoint,
+				      own->device ? own->device->config.name : "", own->name);
+	int result =
+		mapper ? dm_mapper_run(mapper, path.text)
+		       : dm_sys(open(path.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
 
-	snprintf(path, sizeof(path), "%s/%s/%s", own->fs->engine.mountpoint,
-		 own->device ? own->device->config.name : "", own->name);
-	result = mapper ? dm_mapper_run(mapper, path)
-			: dm_sys(open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
 	/* The name would keep the kernel from forgetting the node. */
 	fuse_lowlevel_notify_inval_entry(own->fs->session, dm_top_inode(own->device), own->name,
 					 strlen(own->name));

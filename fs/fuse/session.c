@@ -115,12 +115,10 @@ static int make_arguments(struct fuse_args *arguments, const char *source,
 			  const struct dm_strings *extra)
 {
 	DM_AUTO_FREE char *options = NULL;
-	DM_AUTO_FREE char *name = NULL;
+	DM_AUTO_FREE char *name = dm_format("fsname=%s", source);
 	int failed =
 		fuse_opt_add_opt(&options, "subtype=devmemfs,default_permissions,nosuid,nodev");
 
-	if (asprintf(&name, "fsname=%s", source) < 0)
-		name = NULL;
 	failed |= !name || fuse_opt_add_opt_escaped(&options, name);
 	if (geteuid() == 0)
 		failed |= fuse_opt_add_opt(&options, "allow_other");

@@ -26,18 +26,15 @@ static int identify(int directory, const char *path, struct statx *status)
 /* Checks that the caller's descriptor `fd` is `node`, reached through a writable mount. */
 static int check_mount(struct dm_command_context *context, int fd, const struct dm_node *node)
 {
-	DM_AUTO_CLOSE int path_fd = -1;
+	DM_AUTO_CLOSE int path_fd = dm_sys(
+		open(DM_TEXT("/proc/%d/fd/%d", context->caller.pid, fd), O_PATH | O_CLOEXEC));
 	struct statx theirs;
 	struct statx ours;
 	struct statvfs mount;
-	char path[64];
-	int result;
-
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", context->caller.pid, fd);
-	path_fd = dm_sys(open(path, O_PATH | O_CLOEXEC));
-	result = path_fd < 0 ? path_fd
+	int result = path_fd < 0 ? path_fd
 			   : identify(path_fd, "", &theirs)
 				     ?: identify(AT_FDCWD, context->engine->mountpoint, &ours);
+
 	if (result)
 		return dm_fail(&context->error, EPERM,
 			       "cannot tell whether the caller's mount is writable (%s); use ctl",

@@ -1,7 +1,9 @@
-/* Whole transfers on descriptors. */
+/* Whole transfers on descriptors, and the small files of /proc and /sys. */
 #pragma once
 
-#include <dm/base.h>
+#include <dm/text.h>
+
+#include <fcntl.h>
 
 /* Reads all of `range`, with zeros for what lies past the end of the file. */
 int dm_read_at(int fd, struct dm_range range, void *data);
@@ -9,8 +11,10 @@ int dm_write_at(int fd, struct dm_range range, const void *data);
 
 /* A path for whatever `fd` refers to, valid until the end of the statement. It serves calls that
  * refuse an O_PATH descriptor, and opens the same file again with other flags. */
-#define DM_FD_PATH(fd) (dm_fd_path(fd).text)
-struct dm_fd_path {
-	char text[32];
-};
-struct dm_fd_path dm_fd_path(int fd);
+#define DM_FD_PATH(fd) DM_TEXT("/proc/self/fd/%d", fd)
+
+/* A file's text, for the caller to free; NULL if it is empty or cannot be read. */
+char *dm_read_text(int directory, const char *path);
+/* The number after the first `label` in it, which may be ""; or else `otherwise`. */
+uint64_t dm_read_number(int directory, const char *path, const char *label, uint64_t otherwise);
+int dm_write_number(const char *path, uint64_t number);

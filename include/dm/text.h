@@ -3,6 +3,8 @@
 
 #include <dm/error.h>
 
+#include <limits.h>
+
 /* What text that was copied from a web page has in place of some spaces. */
 #define DM_NO_BREAK_SPACE "\xc2\xa0"
 
@@ -43,6 +45,16 @@ struct dm_line_scan {
 
 /* How many of the bytes belong to the line. It ends at a LF, or at a CR that is not quoted. */
 size_t dm_scan_line(struct dm_line_scan *scan, const char *bytes, size_t size);
+
+/* printf(3) into a string that the caller frees; NULL without memory. */
+char *dm_format(const char *format, ...) DM_PRINTF(1, 2);
+
+/* Likewise, but valid until the end of the statement. A path that is cut is too long to open. */
+#define DM_TEXT(...) (dm_text(__VA_ARGS__).text)
+struct dm_text {
+	char text[PATH_MAX + 1];
+};
+struct dm_text dm_text(const char *format, ...) DM_PRINTF(1, 2);
 
 /* "14.0 GiB", valid until the end of the statement. */
 #define DM_HUMAN(bytes) (dm_human_size(bytes).text)

@@ -105,10 +105,7 @@ static bool parse(const char *name, struct spelling *spelling)
 
 static struct dm_bank *numbered(const struct dm_banks *banks, const char *kind, unsigned number)
 {
-	char name[64];
-
-	snprintf(name, sizeof(name), "%s%u", kind, number);
-	return dm_banks_named(banks, name);
+	return dm_banks_named(banks, DM_TEXT("%s%u", kind, number));
 }
 
 static int find_or_add_range(struct dm_banks *banks, struct dm_bank *first, size_t count,
@@ -183,19 +180,18 @@ static int find_spelt(struct dm_banks *banks, const struct spelling *spelling,
 	return 0;
 }
 
-/* "hbm0..hbm63, ddr, vnoc". */
-static void describe(const struct dm_banks *banks, char *text, size_t size)
+/* Lists the banks as "hbm0..hbm63, ddr, vnoc". */
+static int fail_unknown(const struct dm_banks *banks, const char *name, struct dm_error *error)
 {
-	size_t length = 0;
-
-	for (size_t i = 0, run; i < banks->count && length < size; i += run) {
+	dm_explain(error, "%s has no bank '%.64s', only ", banks->device_name, name);
+	for (size_t i = 0, run; i < banks->count; i += run) {
 		const struct dm_bank *bank = &banks->items[i];
 
 		run = bank->spec->count ?: 1;
-		length += (size_t)snprintf(text + length, size - length, "%s%s%s%s", i ? ", " : "",
-					   bank->name, run > 1 ? ".." : "",
-					   run > 1 ? bank[run - 1].name : "");
+		dm_error_append(error, -ENOENT, "%s%s%s%s", i ? ", " : "", bank->name,
+				run > 1 ? ".." : "", run > 1 ? bank[run - 1].name : "");
 	}
+	return -ENOENT;
 }
 
 static int hint(const struct dm_banks *banks, const struct dm_bank *row, struct dm_error *error)
@@ -213,7 +209,6 @@ int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **ban
 {
 	const struct dm_bank *row = dm_banks_row(banks, name);
 	struct spelling spelling = { 0 };
-	char known[512] = "";
 	int result = 0;
 
 	*bank = dm_banks_named(banks, name);
@@ -229,11 +224,7 @@ int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **ban
 	}
 	if (result || *bank)
 		return result;
-	if (row)
-		return hint(banks, row, error);
-	describe(banks, known, sizeof(known));
-	return dm_fail(error, ENOENT, "%s has no bank '%.64s', only %s", banks->device_name, name,
-		       known);
+	return row ? hint(banks, row, error) : fail_unknown(banks, name, error);
 }
 
 void dm_banks_free_ranges(struct dm_banks *banks)

@@ -35,24 +35,13 @@ struct dm_ports {
 	char first_note[512];
 };
 
-struct dotted {
-	char text[2 * LONGEST_NAME + 2];
-};
-
-static struct dotted dotted(const char *instance, const char *name)
-{
-	struct dotted whole;
-
-	snprintf(whole.text, sizeof(whole.text), "%s.%s", instance, name);
-	return whole;
-}
+#define DOTTED(instance, name) DM_TEXT("%s.%s", instance, name)
 
 /* The names of instances are always exact. */
-static struct dotted folded(const char *name)
+static struct dm_text folded(const char *name)
 {
-	struct dotted whole;
+	struct dm_text whole = dm_text("%s", name);
 
-	snprintf(whole.text, sizeof(whole.text), "%s", name);
 	for (char *at = whole.text + strcspn(whole.text, "."); *at; at++)
 		*at = (char)tolower((unsigned char)*at);
 	return whole;
@@ -60,7 +49,7 @@ static struct dotted folded(const char *name)
 
 static struct entry *find_folded(const struct dm_ports *ports, const char *name)
 {
-	struct dotted key = folded(name);
+	struct dm_text key = folded(name);
 	struct entry *entry;
 
 	HASH_FIND(folded_hh, ports->folded_ports, key.text, strlen(key.text), entry);
@@ -258,10 +247,10 @@ static int find_or_add_port(struct dm_ports *ports, const char *instance, const 
 		return result;
 	if (!find(ports->instances, instance))
 		return dm_fail(error, EINVAL, "there is no instance named '%.64s'", instance);
-	*port = find(ports->ports, dotted(instance, name).text);
+	*port = find(ports->ports, DOTTED(instance, name));
 	if (*port)
 		return 0;
-	result = add(ports, &ports->ports, dotted(instance, name).text, port, error);
+	result = add(ports, &ports->ports, DOTTED(instance, name), port, error);
 	if (!result)
 		(*port)->bank = any_channel(ports->banks);
 	return result;
@@ -327,12 +316,10 @@ int dm_ports_add_argument(struct dm_ports *ports, const char *instance, const ch
 
 	if (!result && port_name)
 		result = find_or_add_port(ports, instance, port_name, &port, error);
-	if (!result && find(ports->arguments, dotted(instance, name).text))
+	if (!result && find(ports->arguments, DOTTED(instance, name)))
 		return dm_fail(error, EINVAL, "%s already has an argument named %s", instance,
 			       name);
-	result = result
-			 ?: add(ports, &ports->arguments, dotted(instance, name).text, &argument,
-				error);
+	result = result ?: add(ports, &ports->arguments, DOTTED(instance, name), &argument, error);
 	if (result || !port)
 		return result;
 	argument->port = port;

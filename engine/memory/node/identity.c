@@ -1,9 +1,7 @@
 #include "identity.h"
 
 #include <dm/io.h>
-#include <dm/text.h>
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <libgen.h>
 #include <linux/fs.h>
@@ -43,47 +41,31 @@ const char *dm_devnode_kind_name(enum dm_devnode_kind kind)
 	return names[kind];
 }
 
-/* The number that starts a line of an attribute, counted from 0; or 0 if there is none. */
-static uint64_t number_in_line(int directory, const char *name, unsigned line)
-{
-	DM_AUTO_CLOSE int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
-	char text[4096] = "";
-	const char *at = text;
-
-	if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
-		return 0;
-	while (at && line--)
-		at = strchr(at + 1, '\n');
-	return at ? strtoull(at, NULL, 0) : 0;
-}
-
 static uint64_t attribute(int directory, const char *name)
 {
-	return number_in_line(directory, name, 0);
+	return dm_read_number(directory, name, "", 0);
 }
 
 static uint64_t map_attribute(int directory, unsigned map, const char *name)
 {
-	char path[64];
+	return attribute(directory, DM_TEXT("maps/map%u/%s", map, name));
+}
 
-	snprintf(path, sizeof(path), "maps/map%u/%s", map, name);
-	return attribute(directory, path);
+/* `resource` has a line for each BAR. */
+static uint64_t bar_address(int card, int bar)
+{
+	DM_AUTO_FREE char *text = dm_read_text(card, "resource");
+	char *line = text;
+
+	while (bar--)
+		strsep(&line, "\n");
+	return line ? strtoull(line, NULL, 0) : 0;
 }
 
 /* A UIO map of kernel memory has a virtual address, whose top bits say nothing. */
 static uint64_t physical(uint64_t address)
 {
 	return PHYSICAL + address % (PHYSICAL / 2);
-}
-
-static int open_sysfs(const struct stat *status)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/sys/dev/%s/%u:%u",
-		 S_ISBLK(status->st_mode) ? "block" : "char", major(status->st_rdev),
-		 minor(status->st_rdev));
-	return open(path, DIRECTORY_FLAGS);
 }
 
 /* Sets the name to the last part of the path of `fd`, and returns that path, to be freed. */
@@ -114,8 +96,7 @@ static void identify_file(int fd, struct dm_devnode_identity *identity)
 	identity->kind = DM_DEVNODE_BAR;
 	identity->owner_fd = open(dirname(path), DIRECTORY_FLAGS);
 	identity->base =
-		physical(number_in_line(identity->owner_fd, "resource",
-					(unsigned)(identity->name[strlen("resource")] - '0')));
+		physical(bar_address(identity->owner_fd, identity->name[strlen("resource")] - '0'));
 }
 
 /* An exclusive open fails while a filesystem, swap or a volume manager has the device. It is not
@@ -213,7 +194,10 @@ int dm_devnode_identify(int fd, const char *path, const char *map,
 		identity->size = (uint64_t)status.st_size;
 		identify_file(fd, identity);
 	} else {
-		sysfs = open_sysfs(&status);
+		sysfs = open(DM_TEXT("/sys/dev/%s/%u:%u",
+				     S_ISBLK(status.st_mode) ? "block" : "char",
+				     major(status.st_rdev), minor(status.st_rdev)),
+			     DIRECTORY_FLAGS);
 		result = S_ISBLK(status.st_mode)
 				 ? identify_block(fd, sysfs, path, identity, error)
 				 : identify_character(fd, sysfs, path, map, identity, error);

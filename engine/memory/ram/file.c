@@ -4,9 +4,7 @@
 #include <dm/descriptors.h>
 #include <dm/io.h>
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
+#define NAME_OF(serial) DM_TEXT("%ju", (uintmax_t)(serial))
 #define EVERYTHING ((struct dm_range){ 0, DM_SIZE_MAX + 1 })
 
 static int fill_file(struct dm_ram_space *space, int fd)
@@ -46,8 +44,8 @@ static int new_memfd(enum dm_descriptor_need need)
 
 static int open_named(struct dm_ram *ram, uint64_t serial)
 {
-	return dm_sys(openat(ram->root, dm_ram_number(serial).text,
-			     O_RDWR | O_CREAT | O_NOATIME | O_CLOEXEC, 0600));
+	return dm_sys(
+		openat(ram->root, NAME_OF(serial), O_RDWR | O_CREAT | O_NOATIME | O_CLOEXEC, 0600));
 }
 
 static int make_file(struct dm_ram_space *space, enum dm_descriptor_need need)
@@ -99,7 +97,7 @@ void dm_ram_remove_file(struct dm_ram_space *space)
 {
 	dm_cleanup_close(&space->fd);
 	if (dm_ram_on_tmpfs(dm_ram_of(space)))
-		unlinkat(dm_ram_of(space)->root, dm_ram_number(space->serial).text, 0);
+		unlinkat(dm_ram_of(space)->root, NAME_OF(space->serial), 0);
 	else
 		dm_descriptors_return(DM_FOR_MEMFDS);
 	dm_radix_clear(&space->present);
@@ -178,8 +176,7 @@ int dm_ram_stat_file(struct dm_ram_space *space, struct stat *status)
 		return dm_sys(fstat(space->fd, status));
 	if (!space->serial)
 		return -ENODATA;
-	return dm_sys(
-		fstatat(dm_ram_of(space)->root, dm_ram_number(space->serial).text, status, 0));
+	return dm_sys(fstatat(dm_ram_of(space)->root, NAME_OF(space->serial), status, 0));
 }
 
 uint64_t dm_ram_missing(const struct dm_ram_space *space, struct dm_range range)

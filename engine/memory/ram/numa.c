@@ -2,9 +2,9 @@
  * pages are bound here. */
 #include "ram.h"
 
-#include <limits.h>
+#include <dm/io.h>
+
 #include <linux/mempolicy.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
 /* A file keeps a record of each range that was bound, so the ranges are few and large. */
@@ -44,24 +44,6 @@ int dm_ram_bind_file(const struct dm_ram *ram, int fd, struct dm_range range)
 	return bind_mapping(ram, fd, dm_widen(range, BOUND_AT_ONCE));
 }
 
-/* 0 if there is no such node. */
-static uint64_t memory_of_node(unsigned node)
-{
-	static const char label[] = "MemTotal:";
-	char text[256];
-	const char *found = NULL;
-	FILE *file;
-
-	snprintf(text, sizeof(text), "/sys/devices/system/node/node%u/meminfo", node);
-	file = fopen(text, "re");
-	if (!file)
-		return 0;
-	while (!found && fgets(text, sizeof(text), file))
-		found = strstr(text, label);
-	fclose(file);
-	return found ? strtoull(found + strlen(label), NULL, 10) * DM_KIB : 0;
-}
-
 int dm_ram_choose_node(struct dm_ram *ram, struct dm_numa numa, struct dm_error *error)
 {
 	int result;
@@ -69,7 +51,11 @@ int dm_ram_choose_node(struct dm_ram *ram, struct dm_numa numa, struct dm_error 
 	if (!numa.is_bound)
 		return 0;
 	ram->memory.numa = numa;
-	ram->memory.total = memory_of_node(numa.node);
+	ram->memory.total =
+		dm_read_number(AT_FDCWD,
+			       DM_TEXT("/sys/devices/system/node/node%u/meminfo", numa.node),
+			       "MemTotal:", 0) *
+		DM_KIB;
 	if (!ram->memory.total)
 		return dm_fail(error, ENODEV,
 			       "there is no NUMA node %u with memory; see "

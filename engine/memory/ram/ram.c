@@ -8,25 +8,9 @@
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 
-struct dm_ram_number dm_ram_number(uint64_t number)
-{
-	struct dm_ram_number name;
-
-	snprintf(name.text, sizeof(name.text), "%" PRIu64, number);
-	return name;
-}
-
 static int configure(int context, unsigned command, const char *key, const char *value)
 {
 	return dm_sys(syscall(SYS_fsconfig, context, command, key, value, 0));
-}
-
-static int set_policy(int context, struct dm_numa numa)
-{
-	char policy[24];
-
-	snprintf(policy, sizeof(policy), "bind:%u", numa.node);
-	return numa.is_bound ? configure(context, FSCONFIG_SET_STRING, "mpol", policy) : 0;
 }
 
 static void mount_tmpfs(struct dm_ram *ram, bool huge)
@@ -38,7 +22,8 @@ static void mount_tmpfs(struct dm_ram *ram, bool huge)
 	ram->huge = huge && !configure(context, FSCONFIG_SET_STRING, "huge", "within_size");
 	if (configure(context, FSCONFIG_SET_STRING, "nr_inodes", "0") ||
 	    configure(context, FSCONFIG_SET_STRING, "mode", "0700") ||
-	    set_policy(context, ram->memory.numa) ||
+	    (ram->memory.numa.is_bound && configure(context, FSCONFIG_SET_STRING, "mpol",
+						    DM_TEXT("bind:%u", ram->memory.numa.node))) ||
 	    configure(context, FSCONFIG_CMD_CREATE, NULL, NULL))
 		return;
 	ram->root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
@@ -100,7 +85,7 @@ int dm_ram_set_capacity(struct dm_memory *memory, uint64_t capacity, struct dm_e
 	context = dm_sys(syscall(SYS_fspick, ram->root, "", FSPICK_EMPTY_PATH | FSPICK_CLOEXEC));
 	if (context < 0)
 		return dm_ram_failure(error, context, "resize");
-	result = configure(context, FSCONFIG_SET_STRING, "size", dm_ram_number(capacity).text)
+	result = configure(context, FSCONFIG_SET_STRING, "size", DM_TEXT("%" PRIu64, capacity))
 			 ?: configure(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL);
 	return result == -EINVAL ? -EBUSY : dm_ram_failure(error, result, "resize");
 }

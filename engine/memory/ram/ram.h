@@ -97,11 +97,6 @@ static inline int dm_ram_failure(struct dm_error *error, int result, const char 
 	return result ? dm_fail_call(error, result, "cannot %s host memory", action) : 0;
 }
 
-struct dm_ram_number {
-	char text[24];
-};
-struct dm_ram_number dm_ram_number(uint64_t number);
-
 /* ram.c, seek.c, windows.c and mlock.c: calls of the struct dm_backend in space.c. */
 
 int dm_ram_open(const struct dm_memory_config *config, struct dm_memory **memory,
