@@ -99,6 +99,14 @@ uint64_t dm_amount_of(struct dm_amount amount, uint64_t whole)
 	return amount.bytes;
 }
 
+bool dm_is_among(const char *word, const char *list)
+{
+	for (size_t length; (length = strcspn(list, " ")); list += length + (list[length] == ' '))
+		if (!strncasecmp(word, list, length) && !word[length])
+			return true;
+	return false;
+}
+
 /* The length of the space at `text`, or 0. */
 static size_t space_length(const char *text)
 {

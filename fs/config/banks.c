@@ -6,14 +6,6 @@
 
 #define SEPARATORS " \t:,"
 
-static struct dm_bank_plan *banks_of(struct dm_config *config, struct dm_plan *plan)
-{
-	if (!plan->banks)
-		plan->banks = (void *)dm_config_keep(config, calloc(1, sizeof(*plan->banks)));
-	plan->device.banks = plan->banks;
-	return plan->banks;
-}
-
 static int parse_name(const char *text, char name[static DM_LONGEST_BANK_NAME + 1],
 		      struct dm_error *error)
 {
@@ -102,39 +94,18 @@ static void tighten(char *text)
 	*out = '\0';
 }
 
-int dm_option_add_bank(struct dm_config *config, struct dm_plan *plan,
-		       const struct dm_setting *setting, struct dm_error *error)
+int dm_bank_plan_amend(struct dm_bank_plan *banks, const char *value, struct dm_error *error)
 {
-	struct dm_bank_plan *banks = banks_of(config, plan);
-	DM_AUTO_FREE char *words = strdup(setting->value);
+	DM_AUTO_FREE char *words = strdup(value);
 	struct dm_bank_spec *spec = NULL;
 	char *rest;
 	int result;
 
-	if (!banks || !words)
+	if (!words)
 		return -ENOMEM;
 	tighten(words);
 	result = find_spec(banks, strtok_r(words, SEPARATORS, &rest) ?: "", &spec, error);
 	for (char *word; !result && (word = strtok_r(NULL, SEPARATORS, &rest));)
 		result = parse_word(spec, word, error);
 	return result;
-}
-
-int dm_plan_set_linker(struct dm_config *config, struct dm_plan *plan, enum dm_linker linker)
-{
-	struct dm_bank_plan *banks = banks_of(config, plan);
-
-	if (banks)
-		banks->linker = linker;
-	return banks ? 0 : -ENOMEM;
-}
-
-int dm_option_set_default_bank(struct dm_config *config, struct dm_plan *plan,
-			       const struct dm_setting *setting, struct dm_error *error)
-{
-	struct dm_bank_plan *banks = banks_of(config, plan);
-
-	if (banks)
-		banks->default_bank = dm_config_keep(config, strdup(setting->value));
-	return banks && banks->default_bank ? 0 : -ENOMEM;
 }

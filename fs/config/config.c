@@ -10,43 +10,14 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 /* mount(8)'s generic options: those that mean something to the kernel here, and the rest. */
-static const char *const passed_on[] = { "ro",          "rw",      "exec",      "noexec",
-					 "sync",        "async",   "dirsync",   "noatime",
-					 "allow_other", "context", "fscontext", "defcontext",
-					 "rootcontext" };
-static const char *const ignored[] = { "defaults",
-				       "auto",
-				       "noauto",
-				       "user",
-				       "users",
-				       "nouser",
-				       "owner",
-				       "group",
-				       "_netdev",
-				       "nofail",
-				       "comment",
-				       "suid",
-				       "nosuid",
-				       "dev",
-				       "nodev",
-				       "atime",
-				       "diratime",
-				       "nodiratime",
-				       "relatime",
-				       "norelatime",
-				       "strictatime",
-				       "nostrictatime",
-				       "lazytime",
-				       "nolazytime",
-				       "iversion",
-				       "noiversion",
-				       "mand",
-				       "nomand",
-				       "silent",
-				       "loud",
-				       "default_permissions",
-				       "helper",
-				       "uhelper" };
+#define PASSED_ON                                                                                  \
+	"ro rw exec noexec sync async dirsync noatime allow_other context fscontext defcontext "   \
+	"rootcontext"
+#define IGNORED                                                                                    \
+	"defaults auto noauto user users nouser owner group _netdev nofail comment suid nosuid "   \
+	"dev nodev atime diratime nodiratime relatime norelatime strictatime nostrictatime "       \
+	"lazytime nolazytime iversion noiversion mand nomand silent loud default_permissions "     \
+	"helper uhelper"
 
 int dm_strings_add(struct dm_strings *strings, char *text)
 {
@@ -120,15 +91,17 @@ static int add_plan(struct dm_config *config, const char *given, bool optional,
 		length--;
 	backend = dm_backend_find(DM_TEXT("%.*s", (int)length, name));
 	plan = &config->plans[config->count++];
+	plan->banks = (void *)dm_config_keep(config, calloc(1, sizeof(*plan->banks)));
 	plan->optional = optional;
 	plan->device = DM_DEFAULT_DEVICE_CONFIG;
 	plan->device.name = name;
 	plan->device.type = backend ? backend->type : NULL;
 	plan->device.memory.index = name[length] ? name + length : "0";
-	return 0;
+	plan->device.banks = plan->banks;
+	return plan->banks ? 0 : -ENOMEM;
 }
 
-int dm_config_list(struct dm_config *config, struct dm_strings *strings, char *text)
+static int keep_in(struct dm_config *config, struct dm_strings *strings, char *text)
 {
 	return dm_config_keep(config, text) ? dm_strings_add(strings, text) : -ENOMEM;
 }
@@ -145,8 +118,8 @@ static int add_found(struct dm_config *config, struct dm_error *error)
 		for (unsigned i = 0; i < count && !result; i++) {
 			struct dm_text name = dm_text("%s%u", (*backend)->type, i);
 
-			result = why[i] ? dm_config_list(config, &config->left_out,
-							 dm_format("%s: %s", name.text, why[i]))
+			result = why[i] ? keep_in(config, &config->left_out,
+						  dm_format("%s: %s", name.text, why[i]))
 					: add_plan(config, name.text, true, error);
 		}
 	}
@@ -181,13 +154,13 @@ static int add_listed(struct dm_config *config, const char *source, struct dm_er
 static int apply_plain(struct dm_config *config, const struct dm_setting *setting,
 		       struct dm_error *error)
 {
-	const struct dm_option *option = dm_option_find(setting->key);
+	const char *name = dm_option_for_one(setting->key);
 	int result = 0;
 
-	if (option && !option->for_all && config->count > 1)
+	if (name && config->count > 1)
 		return dm_fail(error, EINVAL,
-			       "there are several devices, so %s must name one, as in %s.%s",
-			       option->name, config->plans[0].device.name, option->name);
+			       "there are several devices, so %s must name one, as in %s.%s", name,
+			       config->plans[0].device.name, name);
 	for (unsigned i = 0; i < config->count && !result; i++)
 		result = dm_option_apply(config, &config->plans[i], setting, error);
 	return result;
@@ -232,7 +205,7 @@ static int add_from_file(struct dm_config *config, struct dm_error *error)
 {
 	const char *path = config->file_path;
 	char *whole = dm_config_keep(config, dm_absolute_path(path, NULL));
-	int result = dm_ini_parse(path, config->file_text, add_section, config, error);
+	int result = dm_ini_parse(path, config->file_text, add_section, config, NULL, error);
 
 	config->file_directory = whole ? dirname(whole) : NULL;
 	if (!result && !config->count)
@@ -273,14 +246,6 @@ static char *next_option(char **cursor)
 	return option;
 }
 
-static bool is_among(const char *key, const char *const *names, size_t count)
-{
-	while (count--)
-		if (!strcasecmp(key, names[count]))
-			return true;
-	return false;
-}
-
 static int pass_on(struct dm_config *config, const struct dm_setting *setting)
 {
 	char *text =
@@ -290,7 +255,7 @@ static int pass_on(struct dm_config *config, const struct dm_setting *setting)
 		config->plans[i].device.readonly = true;
 	for (char *at = text; at && *at && *at != '='; at++)
 		*at = (char)tolower((unsigned char)*at);
-	return dm_config_list(config, &config->kernel_options, text);
+	return keep_in(config, &config->kernel_options, text);
 }
 
 /* Applies one option, if it is of the kind wanted: with a device's name, or without. */
@@ -306,9 +271,9 @@ static int apply_option(struct dm_config *config, char *text, bool named, struct
 	if (result)
 		return result;
 	if ((!*key && !value) || named != (dot != NULL) || (!plan && !strncasecmp(key, "x-", 2)) ||
-	    is_among(key, ignored, DM_COUNT(ignored)))
+	    dm_is_among(key, IGNORED))
 		return 0;
-	if (is_among(key, passed_on, DM_COUNT(passed_on)))
+	if (dm_is_among(key, PASSED_ON))
 		return config->choosing_profiles ? 0 : pass_on(config, &setting);
 	if (!dot)
 		return apply_plain(config, &setting, error);
@@ -341,7 +306,7 @@ static int apply_options(struct dm_config *config, const struct dm_strings *list
 static int apply_all(struct dm_config *config, const struct dm_strings *options,
 		     struct dm_error *error)
 {
-	return dm_ini_parse(config->file_path, config->file_text ?: "", apply_ini_key, config, error)
+	return dm_ini_parse(config->file_path, config->file_text ?: "", apply_ini_key, config, NULL, error)
 		       ?: apply_options(config, options, false, error)
 		       ?: apply_options(config, options, true, error);
 }

@@ -57,32 +57,20 @@ struct dm_setting {
 	const char *base; /* where relative paths start; NULL for the current directory */
 };
 
-typedef int dm_option_setter(struct dm_config *config, struct dm_plan *plan,
-			     const struct dm_setting *setting, struct dm_error *error);
-
-struct dm_option {
-	const char *name;
-	const char *syntax; /* of the value; NULL for a switch */
-	const char *summary;
-	bool for_all; /* may be plain, whatever SOURCE names */
-	dm_option_setter *set;
-};
-
-/* Ends with an entry that has no name. */
-extern const struct dm_option dm_options[];
-const struct dm_option *dm_option_find(const char *key);
+/* The option's own spelling if `key` is one that cannot be for several devices; or NULL. */
+const char *dm_option_for_one(const char *key);
 int dm_option_apply(struct dm_config *config, struct dm_plan *plan,
 		    const struct dm_setting *setting, struct dm_error *error);
 void dm_options_print(FILE *out);
 
 /* Takes over `text` and returns it; or returns NULL, also if it was NULL. */
 char *dm_config_keep(struct dm_config *config, char *text);
-/* That, and adds it to `strings`. */
-int dm_config_list(struct dm_config *config, struct dm_strings *strings, char *text);
 
-dm_option_setter dm_option_add_bank, dm_option_set_default_bank, dm_option_set_profile;
+/* Takes a value of the option `bank`. */
+int dm_bank_plan_amend(struct dm_bank_plan *banks, const char *value, struct dm_error *error);
 
-int dm_plan_set_linker(struct dm_config *config, struct dm_plan *plan, enum dm_linker linker);
+/* Sets `*name` to the profile's own spelling. */
+int dm_profile_choose(const char *given, const char **name, struct dm_error *error);
 
 /* Sets what the profile that was chosen holds. */
 int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct dm_error *error);

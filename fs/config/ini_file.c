@@ -88,15 +88,17 @@ int dm_ini_load(const char *path, char **text, struct dm_error *error)
 	return result ? dm_error_prefix(error, result, "%s", path) : 0;
 }
 
-int dm_ini_parse_lines(const char *name, const char *text, dm_ini_visitor *visit, void *context,
-		       struct dm_ini_line *line, struct dm_error *error)
+int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		 struct dm_ini_line *line, struct dm_error *error)
 {
 	DM_AUTO_FREE char *copy = strdup(text);
 	const char *section = "";
+	struct dm_ini_line unwanted;
 	char *rest = copy;
 
 	if (!copy)
 		return -ENOMEM;
+	line = line ?: &unwanted;
 	for (line->number = 1; *rest; line->number++) {
 		char *words = without_comment(dm_trim(next_line(&rest)));
 		int result;
@@ -108,12 +110,4 @@ int dm_ini_parse_lines(const char *name, const char *text, dm_ini_visitor *visit
 					       name ? ", " : "", line->number);
 	}
 	return 0;
-}
-
-int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
-		 struct dm_error *error)
-{
-	struct dm_ini_line line;
-
-	return dm_ini_parse_lines(name, text, visit, context, &line, error);
 }

@@ -6,13 +6,6 @@
 /* Reads a file as UTF-8. The caller frees `*text`. */
 int dm_ini_load(const char *path, char **text, struct dm_error *error);
 
-/* Calls `visit` for each section, with a NULL key, and for each key. `section` is empty before the
- * first. A failure gains the file's name, if it has one, and the line. */
-typedef int dm_ini_visitor(void *context, const char *section, const char *key, const char *value,
-			   struct dm_error *error);
-int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
-		 struct dm_error *error);
-
 /* The line that is being visited. Its text is as it was written, without its indentation, and runs
  * on into the rest of the file. */
 struct dm_ini_line {
@@ -20,6 +13,9 @@ struct dm_ini_line {
 	const char *text;
 };
 
-/* dm_ini_parse(), which keeps `*line` up to date for the visitor. */
-int dm_ini_parse_lines(const char *name, const char *text, dm_ini_visitor *visit, void *context,
-		       struct dm_ini_line *line, struct dm_error *error);
+/* Calls `visit` for each section, with a NULL key, and for each key. `section` is empty before the
+ * first. `line` may be NULL. A failure gains the file's name, if it has one, and the line. */
+typedef int dm_ini_visitor(void *context, const char *section, const char *key, const char *value,
+			   struct dm_error *error);
+int dm_ini_parse(const char *name, const char *text, dm_ini_visitor *visit, void *context,
+		 struct dm_ini_line *line, struct dm_error *error);

@@ -32,16 +32,6 @@ struct reader {
 	bool numbers_instances;
 };
 
-static bool is_among(const char *word, size_t length, const char *const *list)
-{
-	for (; *list; list++)
-		if (strlen(*list) == length && !strncasecmp(word, *list, length))
-			return true;
-	return false;
-}
-
-#define IS_AMONG(word, ...) is_among(word, strlen(word), (const char *const[]){ __VA_ARGS__, NULL })
-
 /* v++ also takes connectivity.KEY before the first section. Returns KEY, or NULL. */
 static const char *without_prefix(const char *section, const char *key)
 {
@@ -56,7 +46,7 @@ static int visit(void *context, const char *section, const char *key, const char
 	struct reader *reader = context;
 	DM_AUTO_FREE char *copy = NULL;
 
-	if (key && !*section && IS_AMONG(key, "nk", "sp"))
+	if (key && !*section && dm_is_among(key, "nk sp"))
 		return dm_fail(error, EINVAL, "%s belongs in the section [connectivity]",
 			       strcasecmp(key, "nk") != 0 ? "sp" : "nk");
 	if (reader->is_vitis && without_prefix(section, key))
@@ -73,7 +63,7 @@ static int visit(void *context, const char *section, const char *key, const char
 static int pass(struct reader *reader, dm_ini_visitor *visitor, taker *take, struct dm_error *error)
 {
 	reader->take = take;
-	return dm_ini_parse_lines(NULL, reader->text, visitor, reader, &reader->line, error);
+	return dm_ini_parse(NULL, reader->text, visitor, reader, &reader->line, error);
 }
 
 /* Choosing the dialect. */
@@ -161,7 +151,7 @@ static int take_instances(struct reader *reader, const char *key, char *value,
 /* Vitis's lines name INSTANCE or INSTANCE.PORT between colons, with no `nk` for most. */
 static int take_implied(struct reader *reader, const char *key, char *value, struct dm_error *error)
 {
-	int fields = IS_AMONG(key, "sc", "stream_connect") ? 2 : IS_AMONG(key, "sp", "slr");
+	int fields = dm_is_among(key, "sc stream_connect") ? 2 : dm_is_among(key, "sp slr");
 	int result = 0;
 
 	for (char *field; fields-- && !result && (field = strsep(&value, ":"));)
@@ -210,11 +200,9 @@ static int take_connection(struct reader *reader, const char *key, char *value,
  * with no equals sign before its value. */
 static bool is_meant_for_ports(const char *key)
 {
-	static const char *const keys[] = { "nk", "sp", "connectivity.nk", "connectivity.sp",
-					    NULL };
-
 	key += strspn(key, "-");
-	return is_among(key, strcspn(key, SPACES), keys);
+	return dm_is_among(DM_TEXT("%.*s", (int)strcspn(key, SPACES), key),
+			   "nk sp connectivity.nk connectivity.sp");
 }
 
 /* The V80's linker takes a line only if it starts with exactly nk= or sp=, and to its end. */
@@ -251,10 +239,10 @@ static int visit_for_notes(void *context, const char *section, const char *key, 
 					  key, value ?: "");
 		return 0;
 	}
-	if (IS_AMONG(key, "nk", "sp")) {
+	if (dm_is_among(key, "nk sp")) {
 		if (!reader->is_vitis)
 			compare_with_slash(reader, key);
-	} else if (!IS_AMONG(key, "stream_connect", "sc", "slr", "connect", "region") &&
+	} else if (!dm_is_among(key, "stream_connect sc slr connect region") &&
 		   fnmatch("noc.*", key, 0) != 0) {
 		dm_ports_add_note(reader->ports,
 				  "ignored '%.64s=%.128s': [connectivity] has no such key", key,

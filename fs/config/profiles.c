@@ -45,14 +45,13 @@ static const struct profile *find_profile(const char *name)
 	return NULL;
 }
 
-int dm_option_set_profile(struct dm_config *config, struct dm_plan *plan,
-			  const struct dm_setting *setting, struct dm_error *error)
+int dm_profile_choose(const char *given, const char **name, struct dm_error *error)
 {
-	const struct profile *profile = find_profile(setting->value);
+	const struct profile *profile = find_profile(given);
 	char known[2][128] = { "", "" };
 
 	if (profile) {
-		plan->device.profile = profile->name;
+		*name = profile->name;
 		return 0;
 	}
 	for (size_t i = 0; i < DM_COUNT(profiles); i++) {
@@ -62,7 +61,7 @@ int dm_option_set_profile(struct dm_config *config, struct dm_plan *plan,
 			 *list ? ", " : "", profiles[i].name);
 	}
 	return dm_fail(error, EINVAL, "'%.64s' is not a profile (%s) or a card of Vitis (%s)",
-		       setting->value, known[false], known[true]);
+		       given, known[false], known[true]);
 }
 
 struct applying {
@@ -92,5 +91,5 @@ int dm_plan_apply_profile(struct dm_config *config, struct dm_plan *plan, struct
 	if (!name)
 		return 0;
 	return dm_ini_parse(name, find_profile(name)->text, apply_key,
-			    &(struct applying){ config, plan }, error);
+			    &(struct applying){ config, plan }, NULL, error);
 }

@@ -30,6 +30,9 @@ uint64_t dm_amount_of(struct dm_amount amount, uint64_t whole);
 int dm_parse_number(const char *text, int base, uint64_t max, uint64_t *number,
 		    struct dm_error *error);
 
+/* Whether `word` is one of the words of `list`, in any case. */
+bool dm_is_among(const char *word, const char *list);
+
 /* Cuts white space, no-break spaces and a byte-order mark from both ends, in place. */
 char *dm_trim(char *text);
 
