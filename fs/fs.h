@@ -18,7 +18,7 @@ struct dm_fs {
 	pthread_cond_t calm; /* `deferred` has reached 0 */
 	unsigned deferred;   /* requests that tasks are serving */
 	bool closing;
-	uint64_t jobs_version;
+	_Atomic uint64_t jobs_version;
 	LIST_HEAD(, dm_control_handle) controls, pollers; /* the open ones; those being polled */
 	LIST_HEAD(, dm_listing) listings;                 /* of the open directories */
 	LIST_HEAD(, dm_own_open) own_opens;

@@ -154,19 +154,6 @@ static int run(const struct arguments *arguments, struct dm_config *config, stru
 	return dm_daemon_run(config, arguments->source, arguments->mountpoint, ready, error);
 }
 
-/* Only here is the daemon a service. Elsewhere the socket is that of whoever ran mount(8). */
-static int run_in_foreground(const struct arguments *arguments, struct dm_config *config,
-			     struct dm_error *error)
-{
-	int result;
-
-	if (!arguments->check)
-		dm_notify_init();
-	result = run(arguments, config, error);
-	dm_notify(NULL, "%s", result ? dm_error_text(error, result) : "Unmounted and saved");
-	return result;
-}
-
 /* Forks before any thread or driver starts, since neither would survive it. */
 static int run_in_background(const struct arguments *arguments, struct dm_config *config,
 			     struct dm_error *error)
@@ -211,9 +198,15 @@ static int start(const struct arguments *arguments, struct dm_error *error)
 
 	if (result)
 		return result;
-	return arguments->foreground || arguments->check
-		       ? run_in_foreground(arguments, &config, error)
-		       : run_in_background(arguments, &config, error);
+	if (!arguments->foreground && !arguments->check)
+		return run_in_background(arguments, &config, error);
+	/* Only here is the daemon a service. Elsewhere the socket is that of whoever ran mount(8).
+	 */
+	if (!arguments->check)
+		dm_notify_init();
+	result = run(arguments, &config, error);
+	dm_notify(NULL, "%s", result ? dm_error_text(error, result) : "Unmounted and saved");
+	return result;
 }
 
 int main(int count, char **words)

@@ -1,8 +1,6 @@
 #include "attributes.h"
 
-#include "banks.h"
 #include "files.h"
-#include "regions.h"
 
 #include <dm/access.h>
 
@@ -31,16 +29,15 @@ static int measure(struct dm_command_context *context, struct dm_residency *sum)
 	return result;
 }
 
-static int get_bytes(const struct dm_attribute *attribute, struct dm_command_context *context,
-		     FILE *out)
+static int get_bytes(const char *name, struct dm_command_context *context, FILE *out)
 {
 	struct dm_residency sum = { 0 };
 	int result = measure(context, &sum);
 
 	fprintf(out, "%" PRIu64,
-		!strcmp(attribute->name, "resident") ? sum.resident
-		: !strcmp(attribute->name, "dirty")  ? sum.dirty
-						     : sum.pinned);
+		!strcmp(name, "resident") ? sum.resident
+		: !strcmp(name, "dirty")  ? sum.dirty
+					  : sum.pinned);
 	return result;
 }
 
@@ -51,8 +48,7 @@ static const char *state_name(unsigned state)
 	return state & DM_DIRTY ? "dirty" : state ? "resident" : "absent";
 }
 
-static int get_pages(const struct dm_attribute *attribute, struct dm_command_context *context,
-		     FILE *out)
+static int get_pages(const char *name, struct dm_command_context *context, FILE *out)
 {
 	struct dm_file *file = context->node->file;
 	uint64_t size = dm_file_size(file);
@@ -71,29 +67,25 @@ static int get_pages(const struct dm_attribute *attribute, struct dm_command_con
 	return 0;
 }
 
-static int get_id(const struct dm_attribute *attribute, struct dm_command_context *context,
-		  FILE *out)
+static int get_id(const char *name, struct dm_command_context *context, FILE *out)
 {
 	fprintf(out, "%" PRIu64, context->node->id);
 	return 0;
 }
 
-static int get_pid(const struct dm_attribute *attribute, struct dm_command_context *context,
-		   FILE *out)
+static int get_pid(const char *name, struct dm_command_context *context, FILE *out)
 {
 	fprintf(out, "%d", getpid());
 	return 0;
 }
 
-static int get_kind(const struct dm_attribute *attribute, struct dm_command_context *context,
-		    FILE *out)
+static int get_kind(const char *name, struct dm_command_context *context, FILE *out)
 {
 	fputs(dm_file_kind_name(context->node->file), out);
 	return 0;
 }
 
-static int get_access(const struct dm_attribute *attribute, struct dm_command_context *context,
-		      FILE *out)
+static int get_access(const char *name, struct dm_command_context *context, FILE *out)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 
@@ -102,8 +94,7 @@ static int get_access(const struct dm_attribute *attribute, struct dm_command_co
 	return file ? 0 : -ESTALE;
 }
 
-static int get_hash(const struct dm_attribute *attribute, struct dm_command_context *context,
-		    FILE *out)
+static int get_hash(const char *name, struct dm_command_context *context, FILE *out)
 {
 	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
 	struct dm_job job = { .interrupt = context->interrupt };
@@ -111,21 +102,18 @@ static int get_hash(const struct dm_attribute *attribute, struct dm_command_cont
 	return file ? dm_hash_contents(file, out, &job, &context->error) : -ESTALE;
 }
 
-static int set_tensor(const struct dm_attribute *attribute, struct dm_command_context *context,
-		      const char *value)
+static int set_tensor(const char *name, struct dm_command_context *context, const char *value)
 {
-	return dm_tensor_set(context->node, attribute->name, value, &context->error);
+	return dm_tensor_set(context->node, name, value, &context->error);
 }
 
-static int get_control(const struct dm_attribute *attribute, struct dm_command_context *context,
-		       FILE *out)
+static int get_control(const char *name, struct dm_command_context *context, FILE *out)
 {
-	dm_control_find(attribute->name)->print(context->device, &context->caller, out);
+	dm_control_find(name)->print(context->device, &context->caller, out);
 	return 0;
 }
 
-static int set_ctl(const struct dm_attribute *attribute, struct dm_command_context *context,
-		   const char *value)
+static int set_ctl(const char *name, struct dm_command_context *context, const char *value)
 {
 	int result;
 
@@ -135,6 +123,45 @@ static int set_ctl(const struct dm_attribute *attribute, struct dm_command_conte
 	result = dm_command_execute(context, value, strlen(value));
 	context->error.text[0] = '\0';
 	return result;
+}
+
+static int get_bank(const char *name, struct dm_command_context *context, FILE *out)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
+	uint64_t offset;
+
+	fputs(dm_bank_name(dm_bank_of(file ? dm_file_base(file, &offset)->node : context->node)),
+	      out);
+	return 0;
+}
+
+static int set_bank(const char *name, struct dm_command_context *context, const char *value)
+{
+	struct dm_bank *bank;
+
+	return dm_bank_choose(context->node, &(struct dm_placement){ .bank = value }, &bank,
+			      &context->error)
+		       ?: dm_bank_set(context->node, bank, &context->error);
+}
+
+static int get_address(const char *name, struct dm_command_context *context, FILE *out)
+{
+	struct dm_file *file = context->node->file;
+	uint64_t address;
+
+	if (!file->ops->address || !file->ops->address(file, &address))
+		return -ENODATA;
+	fprintf(out, "0x%" PRIx64, address);
+	return 0;
+}
+
+static int get_description(const char *name, struct dm_command_context *context, FILE *out)
+{
+	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
+
+	if (!file || !file->ops->describe)
+		return -ENODATA;
+	return file->ops->describe(file, name, out, &context->error);
 }
 
 static const struct dm_attribute attributes[] = {
@@ -148,15 +175,15 @@ static const struct dm_attribute attributes[] = {
 	{ "kind", DM_ON_FILES, .get = get_kind },
 	{ "access", DM_ON_FILES, .get = get_access },
 	{ "xxh128", DM_ON_FILES, get_hash, .length = 32 },
-	{ "bank", ON_NODES, dm_get_bank, .set = dm_set_bank },
-	{ "address", DM_ON_FILES, .get = dm_get_address },
+	{ "bank", ON_NODES, get_bank, .set = set_bank },
+	{ "address", DM_ON_FILES, .get = get_address },
 	{ "dtype", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "shape", DM_ON_FILES, .set = set_tensor, .kept = true },
 	{ "layout", DM_ON_FILES, .set = set_tensor, .kept = true },
-	{ "source", DM_ON_FILES, .get = dm_get_region_attribute },
-	{ "policy", DM_ON_FILES, .get = dm_get_region_attribute },
-	{ "geometry", DM_ON_FILES, .get = dm_get_region_attribute },
-	{ "tiles", DM_ON_FILES, .get = dm_get_region_attribute },
+	{ "source", DM_ON_FILES, .get = get_description },
+	{ "policy", DM_ON_FILES, .get = get_description },
+	{ "geometry", DM_ON_FILES, .get = get_description },
+	{ "tiles", DM_ON_FILES, .get = get_description },
 	{ "stats", DM_ON_DEVICES, .get = get_control },
 	{ "info", DM_ON_DEVICES, .get = get_control },
 };
@@ -181,7 +208,7 @@ int dm_attribute_get(const struct dm_attribute *attribute, struct dm_command_con
 		     char **text, size_t *size)
 {
 	FILE *out = open_memstream(text, size);
-	int result = out ? attribute->get(attribute, context, out) : -ENOMEM;
+	int result = out ? attribute->get(attribute->name, context, out) : -ENOMEM;
 
 	return report(attribute, context, "getxattr",
 		      out ? dm_close_text(out, text) ?: result : result);
@@ -196,6 +223,6 @@ int dm_attribute_set(const struct dm_attribute *attribute, struct dm_command_con
 	if (strlen(value) + 1 < size)
 		result = dm_fail(&context->error, EINVAL, "the value has a NUL byte in it");
 	else
-		result = attribute->set(attribute, context, dm_trim(value));
+		result = attribute->set(attribute->name, context, dm_trim(value));
 	return report(attribute, context, "setxattr", result);
 }

@@ -14,11 +14,9 @@ enum {
 struct dm_attribute {
 	const char *name;
 	unsigned on;
-	int (*get)(const struct dm_attribute *attribute, struct dm_command_context *context,
-		   FILE *out);
+	int (*get)(const char *name, struct dm_command_context *context, FILE *out);
 	/* Sets the context's sentence. */
-	int (*set)(const struct dm_attribute *attribute, struct dm_command_context *context,
-		   const char *value);
+	int (*set)(const char *name, struct dm_command_context *context, const char *value);
 	bool kept;     /* by the tree, beside the user's own: it is read and listed as they are */
 	size_t length; /* of the value, where that is fixed and the value is costly */
 };

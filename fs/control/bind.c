@@ -1,6 +1,6 @@
 /* The `bind` file: binary records, applied all or nothing. */
 #include "bind_record.h"
-#include "regions.h"
+#include "files.h"
 
 #include <dm/path.h>
 #include <dm/regions.h>

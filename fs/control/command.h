@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dm/commands.h>
+#include <dm/path.h>
 
 /* Who sent a command, and through which file. */
 struct dm_command_context {
@@ -48,6 +49,10 @@ struct dm_command {
 
 void dm_command_free(struct dm_command *command);
 #define DM_AUTO_COMMAND DM_CLEANUP(dm_command_free)
+
+/* Follows `path` from the context's place; with NULL, stays there. */
+int dm_command_resolve(const struct dm_command_context *context, const char *path,
+		       struct dm_resolved_path *resolved, struct dm_error *error);
 
 /* Parses a line, and records no failure. */
 int dm_command_read(struct dm_command *command, const char *line, size_t length, bool has_path,

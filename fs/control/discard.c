@@ -1,17 +1,15 @@
 #include "discard.h"
 
-#include <dm/path.h>
-
 #include <ctype.h>
 
 /* A path that leads nowhere is left for the command to refuse. */
 static int take_fingerprint(struct dm_fingerprint *fingerprint, struct dm_command_context *context,
 			    const struct dm_command *command)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { .device = context->device };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved;
 	struct dm_job job = { .interrupt = context->interrupt };
 
-	if (dm_path_resolve_from(&resolved, command->path, &context->caller, NULL))
+	if (dm_command_resolve(context, command->path, &resolved, NULL))
 		return 0;
 	return dm_fingerprint_take(fingerprint, resolved.node, &job, &context->error);
 }

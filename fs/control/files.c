@@ -1,9 +1,7 @@
 #include "files.h"
 
-#include "banks.h"
-#include "regions.h"
-
 #include <dm/host_ram.h>
+#include <dm/ports.h>
 #include <dm/wire.h>
 
 #include <inttypes.h>
@@ -95,6 +93,16 @@ static void print_stats(struct dm_device *device, const struct dm_caller *reader
 	print_count(out, "locked", device->memory->locked);
 }
 
+static void print_banks(struct dm_device *device, const struct dm_caller *reader, FILE *out)
+{
+	dm_banks_list(device->banks, out);
+}
+
+static void print_ports(struct dm_device *device, const struct dm_caller *reader, FILE *out)
+{
+	dm_ports_list(device->banks, out);
+}
+
 static void print_size(struct dm_device *device, const struct dm_caller *reader, FILE *out)
 {
 	fprintf(out, "%" PRIu64 "\n", device->memory->capacity);
@@ -142,8 +150,8 @@ const struct dm_control dm_controls[] = {
 	{ "errors", .print = dm_failures_print },
 	{ "jobs", dm_jobs_print, .follows_jobs = true },
 	{ "clients", .print = dm_holds_print },
-	{ "banks", .print = dm_banks_print },
-	{ "ports", dm_ports_print, .apply = dm_ports_apply, .check = dm_ports_check,
+	{ "banks", .print = print_banks },
+	{ "ports", print_ports, .apply = dm_ports_apply, .check = dm_ports_check,
 	  .unwritten = dm_ports_unwritten },
 	{ "size", print_size, .set = set_size },
 	{ "pin_limit", print_pin_limit, .set = set_pin_limit },

@@ -24,6 +24,13 @@ struct dm_control {
 extern const struct dm_control dm_controls[];
 const struct dm_control *dm_control_find(const char *name);
 
+/* For that table. */
+int dm_ports_check(struct dm_command_context *context, size_t size);
+int dm_ports_apply(struct dm_command_context *context, const struct dm_bytes *file);
+void dm_ports_unwritten(const struct dm_command_context *context);
+int dm_bind_check(struct dm_command_context *context, size_t size);
+int dm_bind_apply(struct dm_command_context *context, const struct dm_bytes *bytes);
+
 static inline bool dm_control_is_writable(const struct dm_control *control)
 {
 	return control->set || control->takes_commands || control->apply;

@@ -1,6 +1,5 @@
 #include "make.h"
 
-#include <dm/path.h>
 #include <dm/rights.h>
 
 struct made_name {
@@ -9,17 +8,11 @@ struct made_name {
 	char name[];
 };
 
-static struct dm_resolved_path start_of(const struct dm_command_context *context)
-{
-	return (struct dm_resolved_path){ .device = context->device ?: context->engine->devices[0],
-					  .node = dm_node_get(context->node) };
-}
-
 int dm_command_find_file(const struct dm_command_context *context, const char *path,
 			 struct dm_node **node, struct dm_error *error)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path resolved = start_of(context);
-	int result = dm_path_resolve_from(&resolved, path, &context->caller, error);
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved;
+	int result = dm_command_resolve(context, path, &resolved, error);
 
 	if (result)
 		return result;
@@ -34,18 +27,20 @@ int dm_command_find_file(const struct dm_command_context *context, const char *p
 static int find_new_name(const struct dm_command_context *context, char *path, struct dm_name *name,
 			 struct dm_error *error)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path resolved = start_of(context);
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { 0 };
 	char *slash = strrchr(path, '/');
 	const char *last = slash ? slash + 1 : path;
-	int result = 0;
+	int result;
 
 	if (!*last || !strcmp(last, ".") || !strcmp(last, ".."))
 		return dm_fail(error, EINVAL, "the path must end in a new name");
-	if (slash) {
+	if (slash)
 		*slash = '\0';
-		result = dm_path_resolve_from(&resolved, slash == path ? "/" : path,
-					      &context->caller, error);
-	}
+	result = dm_command_resolve(context,
+				    !slash          ? NULL
+				    : slash == path ? "/"
+						    : path,
+				    &resolved, error);
 	if (result)
 		return result;
 	if (!resolved.node)
@@ -75,7 +70,6 @@ int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_c
 {
 	DM_AUTO_FREE struct made_name *made = malloc(sizeof(*made) + strlen(command->path) + 1);
 	DM_AUTO_NODE struct dm_node *directory = NULL;
-	DM_AUTO_NODE struct dm_node *node = NULL;
 	struct dm_name name = { 0 };
 	int result = made ? find_new_name(context, command->path, &name, error) : -ENOMEM;
 
@@ -87,10 +81,9 @@ int dm_make_name(dm_maker *make, struct dm_command *command, struct dm_command_c
 		return dm_fail(error, EEXIST, "the name is taken");
 	if (result)
 		return result;
-	node = dm_entry_find(name);
-	made->undo.end = end_made_name;
-	made->node = DM_TAKE(node);
-	made->directory = DM_TAKE(directory);
+	*made = (struct made_name){ { .end = end_made_name },
+				    DM_TAKE(directory),
+				    dm_entry_find(name) };
 	strcpy(made->name, name.text);
 	*undo = &DM_TAKE(made)->undo;
 	return 0;

@@ -1,5 +1,4 @@
-#include "regions.h"
-
+/* The verbs that make and edit regions. */
 #include "make.h"
 
 #include <dm/regions.h>
@@ -184,14 +183,4 @@ int dm_bind_tiles(struct dm_command *command, struct dm_command_context *context
 {
 	return command->region.from ? dm_rebind_tiles(command, context, undo, error)
 				    : fail_missing(command, "from=", error);
-}
-
-int dm_get_region_attribute(const struct dm_attribute *attribute,
-			    struct dm_command_context *context, FILE *out)
-{
-	DM_AUTO_USE struct dm_file *file = dm_file_use(context->node->file);
-
-	if (!file || !file->ops->describe)
-		return -ENODATA;
-	return file->ops->describe(file, attribute->name, out, &context->error);
 }

@@ -1,7 +1,6 @@
 /* Running one command: finding its target, checking rights, and making it a job. */
 #include "make.h"
 
-#include <dm/path.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
@@ -165,15 +164,18 @@ static int run_at(const struct dm_command *command, struct dm_command_context *c
 	return result;
 }
 
+int dm_command_resolve(const struct dm_command_context *context, const char *path,
+		       struct dm_resolved_path *resolved, struct dm_error *error)
+{
+	*resolved = (struct dm_resolved_path){ context->device, dm_node_get(context->node), NULL };
+	return path ? dm_path_resolve_from(resolved, path, &context->caller, error) : 0;
+}
+
 static int run_on_target(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { context->device,
-							      dm_node_get(context->node), NULL };
-	int result = 0;
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved;
+	int result = dm_command_resolve(context, command->path, &resolved, &context->error);
 
-	if (command->path)
-		result = dm_path_resolve_from(&resolved, command->path, &context->caller,
-					      &context->error);
 	if (result || resolved.device)
 		return result ?: run_at(command, context, resolved);
 	for (unsigned i = 0; i < context->engine->device_count && !result; i++)
@@ -192,15 +194,13 @@ static int make(struct dm_command *command, struct dm_command_context *context,
 					    &context->error)
 			     : handlers[index].edit(command, context, &undo, &context->error);
 
-	if (result)
-		return result;
-	if (!batch) {
+	if (!result && batch) {
+		undo->next = *batch;
+		*batch = undo;
+	} else if (!result) {
 		undo->end(undo, false);
-		return 0;
 	}
-	undo->next = *batch;
-	*batch = undo;
-	return 0;
+	return result;
 }
 
 int dm_command_run(struct dm_command *command, struct dm_command_context *context,

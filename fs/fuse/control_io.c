@@ -1,6 +1,5 @@
 /* Requests about open control files. */
 #include "handlers.h"
-#include "workers.h"
 
 #include <dm/process.h>
 
@@ -22,8 +21,8 @@ struct dm_control_handle {
 	atomic_bool pending, discard_waits;
 	atomic_bool unwritten; /* opened write-only or with O_TRUNC, and no write has come */
 
+	_Atomic uint64_t jobs_version; /* at the open, or at the snapshot */
 	/* Under the lock of the daemon. */
-	uint64_t jobs_version;
 	struct fuse_pollhandle *poll;
 	LIST_ENTRY(dm_control_handle) link, open_link;
 };
@@ -56,23 +55,16 @@ static void free_handle(struct dm_fs *fs, struct dm_control_handle *handle)
 	free(handle);
 }
 
-static void note_seen(struct dm_fs *fs, struct dm_control_handle *handle)
-{
-	DM_LOCK(&fs->lock);
-	handle->jobs_version = fs->jobs_version;
-}
-
 void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_info *info)
 {
 	struct dm_fs *fs = dm_fs_of(request);
 	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
-	struct dm_control_handle *handle = NULL;
-	int result = writes && !dm_control_is_writable(top.control) ? -EACCES : 0;
+	bool refused = writes && !dm_control_is_writable(top.control);
+	struct dm_control_handle *handle = refused ? NULL : calloc(1, sizeof(*handle));
+	int result;
 
-	if (!result && !(handle = calloc(1, sizeof(*handle))))
-		result = -ENOMEM;
-	if (result) {
-		fuse_reply_err(request, -result);
+	if (!handle) {
+		fuse_reply_err(request, refused ? EACCES : ENOMEM);
 		return;
 	}
 	handle->top = top;
@@ -95,7 +87,7 @@ void dm_control_open(fuse_req_t request, struct dm_top top, struct fuse_file_inf
 static int take_snapshot(struct dm_fs *fs, struct dm_control_handle *handle)
 {
 	free(DM_TAKE(handle->snapshot));
-	note_seen(fs, handle);
+	handle->jobs_version = fs->jobs_version;
 	return dm_control_render(handle->top.control, handle->top.device,
 				 &handle->writer.context.caller, handle->failure, &handle->snapshot,
 				 &handle->snapshot_size);
@@ -156,11 +148,6 @@ static int run_write(struct dm_deferred *deferred)
 	return result;
 }
 
-static void reply_written(struct dm_deferred *deferred)
-{
-	fuse_reply_write(deferred->request, deferred->size);
-}
-
 void dm_control_write(fuse_req_t request, const char *data, size_t size,
 		      struct fuse_file_info *info)
 {
@@ -169,10 +156,12 @@ void dm_control_write(fuse_req_t request, const char *data, size_t size,
 	handle->last_writer = info->lock_owner;
 	handle->last_thread = fuse_req_ctx(request)->pid;
 	handle->unwritten = false;
-	dm_defer(
-		request,
-		&(struct dm_deferred){ .run = run_write, .reply = reply_written, .handle = handle },
-		data, size);
+	dm_defer(request,
+		 &(struct dm_deferred){ .run = run_write,
+					.reply = dm_reply_written,
+					.handle = handle,
+					.range.length = size },
+		 data, size);
 }
 
 /* The kernel sends a FLUSH for each descriptor, and a shell closes one after every `printf >&3`.

@@ -37,7 +37,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 		dm_control_read(request, range, info);
 }
 
-static int run_fsync(struct dm_deferred *deferred)
+int dm_run_fsync(struct dm_deferred *deferred)
 {
 	struct dm_node *node = dm_node_of(deferred->id);
 	struct dm_error *error = &deferred->error;
@@ -55,9 +55,7 @@ void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_f
 	if (!node && dm_top_of(dm_fs_of(request), id).control)
 		dm_control_flush(request, info, false);
 	else if (node && dm_can_sync(node))
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_fsync, .id = id, .range = DM_WHOLE },
-			 NULL, 0);
+		DM_DEFER(request, .run = dm_run_fsync, .id = id, .range = DM_WHOLE);
 	else
 		fuse_reply_err(request, node && node->file
 						? -dm_file_check_lost_write(node->file, NULL)
@@ -80,13 +78,9 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
 		     struct fuse_file_info *info)
 {
 	if (dm_node_of(id))
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_lseek,
-						.reply = reply_lseek,
-						.handle = dm_node_of(id)->file,
-						.number = (uint64_t)offset,
-						.flags = whence == SEEK_HOLE },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_lseek, .reply = reply_lseek,
+			 .handle = dm_node_of(id)->file, .number = (uint64_t)offset,
+			 .flags = whence == SEEK_HOLE);
 	else
 		fuse_reply_err(request, EINVAL);
 }

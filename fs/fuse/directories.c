@@ -7,7 +7,6 @@
 #include "handlers.h"
 #include "session.h"
 #include "statahead.h"
-#include "workers.h"
 
 #include <dm/hash.h>
 
@@ -282,10 +281,8 @@ static void on_destroy(void *userdata)
 {
 	struct dm_fs *fs = userdata;
 
-	for (struct dm_listing *listing, *next = LIST_FIRST(&fs->listings); (listing = next);) {
-		next = LIST_NEXT(listing, link);
-		free_listing(fs, listing);
-	}
+	while (!LIST_EMPTY(&fs->listings))
+		free_listing(fs, LIST_FIRST(&fs->listings));
 }
 
 void dm_handle_directories(struct fuse_lowlevel_ops *ops)

@@ -53,6 +53,10 @@ static inline int dm_note_for(fuse_req_t request, const struct dm_file *file, co
 /* A WRITE from the page cache is about to be refused, for want of memory or of a thread. */
 void dm_on_starved_write(fuse_ino_t id, struct dm_range range);
 
+/* For dm_defer(): commits `range` of the node; and says that all of `range` was written. */
+int dm_run_fsync(struct dm_deferred *deferred);
+void dm_reply_written(struct dm_deferred *deferred);
+
 /* fsync(2), of a file or a directory. */
 void dm_on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info);
 

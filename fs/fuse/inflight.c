@@ -17,7 +17,7 @@ struct reader {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, reader) readers;
-static uint64_t reads;
+static _Atomic uint64_t reads;
 static _Thread_local struct reader self;
 
 static void begin_read(void)
@@ -82,14 +82,8 @@ static bool may_have_write_back(fuse_ino_t id, uint64_t began_by)
 	return found;
 }
 
-static uint64_t count_reads(void)
-{
-	DM_LOCK(&lock);
-	return reads;
-}
-
 void dm_inflight_await(fuse_ino_t id)
 {
-	for (uint64_t began_by = count_reads(); may_have_write_back(id, began_by);)
+	for (uint64_t began_by = reads; may_have_write_back(id, began_by);)
 		usleep(POLL_US);
 }

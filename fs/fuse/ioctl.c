@@ -6,20 +6,12 @@ static int run_call(struct dm_deferred *deferred)
 {
 	DM_AUTO_FREE struct dm_wire_request *request = malloc(sizeof(*request));
 	struct dm_wire_reply *reply = calloc(1, sizeof(*reply));
-	struct dm_call call;
+	struct dm_call call = { .handle = deferred->handle, .request = request, .reply = reply };
 
 	deferred->output = (char *)reply;
-	if (!request || !reply || dm_caller_add_groups(&deferred->caller, deferred->request))
+	if (!request || !reply || dm_deferred_context(deferred, &call.context))
 		return -ENOMEM;
-	call = (struct dm_call){ .context = { .engine = &deferred->fs->engine,
-					      .device = dm_device_of(deferred->fs, deferred->id),
-					      .node = dm_node_of(deferred->id),
-					      .names_target = true,
-					      .caller = deferred->caller,
-					      .interrupt = &deferred->interrupt },
-				 .handle = deferred->handle,
-				 .request = memcpy(request, deferred->data, sizeof(*request)),
-				 .reply = reply };
+	memcpy(request, deferred->data, sizeof(*request));
 	dm_call_answer(&call);
 	return 0;
 }

@@ -5,7 +5,6 @@
 
 #include <dm/io.h>
 
-#include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -270,16 +269,16 @@ void dm_kernel_defer_init(struct fuse_session *session)
 
 /* fuse_passthrough_open() and _close() take a request. We have none when probing, or when a hold
  * ends with its last mapping. */
-int dm_kernel_expose(struct fuse_session *session, int fd)
+int dm_kernel_expose(struct dm_kernel_ops *kernel, int fd)
 {
 	struct backing_map map = { .fd = fd };
 
-	return dm_sys(ioctl(fuse_session_fd(session), BACKING_OPEN, &map));
+	return dm_sys(ioctl(fuse_session_fd(dm_fs_of_kernel(kernel)->session), BACKING_OPEN, &map));
 }
 
-void dm_kernel_withdraw(struct fuse_session *session, int backing_id)
+void dm_kernel_withdraw(struct dm_kernel_ops *kernel, int backing_id)
 {
-	ioctl(fuse_session_fd(session), BACKING_CLOSE, &backing_id);
+	ioctl(fuse_session_fd(dm_fs_of_kernel(kernel)->session), BACKING_CLOSE, &backing_id);
 }
 
 /* Only a lease tells when a direct file's last mapping has gone. fs.leases-enable can forbid it. */
@@ -293,14 +292,14 @@ static bool grants_leases(void)
 	return !fcntl(fd, F_SETLEASE, F_WRLCK);
 }
 
-enum dm_access dm_kernel_best_access(struct fuse_session *session)
+enum dm_access dm_kernel_best_access(struct dm_kernel_ops *kernel)
 {
 	DM_AUTO_CLOSE int probe = memfd_create("probe", MFD_CLOEXEC);
 	/* The kernel offers passthrough to anyone, and then asks for privilege at each use. */
-	int backing_id = agreed.passthrough ? dm_kernel_expose(session, probe) : -1;
+	int backing_id = agreed.passthrough ? dm_kernel_expose(kernel, probe) : -1;
 
 	if (backing_id > 0)
-		dm_kernel_withdraw(session, backing_id);
+		dm_kernel_withdraw(kernel, backing_id);
 	if (!agreed.direct_io_mmap)
 		return DM_ACCESS_CACHED;
 	return backing_id > 0 && grants_leases() ? DM_ACCESS_DIRECT : DM_ACCESS_COPY;

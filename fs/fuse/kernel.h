@@ -24,7 +24,7 @@ void dm_kernel_negotiate(struct fuse_conn_info *connection);
 void dm_kernel_observe(const struct fuse_buf *request);
 
 /* The best access that the kernel agreed to, once INIT has been served. */
-enum dm_access dm_kernel_best_access(struct fuse_session *session);
+enum dm_access dm_kernel_best_access(struct dm_kernel_ops *kernel);
 
 /* Linux 6.6 to 6.8 offer shared mappings with direct I/O, but could not write them back until
  * commit 9511176bbaee. Nothing shows whether one of them has had that fix. */
@@ -43,5 +43,6 @@ bool dm_kernel_wants_tmpfile(void);
 /* For this thread's next reply, to an OPEN or a CREATE. `backing_id` may be 0. */
 void dm_kernel_amend_open(struct fuse_file_info *info, int backing_id, bool skip_flush);
 
-int dm_kernel_expose(struct fuse_session *session, int fd);
-void dm_kernel_withdraw(struct fuse_session *session, int backing_id);
+/* For dm_kernel_ops. */
+int dm_kernel_expose(struct dm_kernel_ops *kernel, int fd);
+void dm_kernel_withdraw(struct dm_kernel_ops *kernel, int backing_id);

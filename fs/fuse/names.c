@@ -98,10 +98,7 @@ static void serve_getattr(fuse_req_t request, fuse_ino_t id)
 		timeout = dm_top_stat(dm_fs_of(request), dm_top_of(dm_fs_of(request), id), &status);
 	}
 	if (node && node->file && node->tree->store && dm_cached_buffer_has_grown(node->file))
-		dm_defer(request,
-			 &(struct dm_deferred){
-				 .run = run_follow_growth, .reply = reply_attributes, .id = id },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_follow_growth, .reply = reply_attributes, .id = id);
 	else
 		fuse_reply_attr(request, &status, timeout);
 }

@@ -107,12 +107,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 	else if (dm_check_remembered_name(request, node))
 		fuse_reply_err(request, ESTALE);
 	else if (dm_file_may_be_stale(node->file) || dm_access_wants_load(node->file, info->flags))
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_open,
-						.reply = reply_opened,
-						.id = id,
-						.flags = (unsigned)info->flags },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_open, .reply = reply_opened, .id = id,
+			 .flags = (unsigned)info->flags);
 	else
 		open_and_reply(request, node, info);
 }
@@ -176,9 +172,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *i
 	if (!dm_node_of(id))
 		dm_control_flush(request, info, true);
 	else if (dm_kernel_skips_flush() && dm_handle_is_swept(dm_handle_of(info)))
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_flush, .handle = dm_handle_of(info) },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_flush, .handle = dm_handle_of(info));
 	else
 		fuse_reply_err(request, 0);
 }

@@ -1,5 +1,7 @@
 #include "request.h"
 
+#include "top.h"
+
 #include <dm/process.h>
 
 #include <signal.h>
@@ -113,6 +115,19 @@ void dm_defer(fuse_req_t request, const struct dm_deferred *how, const void *dat
 	result = dm_task_start(serve, deferred);
 	if (result)
 		finish(deferred, result);
+}
+
+int dm_deferred_context(struct dm_deferred *deferred, struct dm_command_context *context)
+{
+	int result = dm_caller_add_groups(&deferred->caller, deferred->request);
+
+	*context = (struct dm_command_context){ .engine = &deferred->fs->engine,
+						.device = dm_device_of(deferred->fs, deferred->id),
+						.node = dm_node_of(deferred->id),
+						.names_target = true,
+						.caller = deferred->caller,
+						.interrupt = &deferred->interrupt };
+	return result;
 }
 
 void dm_deferred_refuse(struct dm_fs *fs)

@@ -1,6 +1,7 @@
 /* Who made a request, and serving one away from the workers. */
 #pragma once
 
+#include "../control/command.h"
 #include "../fs.h"
 
 /* Without the supplementary groups. */
@@ -36,6 +37,11 @@ struct dm_deferred {
 
 /* Runs `how->run` on a task, and replies. Takes `size` bytes of `data` along. */
 void dm_defer(fuse_req_t request, const struct dm_deferred *how, const void *data, size_t size);
+/* The same with no data, and with the members of `how` as its arguments. */
+#define DM_DEFER(request, ...) dm_defer(request, &(struct dm_deferred){ __VA_ARGS__ }, NULL, 0)
+
+/* The context of a command that has no path, and means the place that `id` names. */
+int dm_deferred_context(struct dm_deferred *deferred, struct dm_command_context *context);
 
 /* For a `run` that has more to do afterwards. Its own result is then ignored. */
 void dm_deferred_answer(struct dm_deferred *deferred, int result);

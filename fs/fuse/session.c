@@ -5,7 +5,6 @@
 #include "own_open.h"
 #include "retrieve.h"
 #include "statahead.h"
-#include "workers.h"
 
 #include <dm/mount_table.h>
 
@@ -81,16 +80,6 @@ static void forget_attributes(struct dm_kernel_ops *kernel, struct dm_node *node
 	fuse_lowlevel_notify_inval_inode(dm_fs_of_kernel(kernel)->session, dm_id_of(node), -1, 0);
 }
 
-static int expose(struct dm_kernel_ops *kernel, int fd)
-{
-	return dm_kernel_expose(dm_fs_of_kernel(kernel)->session, fd);
-}
-
-static void withdraw(struct dm_kernel_ops *kernel, int backing_id)
-{
-	dm_kernel_withdraw(dm_fs_of_kernel(kernel)->session, backing_id);
-}
-
 void dm_fs_init(struct dm_fs *fs)
 {
 	fs->kernel = (struct dm_kernel_ops){ .write_back = dm_own_write_back,
@@ -100,8 +89,8 @@ void dm_fs_init(struct dm_fs *fs)
 					     .retrieve = dm_retrieve,
 					     .forget_attributes = forget_attributes,
 					     .forget_name = dm_forget_name,
-					     .expose = expose,
-					     .withdraw = withdraw,
+					     .expose = dm_kernel_expose,
+					     .withdraw = dm_kernel_withdraw,
 					     .jobs_changed = dm_control_wake_pollers };
 	fs->engine.kernel = &fs->kernel;
 	fs->mounted_at = dm_now();
@@ -171,7 +160,7 @@ int dm_session_open(struct dm_fs *fs, const char *source, const struct dm_string
 	if (result || !greeted)
 		return dm_fail_call(error, result ?: -ENOMEM, "cannot agree on the FUSE protocol");
 	dm_own_start();
-	*best = dm_kernel_best_access(fs->session);
+	*best = dm_kernel_best_access(&fs->kernel);
 	fs->engine.distrusts_copy = dm_kernel_may_lose_mapped_writes();
 	return 0;
 }

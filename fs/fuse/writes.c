@@ -40,14 +40,6 @@ static int write_file(const struct dm_change *change, const char *data, unsigned
 	return result ?: dm_file_write(change->file, change->range, data, error);
 }
 
-static int run_sync(struct dm_deferred *deferred)
-{
-	struct dm_node *node = dm_node_of(deferred->id);
-	int result = dm_file_sync(node->file, deferred->range, NULL, &deferred->error);
-
-	return dm_note_failure(node, deferred->caller.uid, "fsync", result, &deferred->error);
-}
-
 /* The kernel keeps the last page of a write locked until the answer, if that page has not been
  * read. We cannot ask whether it has. So while we work on the write's pages, another thread stands
  * by to answer if that waits for a page. Being slow is not enough: the writer would read old bytes.
@@ -56,58 +48,31 @@ struct standby {
 	struct dm_deferred *write;
 	int result;
 	pid_t worker;
-	pthread_t thread;
-	bool started;
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	bool done;
+	uint64_t deadline_ms;
+	struct dm_ticker ticker;
 };
 
-static bool may_wait_for_page(pid_t thread)
+static bool stand_by(struct dm_ticker *ticker)
 {
-	struct dm_process process;
+	struct standby *standby = DM_CONTAINER(ticker, struct standby, ticker);
+	struct dm_process worker;
 
-	return dm_process_read(thread, &process) || process.is_uninterruptible;
+	if (!dm_process_read(standby->worker, &worker) && !worker.is_uninterruptible &&
+	    dm_clock_ms() < standby->deadline_ms)
+		return true;
+	dm_deferred_answer(standby->write, standby->result);
+	return false;
 }
 
-static void *stand_by(void *argument)
-{
-	struct standby *standby = argument;
-	uint64_t deadline_ms = dm_clock_ms() + MOST_MS_TO_ANSWER;
-
-	DM_LOCK(&standby->lock);
-	while (!standby->done) {
-		dm_wait_ms(&standby->changed, &standby->lock, STANDBY_LOOKS_EVERY_MS);
-		if (!standby->done &&
-		    (may_wait_for_page(standby->worker) || dm_clock_ms() >= deadline_ms)) {
-			dm_deferred_answer(standby->write, standby->result);
-			break;
-		}
-	}
-	return NULL;
-}
-
+/* It ends with dm_ticker_stop(). */
 static void begin_standby(struct standby *standby, struct dm_deferred *write, int result)
 {
-	*standby = (struct standby){ .write = write,
-				     .result = result,
-				     .worker = gettid(),
-				     .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .changed = PTHREAD_COND_INITIALIZER };
-	standby->started = !dm_thread_start(&standby->thread, "standby", stand_by, standby);
-	if (!standby->started)
+	*standby = (struct standby){ write, result, gettid(),
+				     .deadline_ms = dm_clock_ms() + MOST_MS_TO_ANSWER };
+	dm_ticker_init(&standby->ticker, STANDBY_LOOKS_EVERY_MS, stand_by);
+	dm_ticker_wake(&standby->ticker);
+	if (dm_ticker_start(&standby->ticker, "standby"))
 		dm_deferred_answer(write, result);
-}
-
-static void end_standby(struct standby *standby)
-{
-	if (!standby->started)
-		return;
-	pthread_mutex_lock(&standby->lock);
-	standby->done = true;
-	pthread_cond_signal(&standby->changed);
-	pthread_mutex_unlock(&standby->lock);
-	pthread_join(standby->thread, NULL);
 }
 
 /* The kernel may keep the bytes of a refused write in its pages, so those go before the answer. */
@@ -118,7 +83,7 @@ static int refuse(struct dm_deferred *write, int cause)
 
 	begin_standby(&standby, write, cause);
 	dm_file_drop_refused(node->file, write->range);
-	end_standby(&standby);
+	dm_ticker_stop(&standby.ticker);
 	return cause;
 }
 
@@ -152,13 +117,13 @@ static int run_write(struct dm_deferred *deferred)
 	if (change.guarded)
 		begin_standby(&standby, deferred, 0);
 	dm_change_end(&change);
-	end_standby(&standby);
+	dm_ticker_stop(&standby.ticker);
 	if (result && change.route == DM_THROUGH_CACHE)
 		return refuse(deferred, result);
-	return result || !(deferred->flags & SYNCS) ? result : run_sync(deferred);
+	return result || !(deferred->flags & SYNCS) ? result : dm_run_fsync(deferred);
 }
 
-static void reply_written(struct dm_deferred *deferred)
+void dm_reply_written(struct dm_deferred *deferred)
 {
 	fuse_reply_write(deferred->request, deferred->range.length);
 }
@@ -187,7 +152,7 @@ static bool write_at_once(fuse_req_t request, struct dm_deferred *write, const c
 	dm_change_end(&change);
 	if (result)
 		dm_note_for(request, change.file, "write", result, &write->error);
-	write->run = result ? run_refusal : run_sync;
+	write->run = result ? run_refusal : dm_run_fsync;
 	write->number = (uint64_t)-result;
 	if (result && change.route != DM_THROUGH_CACHE)
 		fuse_reply_err(request, -result);
@@ -213,7 +178,7 @@ static void write_for_program(fuse_req_t request, fuse_ino_t id, struct dm_range
 {
 	struct dm_file *file = dm_node_of(id)->file;
 	struct dm_deferred write = { .run = run_write,
-				     .reply = reply_written,
+				     .reply = dm_reply_written,
 				     .id = id,
 				     .handle = dm_handle_of(info),
 				     .range = range,
@@ -271,9 +236,7 @@ static void serve_punch(fuse_req_t request, struct dm_file *file, struct dm_rang
 	if (dm_change_try_begin(&change))
 		fuse_reply_err(request, -punch(request, &change));
 	else
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_punch, .handle = file, .range = range },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_punch, .handle = file, .range = range);
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t length,

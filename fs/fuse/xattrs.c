@@ -3,7 +3,6 @@
 #include "../control/attributes.h"
 #include "handlers.h"
 #include "own_open.h"
-#include "workers.h"
 
 #include <linux/limits.h>
 
@@ -26,15 +25,6 @@ static bool is_kept(const char *name)
 	if (!has_prefix(name, DM_XATTR_PREFIX))
 		return has_prefix(name, USER_PREFIX);
 	return attribute_of(name) && attribute_of(name)->kept;
-}
-
-static struct dm_command_context door_of(struct dm_fs *fs, fuse_ino_t id, struct dm_caller caller)
-{
-	return (struct dm_command_context){ .engine = &fs->engine,
-					    .device = dm_device_of(fs, id),
-					    .node = dm_node_of(id),
-					    .names_target = true,
-					    .caller = caller };
 }
 
 static bool applies(const struct dm_attribute *attribute, struct dm_fs *fs, fuse_ino_t id)
@@ -63,20 +53,11 @@ static void reply_value(fuse_req_t request, int length, const void *value, size_
 		fuse_reply_buf(request, value, (size_t)length);
 }
 
-static int open_context(struct dm_deferred *deferred, struct dm_command_context *context)
-{
-	int result = dm_caller_add_groups(&deferred->caller, deferred->request);
-
-	*context = door_of(deferred->fs, deferred->id, deferred->caller);
-	context->interrupt = &deferred->interrupt;
-	return result;
-}
-
 static int run_get(struct dm_deferred *deferred)
 {
 	struct dm_command_context context;
 
-	return open_context(deferred, &context)
+	return dm_deferred_context(deferred, &context)
 		       ?: dm_attribute_get(deferred->handle, &context, &deferred->output,
 					   &deferred->output_size);
 }
@@ -101,13 +82,8 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, siz
 	else if (attribute->length && size < attribute->length)
 		reply_value(request, (int)attribute->length, NULL, size);
 	else
-		dm_defer(request,
-			 &(struct dm_deferred){ .run = run_get,
-						.reply = reply_got,
-						.id = id,
-						.handle = (void *)attribute,
-						.number = size },
-			 NULL, 0);
+		DM_DEFER(request, .run = run_get, .reply = reply_got, .id = id,
+			 .handle = (void *)attribute, .number = size);
 }
 
 static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
@@ -133,16 +109,11 @@ static int run_set(struct dm_deferred *deferred)
 	int result;
 
 	dm_own_count_lock(deferred->fs, deferred->id, 1);
-	result = open_context(deferred, &context)
+	result = dm_deferred_context(deferred, &context)
 			 ?: dm_attribute_set(deferred->handle, &context, deferred->data,
 					     deferred->size);
 	dm_own_count_lock(deferred->fs, deferred->id, -1);
 	return result;
-}
-
-static int refusal(const char *name)
-{
-	return attribute_of(name) ? EPERM : EOPNOTSUPP;
 }
 
 static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, const char *value,
@@ -159,7 +130,7 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t id, const char *name, con
 		fuse_reply_err(request,
 			       -dm_node_set_xattr(dm_node_of(id), name, value, size, flags));
 	else
-		fuse_reply_err(request, refusal(name));
+		fuse_reply_err(request, attribute ? EPERM : EOPNOTSUPP);
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t id, const char *name)

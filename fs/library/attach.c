@@ -137,18 +137,6 @@ static int attach(struct dm_call *call, const struct dm_attach_args *args)
 	return 0;
 }
 
-static int wake(struct dm_call *call, const struct dm_attach_args *args)
-{
-	const struct dm_wire_part *part = &call->request->part;
-	const struct dm_sleep slept = { part->size,
-					part->start,
-					{ part->stamp.digest, part->stamp.version } };
-	struct dm_attach_args waking = *args;
-
-	waking.slept = &slept;
-	return attach(call, &waking);
-}
-
 static int prepare_sleep(struct dm_call *call, const struct dm_attach_args *args)
 {
 	struct dm_sleep sleep = { 0 };
@@ -159,9 +147,15 @@ static int prepare_sleep(struct dm_call *call, const struct dm_attach_args *args
 	return result;
 }
 
-static int run(struct dm_call *call, const char *verb,
-	       int (*action)(struct dm_call *call, const struct dm_attach_args *args))
+int dm_call_attach(struct dm_call *call)
 {
+	bool sleeps = call->request->operation == DM_WIRE_SLEEP;
+	bool wakes = call->request->operation == DM_WIRE_WAKE;
+	const char *verb = sleeps ? "sleep" : wakes ? "wake" : "attach";
+	const struct dm_wire_part *part = &call->request->part;
+	const struct dm_sleep slept = { part->size,
+					part->start,
+					{ part->stamp.digest, part->stamp.version } };
 	struct dm_command_context *context = &call->context;
 	struct dm_job job = { .device = context->device,
 			      .verb = verb,
@@ -174,36 +168,22 @@ static int run(struct dm_call *call, const char *verb,
 				       .caller = &context->caller,
 				       .job = &job,
 				       .writable = call->request->flags & DM_WIRE_WRITABLE,
-				       .in_part = call->request->flags & DM_WIRE_IN_PART };
-	int result =
-		args.in_part ? read_ranges(&call->request->part, &args.ranges, &context->error) : 0;
+				       .in_part = call->request->flags & DM_WIRE_IN_PART,
+				       .slept = wakes ? &slept : NULL };
+	int result;
 
+	/* Kept out of `errors`, since clients ask this first and then attach read-only. */
+	if (!sleeps && !wakes && call->request->flags & DM_WIRE_COPY_ON_WRITE && call->handle &&
+	    context->device->memory->exports == DM_EXPORT_CUDA)
+		return dm_fail(&context->error, EOPNOTSUPP,
+			       "a GPU's memory cannot be copy-on-write");
+	result = args.in_part ? read_ranges(part, &args.ranges, &context->error) : 0;
 	if (!result && !call->handle)
 		result = dm_fail(&context->error, context->node ? EISDIR : EINVAL,
 				 "only a buffer or a region can be attached");
 	if (!result && !(result = dm_job_begin(&job, &context->error)))
-		dm_job_end(&job, result = action(call, &args));
+		dm_job_end(&job, result = (sleeps ? prepare_sleep : attach)(call, &args));
 	dm_ranges_free(&args.ranges);
 	return result && !call->reply->socket_refused ? dm_command_report(context, verb, result)
 						      : result;
-}
-
-int dm_call_attach(struct dm_call *call)
-{
-	/* Kept out of `errors`, since clients ask this first and then attach read-only. */
-	if (call->request->flags & DM_WIRE_COPY_ON_WRITE && call->handle &&
-	    call->context.device->memory->exports == DM_EXPORT_CUDA)
-		return dm_fail(&call->context.error, EOPNOTSUPP,
-			       "a GPU's memory cannot be copy-on-write");
-	return run(call, "attach", attach);
-}
-
-int dm_call_wake(struct dm_call *call)
-{
-	return run(call, "wake", wake);
-}
-
-int dm_call_sleep(struct dm_call *call)
-{
-	return run(call, "sleep", prepare_sleep);
 }

@@ -24,11 +24,9 @@ static int dispatch(struct dm_call *call)
 	case DM_WIRE_PROGRESS:
 		return dm_call_progress(call);
 	case DM_WIRE_ATTACH:
-		return dm_call_attach(call);
 	case DM_WIRE_SLEEP:
-		return dm_call_sleep(call);
 	case DM_WIRE_WAKE:
-		return dm_call_wake(call);
+		return dm_call_attach(call);
 	case DM_WIRE_DETACHED:
 		if (call->handle)
 			dm_attachments_reap(call->handle->file);

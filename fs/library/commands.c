@@ -4,7 +4,6 @@
 
 #include "../control/make.h"
 
-#include <dm/path.h>
 #include <dm/regions.h>
 #include <dm/rights.h>
 
@@ -66,10 +65,9 @@ static int check_source(const struct dm_command *command, struct dm_call *call)
 /* A link could lead out of what the caller sees. */
 static int check_not_link(const struct dm_command *command, struct dm_command_context *context)
 {
-	DM_AUTO_RESOLVED struct dm_resolved_path resolved = { context->device,
-							      dm_node_get(context->node), NULL };
+	DM_AUTO_RESOLVED struct dm_resolved_path resolved;
 
-	if (!dm_path_resolve_from(&resolved, command->path, &context->caller, NULL) && resolved.via)
+	if (!dm_command_resolve(context, command->path, &resolved, NULL) && resolved.via)
 		return dm_fail(&context->error, EINVAL, "'%.64s' is a symbolic link",
 			       command->path);
 	return 0;

@@ -19,6 +19,5 @@ void dm_call_answer(struct dm_call *call);
 int dm_call_command(struct dm_call *call);
 int dm_call_progress(struct dm_call *call);
 int dm_call_locate(struct dm_call *call);
+/* Also to sleep and to wake. */
 int dm_call_attach(struct dm_call *call);
-int dm_call_wake(struct dm_call *call);
-int dm_call_sleep(struct dm_call *call);
