@@ -105,6 +105,8 @@ teardown() {
 
 @test "doctor sees a limit that was lowered after mounting" {
 	mount_fs ram0
+	# The mount shows before the daemon has fitted its size to the limit.
+	assert_stat capacity -gt $((90 * M))
 	echo $((120 * M)) >"$CGROUP/$LIMIT"
 	exits_with 0 'warn cgroup' "$BUILD/devmemctl" doctor "$DEV"
 }
