@@ -4,7 +4,8 @@
 struct dm_bank *dm_bank_of(struct dm_node *node)
 {
 	DM_LOCK(&node->lock);
-	return node->bank ?: dm_banks_default(node->tree->device->banks);
+	return (node->tree->store ? NULL : node->bank)
+		       ?: dm_banks_default(node->tree->device->banks);
 }
 
 int dm_bank_choose(struct dm_node *directory, const struct dm_placement *placement,

@@ -25,7 +25,7 @@ struct dm_checksums {
 	bool growth_awaited;
 };
 
-/* Takes over `file`, which nobody else can reach yet. */
+/* Puts the filter over `file`, which outlives it and whose data has not been changed yet. */
 void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *file);
 void dm_checksums_free(struct dm_checksums *checksums);
 

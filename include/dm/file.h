@@ -18,16 +18,12 @@ struct dm_file {
 	pthread_rwlock_t io_lock;
 	_Atomic uint64_t size; /* changed under the node's lock */
 
-	/* Under the node's lock. */
-	enum {
-		DM_FILE_LIVE,
-		DM_FILE_GONE, /* no name leads here and nobody uses it: the contents are freed */
-	} state;
+	/* Under the node's lock. Every file of a store that was looked up has all this, so the
+	 * members lie where they leave no holes. */
 	unsigned uses; /* opens, holds, commands at work: while not 0, descriptors stay open */
 	/* Of those, the uses that regions have. If `close_when_idle`, they keep no descriptor open,
 	 * and the file needs another use for each access. */
 	unsigned region_uses;
-	bool close_when_idle;
 	/* Likewise, those of the files above a tier's; and of these, those that keep no descriptor.
 	 */
 	unsigned uses_from_above, resting_uses;
@@ -35,48 +31,51 @@ struct dm_file {
 	unsigned writers;        /* opens that may write */
 	uint64_t direct_writers; /* those so far that were direct, whose writes we never saw */
 	LIST_HEAD(, dm_handle) handles;
-	int backing_id;         /* from dm_kernel_ops.expose, while the opens are direct */
-	const char *not_direct; /* otherwise, why they are not */
+	const char *not_direct; /* why the opens are not direct */
+	int backing_id;         /* from dm_kernel_ops.expose, while they are */
 	int lost_write;         /* -errno of a write that had no caller to tell */
+	struct dm_soft_hold *soft_hold;
 	unsigned holders, writing_holders; /* of all of it; a soft hold counts only in the second */
 	unsigned partial_holders;          /* attachments that hold some ranges */
-	struct dm_soft_hold *soft_hold;
-	bool opens_hold; /* its direct opens each take a hold, and do not share the soft one */
-	atomic_bool warned_of_msync;
 	/* Either one keeps the file from shrinking. Each rises with the I/O lock shared. */
 	unsigned attachments;
-	unsigned referrers;     /* regions: nor can it be removed or replaced */
+	unsigned referrers; /* regions: nor can it be removed or replaced */
+	unsigned removals;  /* under way: no region may come to refer to it */
+	LIST_HEAD(, dm_reservation) reservations;
+	struct dm_ranges pins;
+	uint64_t stamp_salt; /* random, or 0 until the file is first stamped */
+	enum __attribute__((packed)) {
+		DM_FILE_LIVE,
+		DM_FILE_GONE, /* no name leads here and nobody uses it: the contents are freed */
+	} state;
+	bool close_when_idle;
+	bool opens_hold; /* its direct opens each take a hold, and do not share the soft one */
+	atomic_bool warned_of_msync;
 	atomic_bool fixed_size; /* like a block device */
-	unsigned removals;      /* under way: no region may come to refer to it */
 	bool never_direct;
 	atomic_bool times_drift; /* a direct mapping may be changing it, so its times cannot be
 				    cached */
-	bool read_only; /* whatever its mode: a region whose maker could not write the source */
-	LIST_HEAD(, dm_reservation) reservations;
-	struct dm_ranges pins;
+	bool read_only;   /* whatever its mode: a region whose maker could not write the source */
 	bool pins_follow; /* pinned whole, and so is any growth */
 	bool has_mlocks;  /* it may have: see swap.h */
 	bool anchored;    /* holds a reference to its own node, for the sake of its pages or pins */
-	uint64_t stamp_salt; /* random, or 0 until the file is first stamped */
 	bool watched;
 	bool outlives_name; /* has a use for the sake of opens that are on their way */
 
+	bool being_pinned; /* under the pin budget's lock */
+	bool being_swept;  /* under the sweeper's lock, as is `next_swept` */
+
 	/* The kernel's pages: see pagecache.h. Under the lock of the node of the file's base. */
+	bool stray_pages;        /* it may have some that no cache tracks, as after splice(2) */
+	unsigned dropping_pages; /* invalidations under way, which a new cache must wait for */
 	struct dm_pagecache *pagecache;
-	unsigned dropping_pages;     /* invalidations under way, which a new cache must wait for */
-	bool stray_pages;            /* it may have some that no cache tracks, as after splice(2) */
 	struct dm_radix kept_chunks; /* of the last cache, whose pages outlived it */
 	uint64_t cached_version;     /* of the bytes when that cache began; 0 after a change */
 	uint64_t withheld;           /* bytes at the end that the kernel must not know of yet */
 	LIST_HEAD(, dm_pagecache) pagecaches; /* its own, and its views' */
 	LIST_HEAD(, dm_change) changes;
 
-	/* Under the sweeper's lock. */
-	bool being_swept;
-	struct dm_file *next_swept;
-
-	bool being_pinned;            /* under the pin budget's lock */
-	struct dm_file *next_watched; /* the flusher's */
+	struct dm_file *next_swept, *next_watched; /* the sweeper's and the flusher's */
 };
 
 /* One open of a file. It keeps the node alive. */

@@ -46,34 +46,40 @@ struct dm_node {
 	_Atomic uint64_t references;
 	_Atomic uint64_t lookups; /* those of them that are the kernel's */
 	uint64_t id;              /* st_ino, and the `id` attribute */
-	mode_t type;              /* the S_IFMT bits */
 	struct dm_file *file;     /* of a regular file */
 	struct dm_node *below;    /* a reference to the same inode in the device's tier; or NULL */
 	struct dm_remembered remembered;
+	mode_t type; /* the S_IFMT bits */
 
-	pthread_mutex_t lock;
+	/* Under `lock`. */
 	mode_t mode; /* the other bits */
 	uid_t uid;
 	gid_t gid;
 	uint32_t nlink;
 	uint32_t rdev;
-	uint32_t changes,
-		synced; /* with a store: changes to names and attributes, and those synced */
+	uint32_t changes, synced; /* with a store: to names and attributes; and of those, synced */
+	pthread_mutex_t lock;
 	struct timespec atime, mtime, ctime;
-	uint64_t modifications;  /* rises whenever the contents may have changed */
-	uint64_t size;           /* of anything but a regular file */
-	struct dm_bank *bank;    /* a file's, or what a directory passes on; NULL for the default */
-	char *target;            /* without a store: of a symbolic link */
-	struct dm_xattr *xattrs; /* without a store */
+	uint64_t modifications; /* rises whenever the contents may have changed */
+	uint64_t size;          /* of anything but a regular file */
 
 	/* Under the tree's lock. */
 	struct dm_entry *_Atomic names;
 	struct dm_entry *former;   /* the last name of a regular file that has none */
 	struct dm_entry *children; /* with a store, only those looked up */
 	LIST_ENTRY(dm_node) link;
-	bool indexed;
-	struct dm_inode_key key; /* with a store */
-	UT_hash_handle hh;
+
+	union {
+		struct { /* with a store; under the tree's lock */
+			struct dm_inode_key key;
+			UT_hash_handle hh; /* has no table unless it is indexed */
+		};
+		struct {                      /* without one; under the node's */
+			struct dm_bank *bank; /* a file's, or what a directory passes on; or NULL */
+			char *target;         /* of a symbolic link */
+			struct dm_xattr *xattrs;
+		};
+	};
 };
 
 /* `buffers/` or `regions/` of one device. */

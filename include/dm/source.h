@@ -13,10 +13,10 @@
 
 struct dm_source {
 	const struct dm_source_ops *ops;
-	struct dm_source *lower;    /* what it is a filter over, or NULL */
-	struct dm_source *filter;   /* over this source, or NULL: it shows the same next three */
-	_Atomic uint64_t size;      /* past this, it reads as zeros */
-	_Atomic uint64_t allocated; /* on its medium */
+	struct dm_source *lower;          /* what it is a filter over, or NULL */
+	struct dm_source *_Atomic filter; /* over this source, or NULL: shows the same next three */
+	_Atomic uint64_t size;            /* past this, it reads as zeros */
+	_Atomic uint64_t allocated;       /* on its medium */
 	/* Changed, replaced or removed from outside. It is never written again. */
 	atomic_bool stale;
 	atomic_bool has_changes; /* set by its cache, while that may have newer bytes */

@@ -61,8 +61,8 @@ struct dm_store_file {
 	/* Held from a look at the inode until the version agrees with it, and while its times are
 	 * set. */
 	struct dm_lease inode_lease;
-	pthread_mutex_t lock;
 	_Atomic enum dm_coherence coherence;
+	pthread_mutex_t lock;
 	_Atomic uint64_t generation;   /* from 1: rises with each new version */
 	_Atomic uint64_t data_changes; /* ours, with those that failed halfway */
 	_Atomic uint64_t outside_size; /* in the store, when we last looked */

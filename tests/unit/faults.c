@@ -54,7 +54,7 @@ START_TEST(a_back_end_failure_loses_and_invents_nothing)
 /* Evicts the first page, once a writer has found it resident and is looking for room. */
 static void *evict_under_writer(void *file)
 {
-	struct dm_cached_file *cached = &dm_cached_buffer_from(file)->cached;
+	struct dm_cached_file *cached = &dm_buffer_cache(file)->cached;
 
 	for (bool done = false; !done; dm_sleep_ms(1)) {
 		DM_LOCK(cached->lock);

@@ -124,6 +124,7 @@ static void start(void)
 static void stop(void)
 {
 	dm_checksums_free(&checksums);
+	store->ops->free_file(checksums.file);
 	store->ops->close(store);
 	remove_scratch();
 }
@@ -325,6 +326,7 @@ START_TEST(a_record_carries_the_inode_and_goes_before_the_data_changes)
 	for (size_t i = 0; i < DM_COUNT(found); i++)
 		ck_assert_uint_eq(le64toh(found[i]), expected[i]);
 	dm_checksums_free(&checksums);
+	store->ops->free_file(checksums.file);
 	open_f();
 	ck_assert(!source->ops->differs(source, 1, data + DM_BLOCK, DM_BLOCK));
 	OK(write_block(0));

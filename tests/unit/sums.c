@@ -178,11 +178,6 @@ static int medium_write_record(struct dm_store_file *file, const void *record, s
 	return 0;
 }
 
-static void medium_free_file(struct dm_store_file *file)
-{
-	file->data_changes = 0;
-}
-
 static void ignore(void *owner, enum dm_store_event event)
 {
 }
@@ -195,8 +190,7 @@ static void start(void)
 							 .write = medium_write,
 							 .resize = medium_resize,
 							 .is_unsealed = medium_is_unsealed };
-	static const struct dm_store_ops store_ops = { .free_file = medium_free_file,
-						       .read_uncached = medium_read_uncached,
+	static const struct dm_store_ops store_ops = { .read_uncached = medium_read_uncached,
 						       .is_recordable = medium_is_recordable,
 						       .get_version = medium_get_version,
 						       .read_record = medium_read_record,
@@ -219,6 +213,7 @@ static void start(void)
 static void stop(void)
 {
 	dm_checksums_free(&checksums);
+	checksums.file->data_changes = 0;
 }
 
 static void seal_and_restart(void)

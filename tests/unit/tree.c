@@ -3,6 +3,8 @@
 
 #include <dm/path.h>
 
+#include <malloc.h>
+
 static struct dm_node *make(struct dm_node *directory, const char *name, mode_t type,
 			    const char *target)
 {
@@ -98,6 +100,31 @@ START_TEST(a_tree_may_be_deeper_than_a_path_is_long)
 			&error));
 }
 
+START_TEST(a_stored_file_that_is_only_looked_at_takes_little_memory)
+{
+	static struct dm_node *nodes[500];
+	size_t before, each;
+	struct stat status;
+	char name[16];
+
+	start_device(DM_MIB, true);
+	before = mallinfo2().uordblks;
+	for (size_t i = 0; i < DM_COUNT(nodes); i++) {
+		snprintf(name, sizeof(name), "file-%zu", i);
+		put_in_store(name, "x", 1);
+		OK(dm_tree_lookup(top_name(name), &nodes[i]));
+		dm_node_refresh(nodes[i]);
+		dm_node_stat(nodes[i], &status);
+		dm_node_get_xattr(nodes[i], DM_ACL_XATTR, NULL, 0);
+		EXPECT(status.st_size == 1 && !residency_of(nodes[i]->file).resident);
+	}
+	OK(run(dm_commit, device->buffers.root));
+	each = (mallinfo2().uordblks - before) / DM_COUNT(nodes);
+	ck_assert_uint_le(each, 1120);
+	for (size_t i = 0; i < DM_COUNT(nodes); i++)
+		dm_node_put(nodes[i]);
+}
+
 TCase *tree_tests(void)
 {
 	TCase *tests = tcase_create("tree");
@@ -108,5 +135,8 @@ TCase *tree_tests(void)
 	tcase_add_loop_test(tests, a_selection_follows_links_in_the_tree_and_has_each_file_once, 0,
 			    2);
 	tcase_add_loop_test(tests, a_tree_may_be_deeper_than_a_path_is_long, 0, 2);
+	/* Under a sanitizer, glibc's allocator has nothing to count. */
+	if (mallinfo2().uordblks)
+		tcase_add_test(tests, a_stored_file_that_is_only_looked_at_takes_little_memory);
 	return tests;
 }

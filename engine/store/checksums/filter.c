@@ -239,6 +239,7 @@ static const struct dm_source_ops filter_ops = {
 
 void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *file)
 {
+	DM_LOCK(&file->lock);
 	*checksums = (struct dm_checksums){ .source = { .ops = &filter_ops,
 							.lower = &file->source,
 							.size = file->source.size,
@@ -247,11 +248,14 @@ void dm_checksums_init(struct dm_checksums *checksums, struct dm_store_file *fil
 					    .lock = PTHREAD_MUTEX_INITIALIZER };
 	DM_RANK_MUTEX(&checksums->lock, DM_LOCK_STORE_FILE);
 	file->source.filter = &checksums->source;
+	/* Only now, since a file goes stale under no lock. */
+	if (file->source.stale)
+		checksums->source.stale = true;
 }
 
 void dm_checksums_free(struct dm_checksums *checksums)
 {
-	checksums->file->store->ops->free_file(checksums->file);
+	checksums->file->source.filter = NULL;
 	dm_radix_clear(&checksums->sums.table);
 }
 

@@ -29,7 +29,7 @@ static void remember(struct posix_file *file, const struct stat *status)
 				     .mode = status->st_mode & ALLPERMS,
 				     .uid = status->st_uid,
 				     .gid = status->st_gid,
-				     .nlink = status->st_nlink };
+				     .nlink = (uint32_t)status->st_nlink };
 
 	DM_LOCK(&file->base.lock);
 	if (is_coarse(&known) || !dm_same_time(known.ctime, file->known.ctime))
@@ -362,7 +362,7 @@ bool dm_posix_get_version(struct dm_store_file *base, struct dm_version *version
 
 	DM_LOCK(&base->lock);
 	/* Records have these, so they are a stored format. */
-	const uint64_t words[] = { htole64(file->key.number),
+	const uint64_t words[] = { htole64(file->number),
 				   htole64(known->size),
 				   htole64((uint64_t)known->mtime.tv_sec),
 				   htole64((uint64_t)known->mtime.tv_nsec),

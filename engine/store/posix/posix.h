@@ -40,39 +40,39 @@ struct known_inode {
 	mode_t mode;
 	uid_t uid;
 	gid_t gid;
-	nlink_t nlink;
+	uint32_t nlink;
 };
 
 struct posix_file {
 	struct dm_store_file base;
-	struct dm_inode_key key;
+	uint64_t number; /* of its inode */
 
 	/* These change under both the inode lease and the lock, and are read under either. */
 	struct known_inode known;
-	unsigned changing; /* our own changes under way, which `known` is yet to show */
+	uint16_t changing; /* our own changes under way, which `known` is yet to show */
 	bool outdated;     /* the inode could not be examined after the last of them */
 	bool removed;      /* remote: by us, though the store may keep it under a hidden name */
 
 	/* Under the lock. */
 	int fds[FD_COUNT];
 	struct stream *streams; /* NULL, or one for each FD_STREAM */
-	enum {
+	uint64_t racy_until_ms; /* when a change can no longer leave its times as they are; or 0 */
+	enum __attribute__((packed)) {
 		FDS_IN_USE,
 		FDS_UNWANTED,
 		PATH_FD_OPTIONAL, /* the others are unwanted, as with the next */
 		PATH_FD_PREFERRED
 	} demand;
-	bool path_fd_claimed;   /* from the daemon's budget of descriptors */
-	unsigned removing;      /* our changes under way that may take its last name */
-	uint64_t racy_until_ms; /* when a change can no longer leave its times as they are; or 0 */
+	bool path_fd_claimed; /* from the daemon's budget of descriptors */
+	uint16_t removing;    /* our changes under way that may take its last name */
 
 	/* Remote: data of ours is on its way, and may set the times when it arrives. */
 	atomic_bool unflushed;
 	atomic_bool unsynced, no_direct, may_have_record;
-	atomic_bool written;      /* since FD_WRITE was opened */
-	_Atomic uint64_t renames; /* in the store, when FD_PATH was last looked up again */
+	atomic_bool written; /* since FD_WRITE was opened */
 	/* The kernel reports a failed flush once, and the next sync must still fail. */
 	atomic_int flush_failure;
+	_Atomic uint64_t renames; /* in the store, when FD_PATH was last looked up again */
 };
 
 /* Each takes a pointer to the generic part. */
@@ -92,7 +92,7 @@ static inline const struct dm_store_upcalls *upcalls_of(const struct posix_file 
 
 static inline bool has_our_number(const struct posix_file *file, const struct stat *status)
 {
-	return status->st_ino == file->key.number || file->base.store->by_path;
+	return status->st_ino == file->number || file->base.store->by_path;
 }
 
 /* remote.c */

@@ -72,8 +72,8 @@ static int read_whole(int fd, void **record, size_t *size)
 int dm_posix_read_record(struct dm_store_file *base, void **record, size_t *size)
 {
 	struct posix_file *file = POSIX_FILE(base);
-	DM_AUTO_CLOSE int fd = open_private(store_of(file), path_of(file->key.number).route,
-					    O_RDONLY | O_NONBLOCK);
+	DM_AUTO_CLOSE int fd =
+		open_private(store_of(file), path_of(file->number).route, O_RDONLY | O_NONBLOCK);
 	int result = fd < 0 ? fd : read_whole(fd, record, size);
 
 	file->may_have_record = !means_no_record(fd);
@@ -102,7 +102,7 @@ static int make_directories(struct posix_store *store, const struct record_path 
 int dm_posix_write_record(struct dm_store_file *base, const void *record, size_t size)
 {
 	struct posix_store *store = POSIX_STORE(base->store);
-	struct record_path path = path_of(POSIX_FILE(base)->key.number);
+	struct record_path path = path_of(POSIX_FILE(base)->number);
 	DM_AUTO_CLOSE int directory = -1;
 	DM_AUTO_CLOSE int fd = -1;
 	struct stat top;
@@ -125,7 +125,7 @@ int dm_posix_write_record(struct dm_store_file *base, const void *record, size_t
 
 int dm_posix_remove_record(struct posix_file *file, bool durably)
 {
-	struct record_path path = path_of(file->key.number);
+	struct record_path path = path_of(file->number);
 	DM_AUTO_CLOSE int directory =
 		open_private(store_of(file), path.directory, O_RDONLY | O_DIRECTORY);
 	int result;

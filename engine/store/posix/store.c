@@ -155,7 +155,7 @@ static struct dm_store_file *posix_new_file(struct dm_store *store, const struct
 	file->base.store = store;
 	pthread_mutex_init(&file->base.lock, NULL);
 	DM_RANK_MUTEX(&file->base.lock, DM_LOCK_STORE_FILE);
-	file->key = (struct dm_inode_key){ status->st_dev, status->st_ino };
+	file->number = status->st_ino;
 	for (size_t i = 0; i < FD_COUNT; i++)
 		file->fds[i] = -1;
 	file->may_have_record = true;

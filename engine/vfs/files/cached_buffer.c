@@ -7,14 +7,17 @@
 
 #define MAPPING_GRACE_MS 10000
 
+/* NULL if the buffer has no cache yet, and so no pages and no changes. */
 static struct dm_cached_file *cached_of(struct dm_file *file)
 {
-	return &dm_cached_buffer_from(file)->cached;
+	struct dm_buffer_cache *cache = dm_buffer_cache(file);
+
+	return cache ? &cache->cached : NULL;
 }
 
 static struct dm_file *file_of(struct dm_cached_file *cached)
 {
-	return &DM_CONTAINER(cached, struct dm_cached_buffer, cached)->file;
+	return DM_CONTAINER(cached, struct dm_buffer_cache, cached)->file;
 }
 
 static bool is_reserved(struct dm_cached_file *cached, struct dm_range range)
@@ -115,28 +118,93 @@ static const struct dm_cached_owner owner = {
 	.name_error = name_error,
 };
 
+static void buffer_reconsider(struct dm_file *file, struct dm_range range)
+{
+	struct dm_buffer_cache *cache = dm_buffer_cache(file);
+	struct dm_holding held = { .any = file->holders || file->soft_hold,
+				   .writable = file->writing_holders,
+				   .soft = file->soft_hold,
+				   .awaited = dm_reservation_kinds(file) & DM_RESERVE_FOR_OPEN };
+
+	if (!cache) {
+		dm_file_anchor(file, false);
+		return;
+	}
+	/* Nothing changes for pages that stay held, nor by a hold for pages that are pinned. */
+	if ((file->holders && cache->had_holders) ||
+	    (!file->holders == cache->had_holders && file->pins.total == file->size))
+		range.length = 0;
+	cache->had_holders = file->holders;
+	dm_cached_reconsider(&cache->cached, range, held);
+}
+
+/* Holds the node's lock. */
+static int make_cache(struct dm_file *file)
+{
+	struct dm_buffer_cache *cache;
+
+	if (dm_buffer_cache(file))
+		return 0;
+	cache = malloc(sizeof(*cache));
+	if (!cache)
+		return -ENOMEM;
+	*cache = (struct dm_buffer_cache){ .file = file,
+					   .cached = { .owner = &owner,
+						       .cache = &dm_file_device(file)->cache,
+						       .source = &cache->checksums.source,
+						       .id = file->node->id,
+						       .lock = &file->node->lock,
+						       .io_lock = &file->io_lock } };
+	dm_checksums_init(&cache->checksums, dm_file_stored(file));
+	dm_cached_init(&cache->cached);
+	dm_cached_buffer_from(file)->cache = cache;
+	buffer_reconsider(file, DM_WHOLE);
+	return 0;
+}
+
+int dm_buffer_make_cache(struct dm_file *file)
+{
+	if (dm_buffer_cache(file))
+		return 0;
+	DM_LOCK(&file->node->lock);
+	return make_cache(file);
+}
+
+/* Before a change to the bytes or the size. */
+static int begin_rewrite(struct dm_file *file)
+{
+	int result = dm_buffer_make_cache(file);
+
+	if (!result)
+		dm_buffer_cache(file)->rewrites++;
+	return result;
+}
+
 static void buffer_destroy(struct dm_file *file)
 {
-	dm_cached_free(cached_of(file));
-	dm_checksums_free(dm_file_checksums(file));
+	DM_AUTO_FREE struct dm_buffer_cache *cache = dm_buffer_cache(file);
+
+	if (cache) {
+		dm_cached_free(&cache->cached);
+		dm_checksums_free(&cache->checksums);
+	}
+	dm_file_stored(file)->store->ops->free_file(dm_file_stored(file));
 	free(dm_cached_buffer_from(file));
 }
 
 static int buffer_read(struct dm_file *file, struct dm_range range, void *data,
 		       struct dm_error *error)
 {
-	return dm_cached_read(cached_of(file), range, data, error);
+	return dm_buffer_make_cache(file) ?: dm_cached_read(cached_of(file), range, data, error);
 }
 
 static int buffer_write(struct dm_file *file, struct dm_range range, const void *data,
 			struct dm_error *error)
 {
 	bool appends = dm_end(range) > file->size;
-	int result;
-
-	dm_cached_buffer_from(file)->rewrites++;
-	result = dm_holds_admit_growth(file, dm_end(range), error)
+	int result = begin_rewrite(file) ?: dm_holds_admit_growth(file, dm_end(range), error)
 			 ?: dm_cached_write(cached_of(file), range, data, error);
+
 	if (!result && appends && dm_node_is_named(file->node))
 		dm_cached_note_append(cached_of(file));
 	return result;
@@ -144,89 +212,75 @@ static int buffer_write(struct dm_file *file, struct dm_range range, const void 
 
 static uint64_t buffer_seek(struct dm_file *file, uint64_t offset, bool hole)
 {
-	return dm_cached_seek(cached_of(file), offset, hole);
+	return cached_of(file) ? dm_cached_seek(cached_of(file), offset, hole)
+			       : DM_SOURCE_CALL(&dm_file_stored(file)->source, seek, offset, hole);
 }
 
 static bool buffer_lend(struct dm_file *file, struct dm_range range, dm_sink *sink, void *context)
 {
-	return dm_cached_lend(cached_of(file), range, sink, context);
+	return cached_of(file) && dm_cached_lend(cached_of(file), range, sink, context);
 }
 
 static uint64_t buffer_known_sum(struct dm_file *file, uint64_t block)
 {
-	return dm_cached_known_sum(cached_of(file), block);
+	return cached_of(file) ? dm_cached_known_sum(cached_of(file), block) : 0;
 }
 
 static int buffer_open(struct dm_file *file, bool writable, struct dm_error *error)
 {
-	struct dm_checksums *checksums = dm_file_checksums(file);
-	const struct dm_store_ops *ops = checksums->file->store->ops;
-	int result = ops->open_file(checksums->file, writable);
+	struct dm_store_file *stored = dm_file_stored(file);
+	int result = dm_buffer_make_cache(file) ?: stored->store->ops->open_file(stored, writable);
+	struct dm_buffer_cache *cache = dm_buffer_cache(file);
 
 	/* An open through /proc/PID/fd means the old file. If the store has not kept that, this
 	 * open has raced its removal, and the kernel must look again. */
 	if (result == -ESTALE && !dm_node_is_named(file->node) &&
-	    ops->outlives_names(checksums->file))
+	    stored->store->ops->outlives_names(stored))
 		return 0;
 	/* A busy log grows after every lookup, so looking again would not help. Nothing of it has
 	 * been read yet. */
-	if (result == -ESTALE && !writable && dm_checksums_may_have_grown(checksums) &&
-	    !checksums->loaded)
+	if (result == -ESTALE && !writable && dm_checksums_may_have_grown(&cache->checksums) &&
+	    !cache->checksums.loaded)
 		return 0;
 	return result ? dm_fail_call(error, result, "cannot open it in the store") : 0;
 }
 
 static int buffer_resize(struct dm_file *file, uint64_t size, struct dm_error *error)
 {
-	dm_cached_buffer_from(file)->rewrites++;
-	return dm_holds_admit_growth(file, size, error)
+	return begin_rewrite(file) ?: dm_holds_admit_growth(file, size, error)
 		       ?: dm_cached_resize(cached_of(file), size, error);
 }
 
 static int buffer_allocate(struct dm_file *file, struct dm_range range, bool keep_size,
 			   struct dm_error *error)
 {
-	return dm_holds_admit_growth(file, keep_size ? 0 : dm_end(range), error)
+	return dm_buffer_make_cache(file) ?: dm_holds_admit_growth(file, keep_size ? 0 : dm_end(range), error)
 		       ?: dm_cached_allocate(cached_of(file), range, keep_size, error);
 }
 
 static int buffer_punch(struct dm_file *file, struct dm_range range, struct dm_error *error)
 {
-	dm_cached_buffer_from(file)->rewrites++;
-	return dm_cached_punch(cached_of(file), range, error);
+	return begin_rewrite(file) ?: dm_cached_punch(cached_of(file), range, error);
 }
 
 static uint64_t buffer_allocated(struct dm_file *file)
 {
-	return dm_cached_allocated(cached_of(file));
+	return cached_of(file) ? dm_cached_allocated(cached_of(file))
+			       : dm_file_stored(file)->source.allocated;
 }
 
 static void buffer_residency(struct dm_file *file, struct dm_residency *residency)
 {
+	if (!cached_of(file))
+		return;
 	residency->resident += dm_cached_resident_bytes(cached_of(file));
 	residency->dirty += cached_of(file)->dirty_bytes;
 }
 
 static unsigned buffer_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
 {
-	return dm_cached_state_at(cached_of(file), offset, until);
-}
-
-static void buffer_reconsider(struct dm_file *file, struct dm_range range)
-{
-	struct dm_cached_file *cached = cached_of(file);
-	struct dm_holding held = { .any = file->holders || file->soft_hold,
-				   .writable = file->writing_holders,
-				   .soft = file->soft_hold,
-				   .awaited = dm_reservation_kinds(file) & DM_RESERVE_FOR_OPEN };
-	bool stays_held = file->holders && dm_cached_buffer_from(file)->had_holders;
-	bool hold_changes = !file->holders == dm_cached_buffer_from(file)->had_holders;
-
-	/* Nothing changes for pages that stay held, nor by a hold for pages that are pinned. */
-	if (stays_held || (hold_changes && file->pins.total == file->size))
-		range.length = 0;
-	dm_cached_buffer_from(file)->had_holders = file->holders;
-	dm_cached_reconsider(cached, range, held);
+	*until = DM_SIZE_MAX;
+	return cached_of(file) ? dm_cached_state_at(cached_of(file), offset, until) : 0;
 }
 
 /* A mapping can outlive its open, but a soft hold's readers may stay for weeks. Holds the node's
@@ -235,7 +289,7 @@ static struct dm_writeback_pace pace_of(struct dm_file *file, bool hurry)
 {
 	bool writers_left =
 		file->soft_hold && !file->holders && !file->writers &&
-		dm_clock_ms() >= dm_cached_buffer_from(file)->writer_closed_ms + MAPPING_GRACE_MS;
+		dm_clock_ms() >= dm_buffer_cache(file)->writer_closed_ms + MAPPING_GRACE_MS;
 
 	return (struct dm_writeback_pace){ hurry, file->times_drift && !writers_left };
 }
@@ -243,7 +297,7 @@ static struct dm_writeback_pace pace_of(struct dm_file *file, bool hurry)
 /* When the file is to stop outliving its name. Holds the node's lock. */
 static enum dm_due expiry_due(struct dm_file *file, uint64_t now_ms)
 {
-	uint64_t until_ms = dm_cached_buffer_from(file)->outlives_until_ms;
+	uint64_t until_ms = dm_buffer_cache(file)->outlives_until_ms;
 
 	if (!file->outlives_name || !until_ms)
 		return DM_DUE_NEVER;
@@ -258,26 +312,26 @@ static enum dm_due buffer_background_due(struct dm_file *file, uint64_t now_ms, 
 
 static void buffer_idle(struct dm_file *file)
 {
-	struct dm_store_file *store_file = dm_file_checksums(file)->file;
+	struct dm_store_file *stored = dm_file_stored(file);
 	struct dm_cached_file *cached = cached_of(file);
 
 	dm_write_token_review(file);
-	store_file->store->ops->idle(store_file, cached->pages.root, cached->source->has_changes);
-	dm_cached_idle(cached);
+	stored->store->ops->idle(stored, cached && cached->pages.root,
+				 cached && cached->source->has_changes);
+	if (cached)
+		dm_cached_idle(cached);
 }
 
 static void buffer_close_idle(struct dm_file *file)
 {
-	struct dm_store_file *store_file = dm_file_checksums(file)->file;
-
-	store_file->store->ops->close_idle(store_file);
+	dm_file_stored(file)->store->ops->close_idle(dm_file_stored(file));
 }
 
 static void buffer_writer_closed(struct dm_file *file)
 {
 	struct dm_cached_file *cached = cached_of(file);
 
-	dm_cached_buffer_from(file)->writer_closed_ms = dm_clock_ms();
+	dm_buffer_cache(file)->writer_closed_ms = dm_clock_ms();
 	cached->urgent |= cached->fresh && file->node->nlink;
 	/* Programs often create or truncate by one open, and write by the next. */
 	cached->fresh &= file->writers || !file->size || !dm_cached_allocated(cached);
@@ -285,12 +339,12 @@ static void buffer_writer_closed(struct dm_file *file)
 
 static struct dm_space *buffer_space(struct dm_file *file)
 {
-	return dm_cached_space(cached_of(file));
+	return make_cache(file) ? NULL : dm_cached_space(cached_of(file));
 }
 
 static bool buffer_is_stale(struct dm_file *file)
 {
-	return cached_of(file)->source->stale;
+	return dm_file_stored(file)->source.stale;
 }
 
 static bool was_removed_here(struct dm_file *file)
@@ -301,14 +355,15 @@ static bool was_removed_here(struct dm_file *file)
 
 static int buffer_save(struct dm_file *file, struct dm_error *error)
 {
-	return was_removed_here(file) ? 0 : dm_cached_save(cached_of(file), error);
+	return !cached_of(file) || was_removed_here(file) ? 0
+							  : dm_cached_save(cached_of(file), error);
 }
 
 static int buffer_abandon(struct dm_file *file, struct dm_error *error)
 {
 	int result = buffer_save(file, error);
 
-	if (!result)
+	if (!result && cached_of(file))
 		dm_cached_discard(cached_of(file));
 	return result;
 }
@@ -361,8 +416,8 @@ static void buffer_set_times(struct dm_file *file, const struct timespec times[2
 	struct dm_cached_file *cached = cached_of(file);
 
 	DM_LOCK(&file->node->lock);
-	cached->mtime_was_set |=
-		times[1].tv_nsec != UTIME_OMIT && (cached->needs_scan || cached->scanning);
+	if (cached && times[1].tv_nsec != UTIME_OMIT && (cached->needs_scan || cached->scanning))
+		cached->mtime_was_set = true;
 }
 
 static void buffer_advise(struct dm_handle *handle, struct dm_range range)
@@ -373,37 +428,39 @@ static void buffer_advise(struct dm_handle *handle, struct dm_range range)
 static int buffer_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		       struct dm_error *error)
 {
-	return dm_cached_load(cached_of(file), range, job, error);
+	return dm_buffer_make_cache(file) ?: dm_cached_load(cached_of(file), range, job, error);
 }
 
 static int buffer_commit(struct dm_file *file, struct dm_range range, struct dm_job *job,
 			 struct dm_error *error)
 {
-	int result = dm_cached_commit(cached_of(file), range, job, error);
+	int result = cached_of(file) ? dm_cached_commit(cached_of(file), range, job, error) : 0;
 
 	publish_held_changes(file);
 	/* Overdraft that was repaid may have waited for this, and the flusher may not come again.
 	 */
-	dm_reclaim_settle(DM_RECLAIM(cached_of(file)->cache, DM_EVICT_CLEAN, NULL), NULL);
+	dm_reclaim_settle(DM_RECLAIM(&dm_file_device(file)->cache, DM_EVICT_CLEAN, NULL), NULL);
 	return result;
 }
 
 static int buffer_evict(struct dm_file *file, struct dm_range range, struct dm_job *job,
 			struct dm_error *error)
 {
-	return dm_cached_evict(cached_of(file), range, job, error);
+	return cached_of(file) ? dm_cached_evict(cached_of(file), range, job, error) : 0;
 }
 
 static int verify_next(struct dm_file *file, uint64_t *offset, struct dm_error *error)
 {
 	DM_LOCK_WRITEBACK(cached_of(file));
-	return dm_checksums_verify_next(dm_file_checksums(file), offset, error);
+	return dm_checksums_verify_next(&dm_buffer_cache(file)->checksums, offset, error);
 }
 
 static int verify_stored(struct dm_file *file, bool *unchecked, struct dm_job *job,
 			 struct dm_error *error)
 {
-	int result = dm_checksums_begin_verify(dm_file_checksums(file), unchecked, error);
+	int result = dm_buffer_make_cache(file)
+			     ?: dm_checksums_begin_verify(&dm_buffer_cache(file)->checksums,
+							  unchecked, error);
 	uint64_t size = file->size;
 
 	for (uint64_t offset = 0; offset < size && !result;) {
@@ -413,7 +470,7 @@ static int verify_stored(struct dm_file *file, bool *unchecked, struct dm_job *j
 		dm_job_advance(job, dm_min(offset, size) - start);
 	}
 	if (!result && *unchecked)
-		dm_checksums_verified(dm_file_checksums(file));
+		dm_checksums_verified(&dm_buffer_cache(file)->checksums);
 	return result;
 }
 
@@ -432,7 +489,7 @@ static void buffer_mlock(struct dm_file *file, const struct dm_ranges *ranges)
 	struct dm_space *space;
 
 	pthread_mutex_lock(&file->node->lock);
-	space = cached_of(file)->space;
+	space = cached_of(file) ? cached_of(file)->space : NULL;
 	pthread_mutex_unlock(&file->node->lock);
 	if (space)
 		dm_space_mlock(space, ranges);
@@ -479,15 +536,8 @@ int dm_cached_buffer_create(struct dm_node *node, struct dm_store_file *store_fi
 	if (!buffer)
 		return -ENOMEM;
 	store_file->owner = node;
-	dm_checksums_init(&buffer->checksums, store_file);
 	dm_file_init(&buffer->file, &buffer_ops, node);
-	buffer->cached = (struct dm_cached_file){ .owner = &owner,
-						  .cache = &node->tree->device->cache,
-						  .source = &buffer->checksums.source,
-						  .id = node->id,
-						  .lock = &node->lock,
-						  .io_lock = &buffer->file.io_lock };
-	dm_cached_init(&buffer->cached);
-	buffer->file.size = buffer->cached.size;
+	buffer->stored = store_file;
+	buffer->file.size = store_file->source.size;
 	return 0;
 }

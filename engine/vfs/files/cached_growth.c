@@ -16,10 +16,10 @@ static bool has_only_readers(struct dm_file *file)
 /* Likewise. */
 static bool may_follow(struct dm_file *file)
 {
-	struct dm_checksums *checksums = dm_file_checksums(file);
+	struct dm_buffer_cache *cache = dm_buffer_cache(file);
 
-	return dm_checksums_may_have_grown(checksums) && file->size == checksums->source.size &&
-	       has_only_readers(file);
+	return cache && dm_checksums_may_have_grown(&cache->checksums) &&
+	       file->size == cache->checksums.source.size && has_only_readers(file);
 }
 
 static bool has_grown(struct dm_file *file)
@@ -38,7 +38,7 @@ bool dm_cached_buffer_has_grown(struct dm_file *file)
 /* Sets `*soft` if direct readers have the file's memory, which must then be left as it is. */
 static int take_growth(struct dm_file *file, const struct dm_growth *growth, bool *soft)
 {
-	struct dm_cached_file *cached = &dm_cached_buffer_from(file)->cached;
+	struct dm_cached_file *cached = &dm_buffer_cache(file)->cached;
 	int result;
 
 	DM_LOCK_WRITEBACK(cached);
@@ -49,7 +49,7 @@ static int take_growth(struct dm_file *file, const struct dm_growth *growth, boo
 	result = *soft ? 0 : dm_cached_extend(cached, growth->size);
 	if (result)
 		return result;
-	dm_checksums_grow(dm_file_checksums(file), growth);
+	dm_checksums_grow(&dm_buffer_cache(file)->checksums, growth);
 	file->node->mtime = growth->status.st_mtim;
 	file->node->ctime = growth->status.st_ctim;
 	file->withheld += *soft ? 0 : growth->size - growth->old_size;
@@ -65,7 +65,7 @@ static int extend(struct dm_file *file, const struct dm_growth *growth, bool *so
 	result = take_growth(file, growth, soft);
 	if (result || !*soft)
 		return result;
-	result = dm_cached_load_growth(&dm_cached_buffer_from(file)->cached, growth->size, &error);
+	result = dm_cached_load_growth(&dm_buffer_cache(file)->cached, growth->size, &error);
 	if (!result)
 		return 0;
 	dm_error_prefix(&error, result, "its readers no longer follow its growth in the store");
@@ -91,7 +91,8 @@ static void follow(struct dm_file *file)
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	bool soft = false;
 
-	if (!has_grown(file) || dm_checksums_examine_growth(dm_file_checksums(file), &growth) ||
+	if (!has_grown(file) ||
+	    dm_checksums_examine_growth(&dm_buffer_cache(file)->checksums, &growth) ||
 	    extend(file, &growth, &soft))
 		return;
 	if (!soft)
@@ -109,7 +110,7 @@ void dm_cached_buffer_follow_growth(struct dm_file *file)
 		return;
 	if (dm_file_below(file)) {
 		dm_cached_buffer_follow_growth(dm_file_below(file));
-		dm_store_file_revalidate(dm_file_checksums(file)->file);
+		dm_store_file_revalidate(dm_file_stored(file));
 	}
 	follow(file);
 }

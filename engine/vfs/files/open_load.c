@@ -20,7 +20,7 @@ struct dm_open_load {
 
 static unsigned evictions_of(struct dm_file *file)
 {
-	return dm_cached_buffer_from(file)->cached.evictions;
+	return dm_buffer_cache(file)->cached.evictions;
 }
 
 static bool was_evicted(struct dm_interrupt *interrupt)
@@ -96,7 +96,7 @@ struct dm_open_load *dm_open_load_begin(struct dm_file *file)
 {
 	struct dm_open_load *load = malloc(sizeof(*load));
 
-	if (!load || !dm_file_use(file)) {
+	if (!load || dm_buffer_make_cache(file) || !dm_file_use(file)) {
 		free(load);
 		return NULL;
 	}

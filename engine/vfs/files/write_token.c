@@ -45,29 +45,28 @@ static struct dm_node *try_take(struct dm_file *file)
 		bottom->token_owner = dm_node_get(file->node)->file;
 	if (bottom->token_owner != file)
 		return dm_node_get(bottom->token_owner->node);
-	dm_cached_buffer_from(file)->token_takers++;
+	dm_buffer_cache(file)->token_takers++;
 	return NULL;
 }
 
 /* Gives -EBUSY, or 0 if `owner` may be about to give the token up. */
 static int check_owner(struct dm_file *owner, unsigned waited_ms, struct dm_error *error)
 {
-	const struct dm_cached_buffer *buffer = dm_cached_buffer_from(owner);
+	const struct dm_buffer_cache *cache = dm_buffer_cache(owner);
 	const char *device = dm_file_device(owner)->config.name;
 
 	dm_holds_reap_file(owner);
 	DM_LOCK(&owner->node->lock);
 	if (bottom_of(owner)->token_owner != owner)
 		return 0;
-	if (buffer->token_takers && !owner->writers && owner->referrers)
+	if (cache->token_takers && !owner->writers && owner->referrers)
 		return dm_fail(error, EBUSY, "a region can write it through %s; remove that first",
 			       device);
-	if (buffer->token_takers || owner->writing_holders)
-		return !buffer->cached.dirty_bytes && waited_ms < CLOSE_GRACE_MS
+	if (cache->token_takers || owner->writing_holders)
+		return !cache->cached.dirty_bytes && waited_ms < CLOSE_GRACE_MS
 			       ? 0
 			       : dm_fail(error, EBUSY, "it is open for writing on %s", device);
-	if (buffer->cached.dirty_bytes || buffer->cached.wrote_through ||
-	    waited_ms >= SCAN_GRACE_MS)
+	if (cache->cached.dirty_bytes || cache->cached.wrote_through || waited_ms >= SCAN_GRACE_MS)
 		return dm_fail(error, EBUSY, "it is dirty on %s; commit it there first", device);
 	return 0;
 }
@@ -75,12 +74,12 @@ static int check_owner(struct dm_file *owner, unsigned waited_ms, struct dm_erro
 /* Changes to a file that is stale in the store itself go to a conflict file, as with no tier. */
 static int check_current(struct dm_file *file, struct dm_error *error)
 {
-	struct dm_store_file *store_file = dm_file_checksums(file)->file;
+	struct dm_store_file *store_file = dm_file_stored(file);
 
 	if (!dm_file_below(file))
 		return 0;
 	dm_store_file_revalidate(store_file);
-	if (!dm_store_file_is_stale(store_file) || bottom_of(file)->cached.source->stale)
+	if (!dm_store_file_is_stale(store_file) || bottom_of(file)->stored->source.stale)
 		return 0;
 	return dm_fail(error, ESTALE, "it has been changed through another device");
 }
@@ -91,6 +90,8 @@ int dm_write_token_take(struct dm_file *file, struct dm_file **taken, struct dm_
 
 	if (!dm_file_is(file, DM_KIND_CACHED) || !bottom_of(file)->file.node->tree->device->is_tier)
 		return 0;
+	if (dm_buffer_make_cache(file))
+		return -ENOMEM;
 	for (unsigned waited_ms = 0;; waited_ms += POLL_MS) {
 		DM_AUTO_NODE struct dm_node *owner = try_take(file);
 
@@ -115,7 +116,7 @@ void dm_write_token_put(struct dm_file **taken)
 	if (!file)
 		return;
 	DM_LOCK(&file->node->lock);
-	dm_cached_buffer_from(file)->token_takers--;
+	dm_buffer_cache(file)->token_takers--;
 	dm_write_token_review(file);
 }
 
@@ -127,11 +128,11 @@ static bool has_unsynced_changes(const struct dm_cached_file *cached)
 
 void dm_write_token_review(struct dm_file *file)
 {
-	const struct dm_cached_buffer *buffer = dm_cached_buffer_from(file);
+	const struct dm_buffer_cache *cache = dm_buffer_cache(file);
 	struct dm_cached_buffer *bottom = bottom_of(file);
 
-	if (bottom->token_owner != file || buffer->token_takers || file->writing_holders ||
-	    (has_unsynced_changes(&buffer->cached) && (file->state == DM_FILE_LIVE || file->uses)))
+	if (bottom->token_owner != file || cache->token_takers || file->writing_holders ||
+	    (has_unsynced_changes(&cache->cached) && (file->state == DM_FILE_LIVE || file->uses)))
 		return;
 	pthread_mutex_lock(&bottom->file.node->tree->lock);
 	bottom->token_owner = NULL;

@@ -191,7 +191,7 @@ bool dm_region_source_is_unchanged(const struct dm_region_source *source, uint64
 	struct dm_file *file = source->file;
 
 	DM_REOPEN(source);
-	if (file->node->tree->store && dm_store_file_revalidate(dm_file_checksums(file)->file))
+	if (file->node->tree->store && dm_store_file_revalidate(dm_file_stored(file)))
 		return false;
 	return version && version == dm_file_version(file);
 }

@@ -67,7 +67,7 @@ static void outlive_name_briefly(struct dm_file *file)
 	DM_LOCK(&file->node->lock);
 	if (!file->outlives_name)
 		return;
-	dm_cached_buffer_from(file)->outlives_until_ms = dm_clock_ms() + OPEN_GRACE_MS;
+	dm_buffer_cache(file)->outlives_until_ms = dm_clock_ms() + OPEN_GRACE_MS;
 	dm_flusher_watch(file);
 }
 
@@ -87,7 +87,7 @@ static void pass_on_removal(struct dm_node *node, bool replaced)
 
 		if (peer)
 			look_up_names(peer);
-		if (victim)
+		if (victim && !dm_buffer_make_cache(victim))
 			outlive_name_briefly(victim);
 	}
 }

@@ -44,9 +44,10 @@ static struct dm_node *upper_of(const struct tier_file *file)
 	return file->base.owner;
 }
 
-static struct dm_cached_file *lower_cached(const struct tier_file *file)
+/* The source of the lower file, past its cache and its checksums. */
+static struct dm_source *lower_source(const struct tier_file *file)
 {
-	return &dm_cached_buffer_from(file->lower)->cached;
+	return &dm_file_stored(file->lower)->source;
 }
 
 /* Whether changes may come this way. */
@@ -121,7 +122,8 @@ static struct version examine(const struct tier_file *file, struct stat *status)
 	dm_node_stat(lower->node, status);
 	DM_LOCK(&lower->node->lock);
 	status->st_size = (off_t)lower->size;
-	return (struct version){ lower->size, dm_cached_buffer_from(lower)->rewrites,
+	return (struct version){ lower->size,
+				 dm_buffer_cache(lower) ? dm_buffer_cache(lower)->rewrites : 0,
 				 lower->node->modifications };
 }
 
@@ -160,7 +162,7 @@ static enum dm_coherence classify(const struct tier_file *file, struct version n
 {
 	if (now.size != file->version.size || now.rewrites != file->version.rewrites)
 		return DM_REWRITTEN;
-	if (now.modifications != file->version.modifications || lower_cached(file)->source->stale)
+	if (now.modifications != file->version.modifications || lower_source(file)->stale)
 		return DM_DETACHED;
 	return DM_CURRENT;
 }
@@ -191,7 +193,7 @@ bool dm_tier_file_compare(struct dm_store_file *base)
 static int tier_revalidate(struct dm_source *source)
 {
 	struct tier_file *file = SOURCE_FILE(source);
-	struct dm_store_file *next = dm_file_checksums(file->lower)->file;
+	struct dm_store_file *next = dm_file_stored(file->lower);
 	int result = use_or_fail(file, NULL) ?: IN_TIER(dm_store_file_revalidate(next));
 
 	return dm_tier_file_compare(&file->base) ? result : -ESTALE;
@@ -219,12 +221,12 @@ int dm_tier_open_file(struct dm_store_file *base, bool writable)
 	int result = use_or_fail(file, NULL)
 			     ?: IN_TIER(file->lower->ops->open(file->lower, writable, NULL));
 
-	return dm_tier_file_compare(base) || lower_cached(file)->source->stale ? result : -ESTALE;
+	return dm_tier_file_compare(base) || lower_source(file)->stale ? result : -ESTALE;
 }
 
 bool dm_tier_outlives_names(struct dm_store_file *base)
 {
-	struct dm_store_file *next = dm_file_checksums(TIER_FILE(base)->lower)->file;
+	struct dm_store_file *next = dm_file_stored(TIER_FILE(base)->lower);
 
 	return dm_tier_file_use(base) && next->store->ops->outlives_names(next);
 }
@@ -347,15 +349,16 @@ static int tier_write_conflict(struct dm_source *source, struct dm_range range, 
 			       uint64_t size, struct dm_error *error)
 {
 	struct tier_file *file = SOURCE_FILE(source);
-	struct dm_cached_file *cached = lower_cached(file);
+	struct dm_cached_file *cached;
 	int result;
 
 	DM_ENTER_TIER();
-	result = use_or_fail(file, error)
-			 ?: (cached->source->has_changes
-				     ? dm_cached_commit(cached, DM_WHOLE, NULL, error)
-				     : 0);
+	result = use_or_fail(file, error) ?: dm_buffer_make_cache(file->lower);
 	if (result)
+		return result;
+	cached = &dm_buffer_cache(file->lower)->cached;
+	if (cached->source->has_changes &&
+	    (result = dm_cached_commit(cached, DM_WHOLE, NULL, error)))
 		return result;
 	file->unsynced = true;
 	DM_LOCK_WRITEBACK(cached);
@@ -423,13 +426,13 @@ static int tier_check_size(struct dm_source *source, uint64_t size, struct dm_er
 
 	DM_ENTER_TIER();
 	return dm_tier_file_use(&file->base)
-		       ? DM_SOURCE_CALL(lower_cached(file)->source, check_size, size, error)
+		       ? DM_SOURCE_CALL(lower_source(file), check_size, size, error)
 		       : 0;
 }
 
 static bool tier_was_removed(struct dm_source *source)
 {
-	return DM_SOURCE_CALL(lower_cached(SOURCE_FILE(source))->source, was_removed);
+	return DM_SOURCE_CALL(lower_source(SOURCE_FILE(source)), was_removed);
 }
 
 static bool tier_is_unsealed(struct dm_source *source)

@@ -31,9 +31,10 @@ struct dm_node *dm_node_get(struct dm_node *node)
 /* Holds the tree's lock. */
 static void unindex(struct dm_node *node)
 {
-	if (node->indexed)
-		HASH_DEL(node->tree->by_key, node);
-	node->indexed = false;
+	if (!node->tree->store || !DM_HASH_ADDED(node))
+		return;
+	HASH_DEL(node->tree->by_key, node);
+	node->hh.tbl = NULL;
 }
 
 /* Drops references. If they were the last, makes the node unreachable and returns true. */
@@ -60,9 +61,11 @@ static void destroy(struct dm_node *node)
 	if (node->file)
 		node->tree->destroy_file(node->file);
 	dm_node_put(node->below);
-	dm_xattrs_free(node->xattrs);
+	if (!node->tree->store) {
+		dm_xattrs_free(node->xattrs);
+		free(node->target);
+	}
 	pthread_mutex_destroy(&node->lock);
-	free(node->target);
 	free(node);
 }
 
@@ -131,8 +134,7 @@ int dm_node_index(struct dm_node *node, struct dm_node **other)
 	if (found)
 		return 0;
 	HASH_ADD(hh, tree->by_key, key, sizeof(node->key), node);
-	node->indexed = DM_HASH_ADDED(node);
-	return node->indexed ? 0 : -ENOMEM;
+	return DM_HASH_ADDED(node) ? 0 : -ENOMEM;
 }
 
 struct dm_node *dm_node_find(struct dm_tree *tree, struct dm_inode_key key)

@@ -34,7 +34,7 @@ void dm_inode_close(struct dm_inode *inode);
 
 static inline struct dm_store_file *dm_node_store_file(struct dm_node *node)
 {
-	return node && node->file ? dm_file_checksums(node->file)->file : NULL;
+	return node && node->file ? dm_file_stored(node->file) : NULL;
 }
 
 /* Shows the mode, owner and link count in `status`. Holds the node's lock. */

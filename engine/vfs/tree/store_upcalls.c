@@ -86,12 +86,13 @@ static void notify(void *owner, enum dm_store_event event)
 {
 	struct dm_node *node = owner;
 	struct dm_file *file = node->file;
-	struct dm_checksums *checksums = dm_file_checksums(file);
-	struct dm_source *source = &checksums->source;
+	struct dm_store_file *stored = dm_file_stored(file);
+	struct dm_source *source;
 	struct dm_kernel_ops *kernel = node->tree->device->engine->kernel;
 
 	if (event == DM_STORE_WILL_CHANGE) {
-		dm_checksums_prepare(checksums);
+		if (!dm_buffer_make_cache(file))
+			dm_checksums_prepare(&dm_buffer_cache(file)->checksums);
 		return;
 	}
 	if (event == DM_STORE_GREW) {
@@ -99,6 +100,7 @@ static void notify(void *owner, enum dm_store_event event)
 		return;
 	}
 	DM_LOCK(&node->lock);
+	source = stored->source.filter ?: &stored->source;
 	if (event == DM_STORE_MODIFIED)
 		dm_node_modified(node);
 	if (event == DM_STORE_CHANGED && DM_SOURCE_CALL(source, is_unsealed))
@@ -106,7 +108,7 @@ static void notify(void *owner, enum dm_store_event event)
 	/* Under the node's lock, no writer can arrive between the test and the verdict. */
 	if (event == DM_STORE_AMBIGUOUS && !source->has_changes && !file->writers &&
 	    !file->writing_holders && dm_write_token_place(file) == DM_TOKEN_FREE)
-		dm_store_file_degrade(checksums->file, DM_DETACHED);
+		dm_store_file_degrade(stored, DM_DETACHED);
 }
 
 /* Also on the device above whose changes they are. */
