@@ -49,14 +49,27 @@ static void preview(struct dm_cached_file *cached)
 		dm_space_preview(cached->space, start, sizeof(start));
 }
 
+/* The page of a held file must be there, and has its memory already. */
+static bool gives_way(const struct dm_page *page)
+{
+	if (!page->cached->cache->claims)
+		return false;
+	DM_LOCK(page->cached->lock);
+	return !page->cached->held.any;
+}
+
 int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_range write,
 		 const void *data, struct dm_error *error)
 {
 	struct dm_cached_file *cached = page->cached;
 	struct dm_range there = source_part(page);
 	struct dm_range needed = dm_clip(dm_page_range(page), dm_max(cached->size, dm_end(write)));
+	bool optional = !(reclaim.flags & DM_EVICT_WAIT);
 	int result;
 
+	if (optional && gives_way(page))
+		return -ENOSPC;
+	cached->cache->optional_loads += optional;
 	reclaim.page = page;
 	preview(cached);
 	result = dm_reclaim_populate(reclaim, cached->space, needed, error);
@@ -64,13 +77,13 @@ int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_rang
 		result = dm_space_fill(cached->space, there, read_source, cached->source, error);
 	if (!result)
 		result = dm_space_write(cached->space, write, data, error);
-	if (result) {
+	if (result)
 		dm_space_release(cached->space, dm_page_range(page), NULL);
-		return result;
-	}
 	DM_LOCK(cached->lock);
-	dm_page_set_resident(page);
-	return 0;
+	if (!result)
+		dm_page_set_resident(page);
+	cached->cache->optional_loads -= optional;
+	return result;
 }
 
 struct load {

@@ -251,7 +251,7 @@ static int try_write(struct dm_cached_file *cached, struct dm_range piece, const
 static int write_piece(struct dm_cached_file *cached, struct dm_range piece, const char *data,
 		       struct dm_error *error)
 {
-	struct dm_reclaim reclaim = DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL);
+	DM_AUTO_RECLAIM struct dm_reclaim reclaim = DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL);
 	int result;
 
 	/* At worst this very page is our victim or someone else's, and the next try goes through.

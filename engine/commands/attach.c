@@ -225,7 +225,7 @@ static int share(const struct request *request, struct dm_space *space, struct d
 {
 	const struct dm_attach_args *args = request->args;
 	struct dm_holder *holder = request->attachment->holder;
-	struct dm_reclaim reclaim =
+	DM_AUTO_RECLAIM struct dm_reclaim reclaim =
 		DM_RECLAIM(&dm_file_device(request->file)->cache, DM_RECLAIM_ALL, args->job);
 	int result;
 

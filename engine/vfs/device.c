@@ -62,7 +62,8 @@ int dm_device_set_size(struct dm_device *device, struct dm_amount size, struct d
 {
 	uint64_t capacity = dm_amount_of(size, device->memory->total);
 	uint64_t fixed = dm_max(device->pins.pinned, dm_holds_bytes(device));
-	struct dm_reclaim reclaim = DM_RECLAIM(&device->cache, DM_RECLAIM_PAGES, NULL);
+	DM_AUTO_RECLAIM struct dm_reclaim reclaim =
+		DM_RECLAIM(&device->cache, DM_RECLAIM_PAGES, NULL);
 	int result;
 
 	if (device->store && fixed > capacity)

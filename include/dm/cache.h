@@ -32,6 +32,9 @@ struct dm_cache {
 	atomic_bool trimming;
 	atomic_bool hurry;        /* eviction is meeting dirty pages; the flusher clears it */
 	_Atomic unsigned rescans; /* files whose pages will be evictable after a scan */
+	/* Searches that have claimed all the room; and the loads that a claim keeps from starting.
+	 */
+	_Atomic unsigned claims, optional_loads;
 	_Atomic unsigned mirrors; /* resident ones */
 };
 

@@ -2,7 +2,9 @@
  *
  * Whoever needs memory tries to take it, and after -ENOSPC calls dm_reclaim() and tries again. The
  * cache's eviction policy says which page goes. Nobody waits for a pin or a reservation to end.
- * These functions may hold a file's I/O lock, and no later one. */
+ * A search that waits, and finds that others take the room that it makes, *claims* all room until
+ * it ends: meanwhile reads and writes that miss go through to the source. These functions may hold
+ * a file's I/O lock, and no later one. */
 #pragma once
 
 #include <dm/error.h>
@@ -35,8 +37,9 @@ struct dm_reclaim {
 	const struct dm_page *page;     /* if it is for a page */
 
 	/* Private. */
-	uint64_t evicted, most_evictions; /* pages */
-	unsigned pauses;                  /* since the last of those */
+	uint64_t evicted, found, most_evictions; /* pages; `found` were evictable at its start */
+	unsigned pauses;                         /* since the last eviction */
+	bool claims;
 };
 
 #define DM_RECLAIM(cache_, flags_, job_)                                                           \
@@ -46,6 +49,9 @@ struct dm_reclaim {
  * evicted about twice what the device holds. Where there are no pages, the caller's sentence
  * stands. */
 int dm_reclaim(struct dm_reclaim *reclaim, struct dm_error *error);
+/* Every search that may wait must be ended. The functions below end their own. */
+void dm_reclaim_end(struct dm_reclaim *reclaim);
+#define DM_AUTO_RECLAIM DM_CLEANUP(dm_reclaim_end)
 
 /* After overdraft has been repaid, evicts until the device is within its size again. */
 int dm_reclaim_settle(struct dm_reclaim reclaim, struct dm_error *error);

@@ -141,6 +141,46 @@ START_TEST(a_search_for_room_can_be_interrupted)
 	dm_file_close(other);
 }
 
+static struct dm_file *being_read;
+
+/* A search asks this before each eviction. */
+static bool read_two_more_pages(struct dm_interrupt *interrupt)
+{
+	static char found[2 * PAGE];
+	static uint64_t offset;
+	size_t count;
+
+	offset = (offset + sizeof(found)) % sizeof(data);
+	OK(dm_file_read(being_read, (struct dm_range){ offset, sizeof(found) }, found, &count,
+			&error));
+	EXPECT(!memcmp(found, data + offset, sizeof(found)));
+	return false;
+}
+
+START_TEST(readers_cannot_keep_taking_the_room_that_a_mirror_makes)
+{
+	struct dm_handle *handle = stored("f", 2 * DEVICE_PAGES);
+	struct dm_job job = { .interrupt = &(struct dm_interrupt){ read_two_more_pages } };
+	const struct dm_region_plan plan = { .name = { device->regions.root, "m" },
+					     .caller = &(struct dm_caller){ .pid = getpid() },
+					     .range = { 0, (DEVICE_PAGES - 1) * PAGE },
+					     .tensor = &(struct dm_tensor){ 0 } };
+	DM_AUTO_NODE struct dm_node *mirror = NULL;
+
+	being_read = handle->file;
+	OK(dm_mirror_create(&plan, handle->file->node, &(struct dm_placement){ 0 }, DM_POLICY_FILL,
+			    &error));
+	OK(dm_tree_lookup(plan.name, &mirror));
+	ck_assert(file_has(handle->file, data, sizeof(data)));
+	OK(mirror->file->ops->load(mirror->file, plan.range, &job, &error));
+	ck_assert(file_has(mirror->file, data, plan.range.length));
+	/* Afterwards, reads load their pages again. */
+	OK(dm_tree_remove(plan.name, &error));
+	ck_assert(file_has(handle->file, data, sizeof(data)));
+	ck_assert_uint_eq(residency_of(handle->file).resident, DEVICE_PAGES * PAGE);
+	dm_file_close(handle);
+}
+
 TCase *reclaim_tests(void)
 {
 	TCase *tests = tcase_create("reclaim");
@@ -152,5 +192,6 @@ TCase *reclaim_tests(void)
 		2);
 	tcase_add_test(tests, a_prefetch_waits_for_a_scan_but_not_for_one_that_has_failed);
 	tcase_add_test(tests, a_search_for_room_can_be_interrupted);
+	tcase_add_test(tests, readers_cannot_keep_taking_the_room_that_a_mirror_makes);
 	return tests;
 }

@@ -7,7 +7,7 @@
 /* Others may take the room that one has made, which on a small device is all of it. */
 #define SPARE_EVICTIONS 256
 #define MOST_FAILED_WRITES 2
-/* Pauses of 1 ms. Pages that others are loading are in no queue yet. */
+/* Pauses of 1 ms. Pages that other commands are loading are in no queue yet. */
 #define PAUSES_FOR_LOADS 20
 /* Not for ever: the user of a page may be the caller. */
 #define PAUSES_FOR_USERS 3000
@@ -109,7 +109,7 @@ static bool sweep(struct search *search)
 	enum dm_victim_order order = search->flags & DM_EVICT_WAIT ? DM_FOR_COMMAND : DM_FOR_MISS;
 	uint64_t tries;
 
-	search->saw_use = false;
+	search->saw_use = search->cache->optional_loads;
 	search->saw_io = search->cache->rescans;
 	tries = dm_policy_evictable_pages(search->cache->policy);
 	if (!(search->flags & DM_EVICT_WAIT))
@@ -148,6 +148,20 @@ static int explain_full(const struct search *search, struct dm_error *error)
 		       cache->mirrors ? "; its mirrors go only with evict or rm" : "");
 }
 
+static void claim_room(struct dm_reclaim *reclaim)
+{
+	if (reclaim->claims || !(reclaim->flags & DM_EVICT_WAIT))
+		return;
+	reclaim->claims = true;
+	reclaim->cache->claims++;
+}
+
+void dm_reclaim_end(struct dm_reclaim *reclaim)
+{
+	if (reclaim->claims)
+		reclaim->cache->claims--;
+}
+
 /* Write-back and scans are waited for as long as they run, like any other I/O, and not once they
  * have failed. Every other wait has a limit. */
 static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
@@ -165,12 +179,13 @@ static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
 		if (!(reclaim->flags & DM_EVICT_WAIT) ||
 		    (!search.saw_io && reclaim->pauses++ >= most))
 			return explain_full(&search, error);
+		claim_room(reclaim);
 	}
 	reclaim->pauses = 0;
 	return 0;
 }
 
-/* Evicting may never free a whole granule: a pinned page may lie in each, and readers fill the gaps
+/* Evicting may never free a whole granule: a pinned page may lie in each, and others fill the gaps
  * again. */
 static bool may_evict_page(struct dm_reclaim *reclaim)
 {
@@ -179,9 +194,12 @@ static bool may_evict_page(struct dm_reclaim *reclaim)
 
 	if (!cache->has_pages || !(reclaim->flags & DM_EVICT_CLEAN))
 		return false;
-	if (!reclaim->most_evictions)
-		reclaim->most_evictions =
-			2 * (dm_policy_evictable_pages(cache->policy) + pages) + SPARE_EVICTIONS;
+	if (!reclaim->most_evictions) {
+		reclaim->found = dm_policy_evictable_pages(cache->policy);
+		reclaim->most_evictions = 2 * (reclaim->found + pages) + SPARE_EVICTIONS;
+	}
+	if (reclaim->evicted >= reclaim->found)
+		claim_room(reclaim);
 	return reclaim->evicted++ < reclaim->most_evictions;
 }
 
@@ -212,6 +230,7 @@ int dm_reclaim_settle(struct dm_reclaim reclaim, struct dm_error *error)
 	while ((result = dm_memory_settle(reclaim.cache->memory)) == -EBUSY &&
 	       !(result = dm_reclaim(&reclaim, error)))
 		;
+	dm_reclaim_end(&reclaim);
 	return result;
 }
 
@@ -226,6 +245,7 @@ int dm_reclaim_populate(struct dm_reclaim reclaim, struct dm_space *space, struc
 		result = dm_space_populate(space, range, error);
 	while (result == -ENOSPC && range.length <= reclaim.cache->memory->capacity &&
 	       !(result = dm_reclaim(&reclaim, error)));
+	dm_reclaim_end(&reclaim);
 	if (!result && !reclaim.evicted)
 		dm_reclaim_headroom(reclaim.cache, false);
 	return result;

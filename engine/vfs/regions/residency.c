@@ -251,9 +251,9 @@ static int make_resident(struct dm_mirror_memory *memory, struct dm_job *job,
 {
 	struct dm_region_index *index = dm_mirror_memory_index(memory);
 	struct dm_admission admission = { .wanted = memory, .search = ++index->searches };
-	struct dm_reclaim reclaim = { .cache = &memory->device->cache,
-				      .job = job,
-				      .admission = &admission };
+	DM_AUTO_RECLAIM struct dm_reclaim reclaim = { .cache = &memory->device->cache,
+						      .job = job,
+						      .admission = &admission };
 	unsigned setbacks = 0;
 	int result;
 
