@@ -56,15 +56,22 @@ unsigned dm_cached_state_at(struct dm_cached_file *cached, uint64_t offset, uint
 	return DM_RESIDENT | (dm_block_flags(page, offset) & DM_BLOCK_UNSAVED ? DM_DIRTY : 0);
 }
 
-/* Nobody maps these pages any more. Those that cannot go yet count again, and others make way. */
-static void end_overdraft(struct dm_cached_file *cached)
+void dm_cached_end_overdraft(struct dm_cached_file *cached)
 {
 	struct dm_page *page;
 
-	DM_FOR_PAGES(page, cached, DM_WHOLE)
-		if (page->overdrawn && (page->users || page->unsaved ||
-					!dm_page_is_evictable(page) || dm_page_drop(page, NULL)))
+	DM_LOCK(cached->lock);
+	DM_FOR_PAGES(page, cached, DM_WHOLE) {
+		if (!cached->overdrawn_pages || cached->held.soft)
+			break;
+		if (page->overdrawn && !page->users && !page->unsaved &&
+		    dm_page_is_evictable(page)) {
+			dm_page_drop(page, NULL);
+		} else {
 			dm_page_repay(page);
+			dm_page_reconsider(page);
+		}
+	}
 }
 
 void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range,
@@ -76,8 +83,6 @@ void dm_cached_reconsider(struct dm_cached_file *cached, struct dm_range range,
 	if (held.writable && !cached->needs_scan && !cached->dirty_bytes)
 		cached->dirty_since_ms = dm_clock_ms();
 	dm_cached_set_needs_scan(cached, cached->needs_scan || held.writable);
-	if (cached->overdrawn_pages && !held.soft)
-		end_overdraft(cached);
 	DM_FOR_PAGES(page, cached, range)
 		dm_page_reconsider(page);
 	dm_cached_account(cached);
@@ -119,13 +124,16 @@ int dm_cached_save(struct dm_cached_file *cached, struct dm_error *error)
 
 void dm_cached_discard(struct dm_cached_file *cached)
 {
+	struct dm_space *space;
 	struct dm_page *page;
 
-	DM_LOCK(cached->lock);
+	pthread_mutex_lock(cached->lock);
 	dm_cached_set_needs_scan(cached, false);
-	/* No releasing: dm_cached_idle() destroys the space whole. */
+	space = DM_TAKE(cached->space);
 	DM_FOR_PAGES(page, cached, DM_WHOLE)
 		dm_page_forget(page);
+	pthread_mutex_unlock(cached->lock);
+	dm_space_destroy(space);
 }
 
 int dm_cached_evict(struct dm_cached_file *cached, struct dm_range range, struct dm_job *job,
@@ -144,7 +152,7 @@ int dm_cached_evict(struct dm_cached_file *cached, struct dm_range range, struct
 	result = dm_cached_flush(cached, DM_WHOLE, range, job, error);
 	DM_LOCK(cached->lock);
 	cached->first_misses = 0;
-	DM_FOR_PAGES(page, cached, range) {
+	DM_FOR_RESIDENT(page, cached, range) {
 		if (result || page->unsaved || page->overdrawn || !dm_page_is_evictable(page))
 			continue;
 		result = dm_page_evict(page, error);

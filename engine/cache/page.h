@@ -15,12 +15,13 @@ enum {
 	DM_BLOCK_UNSAVED = DM_BLOCK_DIRTY | DM_BLOCK_WRITING,
 };
 
-/* A page is resident, or claimed by the one thread that may load it or go round it to the source.
- */
+/* A page is resident, or claimed by the one thread that may load it, go round it to the source, or
+ * give its memory back. */
 struct dm_page {
 	struct dm_cached_file *cached;
 	uint64_t index;
 	bool resident;
+	bool leaving; /* claimed to give its memory back, which needs no I/O lock */
 	bool parked;
 	unsigned users;
 	unsigned unsaved;   /* blocks */
@@ -64,9 +65,16 @@ static inline uint8_t dm_block_flags(const struct dm_page *page, uint64_t offset
 	for (uint64_t cursor_ = (range).offset / (cached)->cache->page_size;                       \
 	     ((page) = dm_page_next(cached, &cursor_, range)); cursor_++)
 
+/* The same for the resident ones, where none can be loading. Waits for those that are leaving. */
+#define DM_FOR_RESIDENT(page, cached, range)                                                       \
+	DM_FOR_PAGES(page, cached, range)                                                          \
+		if (((page) = dm_page_await(cached, cursor_)))
+
 /* pages.c. These hold the file's lock. */
 
 struct dm_page *dm_page_find(const struct dm_cached_file *cached, uint64_t index);
+/* The same once the page is not leaving. Releases the lock while it waits. */
+struct dm_page *dm_page_await(struct dm_cached_file *cached, uint64_t index);
 struct dm_page *dm_page_next(const struct dm_cached_file *cached, uint64_t *index,
 			     struct dm_range range);
 /* Whether the page may go, once it is clean and nobody is using it. */
@@ -77,7 +85,8 @@ void dm_page_set_resident(struct dm_page *page);
 void dm_page_mark(struct dm_page *page, struct dm_range range, unsigned clear, unsigned set);
 /* Marks the blocks of `range` dirty, and clears `clear`. */
 void dm_cached_set_dirty(struct dm_cached_file *cached, struct dm_range range, unsigned clear);
-/* Each frees a page that nobody uses, dirty or not. Dropping also gives its memory back. */
+/* Each frees a page that nobody uses, dirty or not. Dropping also gives its memory back, and
+ * releases the lock meanwhile. */
 void dm_page_forget(struct dm_page *page);
 int dm_page_drop(struct dm_page *page, struct dm_error *error);
 /* Drops a page; or under a soft hold, makes it overdrawn. */

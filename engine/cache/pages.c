@@ -6,6 +6,15 @@ struct dm_page *dm_page_find(const struct dm_cached_file *cached, uint64_t index
 	return dm_radix_pointer(dm_radix_get(&cached->pages, index));
 }
 
+struct dm_page *dm_page_await(struct dm_cached_file *cached, uint64_t index)
+{
+	struct dm_page *page;
+
+	while ((page = dm_page_find(cached, index)) && page->leaving)
+		pthread_cond_wait(&cached->changed, cached->lock);
+	return page;
+}
+
 struct dm_page *dm_page_next(const struct dm_cached_file *cached, uint64_t *index,
 			     struct dm_range range)
 {
@@ -59,7 +68,7 @@ void dm_cached_set_dirty(struct dm_cached_file *cached, struct dm_range range, u
 {
 	struct dm_page *page;
 
-	DM_FOR_PAGES(page, cached, range)
+	DM_FOR_RESIDENT(page, cached, range)
 		dm_page_mark(page, range, clear, DM_BLOCK_DIRTY);
 	dm_cached_account(cached);
 }
@@ -75,13 +84,30 @@ void dm_page_forget(struct dm_page *page)
 	dm_radix_set(&cached->pages, page->index, 0);
 	free(page);
 	dm_cached_account(cached);
+	pthread_cond_broadcast(&cached->changed);
 }
 
+/* The page keeps its place in the policy's queue, so that a search for room waits for its memory
+ * instead of missing it. Overdraft, too, is repaid only once that is free. */
 int dm_page_drop(struct dm_page *page, struct dm_error *error)
 {
-	int result = dm_space_release(page->cached->space, dm_page_range(page), error);
+	struct dm_cached_file *cached = page->cached;
+	uint32_t overdrawn = page->overdrawn;
+	int result;
 
-	if (!result)
+	page->resident = false;
+	page->leaving = true;
+	page->overdrawn = 0;
+	cached->resident_pages--;
+	cached->overdrawn_pages -= overdrawn != 0;
+	pthread_mutex_unlock(cached->lock);
+	result = dm_space_release(cached->space, dm_page_range(page), error);
+	pthread_mutex_lock(cached->lock);
+	page->leaving = false;
+	dm_memory_repay(cached->cache->memory, overdrawn);
+	if (result)
+		dm_page_set_resident(page);
+	else
 		dm_page_forget(page);
 	return result;
 }
@@ -229,10 +255,8 @@ void dm_page_put(struct dm_page **taken)
 		return;
 	DM_LOCK(cached->lock);
 	page->users--;
-	if (page->resident)
-		return;
-	dm_page_forget(page);
-	pthread_cond_broadcast(&cached->changed);
+	if (!page->resident)
+		dm_page_forget(page);
 }
 
 struct dm_cached_file *dm_cached_lock_writeback(struct dm_cached_file *cached, bool wait)

@@ -111,14 +111,14 @@ static bool keeps_memory(const struct dm_page *page)
 }
 
 /* Forgets the changes in a range of whole blocks, and drops the pages that lie wholly in it. Holds
- * the file's lock. */
+ * the file's lock, but not while a page is dropped. */
 static int forget_range(struct dm_cached_file *cached, struct dm_range range, bool all_pages,
 			struct dm_error *error)
 {
 	struct dm_page *page;
 	int result = 0;
 
-	DM_FOR_PAGES(page, cached, range) {
+	DM_FOR_RESIDENT(page, cached, range) {
 		struct dm_range whole = dm_page_range(page);
 
 		dm_page_mark(page, range, DM_BLOCK_UNSAVED, 0);
@@ -244,7 +244,7 @@ static int punch_blocks(struct dm_cached_file *cached, struct dm_range hole, str
 	if (result)
 		return result;
 	result = forget_range(cached, hole, false, error);
-	DM_FOR_PAGES(page, cached, hole) {
+	DM_FOR_RESIDENT(page, cached, hole) {
 		struct dm_range part = dm_clip(dm_overlap(hole, dm_page_range(page)), cached->size);
 
 		result = zero_part(page, part, error) ?: result;
@@ -277,7 +277,7 @@ int dm_cached_punch(struct dm_cached_file *cached, struct dm_range range, struct
 
 int dm_cached_extend(struct dm_cached_file *cached, uint64_t size)
 {
-	struct dm_page *last = dm_page_find(cached, cached->size / cached->cache->page_size);
+	struct dm_page *last = dm_page_await(cached, cached->size / cached->cache->page_size);
 	int result = last ? dm_page_drop(last, NULL) : 0;
 
 	if (!result)

@@ -258,6 +258,7 @@ int dm_space_populate(struct dm_space *space, struct dm_range range, struct dm_e
 
 int dm_space_release(struct dm_space *space, struct dm_range range, struct dm_error *error)
 {
+	dm_assert_may_wait();
 	range = dm_clip(range, DM_SIZE_MAX);
 	return range.length ? backend_of(space)->release(space, range, error) : 0;
 }

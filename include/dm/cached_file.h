@@ -134,7 +134,7 @@ struct dm_space *dm_cached_space(struct dm_cached_file *cached);
 /* Nobody is using the file. */
 void dm_cached_idle(struct dm_cached_file *cached);
 /* With the other two locks as well: the source has been appended to. Drops the page that had the
- * old end, to be loaded anew. */
+ * old end, to be loaded anew, and releases the file's lock meanwhile. */
 int dm_cached_extend(struct dm_cached_file *cached, uint64_t size);
 enum dm_due dm_cached_background_due(struct dm_cached_file *cached, uint64_t now_ms,
 				     struct dm_writeback_pace pace);
@@ -180,6 +180,9 @@ int dm_cached_evict(struct dm_cached_file *cached, struct dm_range range, struct
 		    struct dm_error *error);
 /* Commits all, and seals the source. */
 int dm_cached_save(struct dm_cached_file *cached, struct dm_error *error);
+/* A soft hold has ended, so nobody maps the overdrawn pages any more. Those that cannot go yet
+ * count again, and dm_reclaim_settle() has others make way. */
+void dm_cached_end_overdraft(struct dm_cached_file *cached);
 /* Forgets every page, dirty or not, of a file that nobody else uses. */
 void dm_cached_discard(struct dm_cached_file *cached);
 /* Scans, writes back and seals, as far as each is due. Sets `*found` if the scan found changes. */

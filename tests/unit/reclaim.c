@@ -181,6 +181,50 @@ START_TEST(readers_cannot_keep_taking_the_room_that_a_mirror_makes)
 	dm_file_close(handle);
 }
 
+static const struct dm_backend *real_backend;
+static pthread_t latecomer;
+
+static bool punches;
+
+static void *read_or_punch(void *unused)
+{
+	if (punches) {
+		OK(dm_file_punch(being_read, dm_span(0, DM_BLOCK), &error));
+		memset(data, 0, DM_BLOCK);
+	}
+	EXPECT(file_has(being_read, data, PAGE));
+	return NULL;
+}
+
+static int release_slowly(struct dm_space *space, struct dm_range range, struct dm_error *problem)
+{
+	device->memory->backend = real_backend;
+	/* This takes the node's lock. */
+	EXPECT(!residency_of(being_read).resident);
+	OK(dm_thread_start(&latecomer, "latecomer", read_or_punch, NULL));
+	dm_sleep_ms(20);
+	return real_backend->release(space, range, problem);
+}
+
+START_TEST(a_page_is_released_under_no_mutex_and_its_next_user_waits)
+{
+	struct dm_handle *handle = stored("f", 1);
+	struct dm_backend slow;
+
+	being_read = handle->file;
+	punches = _i & 1;
+	ck_assert(file_has(handle->file, data, PAGE));
+	faulty_fail(device->memory, FAULTY_RELEASE, _i / 2, -EIO);
+	real_backend = device->memory->backend;
+	slow = *real_backend;
+	slow.release = release_slowly;
+	device->memory->backend = &slow;
+	dm_reclaim(&DM_RECLAIM(&device->cache, DM_EVICT_CLEAN, NULL), NULL);
+	pthread_join(latecomer, NULL);
+	ck_assert(file_has(handle->file, data, PAGE));
+	dm_file_close(handle);
+}
+
 TCase *reclaim_tests(void)
 {
 	TCase *tests = tcase_create("reclaim");
@@ -193,5 +237,6 @@ TCase *reclaim_tests(void)
 	tcase_add_test(tests, a_prefetch_waits_for_a_scan_but_not_for_one_that_has_failed);
 	tcase_add_test(tests, a_search_for_room_can_be_interrupted);
 	tcase_add_test(tests, readers_cannot_keep_taking_the_room_that_a_mirror_makes);
+	tcase_add_loop_test(tests, a_page_is_released_under_no_mutex_and_its_next_user_waits, 0, 4);
 	return tests;
 }

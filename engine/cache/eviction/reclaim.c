@@ -40,7 +40,7 @@ static enum verdict evict_if_clean(struct search *search, struct dm_cached_file 
 	struct dm_page *page;
 
 	DM_LOCK(cached->lock);
-	page = dm_page_find(cached, index);
+	page = dm_page_await(cached, index);
 	/* Someone else has made the room. */
 	if (!page || page->overdrawn)
 		return EVICTED;

@@ -1,4 +1,4 @@
-#include <dm/file.h>
+#include <dm/cached_buffer.h>
 
 static struct dm_soft_holds *holds_of(const struct dm_file *file)
 {
@@ -76,6 +76,7 @@ static bool reap(struct dm_file *file, bool *closed)
 
 	if (!hold)
 		return left;
+	dm_cached_end_overdraft(&dm_buffer_cache(file)->cached);
 	/* What must be written back first is left to the flusher. */
 	dm_reclaim_settle(DM_RECLAIM(&dm_file_device(file)->cache, DM_EVICT_CLEAN, NULL), NULL);
 	holds_of(file)->charged -= hold->charged;
