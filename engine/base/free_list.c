@@ -89,6 +89,9 @@ static struct dm_free_range *containing(const struct dm_free_list *list, uint64_
 
 int dm_free_list_give(struct dm_free_list *list, struct dm_range range)
 {
+	if (!range.length)
+		return 0;
+	DM_LOCK(&list->lock);
 	struct dm_free_range *before = range.offset ? containing(list, range.offset - 1) : NULL;
 	struct dm_free_range *after = containing(list, dm_end(range));
 	struct dm_free_range *node = before ?: after ?: malloc(sizeof(*node));
@@ -109,7 +112,7 @@ int dm_free_list_give(struct dm_free_list *list, struct dm_range range)
 	return 0;
 }
 
-int dm_free_list_take_at(struct dm_free_list *list, struct dm_range range)
+static int take_at(struct dm_free_list *list, struct dm_range range)
 {
 	struct dm_free_range *node = containing(list, range.offset);
 	struct dm_free_range *second = NULL;
@@ -131,9 +134,11 @@ int dm_free_list_take_at(struct dm_free_list *list, struct dm_range range)
 	return 0;
 }
 
-uint64_t dm_free_list_longest(const struct dm_free_list *list)
+int dm_free_list_take_at(struct dm_free_list *list, struct dm_area area, struct dm_range range)
 {
-	return longest_in(list->root);
+	DM_LOCK(&list->lock);
+	return dm_overlap(range, area.range).length == range.length ? take_at(list, range)
+								    : -ENOSPC;
 }
 
 static bool find_within(const struct dm_free_range *tree, struct dm_range within, uint64_t length,
@@ -154,17 +159,17 @@ static bool find_within(const struct dm_free_range *tree, struct dm_range within
 	       find_within(tree->high, within, length, address);
 }
 
-bool dm_free_list_find_within(const struct dm_free_list *list, struct dm_range within,
-			      uint64_t length, uint64_t *address)
+int dm_free_list_take(struct dm_free_list *list, struct dm_area area, uint64_t length,
+		      uint64_t *address)
 {
-	return find_within(list->root, within, length, address);
-}
-
-int dm_free_list_take(struct dm_free_list *list, uint64_t length, uint64_t *address)
-{
-	if (!find_within(list->root, dm_span(0, UINT64_MAX), length, address))
+	DM_LOCK(&list->lock);
+	for (struct dm_range channel = { area.range.offset, area.channel_size };
+	     channel.offset < dm_end(area.range); channel.offset += channel.length)
+		if (find_within(list->root, channel, length, address))
+			return take_at(list, (struct dm_range){ *address, length });
+	if (!find_within(list->root, area.range, length, address))
 		return -ENOSPC;
-	return dm_free_list_take_at(list, (struct dm_range){ *address, length });
+	return take_at(list, (struct dm_range){ *address, length });
 }
 
 static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range within,
@@ -179,9 +184,10 @@ static uint64_t longest_within(const struct dm_free_range *tree, struct dm_range
 						  : so_far;
 }
 
-uint64_t dm_free_list_longest_within(const struct dm_free_list *list, struct dm_range within)
+uint64_t dm_free_list_longest(struct dm_free_list *list, struct dm_area area)
 {
-	return longest_within(list->root, within, 0);
+	DM_LOCK(&list->lock);
+	return longest_within(list->root, area.range, 0);
 }
 
 static void free_tree(struct dm_free_range *tree)

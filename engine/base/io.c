@@ -32,6 +32,17 @@ int dm_write_at(int fd, struct dm_range range, const void *data)
 	return 0;
 }
 
+struct dm_range dm_first_data(int fd, struct dm_range range)
+{
+	off_t data = lseek(fd, (off_t)range.offset, SEEK_DATA);
+	off_t hole = data < 0 ? data : lseek(fd, data, SEEK_HOLE);
+
+	if (data < 0)
+		return errno == ENXIO ? dm_span(0, 0) : range;
+	return dm_overlap(range,
+			  dm_span((uint64_t)data, hole > data ? (uint64_t)hole : DM_SIZE_MAX));
+}
+
 char *dm_read_text(int directory, const char *path)
 {
 	DM_AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);

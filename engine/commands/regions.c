@@ -14,42 +14,37 @@ static int check_is_mirror(const struct dm_command_args *args, int code, struct 
 	return dm_fail(error, code, "this is for a mirror, or a directory of them");
 }
 
-static int fill_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+/* The context says whether to fill or to flush. */
+static int transfer_file(struct dm_selection *selection, struct dm_file *file,
+			 struct dm_error *error)
 {
+	const bool *fills = selection->context;
+
 	if (!dm_mirror_has_source(file))
 		return 0;
-	return dm_mirror_fill(file, dm_selection_range(selection, file), selection->args->job,
-			      error);
+	return (*fills ? dm_mirror_fill : dm_mirror_flush)(
+		file, dm_selection_range(selection, file), selection->args->job, error);
 }
 
-static int flush_file(struct dm_selection *selection, struct dm_file *file, struct dm_error *error)
+static int transfer(const struct dm_command_args *args, bool fills, struct dm_error *error)
 {
-	if (!dm_mirror_has_source(file))
-		return 0;
-	return dm_mirror_flush(file, dm_selection_range(selection, file), selection->args->job,
-			       error);
-}
-
-static int transfer(const struct dm_command_args *args, dm_selection_step *step,
-		    struct dm_error *error)
-{
-	DM_AUTO_SELECTION struct dm_selection selection = { 0 };
+	DM_AUTO_SELECTION struct dm_selection selection = { .context = &fills };
 	int result = check_is_mirror(args, EINVAL, error);
 
 	if (!result && args->target->file && !dm_mirror_has_source(args->target->file))
 		return dm_fail(error, EINVAL, "scratch memory has no source");
 	return result ?: dm_selection_begin(&selection, args, W_OK, error)
-			 ?: dm_selection_run(&selection, DM_IN_TURN, step, error);
+			 ?: dm_selection_run(&selection, DM_IN_TURN, transfer_file, error);
 }
 
 int dm_fill(const struct dm_command_args *args, struct dm_error *error)
 {
-	return transfer(args, fill_file, error);
+	return transfer(args, true, error);
 }
 
 int dm_flush(const struct dm_command_args *args, struct dm_error *error)
 {
-	return transfer(args, flush_file, error);
+	return transfer(args, false, error);
 }
 
 static int check_evictable(struct dm_selection *selection, struct dm_file *file,

@@ -9,6 +9,9 @@
 int dm_read_at(int fd, struct dm_range range, void *data);
 int dm_write_at(int fd, struct dm_range range, const void *data);
 
+/* The first run of `range` that is not in a hole, or an empty one; all, if the file cannot tell. */
+struct dm_range dm_first_data(int fd, struct dm_range range);
+
 /* A path for whatever `fd` refers to, valid until the end of the statement. It serves calls that
  * refuse an O_PATH descriptor, and opens the same file again with other flags. */
 #define DM_FD_PATH(fd) DM_TEXT("/proc/self/fd/%d", fd)

@@ -31,7 +31,7 @@ static struct dm_bank *bank_of(const struct addressed *space)
 	return dm_bank_from(space->base.memory);
 }
 
-static struct dm_addresses *addresses_of(const struct addressed *space)
+static struct dm_free_list *addresses_of(const struct addressed *space)
 {
 	return &bank_of(space)->banks->addresses;
 }
@@ -73,7 +73,7 @@ static void account(struct addressed *space, uint64_t address, uint64_t length)
 
 static void drop_spare(struct addressed *space)
 {
-	dm_addresses_give(addresses_of(space),
+	dm_free_list_give(addresses_of(space),
 			  absolute(space, dm_span(space->claimed, space->length)));
 	space->length = space->claimed;
 }
@@ -98,7 +98,7 @@ static int fail_full(const struct addressed *space, uint64_t length, struct dm_e
 		       "needs %s in one piece, but bank %s (%s) has %s free, and at most %s in one",
 		       DM_HUMAN(length), bank->name, DM_HUMAN(capacity),
 		       DM_HUMAN(capacity - dm_min(capacity, dm_bank_used(bank))),
-		       DM_HUMAN(dm_addresses_longest(addresses_of(space), bank->area)));
+		       DM_HUMAN(dm_free_list_longest(addresses_of(space), bank->area)));
 }
 
 static int copy_to(const struct addressed *space, uint64_t address, struct dm_error *error)
@@ -120,19 +120,19 @@ static int copy_to(const struct addressed *space, uint64_t address, struct dm_er
 static int move(struct addressed *space, uint64_t length, struct dm_error *error)
 {
 	uint64_t spare = space->size ? dm_round_up(length / SPARE_DIVISOR, DM_BANK_ALIGN) : 0;
-	struct dm_addresses *addresses = addresses_of(space);
+	struct dm_free_list *addresses = addresses_of(space);
 	struct dm_range run = { 0, length + spare };
 	struct dm_area area = bank_of(space)->area;
-	int result = dm_addresses_take(addresses, area, run.length, &run.offset);
+	int result = dm_free_list_take(addresses, area, run.length, &run.offset);
 
 	if (result == -ENOSPC && spare) {
 		run.length = length;
-		result = dm_addresses_take(addresses, area, run.length, &run.offset);
+		result = dm_free_list_take(addresses, area, run.length, &run.offset);
 	}
 	if (result)
 		return result == -ENOSPC ? fail_full(space, length, error) : result;
 	result = addressable(space) && space->size ? copy_to(space, run.offset, error) : 0;
-	dm_addresses_give(addresses, result ? run : absolute(space, dm_span(0, space->length)));
+	dm_free_list_give(addresses, result ? run : absolute(space, dm_span(0, space->length)));
 	if (result)
 		return result;
 	account(space, run.offset, space->claimed);
@@ -147,7 +147,7 @@ static int lengthen(struct addressed *space, uint64_t length, struct dm_error *e
 
 	if (!space->length)
 		return move(space, length, error);
-	if (!dm_addresses_take_at(addresses_of(space), bank_of(space)->area, more)) {
+	if (!dm_free_list_take_at(addresses_of(space), bank_of(space)->area, more)) {
 		space->length = length;
 		return 0;
 	}

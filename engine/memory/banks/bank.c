@@ -42,7 +42,7 @@ static int open_memory(struct dm_banks *banks, const struct dm_backend *backend,
 
 	for (size_t i = 0; i < banks->count && !result; i++)
 		if (!dm_bank_is_across(&banks->items[i]))
-			result = dm_addresses_give(&banks->addresses, banks->items[i].area.range);
+			result = dm_free_list_give(&banks->addresses, banks->items[i].area.range);
 	if (result)
 		return result;
 	if (dm_bank_has_addresses(banks->default_bank) && backend->write_at)
@@ -65,7 +65,6 @@ int dm_banks_open(const struct dm_backend *backend, const struct dm_memory_confi
 	if (!banks)
 		return -ENOMEM;
 	pthread_mutex_init(&banks->ports_lock, NULL);
-	pthread_mutex_init(&banks->addresses.lock, NULL);
 	result = dm_banks_lay_out(banks, config, plan, error)
 			 ?: open_memory(banks, backend, config, error);
 	for (size_t i = 0; i < banks->count && !result; i++)
@@ -83,8 +82,10 @@ void dm_banks_close(struct dm_banks *banks)
 	if (banks->memory)
 		dm_memory_close(banks->memory);
 	dm_ports_free(&banks->ports);
-	dm_banks_free_ranges(banks);
-	dm_free_list_clear(&banks->addresses.unused);
+	for (uint64_t key = 0, range; (range = dm_radix_next(&banks->ranges, &key)); key++)
+		free(dm_radix_pointer(range));
+	dm_radix_clear(&banks->ranges);
+	dm_free_list_clear(&banks->addresses);
 	pthread_mutex_destroy(&banks->ports_lock);
 	free(banks->items);
 	free(banks);

@@ -4,10 +4,10 @@
  * that files, mirrors and attaching reach its spaces as they do any other. */
 #pragma once
 
-#include "addresses.h"
-
 #include <dm/bank.h>
 #include <dm/bank_plan.h>
+#include <dm/free_list.h>
+#include <dm/radix.h>
 
 struct dm_bank {
 	struct dm_memory memory; /* has no back end if only the device's size binds the bank */
@@ -26,13 +26,15 @@ struct dm_banks {
 	struct dm_bank *items;
 	size_t count;
 	struct dm_bank *default_bank;
-	struct dm_addresses addresses; /* either all banks have addresses, or none has */
+	struct dm_free_list addresses; /* either all banks have addresses, or none has */
 
 	enum dm_linker linker;
 
-	pthread_mutex_t ports_lock;   /* for the rest; no other is taken under it */
-	struct dm_ports *ports;       /* or NULL */
-	struct dm_bank_range *ranges; /* by name; they last until the banks are closed */
+	pthread_mutex_t ports_lock; /* for the rest; no other is taken under it */
+	struct dm_ports *ports;     /* or NULL */
+	struct dm_radix
+		ranges; /* banks across some channels of a row, made when they are first named */
+	unsigned range_count;
 };
 
 /* The V80's DDR0 to DDR3 are ways into one space. */
@@ -63,8 +65,6 @@ void dm_bank_lay_across(struct dm_bank *bank, struct dm_bank *first, size_t coun
 struct dm_bank *dm_banks_named(const struct dm_banks *banks, const char *name);
 struct dm_bank *dm_banks_row(const struct dm_banks *banks, const char *name);
 struct dm_bank *dm_banks_across(const struct dm_banks *banks, const struct dm_bank *row);
-
-void dm_banks_free_ranges(struct dm_banks *banks);
 
 /* Also takes the vendors' spellings, such as HBM[3] or HBM[0:3]. Gives -ENOENT; or -EINVAL, with a
  * hint, for the name of a whole row or a bad range. */

@@ -2,7 +2,6 @@
 #include "banks.h"
 
 #include <dm/lease.h>
-#include <dm/radix.h>
 
 struct metered {
 	struct dm_space space;

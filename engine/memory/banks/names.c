@@ -1,18 +1,10 @@
 /* Finding a bank by its name, or by a vendor's spelling of that. */
 #include "banks.h"
 
-#include <dm/table.h>
-
 #include <ctype.h>
 
 #define MOST_RANGES 4096
 #define SPACES " \t"
-
-/* A bank that lies across some channels of a row. It is made when it is first named. */
-struct dm_bank_range {
-	struct dm_bank bank;
-	UT_hash_handle hh;
-};
 
 /* KIND, KINDn, KIND n, KIND[n] or KIND[first:last]. */
 struct spelling {
@@ -111,33 +103,26 @@ static struct dm_bank *numbered(const struct dm_banks *banks, const char *kind, 
 static int find_or_add_range(struct dm_banks *banks, struct dm_bank *first, size_t count,
 			     unsigned index, struct dm_bank **bank, struct dm_error *error)
 {
-	char name[sizeof(first->name)];
-	struct dm_bank_range *range;
+	uint64_t key = (uint64_t)(first - banks->items) * DM_MOST_BANKS + count - 1;
+	DM_AUTO_FREE struct dm_bank *range = NULL;
 
-	snprintf(name, sizeof(name), "%s[%hu:%hu]", first->spec->name, (unsigned short)index,
-		 (unsigned short)(index + count - 1));
 	DM_LOCK(&banks->ports_lock);
-	HASH_FIND_STR(banks->ranges, name, range);
-	if (range) {
-		*bank = &range->bank;
+	*bank = dm_radix_pointer(dm_radix_get(&banks->ranges, key));
+	if (*bank)
 		return 0;
-	}
-	if (HASH_COUNT(banks->ranges) == MOST_RANGES)
+	if (banks->range_count == MOST_RANGES)
 		return dm_fail(error, E2BIG, "a mount may name %d different ranges of channels",
 			       MOST_RANGES);
 	range = calloc(1, sizeof(*range));
-	if (!range)
+	if (!range || dm_radix_set(&banks->ranges, key, (uintptr_t)range))
 		return -ENOMEM;
-	range->bank.banks = banks;
-	range->bank.spec = first->spec;
-	memcpy(range->bank.name, name, sizeof(name));
-	dm_bank_lay_across(&range->bank, first, count);
-	HASH_ADD_STR(banks->ranges, bank.name, range);
-	if (!DM_HASH_ADDED(range)) {
-		free(range);
-		return -ENOMEM;
-	}
-	*bank = &range->bank;
+	banks->range_count++;
+	range->banks = banks;
+	range->spec = first->spec;
+	snprintf(range->name, sizeof(range->name), "%s[%hu:%hu]", first->spec->name,
+		 (unsigned short)index, (unsigned short)(index + count - 1));
+	dm_bank_lay_across(range, first, count);
+	*bank = DM_TAKE(range);
 	return 0;
 }
 
@@ -225,15 +210,4 @@ int dm_banks_find(struct dm_banks *banks, const char *name, struct dm_bank **ban
 	if (result || *bank)
 		return result;
 	return row ? hint(banks, row, error) : fail_unknown(banks, name, error);
-}
-
-void dm_banks_free_ranges(struct dm_banks *banks)
-{
-	struct dm_bank_range *range = banks->ranges;
-
-	HASH_CLEAR(hh, banks->ranges);
-	for (struct dm_bank_range *next; range; range = next) {
-		next = range->hh.next;
-		free(range);
-	}
 }

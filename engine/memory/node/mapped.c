@@ -20,44 +20,33 @@ static struct mapped *mapped_from(struct dm_pool *pool)
 	return DM_CONTAINER(dm_devnode_from(pool), struct mapped, node);
 }
 
-static char *pointer_to(struct dm_pool *pool, struct dm_spot spot)
+static int transfer(struct dm_pool *pool, struct dm_spot spot, uint64_t length, void *data,
+		    bool writes, struct dm_error *error)
 {
 	const struct mapped *mapped = mapped_from(pool);
+	const struct dm_devnode *node = &mapped->node;
+	char *there = mapped->start + (spot.offset - node->range.offset);
+	bool is_io = node->identity.needs_aligned_access;
 
-	return mapped->start + (spot.offset - mapped->node.range.offset);
-}
-
-static int failure(const struct dm_devnode *node, int result, struct dm_spot spot,
-		   struct dm_error *error)
-{
-	if (!result)
-		return 0;
-	return dm_fail(error, EIO,
-		       "bus error near address 0x%" PRIx64
-		       " of %s: it has shrunk or failed, or its filesystem is full",
-		       spot.offset, node->path);
+	if (writes ? (is_io ? dm_guarded_write_io : dm_guarded_copy)(there, data, length)
+		   : (is_io ? dm_guarded_read_io : dm_guarded_copy)(data, there, length))
+		return dm_fail(error, EIO,
+			       "bus error near address 0x%" PRIx64
+			       " of %s: it has shrunk or failed, or its filesystem is full",
+			       spot.offset, node->path);
+	return 0;
 }
 
 static int mapped_read(struct dm_pool *pool, struct dm_spot from, uint64_t length, void *data,
 		       struct dm_error *error)
 {
-	struct dm_devnode *node = dm_devnode_from(pool);
-	int result = node->identity.needs_aligned_access
-			     ? dm_guarded_read_io(data, pointer_to(pool, from), length)
-			     : dm_guarded_copy(data, pointer_to(pool, from), length);
-
-	return failure(node, result, from, error);
+	return transfer(pool, from, length, data, false, error);
 }
 
 static int mapped_write(struct dm_pool *pool, struct dm_spot to, uint64_t length, const void *data,
 			struct dm_error *error)
 {
-	struct dm_devnode *node = dm_devnode_from(pool);
-	int result = node->identity.needs_aligned_access
-			     ? dm_guarded_write_io(pointer_to(pool, to), data, length)
-			     : dm_guarded_copy(pointer_to(pool, to), data, length);
-
-	return failure(node, result, to, error);
+	return transfer(pool, to, length, (void *)data, true, error);
 }
 
 static const struct dm_driver mapped_driver = {

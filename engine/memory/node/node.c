@@ -1,6 +1,7 @@
 #include "node.h"
 
-#include <fcntl.h>
+#include <dm/io.h>
+
 #include <inttypes.h>
 
 #define ZERO_STEP DM_MIB
@@ -70,7 +71,6 @@ int dm_devnode_open(struct dm_devnode *node, const struct dm_memory_config *conf
 	int result;
 
 	dm_pool_init(&node->pool, driver, DM_POOL_BLOCK, config);
-	pthread_mutex_init(&node->lock, NULL);
 	node->fd = node->identity.owner_fd = -1;
 	if (!config->path || !*config->path)
 		return dm_fail(error, EINVAL,
@@ -91,7 +91,6 @@ void dm_devnode_close(struct dm_devnode *node)
 {
 	dm_pool_destroy(&node->pool);
 	dm_free_list_clear(&node->unused);
-	pthread_mutex_destroy(&node->lock);
 	dm_cleanup_close(&node->fd);
 	dm_cleanup_close(&node->identity.owner_fd);
 	free(node->path);
@@ -141,52 +140,33 @@ int dm_devnode_write_at(struct dm_memory *memory, struct dm_range range, const v
  */
 static struct dm_range first_data(const struct dm_devnode *node, struct dm_range range)
 {
-	off_t data, hole;
-
-	if (node->identity.kind != DM_DEVNODE_FILE)
-		return range;
-	data = lseek(node->fd, (off_t)range.offset, SEEK_DATA);
-	if (data < 0)
-		return errno == ENXIO ? dm_span(0, 0) : range;
-	hole = lseek(node->fd, data, SEEK_HOLE);
-	return dm_overlap(range,
-			  dm_span((uint64_t)data, hole > data ? (uint64_t)hole : DM_SIZE_MAX));
+	return node->identity.kind == DM_DEVNODE_FILE ? dm_first_data(node->fd, range) : range;
 }
 
 int dm_devnode_zero_at(struct dm_memory *memory, struct dm_range range, struct dm_error *error)
 {
 	const struct dm_devnode *node = dm_devnode_from(dm_pool_from(memory));
 	DM_AUTO_FREE void *zeros = calloc(1, dm_min(range.length, ZERO_STEP));
+	int result = zeros ? 0 : -ENOMEM;
 
-	if (!zeros)
-		return -ENOMEM;
-	for (struct dm_range data; range.length && (data = first_data(node, range)).length;
-	     range = dm_span(dm_end(data), dm_end(range))) {
-		DM_FOR_PIECES(piece, data, ZERO_STEP) {
-			int result = dm_devnode_write_at(memory, piece, zeros, error);
-
-			if (result)
-				return result;
-		}
-	}
-	return 0;
+	for (struct dm_range data;
+	     !result && range.length && (data = first_data(node, range)).length;
+	     range = dm_span(dm_end(data), dm_end(range)))
+		DM_FOR_PIECES(piece, data, ZERO_STEP)
+			result = result ?: dm_devnode_write_at(memory, piece, zeros, error);
+	return result;
 }
 
 int dm_devnode_allocate(struct dm_pool *pool, uint64_t length, struct dm_spot *spot,
 			struct dm_error *error)
 {
-	struct dm_devnode *node = dm_devnode_from(pool);
-
-	DM_LOCK(&node->lock);
 	spot->allocation = NULL;
-	return dm_free_list_take(&node->unused, length, &spot->offset);
+	return dm_free_list_take(&dm_devnode_from(pool)->unused, DM_ANYWHERE, length,
+				 &spot->offset);
 }
 
 void dm_devnode_free(struct dm_pool *pool, struct dm_spot spot, uint64_t length)
 {
-	struct dm_devnode *node = dm_devnode_from(pool);
-
-	DM_LOCK(&node->lock);
 	/* With no host memory to note it in, the range stays in use. */
-	dm_free_list_give(&node->unused, (struct dm_range){ spot.offset, length });
+	dm_free_list_give(&dm_devnode_from(pool)->unused, (struct dm_range){ spot.offset, length });
 }

@@ -12,7 +12,6 @@ struct dm_devnode {
 	int fd;
 	struct dm_devnode_identity identity;
 	struct dm_range range; /* no byte outside it is ever touched */
-	pthread_mutex_t lock;  /* for `unused` */
 	struct dm_free_list unused;
 };
 

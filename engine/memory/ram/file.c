@@ -105,27 +105,17 @@ void dm_ram_remove_file(struct dm_ram_space *space)
 	space->lent = space->temporary = false;
 }
 
-static int copy_out(struct dm_ram_space *space, struct dm_range range)
-{
-	int result = dm_ram_anon_take(space, range);
-
-	DM_FOR_PIECES(piece, range, DM_RAM_PAGE)
-		result =
-			result ?: dm_read_at(space->fd, piece, dm_ram_anon_at(space, piece.offset));
-	return result;
-}
-
-static int copy_data_out(struct dm_ram_space *space)
+static int copy_out(struct dm_ram_space *space, uint64_t size)
 {
 	int result = 0;
 
-	for (off_t data, hole = 0; !result;) {
-		data = lseek(space->fd, hole, SEEK_DATA);
-		if (data < 0)
-			return errno == ENXIO ? 0 : -errno;
-		hole = lseek(space->fd, data, SEEK_HOLE);
-		result = hole < 0 ? -errno
-				  : copy_out(space, dm_span((uint64_t)data, (uint64_t)hole));
+	for (struct dm_range data = { 0 };
+	     !result && (data = dm_first_data(space->fd, dm_span(dm_end(data), size))).length;) {
+		result = dm_ram_anon_take(space, data);
+		DM_FOR_PIECES(piece, data, DM_RAM_PAGE)
+			result = result
+					 ?: dm_read_at(space->fd, piece,
+						       dm_ram_anon_at(space, piece.offset));
 	}
 	return result;
 }
@@ -151,7 +141,7 @@ static void move_to_anon(struct dm_ram_space *space)
 	if ((uint64_t)status.st_size >= DM_RAM_WORTH_MAPPING &&
 	    dm_descriptors_within_budget(DM_FOR_MEMFDS))
 		return;
-	if (copy_data_out(space) || take_present(space)) {
+	if (copy_out(space, (uint64_t)status.st_size) || take_present(space)) {
 		dm_ram_anon_release(space, EVERYTHING);
 		return;
 	}

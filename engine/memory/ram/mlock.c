@@ -6,6 +6,7 @@
 #include "ram.h"
 
 #include <dm/descriptors.h>
+#include <dm/io.h>
 
 /* The space's lock is held for one piece at a time, and a file that grows maps only its last again.
  */
@@ -125,14 +126,10 @@ static void fault_in_populated(struct dm_ram_space *space, const struct dm_ram_m
 
 static void fault_in_written(int fd, const struct dm_ram_mlock *piece)
 {
-	for (off_t data, hole = (off_t)piece->range.offset;
-	     (uint64_t)hole < dm_end(piece->range);) {
-		data = lseek(fd, hole, SEEK_DATA);
-		hole = data < 0 ? data : lseek(fd, data, SEEK_HOLE);
-		if (hole < 0)
-			return;
-		fault_in(piece, dm_span((uint64_t)data, (uint64_t)hole));
-	}
+	for (struct dm_range data, rest = piece->range;
+	     rest.length && (data = dm_first_data(fd, rest)).length;
+	     rest = dm_span(dm_end(data), dm_end(rest)))
+		fault_in(piece, data);
 }
 
 /* Spares each piece of a long file a search to its end. */

@@ -77,7 +77,7 @@ static struct dm_range slab_range(const struct dm_pool *pool, uint64_t serial)
 
 static void remove_slab(struct dm_pool *pool, uint64_t serial, struct slab *slab)
 {
-	dm_free_list_take_at(&pool->unused, slab_range(pool, serial));
+	dm_free_list_take_at(&pool->unused, DM_ANYWHERE, slab_range(pool, serial));
 	dm_radix_set(&pool->slabs, serial, 0);
 	pool->driver->free(pool, slab->spot, pool->granule);
 	dm_memory_refund(&pool->memory, pool->granule);
@@ -112,8 +112,10 @@ static int take_packed(struct dm_pool *pool, uint64_t length, struct dm_lot *lot
 	int result;
 
 	DM_LOCK(&pool->lock);
-	result = dm_free_list_longest(&pool->unused) < length ? add_slab(pool, error) : 0;
-	result = result ?: dm_free_list_take(&pool->unused, length, &address);
+	result = dm_free_list_take(&pool->unused, DM_ANYWHERE, length, &address);
+	if (result == -ENOSPC)
+		result = add_slab(pool, error)
+				 ?: dm_free_list_take(&pool->unused, DM_ANYWHERE, length, &address);
 	if (result)
 		return result;
 	slab = dm_radix_pointer(dm_radix_get(&pool->slabs, address / slab_stride(pool)));

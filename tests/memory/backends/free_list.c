@@ -18,8 +18,8 @@ static void check_take(struct dm_free_list *ranges, uint64_t length)
 
 	while (first < ADDRESSES && !all_are(RANGE(first, length), true))
 		first++;
-	ck_assert_int_eq(dm_free_list_longest(ranges) >= length, first < ADDRESSES);
-	ck_assert_int_eq(dm_free_list_take(ranges, length, &address),
+	ck_assert_int_eq(dm_free_list_longest(ranges, DM_ANYWHERE) >= length, first < ADDRESSES);
+	ck_assert_int_eq(dm_free_list_take(ranges, DM_ANYWHERE, length, &address),
 			 first < ADDRESSES ? 0 : -ENOSPC);
 	ck_assert_uint_eq(address, first);
 	if (first < ADDRESSES)
@@ -41,10 +41,11 @@ START_TEST(ranges_are_taken_first_fit_and_join_when_given_back)
 			ok(dm_free_list_give(&ranges, range));
 			memset(is_free + range.offset, true, range.length);
 		} else if (all_are(range, true)) {
-			ok(dm_free_list_take_at(&ranges, range));
+			ok(dm_free_list_take_at(&ranges, DM_ANYWHERE, range));
 			memset(is_free + range.offset, false, range.length);
 		} else {
-			ck_assert_int_eq(dm_free_list_take_at(&ranges, range), -ENOSPC);
+			ck_assert_int_eq(dm_free_list_take_at(&ranges, DM_ANYWHERE, range),
+					 -ENOSPC);
 		}
 	}
 	dm_free_list_clear(&ranges);

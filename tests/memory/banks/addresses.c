@@ -1,6 +1,7 @@
 /* The address allocator, against an array with a flag for each block. */
-#include "../../../engine/memory/banks/addresses.h"
 #include "../../common/random.h"
+
+#include <dm/free_list.h>
 
 #include <check.h>
 
@@ -24,7 +25,7 @@
 
 /* Ranges count blocks. */
 struct model {
-	struct dm_addresses *addresses;
+	struct dm_free_list *addresses;
 	uint64_t seed;
 	bool taken[BLOCKS];
 	struct slot {
@@ -78,12 +79,12 @@ static void take(struct model *model, struct slot *slot)
 	slot->area = channel > CHANNELS
 			     ? dm_span(0, CHANNELS * CHANNEL_BLOCKS)
 			     : (struct dm_range){ channel * CHANNEL_BLOCKS, CHANNEL_BLOCKS };
-	longest = dm_addresses_longest(model->addresses, area_of(slot->area)) / BLOCK;
+	longest = dm_free_list_longest(model->addresses, area_of(slot->area)) / BLOCK;
 	EXPECT(!longest || lowest(model, slot->area, longest) != NOWHERE);
 	EXPECT(lowest(model, slot->area, longest + 1) == NOWHERE);
 
 	expected = expected_place(model, slot->area, length);
-	result = dm_addresses_take(model->addresses, area_of(slot->area), length * BLOCK, &address);
+	result = dm_free_list_take(model->addresses, area_of(slot->area), length * BLOCK, &address);
 	EXPECT(result == (expected == NOWHERE ? -ENOSPC : 0));
 	model->refusals += result != 0;
 	if (result)
@@ -99,7 +100,7 @@ static void extend(struct model *model, struct slot *slot)
 	struct dm_range more = { dm_end(slot->run), 1 + random_below(&model->seed, 8) };
 	bool fits =
 		dm_end(more) <= dm_end(slot->area) && lowest(model, more, more.length) != NOWHERE;
-	int result = dm_addresses_take_at(model->addresses, area_of(slot->area), in_bytes(more));
+	int result = dm_free_list_take_at(model->addresses, area_of(slot->area), in_bytes(more));
 
 	EXPECT(result == (fits ? 0 : -ENOSPC));
 	if (!fits)
@@ -113,7 +114,7 @@ static void shorten(struct model *model, struct slot *slot, uint64_t length)
 {
 	struct dm_range tail = dm_span(slot->run.offset + length, dm_end(slot->run));
 
-	EXPECT(!dm_addresses_give(model->addresses, in_bytes(tail)));
+	EXPECT(!dm_free_list_give(model->addresses, in_bytes(tail)));
 	mark(model, tail, false);
 	slot->run.length = length;
 }
@@ -134,19 +135,19 @@ static void step(struct model *model)
 
 START_TEST(every_run_is_the_first_fit_and_everything_comes_back)
 {
-	struct dm_addresses addresses = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	struct dm_free_list addresses = { .lock = PTHREAD_MUTEX_INITIALIZER };
 	struct model model = { .addresses = &addresses, .seed = (uint64_t)_i };
 
 	DM_FOR_PIECES(channel, dm_span(0, BLOCKS), CHANNEL_BLOCKS)
-		EXPECT(!dm_addresses_give(model.addresses, in_bytes(channel)));
+		EXPECT(!dm_free_list_give(model.addresses, in_bytes(channel)));
 	for (int i = 0; i < STEPS; i++)
 		step(&model);
 	EXPECT(model.refusals && model.crossings && model.extensions);
 	for (size_t i = 0; i < SLOTS; i++)
 		shorten(&model, &model.slots[i], 0);
-	ck_assert_uint_eq(dm_addresses_longest(model.addresses, area_of(dm_span(0, BLOCKS))),
+	ck_assert_uint_eq(dm_free_list_longest(model.addresses, area_of(dm_span(0, BLOCKS))),
 			  BLOCKS * BLOCK);
-	dm_free_list_clear(&addresses.unused);
+	dm_free_list_clear(&addresses);
 }
 END_TEST
 
