@@ -6,37 +6,27 @@
 
 int device_read(struct device *device, const char *path)
 {
-	const struct {
-		const char *name;
-		struct strings *lines;
-	} files[] = {
-		{ "info", &device->info },       { "stats", &device->stats },
-		{ "state", &device->state },     { "jobs", &device->jobs },
-		{ "clients", &device->clients }, { "banks", &device->banks },
-		{ "errors", &device->errors },
-	};
+	static const char *const names[DM_COUNT(device->files)] = { "info",  "stats",   "state",
+								    "jobs",  "clients", "banks",
+								    "errors" };
 	DM_AUTO_FREE char *real = realpath(path, NULL);
 	DM_AUTO_FREE char *inner = real ? inner_path(real) : NULL;
 	int result = 0;
 
 	*device = (struct device){ .path = must(strdup(real ?: path)), .read_ms = dm_clock_ms() };
 	device->name = must(strdup(basename(inner ?: device->path)));
-	for (size_t i = 0; i < DM_COUNT(files) && !result; i++) {
-		DM_AUTO_FREE char *file = path_join(path, files[i].name);
+	for (size_t i = 0; i < DM_COUNT(names) && !result; i++) {
+		DM_AUTO_FREE char *file = path_join(path, names[i]);
 
-		result = strings_read(files[i].lines, file);
+		result = strings_read(&device->files[i], file);
 	}
 	return result;
 }
 
 void device_free(struct device *device)
 {
-	struct strings *const files[] = { &device->info,  &device->stats,   &device->state,
-					  &device->jobs,  &device->clients, &device->banks,
-					  &device->errors };
-
-	for (size_t i = 0; i < DM_COUNT(files); i++)
-		strings_free(files[i]);
+	for (size_t i = 0; i < DM_COUNT(device->files); i++)
+		strings_free(&device->files[i]);
 	free(DM_TAKE(device->path));
 	free(DM_TAKE(device->name));
 }
@@ -89,30 +79,16 @@ bool device_is(const struct device *device, const char *key)
 	return !strcmp(value_of(&device->info, key), "1");
 }
 
-bool device_has_store(const struct device *device)
+const char *device_info(const struct device *device, const char *key)
 {
-	const char *store = value_of(&device->info, "store");
+	const char *value = value_of(&device->info, key);
 
-	return *store && strcmp(store, "none") != 0;
-}
-
-const char *device_tier(const struct device *device)
-{
-	const char *name = value_of(&device->info, "backing");
-
-	return *name && strcmp(name, "none") != 0 ? name : NULL;
-}
-
-const char *device_fault(const struct device *device)
-{
-	const char *cause = value_of(&device->info, "failure");
-
-	return *cause && strcmp(cause, "none") != 0 ? cause : NULL;
+	return *value && strcmp(value, "none") != 0 ? value : NULL;
 }
 
 char *device_store(const struct device *device)
 {
-	return device_has_store(device) ? unescaped_value(value_of(&device->info, "store")) : NULL;
+	return device_info(device, "store") ? unescaped_value(device_info(device, "store")) : NULL;
 }
 
 char *field_text(const char *line, const char *key)

@@ -8,7 +8,12 @@ struct device {
 	char *path;
 	char *name;
 	uint64_t read_ms;
-	struct strings info, stats, state, jobs, clients, banks, errors;
+	union {
+		struct {
+			struct strings info, stats, state, jobs, clients, banks, errors;
+		};
+		struct strings files[7];
+	};
 };
 
 /* The device is to be freed, even after a failure. */
@@ -22,13 +27,8 @@ uint64_t device_stat(const struct device *device, const char *key);
 /* Whether `info` has that key as 1. */
 bool device_is(const struct device *device, const char *key);
 
-bool device_has_store(const struct device *device);
-
-/* The name of the device that backs it, or NULL. */
-const char *device_tier(const struct device *device);
-
-/* Why the device's memory has failed, or NULL. */
-const char *device_fault(const struct device *device);
+/* The value of that key in `info`, or NULL if it is "none" or missing. */
+const char *device_info(const struct device *device, const char *key);
 
 /* The store's path, for the caller to free; or NULL. */
 char *device_store(const struct device *device);

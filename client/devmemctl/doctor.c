@@ -10,7 +10,6 @@
 #include <dm/io.h>
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <sys/sysinfo.h>
 
 #define CHECK_WIDTH 12
@@ -32,19 +31,15 @@ static enum verdict worst;
 void begin_section(const char *title)
 {
 	if (!options.json)
-		printf("%s%s%s%s\n", section ? "\n" : "", STYLE(BOLD), SHOWN(title), STYLE(PLAIN));
+		printf("%s%s%s%s\n", section ? "\n" : "", STYLE(BOLD), shown(title), STYLE(PLAIN));
 	free(section);
 	section = must(strdup(title));
 }
 
-void finding(enum verdict verdict, const char *check, const char *advice, const char *format, ...)
+void print_finding(enum verdict verdict, const char *check, const char *advice, char *sentence)
 {
-	char text[8192];
-	va_list arguments;
+	DM_AUTO_FREE char *text = sentence;
 
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
 	worst = verdict > worst ? verdict : worst;
 	if (options.json) {
 		json_open(NULL, '{');
@@ -58,10 +53,10 @@ void finding(enum verdict verdict, const char *check, const char *advice, const 
 	}
 	printf("  %s%-5s%s%-*s", STYLE(verdicts[verdict].style), verdicts[verdict].name,
 	       STYLE(PLAIN), CHECK_WIDTH, check);
-	print_wrapped(stdout, SHOWN(text), MARGIN);
+	print_wrapped(stdout, shown(text), MARGIN);
 	if (advice) {
 		printf("%*s%s%s%s ", MARGIN - 2, "", STYLE(CYAN), glyph("→", ">"), STYLE(PLAIN));
-		print_wrapped(stdout, SHOWN(advice), MARGIN);
+		print_wrapped(stdout, shown(advice), MARGIN);
 	}
 }
 
@@ -77,7 +72,7 @@ static void check_access(const struct device *device, const struct machine *mach
 {
 	const char *access = value_of(&device->info, "access");
 	const char *type = value_of(&device->info, "type");
-	bool has_store = device_has_store(device);
+	bool has_store = device_info(device, "store");
 	struct machine daemons = *machine;
 
 	/* The daemon's privilege counts, not ours, and only with it can it make a tmpfs. */
@@ -118,12 +113,12 @@ static void check_memory(const struct device *device)
 	const char *model = value_of(&device->info, "model");
 	uint64_t capacity = device_stat(device, "capacity");
 	uint64_t used = device_stat(device, "used");
-	bool has_store = device_has_store(device);
+	bool has_store = device_info(device, "store");
 	bool full = !has_store && used > capacity / 10 * 9;
 
-	if (device_fault(device)) {
+	if (device_info(device, "failure")) {
 		finding(BROKEN, "memory", "unmount it and mount it again", "%s has failed: %s",
-			model, device_fault(device));
+			model, device_info(device, "failure"));
 		return;
 	}
 	finding(full ? WARNING : GOOD, "memory",
@@ -174,7 +169,7 @@ static void check_cgroup(const struct device *device)
 /* Passthrough runs a write in its caller, and so does a fault. */
 static void check_charging(const struct device *device)
 {
-	if (!strcmp(value_of(&device->info, "access"), "direct") && !device_has_store(device))
+	if (!strcmp(value_of(&device->info, "access"), "direct") && !device_info(device, "store"))
 		finding(NOTE, "cgroup", "to have the daemon pay, alloc or fallocate the file first",
 			"memory that a write takes is charged to the writer's cgroup");
 }
@@ -191,16 +186,14 @@ static void check_sharing(const struct device *device)
 /* What the daemon can neither prevent nor find out. */
 static void check_node(const struct device *device)
 {
-	const char *node = value_of(&device->info, "node");
-
-	if (!strcmp(node, "slash")) {
+	if (!strcmp(value_of(&device->info, "node"), "slash")) {
 		finding(WARNING, "node", "make no VRT buffers in these banks while it is mounted",
 			"vrtd hands out the same addresses, and neither knows of the other");
 		finding(NOTE, "queue", "unmount it, or end it with SIGTERM",
 			"a daemon that is killed leaves its queue pair, one of 256, until the "
 			"driver "
 			"is reloaded");
-	} else if (*node && strcmp(node, "none") != 0) {
+	} else if (device_info(device, "node")) {
 		finding(NOTE, "node", NULL,
 			"the range is locked against other mounts, but not known to other "
 			"programs");
@@ -210,17 +203,19 @@ static void check_node(const struct device *device)
 /* The store itself is checked with the device that has it. */
 static void check_tier(const struct device *device, const char *store)
 {
-	DM_AUTO_FREE char *path = formatted("%s/../%s", device->path, device_tier(device));
+	DM_AUTO_FREE char *path =
+		formatted("%s/../%s", device->path, device_info(device, "backing"));
 	struct device tier = { 0 };
 	uint64_t capacity = device_read(&tier, path) ? UINT64_MAX : device_stat(&tier, "capacity");
 
 	if (capacity > device_stat(device, "capacity"))
-		finding(GOOD, "backing", NULL, "%s, which caches %s", device_tier(device), store);
+		finding(GOOD, "backing", NULL, "%s, which caches %s",
+			device_info(device, "backing"), store);
 	else
 		finding(WARNING, "backing", "write a larger value to its size file",
 			"%s (%s) is no larger than this device, so what is evicted here has left "
 			"it too",
-			device_tier(device), DM_HUMAN(capacity));
+			device_info(device, "backing"), DM_HUMAN(capacity));
 	device_free(&tier);
 }
 
@@ -259,7 +254,7 @@ static void check_subject(const struct subject *subject, const struct machine *m
 		check_charging(device);
 		check_sharing(device);
 		check_node(device);
-		if (device_tier(device))
+		if (device_info(device, "backing"))
 			check_tier(device, store);
 		else if (store)
 			check_store(store, device_is(device, "readonly"));

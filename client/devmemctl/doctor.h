@@ -14,8 +14,9 @@ enum verdict {
 void begin_section(const char *title);
 
 /* `advice` may be NULL. */
-void finding(enum verdict verdict, const char *check, const char *advice, const char *format, ...)
-	DM_PRINTF(4, 5);
+#define finding(verdict, check, advice, ...)                                                       \
+	print_finding(verdict, check, advice, formatted(__VA_ARGS__))
+void print_finding(enum verdict verdict, const char *check, const char *advice, char *sentence);
 
 /* What decides a mount's access. */
 struct machine {

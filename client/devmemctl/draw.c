@@ -132,14 +132,14 @@ static void draw_name(FILE *out, const struct entry *entry, enum style style, un
 {
 	bool is_directory = entry_is_directory(entry);
 	bool needs_slash = is_directory && entry->name[strlen(entry->name) - 1] != '/';
-	DM_AUTO_FREE char *name = formatted("%s%s", SHOWN(entry->name), needs_slash ? "/" : "");
+	DM_AUTO_FREE char *name = formatted("%s%s", shown(entry->name), needs_slash ? "/" : "");
 	DM_AUTO_FREE char *remark = NULL;
 
 	if (is_directory && !entry->result)
 		remark = formatted(" (%" PRIu64 " file%s)", entry->files,
 				   entry->files == 1 ? "" : "s");
 	else if (!entry->result && strcmp(entry->kind, "buffer") != 0)
-		remark = formatted(" (%s)", SHOWN(entry->kind));
+		remark = formatted(" (%s)", shown(entry->kind));
 	fprintf(out, "%s%s", STYLE(style), name);
 	if (remark && text_width(name) + text_width(remark) <= room)
 		fprintf(out, "%s%s", STYLE(FAINT), remark);
@@ -172,7 +172,7 @@ static void draw_label(struct canvas *canvas, const char *label)
 static void draw_fact(struct canvas *canvas, const char *label, char *text)
 {
 	draw_label(canvas, label);
-	print_wrapped(canvas->out, SHOWN(text), LABEL_WIDTH);
+	print_wrapped(canvas->out, shown(text), LABEL_WIDTH);
 	free(text);
 }
 
@@ -182,7 +182,7 @@ static void draw_gauge(struct canvas *canvas, const char *label, struct entry am
 	draw_label(canvas, label);
 	draw_amounts(canvas, &amounts);
 	fprintf(canvas->out, " %3u%%  ", share_of(amounts.resident, amounts.size, 100));
-	print_wrapped(canvas->out, SHOWN(text), LABEL_WIDTH + canvas->cells + 7);
+	print_wrapped(canvas->out, shown(text), LABEL_WIDTH + canvas->cells + 7);
 	free(text);
 }
 
@@ -195,8 +195,8 @@ static void draw_title(struct canvas *canvas, const struct device *device)
 			  device_is(device, "emulated") ? ", emulated" : "",
 			  device_is(device, "readonly") ? ", readonly" : "",
 			  operational ? ", operational" : "");
-	DM_AUTO_FREE char *line = formatted("%s%s%s  %s", STYLE(BOLD), SHOWN(device->path),
-					    STYLE(PLAIN), SHOWN(facts));
+	DM_AUTO_FREE char *line = formatted("%s%s%s  %s", STYLE(BOLD), shown(device->path),
+					    STYLE(PLAIN), shown(facts));
 
 	print_wrapped(canvas->out, line, 0);
 }
@@ -257,7 +257,7 @@ static void draw_store(struct canvas *canvas, const struct device *device,
 	uint64_t asked = hits + device_stat(device, "misses");
 	uint64_t damage = device_stat(device, "checksum_errors");
 	DM_AUTO_FREE char *store = device_store(device);
-	const char *tier = device_tier(device);
+	const char *tier = device_info(device, "backing");
 	struct rates rates;
 
 	if (!store)

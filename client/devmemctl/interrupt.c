@@ -15,22 +15,14 @@ static void note(int number)
 	alarm(1);
 }
 
-static void handle(int number)
-{
-	struct sigaction action = { .sa_handler = note };
-
-	sigfillset(&action.sa_mask);
-	sigaction(number, &action, NULL);
-}
-
 void interrupt_catch(void)
 {
-	for (size_t i = 0; i < DM_COUNT(numbers); i++) {
-		struct sigaction before;
+	struct sigaction before, action = { .sa_handler = note };
 
+	sigfillset(&action.sa_mask);
+	for (size_t i = 0; i < DM_COUNT(numbers); i++)
 		if (!sigaction(numbers[i], NULL, &before) && before.sa_handler != SIG_IGN)
-			handle(numbers[i]);
-	}
+			sigaction(numbers[i], &action, NULL);
 }
 
 bool interrupted(void)

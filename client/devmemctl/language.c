@@ -53,17 +53,6 @@ void verb_choices(const struct dm_verb *verb, struct strings *choices)
 	}
 }
 
-/* The arguments of this verb, and of all verbs. */
-struct vocabulary {
-	struct strings own, all;
-};
-
-static void vocabulary_free(struct vocabulary *vocabulary)
-{
-	strings_free(&vocabulary->own);
-	strings_free(&vocabulary->all);
-}
-
 static bool is_among(const char *word, const struct strings *arguments)
 {
 	size_t length = strcspn(word, "=");
@@ -110,11 +99,11 @@ static int add_argument(struct verb_args *args, const char *word, struct dm_erro
 }
 
 static int refuse_argument(const struct verb_args *args, const char *word,
-			   const struct vocabulary *vocabulary, struct dm_error *error)
+			   const struct strings *own, struct dm_error *error)
 {
 	const char *start = word + strspn(word, "-");
 	DM_AUTO_FREE char *key = must(strndup(start, strcspn(start, "=") + 1));
-	const char *meant = nearest(key, &vocabulary->own);
+	const char *meant = nearest(key, own);
 	const struct dm_verb *verb = args->verb;
 	struct dm_syntax syntax = dm_verb_syntax(verb);
 
@@ -126,17 +115,17 @@ static int refuse_argument(const struct verb_args *args, const char *word,
 }
 
 /* A word is never guessed at: `unmap *` must not discard because a file has that name, and a
- * mistyped offset= must not make it discard the whole file. */
-static int add_word(struct verb_args *args, const char *word, const struct vocabulary *vocabulary,
-		    struct dm_error *error)
+ * mistyped offset= must not make it discard the whole file. `own` has the arguments of this verb,
+ * and `all` those of every verb. */
+static int add_word(struct verb_args *args, const char *word, const struct strings *own,
+		    const struct strings *all, struct dm_error *error)
 {
 	const char *bare = after(word, "--") ?: word;
-	bool is_own = is_among(bare, &vocabulary->own);
+	bool is_own = is_among(bare, own);
 	bool has_key = *word != '=' && word[strspn(word, KEY_LETTERS)] == '=';
 	bool dashed = *word == '-' && word[1];
 	DM_AUTO_FREE char *as_key = formatted("%s=", word);
-	bool doubtful =
-		has_key || is_among(word, &vocabulary->all) || is_among(as_key, &vocabulary->own);
+	bool doubtful = has_key || is_among(word, all) || is_among(as_key, own);
 
 	if (is_own && exists(word))
 		return dm_fail(error, EINVAL,
@@ -146,9 +135,9 @@ static int add_word(struct verb_args *args, const char *word, const struct vocab
 		return add_argument(args, bare, error);
 	if (dashed || (doubtful && !exists(word))) {
 		/* The daemon takes some keys that a syntax leaves out, and is the judge of them. */
-		if (has_key && is_among(bare, &vocabulary->all))
+		if (has_key && is_among(bare, all))
 			return add_argument(args, bare, error);
-		return refuse_argument(args, word, vocabulary, error);
+		return refuse_argument(args, word, own, error);
 	}
 	strings_add(&args->paths, word);
 	return 0;
@@ -178,16 +167,17 @@ static int check_paths(const struct verb_args *args, struct dm_error *error)
 int args_parse(struct verb_args *args, const struct dm_verb *verb, const struct words *words,
 	       struct dm_error *error)
 {
-	DM_CLEANUP(vocabulary_free) struct vocabulary vocabulary = { 0 };
+	AUTO_STRINGS struct strings own = { 0 };
+	AUTO_STRINGS struct strings all = { 0 };
 	int result = 0;
 
 	*args = (struct verb_args){ .verb = verb };
 	page_open(&args->arguments);
-	verb_arguments(verb, &vocabulary.own);
+	verb_arguments(verb, &own);
 	for (const struct dm_verb *other = dm_verbs; other->name; other++)
-		verb_arguments(other, &vocabulary.all);
+		verb_arguments(other, &all);
 	for (size_t i = 0; i < words->open && !result; i++)
-		result = add_word(args, words->list.items[i], &vocabulary, error);
+		result = add_word(args, words->list.items[i], &own, &all, error);
 	for (size_t i = words->open; i < words->list.count; i++)
 		strings_add(&args->paths, words->list.items[i]);
 	return result ?: check_paths(args, error);

@@ -32,7 +32,7 @@ int complain(int status, int result, const char *format, ...)
 		json_close('}');
 	} else {
 		fflush(stdout);
-		fprintf(stderr, "devmemctl: %s\n", SHOWN(sentence));
+		fprintf(stderr, "devmemctl: %s\n", shown(sentence));
 	}
 	return status;
 }

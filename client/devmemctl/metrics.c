@@ -126,7 +126,7 @@ static void print_counter(const struct metric *metric, const struct subject *sub
 
 static void print_failed(const struct metric *metric, const struct subject *subject)
 {
-	print_value(metric, subject, device_fault(&subject->device) != NULL);
+	print_value(metric, subject, device_info(&subject->device, "failure") != NULL);
 }
 
 static void print_jobs(const struct metric *metric, const struct subject *subject)

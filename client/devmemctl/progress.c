@@ -185,7 +185,7 @@ void progress_begin(int fd, const char *verb, const char *path)
 {
 	DM_LOCK(&bar.lock);
 	bar.fd = fd;
-	bar.label = formatted("%s %s", verb, SHOWN(path));
+	bar.label = formatted("%s %s", verb, shown(path));
 	bar.began_ms = dm_clock_ms();
 	bar.total = 0;
 	bar.sample_count = 0;

@@ -156,8 +156,11 @@ static int run_on_path(struct task *task)
 	return result || !(verb->flags & DM_ON_JOBS) ? result : run_on_linked(task, real);
 }
 
-static void report(const struct task *task, int result, uint64_t ms)
+static int run_task(struct task *task)
 {
+	uint64_t began = dm_clock_ms();
+	int result = run_on_path(task);
+	uint64_t ms = dm_clock_ms() - began;
 	const char *verb = task->args->verb->name;
 	const char *note = *task->note.text ? task->note.text : NULL;
 
@@ -175,14 +178,6 @@ static void report(const struct task *task, int result, uint64_t ms)
 		complain(0, result, "%s %s: %s", verb, task->path,
 			 result ? task->error.text : note);
 	}
-}
-
-static int run_task(struct task *task)
-{
-	uint64_t began = dm_clock_ms();
-	int result = run_on_path(task);
-
-	report(task, result, dm_clock_ms() - began);
 	return result;
 }
 

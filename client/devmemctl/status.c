@@ -71,15 +71,11 @@ static void print_entries(const struct subject *subject)
 /* A key's type must not depend on its value, or a file named 7 would be a number. */
 static void print_value(const char *key, const char *value, bool is_number)
 {
-	static const char *const numbers[] = { "page_size", "pid",      "id",   "done",
-					       "total",     "capacity", "used", "cgroup_room",
-					       "headroom",  "numa_node" };
-
-	for (size_t i = 0; i < DM_COUNT(numbers); i++)
-		is_number |= !strcmp(key, numbers[i]);
+	is_number |= dm_is_among(
+		key, "page_size pid id done total capacity used cgroup_room headroom numa_node");
 	if (is_number && value)
 		json_number(key, strtoull(value, NULL, 10));
-	else if (!strcmp(key, "readonly") || !strcmp(key, "emulated") || !strcmp(key, "exclusive"))
+	else if (dm_is_among(key, "readonly emulated exclusive"))
 		json_bool(key, strcmp(value, "0") != 0);
 	else
 		json_string(key, value);

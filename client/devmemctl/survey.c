@@ -278,7 +278,7 @@ int survey_failures(const struct survey *survey, FILE *out)
 		if (subject->result || subject->whole.result)
 			status = EXIT_FAILURE;
 		if (subject->result && out)
-			fprintf(out, "devmemctl: %s: %s\n", SHOWN(subject->path),
+			fprintf(out, "devmemctl: %s: %s\n", shown(subject->path),
 				explain_errno(subject->result));
 	}
 	return status;

@@ -56,8 +56,10 @@ const char *glyph(const char *unicode_text, const char *ascii)
 	return unicode ? unicode_text : ascii;
 }
 
-char *shown(const char *text)
+const char *shown(const char *text)
 {
+	static char *kept[KEPT_BRIEFLY];
+	static size_t next;
 	AUTO_PAGE struct page page = { 0 };
 	FILE *out = page_open(&page);
 
@@ -71,17 +73,9 @@ char *shown(const char *text)
 		else
 			fprintf(out, "\\x%02x", (unsigned char)*text++);
 	}
-	return must(strdup(page_text(&page)));
-}
-
-const char *keep_briefly(char *text)
-{
-	static char *kept[KEPT_BRIEFLY];
-	static size_t next;
-
 	next = (next + 1) % KEPT_BRIEFLY;
 	free(kept[next]);
-	return kept[next] = text;
+	return kept[next] = must(strdup(page_text(&page)));
 }
 
 /* The length of the character or style at `text`, and the columns that it takes. */

@@ -39,11 +39,9 @@ const char *style_on(int fd, enum style style);
 /* The first in a UTF-8 locale, else the second. */
 const char *glyph(const char *unicode_text, const char *ascii);
 
-/* `text` on one line, with \xNN for each byte that this locale cannot print. The caller frees it.
- * SHOWN's lasts for seven more uses, and is for the main thread. */
-char *shown(const char *text);
-#define SHOWN(text) keep_briefly(shown(text))
-const char *keep_briefly(char *text);
+/* `text` on one line, with \xNN for each byte that this locale cannot print. It lasts for seven
+ * more calls, and is for the main thread. */
+const char *shown(const char *text);
 
 /* These take text that is already safe, and in which styles take no room. */
 
