@@ -65,7 +65,7 @@ static int add_device(struct dm_engine *engine, const struct dm_plan *plan, stru
 	int result;
 
 	/* This may wait for another daemon to finish saving the store. */
-	dm_notify(NULL, "Opening %s", plan->device.name);
+	dm_notify(NULL, DM_TEXT("Opening %s", plan->device.name));
 	result = dm_engine_add_device(engine, &plan->device, error);
 	if (result && (!plan->optional || plan->device.store || plan->device.backing))
 		return result;
@@ -150,12 +150,12 @@ static void await_end(struct dm_fs *fs, int signals, int unmounted, struct dm_lo
 
 static void notify_ready(const struct dm_engine *engine)
 {
-	if (engine->device_count != 1)
-		dm_notify("READY=1", "Serving %u devices on %s", engine->device_count,
-			  engine->mountpoint);
-	else
-		dm_notify("READY=1", "Serving %s on %s", engine->devices[0]->config.name,
-			  engine->mountpoint);
+	unsigned count = engine->device_count;
+
+	dm_notify("READY=1", DM_TEXT("Serving %s on %s",
+				     count == 1 ? engine->devices[0]->config.name
+						: DM_TEXT("%u devices", count),
+				     engine->mountpoint));
 }
 
 static void notify_stopping(const struct dm_engine *engine)
@@ -164,7 +164,8 @@ static void notify_stopping(const struct dm_engine *engine)
 
 	for (unsigned i = 0; i < engine->device_count; i++)
 		dirty += engine->devices[i]->cache.stats.dirty;
-	dm_notify("STOPPING=1", "Saving %s, and what mappings have changed", DM_HUMAN(dirty));
+	dm_notify("STOPPING=1",
+		  DM_TEXT("Saving %s, and what mappings have changed", DM_HUMAN(dirty)));
 }
 
 static int serve(struct dm_fs *fs, const struct dm_config *config, const char *source,

@@ -205,7 +205,7 @@ static int start(const struct arguments *arguments, struct dm_error *error)
 	if (!arguments->check)
 		dm_notify_init();
 	result = run(arguments, &config, error);
-	dm_notify(NULL, "%s", result ? dm_error_text(error, result) : "Unmounted and saved");
+	dm_notify(NULL, result ? dm_error_text(error, result) : "Unmounted and saved");
 	return result;
 }
 

@@ -1,8 +1,5 @@
 #include "notify.h"
 
-#include <dm/text.h>
-
-#include <stdarg.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <syslog.h>
@@ -10,7 +7,7 @@
 #define VARIABLE "NOTIFY_SOCKET"
 #define PATIENCE_SECONDS 5
 /* systemd drops a message of over 4096 bytes, and escaping may make four bytes of one. */
-#define LONGEST_STATUS 1000
+#define LONGEST_STATUS 999
 
 static struct sockaddr_un manager = { .sun_family = AF_UNIX };
 static socklen_t manager_size;
@@ -58,22 +55,14 @@ static int send_state(const char *state, const char *status)
 	if (state)
 		fprintf(out, "%s\n", state);
 	fputs("STATUS=", out);
-	dm_print_text(out, status);
+	dm_print_text(out, DM_TEXT("%.*s", LONGEST_STATUS, status));
 	return dm_close_text(out, &message) ?: send_message(message, length);
 }
 
-void dm_notify(const char *state, const char *format, ...)
+void dm_notify(const char *state, const char *status)
 {
-	char status[LONGEST_STATUS];
-	va_list arguments;
-	int result;
+	int result = manager_size ? send_state(state, status) : 0;
 
-	if (!manager_size)
-		return;
-	va_start(arguments, format);
-	vsnprintf(status, sizeof(status), format, arguments);
-	va_end(arguments);
-	result = send_state(state, status);
 	if (result)
 		dm_log(LOG_WARNING, "cannot notify the service manager: %s",
 		       dm_error_text(NULL, result));

@@ -1,5 +1,4 @@
 /* Drawing a survey. */
-#include "cli.h"
 #include "survey.h"
 #include "terminal.h"
 

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/random.h>
 #include <syslog.h>
 
 #define LOOK_EVERY_MS 100

@@ -8,8 +8,6 @@
 
 #include <dm/mount_table.h>
 
-#include <syslog.h>
-
 /* Read-ahead from a stalled store stays in the background, and must leave room for other devices'.
  * The kernel holds back what can wait much sooner. */
 #define MOST_IN_BACKGROUND 512
