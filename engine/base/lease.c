@@ -23,6 +23,14 @@ struct dm_lease *dm_lease_take(struct dm_lease *lease, enum dm_lock_rank rank)
 	return lease;
 }
 
+struct dm_lease *dm_lease_try(struct dm_lease *lease, enum dm_lock_rank rank)
+{
+	if (!atomic_compare_exchange_strong(&lease->state, &(unsigned){ FREE }, TAKEN))
+		return NULL;
+	dm_note_lock(lease, rank, false);
+	return lease;
+}
+
 void dm_lease_release(struct dm_lease *lease)
 {
 	dm_note_unlock(lease);

@@ -258,29 +258,3 @@ void dm_page_put(struct dm_page **taken)
 	if (!page->resident)
 		dm_page_forget(page);
 }
-
-struct dm_cached_file *dm_cached_lock_writeback(struct dm_cached_file *cached, bool wait)
-{
-	dm_note_lock(&cached->writeback_locked, DM_LOCK_WRITEBACK, wait);
-	DM_LOCK(cached->lock);
-	while (cached->writeback_locked && wait)
-		pthread_cond_wait(&cached->changed, cached->lock);
-	if (cached->writeback_locked) {
-		dm_note_unlock(&cached->writeback_locked);
-		return NULL;
-	}
-	cached->writeback_locked = true;
-	return cached;
-}
-
-void dm_cached_unlock_writeback(struct dm_cached_file **locked)
-{
-	struct dm_cached_file *cached = DM_TAKE(*locked);
-
-	if (!cached)
-		return;
-	DM_LOCK(cached->lock);
-	dm_note_unlock(&cached->writeback_locked);
-	cached->writeback_locked = false;
-	pthread_cond_broadcast(&cached->changed);
-}

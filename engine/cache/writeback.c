@@ -168,11 +168,11 @@ static void end_streaming(struct dm_cached_file *cached, int result)
 static void stream(void *argument)
 {
 	struct dm_cached_file *cached = argument;
-	struct dm_cached_file *locked = dm_cached_lock_writeback(cached, true);
+	struct dm_lease *locked = dm_lease_take(&cached->writeback, DM_LOCK_WRITEBACK);
 	int result = dm_cached_write_back(cached, dm_span(0, dm_round_down(cached->size, DM_BLOCK)),
 					  NULL, NULL);
 
-	dm_cached_unlock_writeback(&locked);
+	dm_lease_release(locked);
 	end_streaming(cached, result);
 }
 
@@ -245,7 +245,7 @@ enum dm_due dm_cached_background_due(struct dm_cached_file *cached, uint64_t now
 int dm_cached_run_background(struct dm_cached_file *cached, struct dm_writeback_pace pace,
 			     bool *found, struct dm_job *job, struct dm_error *error)
 {
-	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, false);
+	DM_AUTO_LEASE struct dm_lease *locked = dm_lease_try(&cached->writeback, DM_LOCK_WRITEBACK);
 	uint64_t now_ms = dm_clock_ms();
 	bool write_back, scan, seal;
 	uint64_t found_before;

@@ -7,6 +7,7 @@
 
 #include <dm/cache.h>
 #include <dm/job.h>
+#include <dm/lease.h>
 #include <dm/radix.h>
 #include <dm/source.h>
 
@@ -32,7 +33,7 @@ struct dm_cached_file {
 	struct dm_space *space; /* made on demand */
 	uint64_t space_size;
 	struct dm_radix pages;
-	pthread_cond_t changed; /* a page's claim has ended, or the write-back lock is free */
+	pthread_cond_t changed; /* a page's claim has ended */
 	uint64_t resident_pages, unsaved_blocks;
 	uint64_t dirty_bytes; /* its share of the cache's count */
 	uint64_t dirty_since_ms, changed_ms, retry_ms;
@@ -40,7 +41,7 @@ struct dm_cached_file {
 	struct dm_radix missed;     /* absent pages that have been read through: see admission.c */
 	uint64_t missed_bytes;
 	unsigned first_misses; /* since the last `evict` */
-	bool writeback_locked;
+	struct dm_lease writeback;
 	/* Set under the write-back lock: the source has unsynced data that we have no copy of. */
 	atomic_bool wrote_through;
 	int lost_write; /* -errno if that data may be lost; the owner takes it */
@@ -190,9 +191,5 @@ int dm_cached_run_background(struct dm_cached_file *cached, struct dm_writeback_
 			     bool *found, struct dm_job *job, struct dm_error *error);
 
 /* The write-back lock is the right to change the source. Its holder waits for I/O, and never makes
- * room. Returns the file, or NULL if the lock is taken and the caller would not `wait`. */
-struct dm_cached_file *dm_cached_lock_writeback(struct dm_cached_file *cached, bool wait);
-void dm_cached_unlock_writeback(struct dm_cached_file **locked);
-#define DM_AUTO_WRITEBACK DM_CLEANUP(dm_cached_unlock_writeback)
-#define DM_LOCK_WRITEBACK(cached)                                                                  \
-	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, true)
+ * room. */
+#define DM_LOCK_WRITEBACK(cached) DM_LEASE(&(cached)->writeback, DM_LOCK_WRITEBACK)

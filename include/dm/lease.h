@@ -11,10 +11,12 @@ struct dm_lease {
 
 /* Holds `lease`, unless it is NULL, until the end of the enclosing block. */
 #define DM_LEASE(lease, rank)                                                                      \
-	DM_CLEANUP(dm_lease_end)                                                                   \
-	struct dm_lease *DM_JOIN(leased, __LINE__) = dm_lease_take(lease, rank)
+	DM_AUTO_LEASE struct dm_lease *DM_JOIN(leased, __LINE__) = dm_lease_take(lease, rank)
+#define DM_AUTO_LEASE DM_CLEANUP(dm_lease_end)
 
 struct dm_lease *dm_lease_take(struct dm_lease *lease, enum dm_lock_rank rank);
+/* Returns NULL if someone has it. */
+struct dm_lease *dm_lease_try(struct dm_lease *lease, enum dm_lock_rank rank);
 void dm_lease_release(struct dm_lease *lease);
 
 static inline void dm_lease_end(struct dm_lease **lease)

@@ -59,7 +59,7 @@ static enum verdict write_and_evict(struct search *search, struct dm_cached_file
 {
 	struct dm_range span = { index * cached->cache->page_size,
 				 dm_max(WRITE_BACK_SPAN, cached->cache->page_size) };
-	DM_AUTO_WRITEBACK struct dm_cached_file *locked = dm_cached_lock_writeback(cached, false);
+	DM_AUTO_LEASE struct dm_lease *locked = dm_lease_try(&cached->writeback, DM_LOCK_WRITEBACK);
 	enum verdict verdict;
 	int result;
 
