@@ -100,7 +100,7 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 	struct dm_reclaim reclaim = DM_RECLAIM(
 		cached->cache, load->ahead ? DM_RECLAIM_NOWAIT : DM_RECLAIM_ALL, load->job);
 	DM_AUTO_PAGE struct dm_page *page = NULL;
-	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, error);
+	int result = dm_page_take(cached, piece.offset, &page, error);
 
 	if (result)
 		return result;
@@ -119,7 +119,7 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 static bool is_resident_or_claimed(struct dm_cached_file *cached, uint64_t offset)
 {
 	DM_LOCK(cached->lock);
-	return dm_page_find(cached, offset / cached->cache->page_size);
+	return dm_page_at(cached, offset);
 }
 
 static int load_part(const struct load *load, struct dm_range page, struct dm_error *error)
@@ -225,7 +225,7 @@ static struct dm_range plan(struct dm_cached_file *cached, struct dm_readahead *
 	if (page_size > 2 * most || start > reader->next + dm_max(window / 2, page_size))
 		return dm_span(0, 0);
 	reader->ahead = dm_round_up(end, page_size);
-	while (start < end && dm_page_find(cached, start / page_size))
+	while (start < end && dm_page_at(cached, start))
 		start += page_size;
 	return dm_span(start, end);
 }

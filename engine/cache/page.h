@@ -60,6 +60,12 @@ static inline uint8_t dm_block_flags(const struct dm_page *page, uint64_t offset
 	return page->blocks[(offset - dm_page_range(page).offset) / DM_BLOCK];
 }
 
+/* The page that has the byte at `offset`, or NULL. Holds the file's lock. */
+static inline struct dm_page *dm_page_at(const struct dm_cached_file *cached, uint64_t offset)
+{
+	return dm_radix_pointer(dm_radix_get(&cached->pages, offset / cached->cache->page_size));
+}
+
 /* Visits the pages that overlap `range`. The body may drop the page, or release the lock. */
 #define DM_FOR_PAGES(page, cached, range)                                                          \
 	for (uint64_t cursor_ = (range).offset / (cached)->cache->page_size;                       \
@@ -72,8 +78,7 @@ static inline uint8_t dm_block_flags(const struct dm_page *page, uint64_t offset
 
 /* pages.c. These hold the file's lock. */
 
-struct dm_page *dm_page_find(const struct dm_cached_file *cached, uint64_t index);
-/* The same once the page is not leaving. Releases the lock while it waits. */
+/* The page or NULL, once it is not leaving. Releases the lock while it waits. */
 struct dm_page *dm_page_await(struct dm_cached_file *cached, uint64_t index);
 struct dm_page *dm_page_next(const struct dm_cached_file *cached, uint64_t *index,
 			     struct dm_range range);
@@ -105,7 +110,7 @@ int dm_cached_size_space(struct dm_cached_file *cached, uint64_t size, bool exac
 
 bool dm_cached_is_resident(struct dm_cached_file *cached, uint64_t offset);
 /* Returns the page in use: resident, or newly claimed by the caller. Shares the I/O lock. */
-int dm_page_take(struct dm_cached_file *cached, uint64_t index, struct dm_page **taken,
+int dm_page_take(struct dm_cached_file *cached, uint64_t offset, struct dm_page **taken,
 		 struct dm_error *error);
 void dm_page_put(struct dm_page **taken);
 #define DM_AUTO_PAGE DM_CLEANUP(dm_page_put)

@@ -1,16 +1,11 @@
 /* The page table of a cached file. */
 #include "eviction/policy.h"
 
-struct dm_page *dm_page_find(const struct dm_cached_file *cached, uint64_t index)
-{
-	return dm_radix_pointer(dm_radix_get(&cached->pages, index));
-}
-
 struct dm_page *dm_page_await(struct dm_cached_file *cached, uint64_t index)
 {
 	struct dm_page *page;
 
-	while ((page = dm_page_find(cached, index)) && page->leaving)
+	while ((page = dm_page_at(cached, index * cached->cache->page_size)) && page->leaving)
 		pthread_cond_wait(&cached->changed, cached->lock);
 	return page;
 }
@@ -143,17 +138,9 @@ int dm_page_evict(struct dm_page *page, struct dm_error *error)
 	return result;
 }
 
-/* The page that has the file's last byte, if any. */
-static struct dm_page *last_page(const struct dm_cached_file *cached)
-{
-	uint64_t size = cached->size;
-
-	return size ? dm_page_find(cached, (size - 1) / cached->cache->page_size) : NULL;
-}
-
 uint64_t dm_cached_resident_bytes(const struct dm_cached_file *cached)
 {
-	const struct dm_page *last = last_page(cached);
+	const struct dm_page *last = dm_page_at(cached, cached->size - 1);
 	uint64_t bytes =
 		(cached->resident_pages - cached->overdrawn_pages) * cached->cache->page_size;
 
@@ -165,7 +152,7 @@ uint64_t dm_cached_resident_bytes(const struct dm_cached_file *cached)
 static uint64_t dirty_bytes(const struct dm_cached_file *cached)
 {
 	uint64_t size = cached->size;
-	const struct dm_page *last = cached->unsaved_blocks ? last_page(cached) : NULL;
+	const struct dm_page *last = cached->unsaved_blocks ? dm_page_at(cached, size - 1) : NULL;
 	uint64_t bytes = cached->unsaved_blocks * DM_BLOCK;
 
 	if (last && dm_block_flags(last, size - 1) & DM_BLOCK_UNSAVED)
@@ -222,22 +209,22 @@ bool dm_cached_is_resident(struct dm_cached_file *cached, uint64_t offset)
 	const struct dm_page *page;
 
 	DM_LOCK(cached->lock);
-	page = dm_page_find(cached, offset / cached->cache->page_size);
+	page = dm_page_at(cached, offset);
 	return page && page->resident;
 }
 
-int dm_page_take(struct dm_cached_file *cached, uint64_t index, struct dm_page **taken,
+int dm_page_take(struct dm_cached_file *cached, uint64_t offset, struct dm_page **taken,
 		 struct dm_error *error)
 {
 	struct dm_page *page;
 
 	DM_LOCK(cached->lock);
-	while ((page = dm_page_find(cached, index)) && !page->resident)
+	while ((page = dm_page_at(cached, offset)) && !page->resident)
 		pthread_cond_wait(&cached->changed, cached->lock);
 	if (!page) {
 		int result = dm_cached_size_space(cached, cached->size, false, error);
 
-		page = result ? NULL : claim(cached, index);
+		page = result ? NULL : claim(cached, offset / cached->cache->page_size);
 		if (!page)
 			return result ?: -ENOMEM;
 	}

@@ -96,8 +96,7 @@ void dm_cached_end_growth(struct dm_cached_file *cached, uint64_t old_size)
 	DM_FOR_PIECES(piece, added, cached->cache->page_size) {
 		DM_AUTO_PAGE struct dm_page *page = NULL;
 
-		if (!dm_page_take(cached, piece.offset / cached->cache->page_size, &page, NULL) &&
-		    !page->resident)
+		if (!dm_page_take(cached, piece.offset, &page, NULL) && !page->resident)
 			dm_page_fill(page, DM_RECLAIM(cached->cache, DM_RECLAIM_ALL, NULL),
 				     dm_span(0, 0), NULL, NULL);
 	}
@@ -153,7 +152,7 @@ static int resize(struct dm_cached_file *cached, uint64_t size, struct dm_error 
 	}
 	cached->fresh |= size < cached->size || !size;
 	cached->size = size;
-	last = dm_page_find(cached, size / cached->cache->page_size);
+	last = dm_page_at(cached, size);
 	if (last && last->overdrawn > dm_page_weight(last)) {
 		dm_memory_repay(cached->cache->memory, last->overdrawn - dm_page_weight(last));
 		last->overdrawn = (uint32_t)dm_page_weight(last);
@@ -175,17 +174,13 @@ int dm_cached_resize(struct dm_cached_file *cached, uint64_t size, struct dm_err
 	return result;
 }
 
-static int allocate(struct dm_cached_file *cached, struct dm_range range, struct dm_error *error)
-{
-	DM_LOCK_WRITEBACK(cached);
-	return DM_SOURCE_CALL(cached->source, allocate, range, error);
-}
-
 int dm_cached_allocate(struct dm_cached_file *cached, struct dm_range range, bool keep_size,
 		       struct dm_error *error)
 {
-	int result = allocate(cached, range, error);
+	struct dm_lease *locked = dm_lease_take(&cached->writeback, DM_LOCK_WRITEBACK);
+	int result = DM_SOURCE_CALL(cached->source, allocate, range, error);
 
+	dm_lease_release(locked);
 	if (result || keep_size || dm_end(range) <= cached->size)
 		return result;
 	return dm_cached_resize(cached, dm_end(range), error);
@@ -291,7 +286,7 @@ static int append_from_source(struct dm_cached_file *cached, struct dm_range pie
 {
 	struct dm_range blocks = dm_span(dm_round_down(piece.offset, DM_BLOCK), dm_end(piece));
 	DM_AUTO_PAGE struct dm_page *page = NULL;
-	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, NULL);
+	int result = dm_page_take(cached, piece.offset, &page, NULL);
 	DM_AUTO_STAGING char *data = result ? NULL : dm_staging_take();
 
 	if (!data)
@@ -343,7 +338,6 @@ static uint64_t seek_newer(struct dm_cached_file *cached, struct dm_range rest, 
 
 uint64_t dm_cached_seek(struct dm_cached_file *cached, uint64_t offset, bool hole)
 {
-
 	/* With the write-back lock, no block moves from memory to the source between the two looks.
 	 */
 	DM_LOCK_WRITEBACK(cached);

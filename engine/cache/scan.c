@@ -22,8 +22,7 @@ static int scan_piece(struct dm_cached_file *cached, struct dm_range piece, stru
 			continue;
 		DM_LOCK(cached->lock);
 		/* A block that write() has made dirty has its time already. */
-		if (!dm_block_flags(dm_page_find(cached, block.offset / cached->cache->page_size),
-				    block.offset)) {
+		if (!dm_block_flags(dm_page_at(cached, block.offset), block.offset)) {
 			cached->found_by_scans++;
 			if (!cached->mtime_was_set)
 				cached->owner->touched(cached, NULL);
@@ -104,7 +103,7 @@ static bool is_clean(struct dm_cached_file *cached, uint64_t offset)
 	const struct dm_page *page;
 
 	DM_LOCK(cached->lock);
-	page = dm_page_find(cached, offset / cached->cache->page_size);
+	page = dm_page_at(cached, offset);
 	return page && page->resident && !dm_block_flags(page, offset) && !cached->needs_scan &&
 	       !cached->scanning;
 }

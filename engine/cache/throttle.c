@@ -15,10 +15,7 @@
 
 static uint64_t clock_us(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+	return dm_clock_ns() / 1000;
 }
 
 void dm_throttle_init(struct dm_load_throttle *throttle)

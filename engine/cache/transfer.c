@@ -66,7 +66,7 @@ static int read_piece(struct dm_cached_file *cached, struct dm_range piece, char
 		      struct dm_error *error)
 {
 	DM_AUTO_PAGE struct dm_page *page = NULL;
-	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, error);
+	int result = dm_page_take(cached, piece.offset, &page, error);
 
 	if (result)
 		return result;
@@ -88,7 +88,6 @@ static int read_piece(struct dm_cached_file *cached, struct dm_range piece, char
 int dm_cached_read(struct dm_cached_file *cached, struct dm_range range, void *data,
 		   struct dm_error *error)
 {
-
 	DM_FOR_PIECES(piece, range, cached->cache->page_size) {
 		int result = read_piece(cached, piece, (char *)data + (piece.offset - range.offset),
 					error);
@@ -106,7 +105,7 @@ static bool borrow(struct dm_cached_file *cached, struct dm_range range)
 
 	DM_LOCK(cached->lock);
 	DM_FOR_PIECES(piece, range, cached->cache->page_size) {
-		page = dm_page_find(cached, piece.offset / cached->cache->page_size);
+		page = dm_page_at(cached, piece.offset);
 		if (!page || !page->resident)
 			return false;
 	}
@@ -150,15 +149,6 @@ bool dm_cached_lend(struct dm_cached_file *cached, struct dm_range range, dm_sin
 		page->users--;
 	}
 	return lent;
-}
-
-/* Holds the file's lock. */
-static void note_write(struct dm_cached_file *cached, struct dm_range range)
-{
-	cached->size = dm_max(cached->size, dm_end(range));
-	cached->changed_ms = dm_clock_ms();
-	cached->owner->modified(cached);
-	dm_cached_account(cached);
 }
 
 /* Reads the block at one edge of a write, unless the write replaces all of it. */
@@ -224,7 +214,7 @@ static int try_write(struct dm_cached_file *cached, struct dm_range piece, const
 		     struct dm_error *error)
 {
 	DM_AUTO_PAGE struct dm_page *page = NULL;
-	int result = dm_page_take(cached, piece.offset / cached->cache->page_size, &page, error);
+	int result = dm_page_take(cached, piece.offset, &page, error);
 	bool grows;
 
 	if (result)
@@ -242,7 +232,10 @@ static int try_write(struct dm_cached_file *cached, struct dm_range piece, const
 	grows = dm_end(piece) > cached->size;
 	dm_page_mark(page, piece, 0, DM_BLOCK_DIRTY);
 	dm_policy_note_use(page, piece);
-	note_write(cached, piece);
+	cached->size = dm_max(cached->size, dm_end(piece));
+	cached->changed_ms = dm_clock_ms();
+	cached->owner->modified(cached);
+	dm_cached_account(cached);
 	if (grows)
 		dm_page_reconsider(page);
 	return 0;

@@ -38,8 +38,7 @@ static struct dm_range take_run(struct dm_cached_file *cached, struct dm_range r
 	most = dm_first_piece(dm_clip(dm_span(run.offset, dm_end(range)), cached->size),
 			      DM_STAGING_SIZE);
 	DM_FOR_PIECES(block, most, DM_BLOCK) {
-		struct dm_page *page =
-			dm_page_find(cached, block.offset / cached->cache->page_size);
+		struct dm_page *page = dm_page_at(cached, block.offset);
 
 		if (!page || !(dm_block_flags(page, block.offset) & DM_BLOCK_DIRTY))
 			break;

@@ -58,7 +58,7 @@ static void *evict_under_writer(void *file)
 
 	for (bool done = false; !done; dm_sleep_ms(1)) {
 		DM_LOCK(cached->lock);
-		struct dm_page *page = dm_page_find(cached, 0);
+		struct dm_page *page = dm_page_at(cached, 0);
 
 		done = device->cache.stats.hits && !page->users && !dm_page_drop(page, NULL);
 	}
