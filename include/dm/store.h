@@ -57,7 +57,7 @@ enum dm_coherence {
 struct dm_store_file {
 	struct dm_source source;
 	struct dm_store *store;
-	void *owner;
+	struct dm_node *owner;
 	/* Held from a look at the inode until the version agrees with it, and while its times are
 	 * set. */
 	struct dm_lease inode_lease;
@@ -85,7 +85,7 @@ enum dm_store_purpose {
 /* An inode, held for one operation whatever becomes of its names. */
 struct dm_store_handle {
 	struct dm_store *store;
-	void *owner;
+	struct dm_node *owner;
 	struct dm_store_file *file; /* if it is a regular one */
 	enum dm_store_purpose purpose;
 	int id;        /* means something to the store alone; or -errno */
@@ -111,11 +111,13 @@ struct dm_store_ops {
 	/* Names. */
 	/* Sets `*same` if the name still leads to the inode of `owner` and `file`, which may be
 	 * NULL. A stale file is never the same. */
-	int (*lookup)(const struct dm_store_handle *directory, const char *name, void *owner,
-		      struct dm_store_file *file, struct stat *status, bool *same);
+	int (*lookup)(const struct dm_store_handle *directory, const char *name,
+		      struct dm_node *owner, struct dm_store_file *file, struct stat *status,
+		      bool *same);
 	/* The same question, for a new name whose `status` has the number of an inode we know. */
-	bool (*is_link)(const struct dm_store_handle *directory, const char *name, void *owner,
-			struct dm_store_file *file, const struct stat *status);
+	bool (*is_link)(const struct dm_store_handle *directory, const char *name,
+			struct dm_node *owner, struct dm_store_file *file,
+			const struct stat *status);
 	/* Visits with inode numbers for ids. */
 	int (*list)(const struct dm_store_handle *directory, dm_entry_visitor *visit,
 		    void *context);
@@ -187,22 +189,22 @@ enum dm_store_event {
 struct dm_store_upcalls {
 	/* "./a/b", through the inode's name number `which`. Gives -ENOENT if it has no such name,
 	 * and -ESTALE if that name is in a removed directory. */
-	int (*route)(void *owner, unsigned which, char **route);
+	int (*route)(struct dm_node *owner, unsigned which, char **route);
 	/* Its path for people, even after its removal, or NULL. The caller frees it. */
-	char *(*path)(void *owner);
+	char *(*path)(struct dm_node *owner);
 	/* Gets a handle to look at the directory that it is or was in. Holds no lease. */
-	struct dm_store_handle (*get_parent)(void *owner);
+	struct dm_store_handle (*get_parent)(struct dm_node *owner);
 	/* Whether `status` is of the owner's inode. */
-	bool (*matches)(void *owner, const struct stat *status);
+	bool (*matches)(struct dm_node *owner, const struct stat *status);
 	/* What the owner shows. Returns its count of changes to that, for `synced`. */
-	uint32_t (*get_attributes)(void *owner, struct dm_attributes *attributes);
-	void (*synced)(void *owner, uint32_t changes);
+	uint32_t (*get_attributes)(struct dm_node *owner, struct dm_attributes *attributes);
+	void (*synced)(struct dm_node *owner, uint32_t changes);
 	/* The file has this mode, owner and link count; and if `touched`, this ctime, and while it
 	 * is empty, this mtime. */
-	void (*show)(void *owner, const struct stat *status, bool touched);
+	void (*show)(struct dm_node *owner, const struct stat *status, bool touched);
 	/* DM_STORE_WILL_CHANGE holds no lease, and may wait for the store. */
-	void (*notify)(void *owner, enum dm_store_event event);
-	void (*report_conflict)(void *owner, struct dm_error *note);
+	void (*notify)(struct dm_node *owner, enum dm_store_event event);
+	void (*report_conflict)(struct dm_node *owner, struct dm_error *note);
 };
 
 /* A directory, local or remote. Takes the writer's lease unless it is `readonly`, and waits for a

@@ -27,9 +27,9 @@ static struct dm_checksums checksums;
 static struct dm_source *const source = &checksums.source;
 static char data[2 * SIZE];
 
-static int route(void *owner, unsigned which, char **found)
+static int route(struct dm_node *owner, unsigned which, char **found)
 {
-	const char *text = owner == store ? "." : node.route;
+	const char *text = owner == (void *)store ? "." : node.route;
 
 	if (which || !text)
 		return -ENOENT;
@@ -37,25 +37,25 @@ static int route(void *owner, unsigned which, char **found)
 	return 0;
 }
 
-static char *path(void *owner)
+static char *path(struct dm_node *owner)
 {
 	return strdup("buffers/f");
 }
 
-static struct dm_store_handle get_parent(void *owner)
+static struct dm_store_handle get_parent(struct dm_node *owner)
 {
-	struct dm_store_handle top = { .store = store, .owner = store };
+	struct dm_store_handle top = { .store = store, .owner = (void *)store };
 
 	store->ops->get(&top);
 	return top;
 }
 
-static bool matches(void *owner, const struct stat *status)
+static bool matches(struct dm_node *owner, const struct stat *status)
 {
-	return owner == store || status->st_ino == node.shown.st_ino;
+	return owner == (void *)store || status->st_ino == node.shown.st_ino;
 }
 
-static uint32_t get_attributes(void *owner, struct dm_attributes *attributes)
+static uint32_t get_attributes(struct dm_node *owner, struct dm_attributes *attributes)
 {
 	*attributes = (struct dm_attributes){ .uid = node.shown.st_uid,
 					      .gid = node.shown.st_gid,
@@ -63,17 +63,17 @@ static uint32_t get_attributes(void *owner, struct dm_attributes *attributes)
 	return 0;
 }
 
-static void synced(void *owner, uint32_t changes)
+static void synced(struct dm_node *owner, uint32_t changes)
 {
 }
 
-static void show(void *owner, const struct stat *status, bool touched)
+static void show(struct dm_node *owner, const struct stat *status, bool touched)
 {
 	node.shown.st_mode = status->st_mode;
 	node.shown.st_nlink = status->st_nlink;
 }
 
-static void notify(void *owner, enum dm_store_event event)
+static void notify(struct dm_node *owner, enum dm_store_event event)
 {
 	if (event == DM_STORE_WILL_CHANGE)
 		dm_checksums_prepare(&checksums);
@@ -81,7 +81,7 @@ static void notify(void *owner, enum dm_store_event event)
 		dm_store_file_degrade(file, DM_DETACHED);
 }
 
-static void report_conflict(void *owner, struct dm_error *note)
+static void report_conflict(struct dm_node *owner, struct dm_error *note)
 {
 	ck_assert_ptr_nonnull(strstr(note->text, "f.conflict-"));
 	node.conflicts++;
@@ -104,7 +104,7 @@ static void open_f(void)
 {
 	OK(dm_sys(stat(in_store("f"), &node.shown)));
 	file = store->ops->new_file(store, &node.shown);
-	file->owner = &node;
+	file->owner = (void *)&node;
 	dm_checksums_init(&checksums, file);
 	OK(store->ops->open_file(file, true));
 	dm_sleep_ms(TICK_MS);

@@ -178,7 +178,7 @@ static int medium_write_record(struct dm_store_file *file, const void *record, s
 	return 0;
 }
 
-static void ignore(void *owner, enum dm_store_event event)
+static void ignore(struct dm_node *owner, enum dm_store_event event)
 {
 }
 

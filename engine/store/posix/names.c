@@ -3,7 +3,7 @@
 
 #include <dirent.h>
 
-static bool is_at(const struct dm_store_handle *directory, const char *name, void *owner,
+static bool is_at(const struct dm_store_handle *directory, const char *name, struct dm_node *owner,
 		  struct dm_store_file *file, const struct stat *status)
 {
 	return owner && directory->store->config.upcalls->matches(owner, status) &&
@@ -29,8 +29,9 @@ static int stat_name(int directory, const char *name, struct stat *status)
 	return AS_OWNER(directory, fstatat(directory, name, status, AT_SYMLINK_NOFOLLOW));
 }
 
-int dm_posix_lookup(const struct dm_store_handle *directory, const char *name, void *owner,
-		    struct dm_store_file *file, struct stat *status, bool *same)
+int dm_posix_lookup(const struct dm_store_handle *directory, const char *name,
+		    struct dm_node *owner, struct dm_store_file *file, struct stat *status,
+		    bool *same)
 {
 	struct posix_store *store = POSIX_STORE(directory->store);
 	int result = stat_name(directory->id, name, status);
@@ -52,8 +53,8 @@ static bool keeps_number(struct posix_file *file)
 	return file->fds[FD_PATH] >= 0;
 }
 
-bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name, void *owner,
-		      struct dm_store_file *file, const struct stat *status)
+bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
+		      struct dm_node *owner, struct dm_store_file *file, const struct stat *status)
 {
 	if (directory->store->by_path)
 		return false;

@@ -178,8 +178,8 @@ int dm_posix_open_root(const char *path);
 int dm_posix_open_route(struct posix_store *store, const char *route, int flags);
 /* Opens the owner's inode, or gives -ESTALE if none of its names leads to it any more. The second
  * form holds `paths`. */
-int dm_posix_reach(struct posix_store *store, void *owner, int flags);
-int dm_posix_reach_locked(struct posix_store *store, void *owner, int flags);
+int dm_posix_reach(struct posix_store *store, struct dm_node *owner, int flags);
+int dm_posix_reach_locked(struct posix_store *store, struct dm_node *owner, int flags);
 
 /* writer_lease.c */
 
@@ -259,10 +259,11 @@ int dm_posix_remove_record(struct posix_file *file, bool durably);
 
 /* names.c */
 
-int dm_posix_lookup(const struct dm_store_handle *directory, const char *name, void *owner,
-		    struct dm_store_file *file, struct stat *status, bool *same);
-bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name, void *owner,
-		      struct dm_store_file *file, const struct stat *status);
+int dm_posix_lookup(const struct dm_store_handle *directory, const char *name,
+		    struct dm_node *owner, struct dm_store_file *file, struct stat *status,
+		    bool *same);
+bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
+		      struct dm_node *owner, struct dm_store_file *file, const struct stat *status);
 int dm_posix_list(const struct dm_store_handle *directory, dm_entry_visitor *visit, void *context);
 int dm_posix_create(const struct dm_store_handle *directory, const char *name,
 		    const struct dm_create_args *args, struct stat *status);

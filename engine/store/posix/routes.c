@@ -95,7 +95,7 @@ static int open_current(struct posix_store *store, const char *route, int flags)
 	return fd;
 }
 
-int dm_posix_reach_locked(struct posix_store *store, void *owner, int flags)
+int dm_posix_reach_locked(struct posix_store *store, struct dm_node *owner, int flags)
 {
 	const struct dm_store_upcalls *upcalls = store->base.config.upcalls;
 
@@ -116,7 +116,7 @@ int dm_posix_reach_locked(struct posix_store *store, void *owner, int flags)
 	}
 }
 
-int dm_posix_reach(struct posix_store *store, void *owner, int flags)
+int dm_posix_reach(struct posix_store *store, struct dm_node *owner, int flags)
 {
 	DM_LOCK_SHARED(&store->base.paths);
 	return dm_posix_reach_locked(store, owner, flags);

@@ -86,7 +86,7 @@ static int posix_set_attributes(const struct dm_store_handle *inode,
 }
 
 /* A link has been replaced from another machine. The kernel looks its name up only once more. */
-static int await_successor(struct posix_store *store, void *owner)
+static int await_successor(struct posix_store *store, struct dm_node *owner)
 {
 	for (uint64_t since_ms = 0; dm_posix_lags(store, &since_ms);) {
 		DM_AUTO_CLOSE int fd = dm_posix_reach(store, owner, O_PATH);

@@ -39,11 +39,6 @@ struct tier_file {
 		call;                                                                              \
 	})
 
-static struct dm_node *upper_of(const struct tier_file *file)
-{
-	return file->base.owner;
-}
-
 /* The source of the lower file, past its cache and its checksums. */
 static struct dm_source *lower_source(const struct tier_file *file)
 {
@@ -53,14 +48,14 @@ static struct dm_source *lower_source(const struct tier_file *file)
 /* Whether changes may come this way. */
 static bool may_be_written(const struct tier_file *file)
 {
-	enum dm_token_place place = dm_write_token_place(upper_of(file)->file);
+	enum dm_token_place place = dm_write_token_place(file->base.owner->file);
 
 	return place == DM_TOKEN_HERE || place == DM_TOKEN_ABOVE;
 }
 
 static bool is_written_elsewhere(const struct tier_file *file)
 {
-	return dm_write_token_place(upper_of(file)->file) == DM_TOKEN_ELSEWHERE;
+	return dm_write_token_place(file->base.owner->file) == DM_TOKEN_ELSEWHERE;
 }
 
 /* Using the lower file */
@@ -146,7 +141,7 @@ static void take_version(struct tier_file *file)
 
 static void show_times(const struct tier_file *file, const struct stat *status)
 {
-	struct dm_node *upper = upper_of(file);
+	struct dm_node *upper = file->base.owner;
 
 	DM_LOCK(&upper->lock);
 	upper->atime = status->st_atim;
@@ -291,7 +286,7 @@ static void begin_change(struct tier_file *file)
 	/* The file keeps the times of the user's write. The lease orders this with setting them. */
 	DM_LEASE(&file->base.inode_lease, DM_LOCK_INODE);
 	file->changing = true;
-	dm_node_stat(upper_of(file), &status);
+	dm_node_stat(file->base.owner, &status);
 	DM_LOCK(&lower->lock);
 	lower->mtime = status.st_mtim;
 	lower->ctime = status.st_ctim;
@@ -317,7 +312,7 @@ static int end_change(struct tier_file *file, int result)
 /* The tier's file has been resized or punched, and so has a new mtime. Returns `result`. */
 static int take_mtime(const struct tier_file *file, int result)
 {
-	struct dm_node *upper = upper_of(file);
+	struct dm_node *upper = file->base.owner;
 	struct stat status;
 
 	if (result)

@@ -15,7 +15,7 @@ static struct dm_device *tier_of(struct dm_store *store)
 
 static struct dm_node *lower_of(const struct dm_store_handle *handle)
 {
-	return ((struct dm_node *)handle->owner)->below;
+	return handle->owner->below;
 }
 
 static struct dm_name lower_name(const struct dm_store_handle *directory, const char *name)
@@ -78,12 +78,11 @@ static void tier_put(struct dm_store_handle *handle)
 		dm_tier_file_compare(handle->file);
 }
 
-static bool tier_is_link(const struct dm_store_handle *directory, const char *name, void *owner,
-			 struct dm_store_file *file, const struct stat *status)
+static bool tier_is_link(const struct dm_store_handle *directory, const char *name,
+			 struct dm_node *owner, struct dm_store_file *file,
+			 const struct stat *status)
 {
-	struct dm_node *node = owner;
-
-	return node && node->below == *directory->found && (!file || dm_tier_file_compare(file));
+	return owner && owner->below == *directory->found && (!file || dm_tier_file_compare(file));
 }
 
 /* Returns `result`. */
@@ -100,8 +99,9 @@ static int look_up_lower(const struct dm_store_handle *directory, const char *na
 	return dm_tree_lookup(lower_name(directory, name), directory->found);
 }
 
-static int tier_lookup(const struct dm_store_handle *directory, const char *name, void *owner,
-		       struct dm_store_file *file, struct stat *status, bool *same)
+static int tier_lookup(const struct dm_store_handle *directory, const char *name,
+		       struct dm_node *owner, struct dm_store_file *file, struct stat *status,
+		       bool *same)
 {
 	int result = show_found(directory, look_up_lower(directory, name), status);
 

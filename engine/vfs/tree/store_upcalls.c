@@ -11,17 +11,7 @@ void dm_store_node_show_identity(struct dm_node *node, const struct stat *status
 	node->nlink = (uint32_t)dm_min(status->st_nlink, UINT32_MAX);
 }
 
-static int route(void *node, unsigned which, char **found)
-{
-	return dm_node_route(node, which, found);
-}
-
-static char *path(void *node)
-{
-	return dm_node_path(node);
-}
-
-static struct dm_store_handle get_parent(void *node)
+static struct dm_store_handle get_parent(struct dm_node *node)
 {
 	DM_AUTO_NODE struct dm_node *parent = dm_node_parent(node);
 	struct dm_store_handle handle = { .owner = parent, .id = -ESTALE };
@@ -36,10 +26,8 @@ static struct dm_store_handle get_parent(void *node)
 
 /* A node is one inode. A directory is also any other that takes its path and has the same rights,
  * so that the pins below it carry over. */
-static bool matches(void *owner, const struct stat *status)
+static bool matches(struct dm_node *node, const struct stat *status)
 {
-	struct dm_node *node = owner;
-
 	if ((status->st_mode & S_IFMT) != node->type)
 		return false;
 	if (status->st_ino == node->key.number && status->st_dev == node->key.device)
@@ -51,10 +39,8 @@ static bool matches(void *owner, const struct stat *status)
 	       status->st_gid == node->gid;
 }
 
-static uint32_t get_attributes(void *owner, struct dm_attributes *attributes)
+static uint32_t get_attributes(struct dm_node *node, struct dm_attributes *attributes)
 {
-	struct dm_node *node = owner;
-
 	DM_LOCK(&node->lock);
 	*attributes = (struct dm_attributes){
 		true, node->mode, node->uid, node->gid, { node->atime, node->mtime }
@@ -62,18 +48,14 @@ static uint32_t get_attributes(void *owner, struct dm_attributes *attributes)
 	return node->changes;
 }
 
-static void synced(void *owner, uint32_t changes)
+static void synced(struct dm_node *node, uint32_t changes)
 {
-	struct dm_node *node = owner;
-
 	DM_LOCK(&node->lock);
 	node->synced = changes;
 }
 
-static void show(void *owner, const struct stat *status, bool touched)
+static void show(struct dm_node *node, const struct stat *status, bool touched)
 {
-	struct dm_node *node = owner;
-
 	DM_LOCK(&node->lock);
 	dm_store_node_show_identity(node, status);
 	if (touched)
@@ -82,9 +64,8 @@ static void show(void *owner, const struct stat *status, bool touched)
 		node->mtime = status->st_mtim;
 }
 
-static void notify(void *owner, enum dm_store_event event)
+static void notify(struct dm_node *node, enum dm_store_event event)
 {
-	struct dm_node *node = owner;
 	struct dm_file *file = node->file;
 	struct dm_store_file *stored = dm_file_stored(file);
 	struct dm_source *source;
@@ -112,9 +93,8 @@ static void notify(void *owner, enum dm_store_event event)
 }
 
 /* Also on the device above whose changes they are. */
-static void report_conflict(void *owner, struct dm_error *note)
+static void report_conflict(struct dm_node *node, struct dm_error *note)
 {
-	struct dm_node *node = owner;
 	DM_AUTO_NODE struct dm_node *writer = dm_write_token_get_owner(node->file);
 
 	dm_report_node(node, geteuid(), "write-back", -ESTALE, note);
@@ -123,8 +103,8 @@ static void report_conflict(void *owner, struct dm_error *note)
 }
 
 const struct dm_store_upcalls dm_tree_upcalls = {
-	.route = route,
-	.path = path,
+	.route = dm_node_route,
+	.path = dm_node_path,
 	.get_parent = get_parent,
 	.matches = matches,
 	.get_attributes = get_attributes,
