@@ -142,8 +142,8 @@ static int hold(const struct request *request, struct dm_space **space, struct d
 	*space = file->ops->space(file);
 	if (!*space)
 		return -ENOMEM;
-	return dm_hold_attach(file, request->args->caller, request->args->writable, &request->pages,
-			      &request->attachment->holder, error);
+	return dm_hold_begin(file, request->args->caller, request->args->writable, &request->pages,
+			     &request->attachment->holder, error);
 }
 
 /* In pages, as reads are. A mirror counts its own. */

@@ -109,7 +109,7 @@ static int run_write(struct dm_deferred *deferred)
 	dm_change_begin(&change);
 	result = write_file(&change, deferred->data, deferred->flags, &deferred->error);
 	dm_note_failure(file->node, deferred->caller.uid, "write", result, &deferred->error);
-	if (dm_change_is_contended(&change))
+	if (change.contended)
 		dm_deferred_answer(deferred, result);
 	else if (!result)
 		change.written = deferred->data;

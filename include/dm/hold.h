@@ -37,14 +37,10 @@ struct dm_holds {
 void dm_holds_init(struct dm_holds *holds);
 
 /* Holds all of a file that is resident and in use. Gives -EDQUOT past `hold_limit`. Holds the
- * node's lock. */
+ * node's lock. Only an attachment has `pages`, and it also keeps the file from shrinking. Unless
+ * they are none, it holds only those, and is not writable. */
 int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		  struct dm_holder **begun);
-
-/* The same for an attachment, which also keeps the file from shrinking. If there are
- * `pages`, it holds only those, and is not writable. */
-int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error);
+		  const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error);
 
 /* Ends an attachment's hold once the peer of `socket` is closed or sends anything. Takes `socket`,
  * and holds no lock. */

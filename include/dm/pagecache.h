@@ -65,12 +65,15 @@ struct dm_change {
 	struct dm_handle *handle; /* that it came by, with DM_THROUGH_CACHE */
 	const char *written;      /* likewise: its bytes, once the device has taken them all */
 	bool guarded;             /* the writer is answered soon, even if the end waits */
+	/* Set by dm_change_begin(). The writer must have its answer before the end: it may hold a
+	 * page lock that the end of another change is waiting for. */
+	bool contended;
 
 	/* Private, under the lock of the base's node. */
 	struct dm_file *base;
 	struct dm_range base_range;
 	uint64_t old_size;
-	bool masks, contended;
+	bool masks;
 	LIST_ENTRY(dm_change) link;
 };
 
@@ -78,9 +81,6 @@ struct dm_change {
 bool dm_change_try_begin(struct dm_change *change);
 /* Begins any change. It may wait, and so may its end. */
 void dm_change_begin(struct dm_change *change);
-/* Whether the writer must have its answer before the end: it may hold a page lock that the end of
- * another change is waiting for. */
-bool dm_change_is_contended(const struct dm_change *change);
 /* Whether its end must be `guarded`, since it may wait for a page that the writer has locked. */
 bool dm_change_may_await_answer(const struct dm_change *change);
 /* Ends it, also after a failure. */
@@ -117,8 +117,8 @@ void dm_file_drop_refused(struct dm_file *file, struct dm_range range);
 void dm_file_note_refused(struct dm_file *file, struct dm_range range);
 /* Drops the pages that were kept after the file's last close. */
 void dm_file_drop_kept(struct dm_file *file);
-/* Drops the pages that splice(2) cached while the file was direct. */
-void dm_file_drop_strays(struct dm_file *file);
+/* Drops the pages that splice(2) cached while the file was direct; false if there are none. */
+bool dm_file_drop_strays(struct dm_file *file);
 /* The file has become volatile, and its bytes have not changed yet. Accepts NULL. */
 void dm_file_note_volatile(struct dm_file *file);
 /* The file has gained `range` behind the kernel, and counts it as `withheld`. Drops the page that

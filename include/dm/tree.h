@@ -53,8 +53,8 @@ int dm_tree_link(struct dm_name name, struct dm_node *node, struct dm_error *err
 int dm_tree_remove(struct dm_name name, struct dm_error *error);
 /* With a store, first commits what it moves, so it may wait for the kernel. */
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error);
-/* The same in a tier, for a device above that has done the committing. */
-int dm_tree_rename_committed(struct dm_name from, struct dm_name to, unsigned flags);
+/* A flag for that in a tier, when a device above has done the committing. */
+#define DM_RENAME_COMMITTED (1U << 31)
 
 /* Reads attributes from memory. dm_node_refresh() first renews them from the store. */
 void dm_node_stat(struct dm_node *node, struct stat *status);

@@ -145,7 +145,8 @@ START_TEST(changes_under_a_writable_hold_are_found_block_by_block)
 
 	OK(run(dm_prefetch, file->node));
 	pthread_mutex_lock(&file->node->lock);
-	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, &holder));
+	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, NULL, &holder,
+			 &error));
 	space = file->ops->space(file);
 	pthread_mutex_unlock(&file->node->lock);
 	OK(dm_space_write(space, dm_span(2 * PAGE, 2 * PAGE + 1), "", &error));

@@ -99,7 +99,8 @@ static void hold_for_a_moment(struct dm_file *file)
 
 	OK(run(dm_prefetch, file->node));
 	pthread_mutex_lock(&file->node->lock);
-	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, &holder));
+	OK(dm_hold_begin(file, &(struct dm_caller){ .pid = getpid() }, true, NULL, &holder,
+			 &error));
 	pthread_mutex_unlock(&file->node->lock);
 	dm_hold_end(holder);
 }

@@ -107,32 +107,21 @@ static int descriptor_of(struct posix_file *file, struct stream *stream)
 	return dm_posix_fd(file, which);
 }
 
-static int read_in_pieces(int fd, struct dm_range range, char *data)
+static int download(struct posix_file *file, struct dm_range range, char *data)
 {
-	int result = fd < 0 ? fd : 0;
+	struct stream *stream = await_turn(file, range);
+	int fd, result;
 
+	if (!stream)
+		return -ENOMEM;
+	fd = descriptor_of(file, stream);
+	result = fd < 0 ? fd : 0;
 	DM_FOR_PIECES(piece, range, ONE_REQUEST)
 		result = result ?: dm_read_at(fd, piece, data + (piece.offset - range.offset));
-	return result;
-}
-
-static void end_turn(struct posix_file *file, struct stream *stream)
-{
 	DM_LOCK(&file->base.lock);
 	stream->reading = false;
 	stream->used_ms = dm_clock_ms();
 	pthread_cond_broadcast(&stream->moved);
-}
-
-static int download(struct posix_file *file, struct dm_range range, void *data)
-{
-	struct stream *stream = await_turn(file, range);
-	int result;
-
-	if (!stream)
-		return -ENOMEM;
-	result = read_in_pieces(descriptor_of(file, stream), range, data);
-	end_turn(file, stream);
 	return result;
 }
 

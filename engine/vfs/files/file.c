@@ -1,4 +1,5 @@
 /* The life of a file's contents, and its uses. */
+#include <dm/cached_buffer.h>
 #include <dm/pin.h>
 
 #define CLOSE_POLL_MS 2
@@ -49,9 +50,10 @@ struct dm_file *dm_file_use(struct dm_file *file)
 	return file;
 }
 
+/* Whether its name now means other contents. */
 static bool is_stale(struct dm_file *file)
 {
-	return file->ops->is_stale && file->ops->is_stale(file);
+	return dm_file_is(file, DM_KIND_CACHED) && dm_file_stored(file)->source.stale;
 }
 
 /* Only descriptors lead to a file that the store has lost. */

@@ -23,16 +23,6 @@ void dm_file_set_times(struct dm_file *file, const struct timespec times[2])
 		file->ops->set_times(file, times);
 }
 
-/* For a view: returns it in use, and sets `*inner` and `*start`. Otherwise NULL. */
-static struct dm_file *open_view(struct dm_file *file, struct dm_file **inner, uint64_t *start)
-{
-	struct dm_file *used = dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
-
-	if (used)
-		*inner = file->ops->window(file, start);
-	return used;
-}
-
 static void add_runs(struct dm_file *file, struct dm_residency *sum)
 {
 	for (uint64_t offset = 0, until; offset < file->size; offset = until) {
@@ -86,13 +76,15 @@ static unsigned run_at(struct dm_file *file, uint64_t offset, uint64_t end, uint
 
 unsigned dm_file_state_at(struct dm_file *file, uint64_t offset, uint64_t *until)
 {
-	struct dm_file *inner = NULL;
-	uint64_t start = 0;
-	DM_AUTO_USE struct dm_file *window = open_view(file, &inner, &start);
+	DM_AUTO_USE struct dm_file *window =
+		dm_file_is(file, DM_KIND_VIEW) ? dm_file_use(file) : NULL;
+	struct dm_file *inner;
+	uint64_t start;
 	unsigned state;
 
 	if (!window)
 		return run_at(file, offset, DM_SIZE_MAX, until);
+	inner = dm_file_base(file, &start);
 	state = run_at(inner, start + offset, start + file->size, until);
 	/* The source of a removed view may have shrunk. */
 	*until = *until > start + offset ? dm_min(*until - start, file->size) : file->size;

@@ -63,9 +63,8 @@ static unsigned *count_of(const struct dm_holder *holder)
 	return holder->pages.count ? &file->partial_holders : &file->holders;
 }
 
-/* Only an attachment has `pages`, though they may be none. */
-static int begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		 const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error)
+int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
+		  const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error)
 {
 	AUTO_HOLDER struct dm_holder *holder = calloc(1, sizeof(*holder));
 	struct dm_process process;
@@ -96,18 +95,6 @@ static int begin(struct dm_file *file, const struct dm_caller *caller, bool writ
 	dm_reservation_begin(&holder->reservation, NULL);
 	*begun = DM_TAKE(holder);
 	return 0;
-}
-
-int dm_hold_begin(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		  struct dm_holder **begun)
-{
-	return begin(file, caller, writable, NULL, begun, NULL);
-}
-
-int dm_hold_attach(struct dm_file *file, const struct dm_caller *caller, bool writable,
-		   const struct dm_ranges *pages, struct dm_holder **begun, struct dm_error *error)
-{
-	return begin(file, caller, writable, pages, begun, error);
 }
 
 /* Frees a holder that is off the list. */

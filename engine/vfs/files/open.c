@@ -63,7 +63,9 @@ static int hold_for_open(struct dm_handle *handle, const struct dm_caller *calle
 {
 	struct dm_file *file = handle->file;
 	bool writable = handle->readable && handle->writable;
-	int result = file->opens_hold ? dm_hold_begin(file, caller, writable, &handle->holder) : 0;
+	int result = file->opens_hold
+			     ? dm_hold_begin(file, caller, writable, NULL, &handle->holder, NULL)
+			     : 0;
 
 	if (handle->holder || (result && result != -EDQUOT))
 		return result;

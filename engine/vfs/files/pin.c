@@ -54,16 +54,33 @@ int dm_pins_remove(struct dm_file *file, struct dm_range range)
 	return cut(file, range);
 }
 
-/* Holds the node's lock. */
-static int add_within_budget(struct dm_file *file, struct dm_range range, struct dm_error *error)
+/* What the item `index` of a set means in `file`. Holds the node's lock. */
+static struct dm_range range_in(struct dm_file *file, const struct dm_pin_set *pins, size_t index)
 {
-	struct dm_range part = dm_clip(range, file->size);
-	uint64_t charged = part.length - dm_ranges_overlap(&file->pins, part);
-	int result = dm_pins_charge(dm_file_device(file), charged, error);
+	uint64_t page_size = dm_file_device(file)->config.page_size;
 
+	return dm_clip(pins->whole ? DM_WHOLE : dm_widen(pins->ranges.items[index], page_size),
+		       file->size);
+}
+
+/* Past the budget, adds none of them. Holds the node's lock. */
+static int add_set(struct dm_file *file, const struct dm_pin_set *pins, struct dm_error *error)
+{
+	size_t count = pins->whole ? 1 : pins->ranges.count;
+	uint64_t charged = 0;
+	int result;
+
+	for (size_t i = 0; i < count; i++) {
+		struct dm_range range = range_in(file, pins, i);
+
+		charged += range.length - dm_ranges_overlap(&file->pins, range);
+	}
+	result = dm_pins_charge(dm_file_device(file), charged, error);
 	if (result)
 		return result;
-	result = dm_pins_add(file, range, &charged);
+	file->pins_follow |= pins->whole;
+	for (size_t i = 0; i < count && !result; i++)
+		result = dm_pins_add(file, range_in(file, pins, i), &charged);
 	dm_pins_uncharge(dm_file_device(file), charged);
 	return result;
 }
@@ -77,13 +94,15 @@ static int fit(struct dm_file *file, struct dm_range *grown, struct dm_error *er
 	cut(file, dm_span(file->size, DM_SIZE_MAX));
 	if (file->pins_follow)
 		*grown = dm_span(file->pins.total, file->size);
-	return grown->length ? add_within_budget(file, *grown, error) : 0;
+	if (!grown->length)
+		return 0;
+	return add_set(file, &(struct dm_pin_set){ .ranges = { grown, 1, grown->length } }, error);
 }
 
 void dm_pins_follow_growth(struct dm_file *file)
 {
 	if (file->pins_follow && file->pins.total < file->size)
-		add_within_budget(file, DM_WHOLE, NULL);
+		add_set(file, &(struct dm_pin_set){ .whole = true }, NULL);
 }
 
 void dm_pins_fit(struct dm_file *file)
@@ -179,38 +198,6 @@ struct dm_pin_set dm_pins_take(struct dm_file *file)
 	return pins;
 }
 
-/* What the item `index` of a set means in `file`. Holds the node's lock. */
-static struct dm_range range_in(struct dm_file *file, const struct dm_pin_set *pins, size_t index)
-{
-	uint64_t page_size = dm_file_device(file)->config.page_size;
-
-	return dm_clip(pins->whole ? DM_WHOLE : dm_widen(pins->ranges.items[index], page_size),
-		       file->size);
-}
-
-/* Past the budget, adds none of them. */
-static int add_set(struct dm_file *file, const struct dm_pin_set *pins, struct dm_error *error)
-{
-	size_t count = pins->whole ? 1 : pins->ranges.count;
-	uint64_t charged = 0;
-	int result;
-
-	DM_LOCK(&file->node->lock);
-	for (size_t i = 0; i < count; i++) {
-		struct dm_range range = range_in(file, pins, i);
-
-		charged += range.length - dm_ranges_overlap(&file->pins, range);
-	}
-	result = dm_pins_charge(dm_file_device(file), charged, error);
-	if (result)
-		return result;
-	file->pins_follow |= pins->whole;
-	for (size_t i = 0; i < count && !result; i++)
-		result = dm_pins_add(file, range_in(file, pins, i), &charged);
-	dm_pins_uncharge(dm_file_device(file), charged);
-	return result;
-}
-
 void dm_pins_give(struct dm_file *heir, struct dm_pin_set *pins)
 {
 	struct dm_error error = { 0 };
@@ -218,9 +205,11 @@ void dm_pins_give(struct dm_file *heir, struct dm_pin_set *pins)
 
 	if (!pins->whole && !pins->ranges.count)
 		return;
+	pthread_mutex_lock(&heir->node->lock);
 	/* This learns what was written to it directly. */
-	dm_file_size(heir);
+	dm_file_refresh(heir);
 	result = add_set(heir, pins, &error);
+	pthread_mutex_unlock(&heir->node->lock);
 	if (!result && heir->ops->load)
 		result = start_loading(heir, &error);
 	dm_ranges_remove(&pins->ranges, DM_WHOLE);

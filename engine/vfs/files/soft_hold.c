@@ -49,13 +49,12 @@ void dm_soft_hold_follow_size(struct dm_file *file)
 }
 
 /* Returns the hold if it was over, and leaves its use and reference to the caller. */
-static struct dm_soft_hold *take_if_over(struct dm_file *file, bool *left, bool *closed)
+static struct dm_soft_hold *take_if_over(struct dm_file *file, bool *left)
 {
 	struct dm_soft_hold *hold;
 
 	DM_LOCK(&file->node->lock);
 	*left = file->soft_hold && (file->opens || dm_space_is_shared(file->ops->space(file)));
-	*closed = !file->opens;
 	hold = *left ? NULL : DM_TAKE(file->soft_hold);
 	if (!hold)
 		return NULL;
@@ -67,10 +66,10 @@ static struct dm_soft_hold *take_if_over(struct dm_file *file, bool *left, bool 
 	return hold;
 }
 
-static bool reap(struct dm_file *file, bool *closed)
+bool dm_soft_hold_reap(struct dm_file *file)
 {
 	bool left;
-	DM_AUTO_FREE struct dm_soft_hold *hold = take_if_over(file, &left, closed);
+	DM_AUTO_FREE struct dm_soft_hold *hold = take_if_over(file, &left);
 	DM_AUTO_NODE struct dm_node *node = hold ? file->node : NULL;
 	DM_AUTO_USE struct dm_file *used = hold ? file : NULL;
 
@@ -83,26 +82,22 @@ static bool reap(struct dm_file *file, bool *closed)
 	return false;
 }
 
-bool dm_soft_hold_reap(struct dm_file *file)
-{
-	bool closed;
-
-	return reap(file, &closed);
-}
-
 bool dm_soft_holds_reap(struct dm_soft_holds *holds)
 {
 	DM_AUTO_NODES struct dm_nodes nodes = { 0 };
 	const struct dm_soft_hold *hold;
 	bool lingering = false;
-	bool closed;
 
 	pthread_mutex_lock(&holds->lock);
 	LIST_FOREACH(hold, &holds->all, link)
 		lingering |= dm_nodes_add(&nodes, hold->file->node) != 0;
 	pthread_mutex_unlock(&holds->lock);
-	for (size_t i = 0; i < nodes.count; i++)
-		lingering |= reap(nodes.items[i]->file, &closed) && closed;
+	for (size_t i = 0; i < nodes.count; i++) {
+		bool left = dm_soft_hold_reap(nodes.items[i]->file);
+
+		DM_LOCK(&nodes.items[i]->lock);
+		lingering |= left && !nodes.items[i]->file->opens;
+	}
 	return lingering;
 }
 

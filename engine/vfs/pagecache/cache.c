@@ -12,14 +12,9 @@ bool dm_file_is_volatile(const struct dm_file *file)
 	       file->writing_holders;
 }
 
-bool dm_pagecache_is_filled(const struct dm_pagecache *cache)
+static bool is_filled(const struct dm_pagecache *cache)
 {
 	return cache->chunks.root || cache->all_chunks;
-}
-
-bool dm_pagecache_may_lag(const struct dm_pagecache *cache)
-{
-	return cache->mappers && dm_pagecache_is_filled(cache);
 }
 
 static bool can_write_mappings(const struct dm_handle *handle)
@@ -33,8 +28,8 @@ static bool should_bypass(const struct dm_pagecache *cache, const struct dm_hand
 	if (dm_file_device(cache->file)->access == DM_ACCESS_CACHED)
 		return false;
 	if (dm_file_is_volatile(cache->file))
-		return !dm_pagecache_may_lag(cache);
-	return !handle->readable && !cache->mappers && !dm_pagecache_is_filled(cache);
+		return !cache->mappers || !is_filled(cache);
+	return !handle->readable && !cache->mappers && !is_filled(cache);
 }
 
 /* Holds the lock of the base's node, as do the next two. */
@@ -116,17 +111,12 @@ static bool take_strays(struct dm_file *file)
 	return true;
 }
 
-static bool drop_strays(struct dm_file *file)
+bool dm_file_drop_strays(struct dm_file *file)
 {
 	if (!take_strays(file))
 		return false;
 	invalidate_all(file, file);
 	return true;
-}
-
-void dm_file_drop_strays(struct dm_file *file)
-{
-	drop_strays(file);
 }
 
 void dm_file_drop_kept(struct dm_file *file)
@@ -137,7 +127,7 @@ void dm_file_drop_kept(struct dm_file *file)
 	had_some = disown_kept(file);
 	pthread_mutex_unlock(&file->node->lock);
 	if (had_some)
-		drop_strays(file);
+		dm_file_drop_strays(file);
 }
 
 int dm_pagecache_open(struct dm_handle *handle)
@@ -150,7 +140,7 @@ int dm_pagecache_open(struct dm_handle *handle)
 	*spare = (struct dm_pagecache){ .file = file };
 	spare->base = dm_file_base(file, &spare->start);
 	while (!join(handle, &spare))
-		if (!drop_strays(file))
+		if (!dm_file_drop_strays(file))
 			dm_sleep_ms(1);
 	if (!spare)
 		dm_node_get(dm_file_use(file)->node);
@@ -168,7 +158,7 @@ static struct dm_pagecache *leave(struct dm_pagecache *cache, bool is_mapper)
 	cache->file->pagecache = NULL;
 	if (!cache->hashed && !cache->all_chunks && may_keep_pages(cache->file))
 		swap_chunks(cache);
-	cache->file->dropping_pages += dm_pagecache_is_filled(cache);
+	cache->file->dropping_pages += is_filled(cache);
 	return cache;
 }
 
@@ -192,7 +182,7 @@ void dm_pagecache_drop(struct dm_pagecache *cache)
 	DM_AUTO_NODE struct dm_node *node = cache ? cache->file->node : NULL;
 	DM_AUTO_USE struct dm_file *file = cache ? cache->file : NULL;
 
-	if (cache && dm_pagecache_is_filled(cache))
+	if (cache && is_filled(cache))
 		invalidate_all(file, cache->base);
 	dm_pagecache_free(cache);
 }

@@ -193,11 +193,6 @@ void dm_change_begin(struct dm_change *change)
 	}
 }
 
-bool dm_change_is_contended(const struct dm_change *change)
-{
-	return change->contended;
-}
-
 static int store_edge(struct dm_pagecache *cache, struct dm_range edge)
 {
 	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);

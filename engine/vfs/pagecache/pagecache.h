@@ -60,8 +60,6 @@ void dm_pagecache_put(struct dm_pagecache **cache);
 bool dm_pagecache_step(struct dm_file *base, struct dm_pagecache **cache);
 
 /* These hold the lock of the base's node. */
-bool dm_pagecache_is_filled(const struct dm_pagecache *cache);
-bool dm_pagecache_may_lag(const struct dm_pagecache *cache);
 void dm_pagecache_mark(struct dm_pagecache *cache, struct dm_range range);
 bool dm_pagecache_may_hold(const struct dm_pagecache *cache, struct dm_range range);
 

@@ -152,7 +152,8 @@ static int tier_rename(const struct dm_store_handle *source, const char *from,
 		       const struct dm_store_handle *target, const char *to, unsigned flags)
 {
 	DM_ENTER_TIER();
-	return dm_tree_rename_committed(lower_name(source, from), lower_name(target, to), flags);
+	return dm_tree_rename(lower_name(source, from), lower_name(target, to),
+			      flags | DM_RENAME_COMMITTED, NULL);
 }
 
 static int tier_stat(const struct dm_store_handle *inode, struct stat *status)

@@ -1,6 +1,8 @@
 /* The names in memory, and the paths that they spell. */
 #include <dm/node.h>
 
+#include <utlist.h>
+
 /* Static functions hold the tree's lock, unless they say otherwise. */
 
 static struct dm_entry *find(struct dm_name name)
@@ -31,22 +33,7 @@ static struct dm_entry *new_entry(struct dm_name name)
 static void attach(struct dm_entry *entry, struct dm_node *node)
 {
 	entry->node = node;
-	entry->next = node->names;
-	if (entry->next)
-		entry->next->previous = entry;
-	node->names = entry;
-}
-
-/* Takes the entry off its node's list. */
-static void detach(struct dm_entry *entry)
-{
-	if (entry->previous)
-		entry->previous->next = entry->next;
-	else
-		entry->node->names = entry->next;
-	if (entry->next)
-		entry->next->previous = entry->previous;
-	entry->next = entry->previous = NULL;
+	DL_PREPEND2(node->names, entry, previous, next);
 }
 
 /* Removes the entry from its node and its directory. Returns it, unless the node keeps it as its
@@ -57,7 +44,8 @@ static struct dm_entry *take_out(struct dm_entry *entry, struct dm_node **node)
 	if ((*node)->tree->store)
 		dm_node_get(*node);
 	HASH_DEL(entry->directory->children, entry);
-	detach(entry);
+	DL_DELETE2((*node)->names, entry, previous, next);
+	entry->next = NULL;
 	if ((*node)->names || !S_ISREG((*node)->type))
 		return entry;
 	(*node)->former = entry;
@@ -163,7 +151,7 @@ struct dm_node *dm_entry_remove_any(struct dm_node *directory)
 static void rename_node(struct dm_entry *old, struct dm_entry *fresh)
 {
 	attach(fresh, old->node);
-	detach(old);
+	DL_DELETE2(old->node->names, old, previous, next);
 	HASH_DEL(old->directory->children, old);
 }
 

@@ -209,30 +209,23 @@ int dm_nodes_add_below(struct dm_nodes *nodes, struct dm_node *top)
 	return result;
 }
 
-/* The node after `last`, or with NULL the first. Holds the tree's lock. */
-static struct dm_node *next_made(struct dm_tree *tree, struct dm_node *last)
-{
-	struct dm_node *next = last ? LIST_NEXT(last, link) : LIST_FIRST(&tree->nodes);
-
-	/* A node that has never had a name is still being made. */
-	while (next && !dm_node_is_named(next) && !next->former)
-		next = LIST_NEXT(next, link);
-	return next;
-}
-
 bool dm_tree_step(struct dm_tree *tree, struct dm_node **node)
 {
 	DM_AUTO_NODE struct dm_node *last = *node;
+	struct dm_node *next;
 
 	DM_LOCK(&tree->lock);
-	*node = dm_node_get(next_made(tree, last));
-	return *node;
+	next = last ? LIST_NEXT(last, link) : LIST_FIRST(&tree->nodes);
+	/* A node that has never had a name is still being made. */
+	while (next && !dm_node_is_named(next) && !next->former)
+		next = LIST_NEXT(next, link);
+	*node = dm_node_get(next);
+	return next;
 }
 
 int dm_nodes_add_tree(struct dm_nodes *nodes, struct dm_tree *tree)
 {
-	DM_LOCK(&tree->lock);
-	for (struct dm_node *node = NULL; (node = next_made(tree, node));)
+	for (DM_AUTO_NODE struct dm_node *node = NULL; dm_tree_step(tree, &node);)
 		if (dm_nodes_add(nodes, node))
 			return -ENOMEM;
 	return 0;

@@ -222,24 +222,15 @@ static int try_rename(struct dm_name from, struct dm_name to, unsigned flags, bo
 	return result;
 }
 
-static int rename_names(struct dm_name from, struct dm_name to, unsigned flags, bool commits,
-			struct dm_error *error)
-{
-	int result;
-
-	while ((result = try_rename(from, to, flags, commits, error)) == -ERESTART)
-		;
-	return result;
-}
-
 int dm_tree_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
 {
-	return rename_names(from, to, flags, true, error);
-}
+	bool commits = !(flags & DM_RENAME_COMMITTED);
+	int result;
 
-int dm_tree_rename_committed(struct dm_name from, struct dm_name to, unsigned flags)
-{
-	return rename_names(from, to, flags, false, NULL);
+	while ((result = try_rename(from, to, flags & ~DM_RENAME_COMMITTED, commits, error)) ==
+	       -ERESTART)
+		;
+	return result;
 }
 
 int dm_tree_sync_all(struct dm_tree *tree, struct dm_error *error)
