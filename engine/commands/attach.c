@@ -2,6 +2,7 @@
 #include "selection.h"
 
 #include <dm/attach.h>
+#include <dm/cached_buffer.h>
 #include <dm/pagecache.h>
 #include <dm/rights.h>
 
@@ -318,7 +319,7 @@ int dm_attach(const struct dm_attach_args *args, struct dm_attachment *attachmen
 static bool is_superseded(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
-	return !dm_node_is_named(file->node) || (file->ops->is_stale && file->ops->is_stale(file));
+	return !dm_node_is_named(file->node) || dm_file_is_stale(file);
 }
 
 int dm_attach_prepare_sleep(const struct dm_attach_args *args, struct dm_sleep *sleep,

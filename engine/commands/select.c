@@ -1,4 +1,5 @@
 /* Gathering the nodes of a tree for a command. */
+#include <dm/cached_buffer.h>
 #include <dm/file.h>
 #include <dm/path.h>
 #include <dm/radix.h>
@@ -119,7 +120,7 @@ bool dm_path_has_left(struct dm_file *file)
 	int result = dm_file_is(file, DM_KIND_CACHED) ? revisit(file->node) : 0;
 
 	if (result == -EEXIST)
-		return !file->ops->is_stale(file);
+		return !dm_file_is_stale(file);
 	/* A directory above it may have gone too. */
 	while (result == -ESTALE && above && above != above->tree->root) {
 		DM_AUTO_NODE struct dm_node *directory = DM_TAKE(above);

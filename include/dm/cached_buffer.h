@@ -37,6 +37,12 @@ static inline struct dm_store_file *dm_file_stored(struct dm_file *file)
 	return dm_cached_buffer_from(file)->stored;
 }
 
+/* Whether the name of a file of any kind now means other contents. */
+static inline bool dm_file_is_stale(struct dm_file *file)
+{
+	return dm_file_is(file, DM_KIND_CACHED) && dm_file_stored(file)->source.stale;
+}
+
 /* NULL until dm_buffer_make_cache(), which every open and write token has been through. */
 static inline struct dm_buffer_cache *dm_buffer_cache(struct dm_file *file)
 {

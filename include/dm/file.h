@@ -169,8 +169,6 @@ struct dm_file_ops {
 	void (*writer_closed)(struct dm_file *file);
 	/* Optional: the space that holds all of the file, for others to reach; or NULL. */
 	struct dm_space *(*space)(struct dm_file *file);
-	/* Optional: whether its name now means other contents. */
-	bool (*is_stale)(struct dm_file *file);
 
 	/* With no lock. */
 	/* Nothing can reach the file any more. Saves what must be saved, and frees the contents. */

@@ -160,11 +160,11 @@ static void write_and_seal(void)
 
 static bool is_found_again(void)
 {
-	DM_AUTO_STORE_HANDLE struct dm_store_handle top = get_parent(&node);
+	DM_AUTO_STORE_HANDLE struct dm_store_handle top = get_parent(NULL);
 	struct stat status;
 	bool same = false;
 
-	store->ops->lookup(&top, "f", &node, file, &status, &same);
+	store->ops->lookup(&top, "f", file->owner, file, &status, &same);
 	return same;
 }
 
@@ -253,7 +253,7 @@ START_TEST(each_change_from_outside_leads_to_its_state)
 
 START_TEST(our_own_changes_leave_a_file_current_with_its_owners_mtime)
 {
-	struct dm_store_handle inode = { store, &node, file, .purpose = DM_TO_CHANGE };
+	struct dm_store_handle inode = { store, file->owner, file, .purpose = DM_TO_CHANGE };
 	struct dm_attributes change = DM_NO_ATTRIBUTES;
 	struct stat status;
 
@@ -406,8 +406,8 @@ START_TEST(changes_to_a_stale_file_go_to_one_new_conflict_file)
 
 START_TEST(a_file_that_we_remove_stays_current_and_loses_its_record)
 {
-	struct dm_store_handle inode = { store, &node, file, .purpose = DM_TO_UNLINK };
-	DM_AUTO_STORE_HANDLE struct dm_store_handle top = get_parent(&node);
+	struct dm_store_handle inode = { store, file->owner, file, .purpose = DM_TO_UNLINK };
+	DM_AUTO_STORE_HANDLE struct dm_store_handle top = get_parent(NULL);
 
 	write_and_seal();
 	store->ops->get(&inode);

@@ -342,11 +342,6 @@ static struct dm_space *buffer_space(struct dm_file *file)
 	return make_cache(file) ? NULL : dm_cached_space(cached_of(file));
 }
 
-static bool buffer_is_stale(struct dm_file *file)
-{
-	return dm_file_stored(file)->source.stale;
-}
-
 static bool was_removed_here(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
@@ -516,7 +511,6 @@ static const struct dm_file_ops buffer_ops = {
 	.close_idle = buffer_close_idle,
 	.writer_closed = buffer_writer_closed,
 	.space = buffer_space,
-	.is_stale = buffer_is_stale,
 	.abandon = buffer_abandon,
 	.mlock = buffer_mlock,
 	.run_background = buffer_run_background,

@@ -50,17 +50,11 @@ struct dm_file *dm_file_use(struct dm_file *file)
 	return file;
 }
 
-/* Whether its name now means other contents. */
-static bool is_stale(struct dm_file *file)
-{
-	return dm_file_is(file, DM_KIND_CACHED) && dm_file_stored(file)->source.stale;
-}
-
 /* Only descriptors lead to a file that the store has lost. */
 static bool may_rest(struct dm_file *file)
 {
 	return file->uses == file->resting_uses + (file->close_when_idle ? file->region_uses : 0) &&
-	       dm_node_is_named(file->node) && !is_stale(file);
+	       dm_node_is_named(file->node) && !dm_file_is_stale(file);
 }
 
 /* Ends a use, unless it is the last of a file that nothing can reach: then shuts everyone else
@@ -68,7 +62,7 @@ static bool may_rest(struct dm_file *file)
 static bool leave(struct dm_file *file)
 {
 	DM_LOCK(&file->node->lock);
-	if (file->uses == 1 && (!dm_node_is_named(file->node) || is_stale(file))) {
+	if (file->uses == 1 && (!dm_node_is_named(file->node) || dm_file_is_stale(file))) {
 		file->state = DM_FILE_GONE;
 		return true;
 	}
