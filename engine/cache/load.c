@@ -36,9 +36,7 @@ static void preview(struct dm_cached_file *cached)
 
 	if (!memory->exports || !memory->backend->preview || dm_memory_has_failed(memory))
 		return;
-	pthread_mutex_lock(cached->lock);
-	size = cached->resident_pages ? 0 : cached->source->size;
-	pthread_mutex_unlock(cached->lock);
+	size = DM_LOCKED(cached->lock, cached->resident_pages ? 0 : source->size);
 	if (size < sizeof(start) || DM_SOURCE_CALL(source, peek, dm_span(0, sizeof(start)), start))
 		return;
 	length = dm_end(dm_safetensors_header(start, sizeof(start)));
@@ -47,15 +45,6 @@ static void preview(struct dm_cached_file *cached)
 		dm_space_preview(cached->space, head, length);
 	else
 		dm_space_preview(cached->space, start, sizeof(start));
-}
-
-/* The page of a held file must be there, and has its memory already. */
-static bool gives_way(const struct dm_page *page)
-{
-	if (!page->cached->cache->claims)
-		return false;
-	DM_LOCK(page->cached->lock);
-	return !page->cached->held.any;
 }
 
 int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_range write,
@@ -67,7 +56,8 @@ int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_rang
 	bool optional = !(reclaim.flags & DM_EVICT_WAIT);
 	int result;
 
-	if (optional && gives_way(page))
+	/* The page of a held file must be there, and has its memory already. */
+	if (optional && cached->cache->claims && !DM_LOCKED(cached->lock, cached->held.any))
 		return -ENOSPC;
 	cached->cache->optional_loads += optional;
 	reclaim.page = page;
@@ -116,12 +106,6 @@ static int load_page(const struct load *load, struct dm_range piece, struct dm_e
 	return load->ahead ? 0 : dm_reclaim_populate(reclaim, cached->space, piece, error);
 }
 
-static bool is_resident_or_claimed(struct dm_cached_file *cached, uint64_t offset)
-{
-	DM_LOCK(cached->lock);
-	return dm_page_at(cached, offset);
-}
-
 static int load_part(const struct load *load, struct dm_range page, struct dm_error *error)
 {
 	struct dm_cached_file *cached = load->cached;
@@ -149,7 +133,7 @@ static int load_one(uint64_t index, void *context, struct dm_error *error)
 
 	if (result)
 		return result;
-	if (!load->job || is_resident_or_claimed(cached, page.offset))
+	if (!load->job || DM_LOCKED(cached->lock, dm_page_at(cached, page.offset)))
 		return load_part(load, page, error);
 	began_us = dm_throttle_begin_bulk(throttle);
 	result = dm_job_check(load->job, error) ?: load_part(load, page, error);

@@ -146,6 +146,23 @@ static inline bool dm_add_within(_Atomic uint64_t *used, uint64_t amount, uint64
 #define DM_LOCK_EXCLUSIVE(lock)                                                                    \
 	DM_CLEANUP(dm_cleanup_rwlock) pthread_rwlock_t *DM_JOIN(guard, __LINE__) = dm_own_(lock)
 
+/* The value of an expression that needs the lock. */
+#define DM_LOCKED(mutex, value)                                                                    \
+	({                                                                                         \
+		DM_LOCK(mutex);                                                                    \
+		value;                                                                             \
+	})
+#define DM_SHARED(lock, value)                                                                     \
+	({                                                                                         \
+		DM_LOCK_SHARED(lock);                                                              \
+		value;                                                                             \
+	})
+#define DM_EXCLUSIVE(lock, value)                                                                  \
+	({                                                                                         \
+		DM_LOCK_EXCLUSIVE(lock);                                                           \
+		value;                                                                             \
+	})
+
 /* Moves a pointer out of a variable that would clean it up. */
 #define DM_TAKE(pointer)                                                                           \
 	({                                                                                         \

@@ -53,16 +53,11 @@ void dm_checksums_prepare(struct dm_checksums *checksums)
 	load(checksums, false);
 }
 
-static bool is_recorded(struct dm_checksums *checksums)
-{
-	DM_LOCK(&checksums->lock);
-	return checksums->sums.recorded;
-}
-
 void dm_checksums_renew(struct dm_checksums *checksums)
 {
 	DM_LEASE(&checksums->file->inode_lease, DM_LOCK_INODE);
-	if (checksums->loaded && checksums->file->store->config.readonly && !is_recorded(checksums))
+	if (checksums->loaded && checksums->file->store->config.readonly &&
+	    !DM_LOCKED(&checksums->lock, checksums->sums.recorded))
 		read_record(checksums, false);
 }
 

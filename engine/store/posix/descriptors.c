@@ -165,18 +165,12 @@ static size_t take_unwanted(struct posix_file *file, int fds[FD_COUNT])
 	return count;
 }
 
-static bool is_idle(struct posix_file *file)
-{
-	DM_LOCK(&file->base.lock);
-	return file->demand != FDS_IN_USE;
-}
-
 void dm_posix_close_idle(struct dm_store_file *base)
 {
 	struct posix_file *file = POSIX_FILE(base);
 	int fds[FD_COUNT];
 
-	if (!is_idle(file))
+	if (DM_LOCKED(&base->lock, file->demand) == FDS_IN_USE)
 		return;
 	/* A remote store may tell only now that it could not take what was written. The lease makes
 	 * the next user's sync wait for that answer. */

@@ -46,20 +46,14 @@ int dm_posix_lookup(const struct dm_store_handle *directory, const char *name,
 	return result;
 }
 
-/* Whether a remote store cannot have given the file's inode number to another. */
-static bool keeps_number(struct posix_file *file)
-{
-	DM_LOCK(&file->base.lock);
-	return file->fds[FD_PATH] >= 0;
-}
-
 bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
 		      struct dm_node *owner, struct dm_store_file *file, const struct stat *status)
 {
 	if (directory->store->by_path)
 		return false;
+	/* Unless we keep the file open, a remote store may have given its number to another. */
 	if (POSIX_STORE(directory->store)->remote && status->st_nlink <= 1 &&
-	    !(file && keeps_number(POSIX_FILE(file))))
+	    !(file && DM_LOCKED(&file->lock, POSIX_FILE(file)->fds[FD_PATH]) >= 0))
 		return false;
 	return is_at(directory, name, owner, file, status);
 }

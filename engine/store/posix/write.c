@@ -18,18 +18,12 @@ static int fail(struct posix_file *file, struct dm_error *error, int result, con
 	return result ? dm_fail_call(error, result, "cannot %s the store", action) : 0;
 }
 
-static bool has_a_name(struct posix_file *file)
-{
-	DM_LOCK(&file->base.lock);
-	return file->known.nlink;
-}
-
 /* If the machine fails halfway through a change, no record may be left to call that damage. */
 static int unseal(struct posix_file *file)
 {
 	int result;
 
-	if (!file->may_have_record || !has_a_name(file))
+	if (!file->may_have_record || !DM_LOCKED(&file->base.lock, file->known.nlink))
 		return 0;
 	result = dm_posix_remove_record(file, true);
 	file->may_have_record = result != 0;

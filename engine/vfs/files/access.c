@@ -117,13 +117,9 @@ static bool has_model_header(struct dm_file *file)
 
 bool dm_access_sees_model(struct dm_file *file)
 {
-	bool matters;
-
-	pthread_mutex_lock(&file->node->lock);
-	matters = is_candidate(file) && needs_model_header(file) && !is_pinned(file) &&
-		  is_resident(file);
-	pthread_mutex_unlock(&file->node->lock);
-	return matters && has_model_header(file);
+	return DM_LOCKED(&file->node->lock, is_candidate(file) && needs_model_header(file) &&
+						    !is_pinned(file) && is_resident(file)) &&
+	       has_model_header(file);
 }
 
 void dm_access_print(struct dm_file *file, FILE *out)

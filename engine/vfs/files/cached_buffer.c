@@ -342,16 +342,11 @@ static struct dm_space *buffer_space(struct dm_file *file)
 	return make_cache(file) ? NULL : dm_cached_space(cached_of(file));
 }
 
-static bool was_removed_here(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return !file->node->nlink;
-}
-
 static int buffer_save(struct dm_file *file, struct dm_error *error)
 {
-	return !cached_of(file) || was_removed_here(file) ? 0
-							  : dm_cached_save(cached_of(file), error);
+	bool was_removed_here = !DM_LOCKED(&file->node->lock, file->node->nlink);
+
+	return !cached_of(file) || was_removed_here ? 0 : dm_cached_save(cached_of(file), error);
 }
 
 static int buffer_abandon(struct dm_file *file, struct dm_error *error)
@@ -481,11 +476,9 @@ static int buffer_verify(struct dm_file *file, bool *unchecked, struct dm_job *j
 /* Once there is a space, it stays until the file is idle. */
 static void buffer_mlock(struct dm_file *file, const struct dm_ranges *ranges)
 {
-	struct dm_space *space;
+	struct dm_cached_file *cached = cached_of(file);
+	struct dm_space *space = cached ? DM_LOCKED(cached->lock, cached->space) : NULL;
 
-	pthread_mutex_lock(&file->node->lock);
-	space = cached_of(file) ? cached_of(file)->space : NULL;
-	pthread_mutex_unlock(&file->node->lock);
 	if (space)
 		dm_space_mlock(space, ranges);
 }

@@ -22,15 +22,9 @@ static bool may_follow(struct dm_file *file)
 	       file->size == cache->checksums.source.size && has_only_readers(file);
 }
 
-static bool has_grown(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return may_follow(file);
-}
-
 bool dm_cached_buffer_has_grown(struct dm_file *file)
 {
-	while (file && !has_grown(file))
+	while (file && !DM_LOCKED(&file->node->lock, may_follow(file)))
 		file = dm_file_below(file);
 	return file;
 }
@@ -77,12 +71,8 @@ static void reload_if_reserved(struct dm_file *file, uint64_t old_size)
 {
 	struct dm_range last =
 		dm_widen((struct dm_range){ old_size, 1 }, dm_file_device(file)->config.page_size);
-	bool reserved;
 
-	pthread_mutex_lock(&file->node->lock);
-	reserved = dm_file_is_reserved(file, last);
-	pthread_mutex_unlock(&file->node->lock);
-	if (reserved)
+	if (DM_LOCKED(&file->node->lock, dm_file_is_reserved(file, last)))
 		file->ops->load(file, last, NULL, NULL);
 }
 
@@ -91,7 +81,7 @@ static void follow(struct dm_file *file)
 	DM_AUTO_GROWTH struct dm_growth growth = { 0 };
 	bool soft = false;
 
-	if (!has_grown(file) ||
+	if (!DM_LOCKED(&file->node->lock, may_follow(file)) ||
 	    dm_checksums_examine_growth(&dm_buffer_cache(file)->checksums, &growth) ||
 	    extend(file, &growth, &soft))
 		return;

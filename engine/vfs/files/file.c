@@ -71,19 +71,13 @@ static bool leave(struct dm_file *file)
 	return false;
 }
 
-static bool has_mlocks(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return file->has_mlocks;
-}
-
 static void abandon(struct dm_file *file)
 {
 	struct dm_error error = { 0 };
 	int result;
 
 	/* A mirror's memory may outlive this name. */
-	if (has_mlocks(file))
+	if (DM_LOCKED(&file->node->lock, file->has_mlocks))
 		file->ops->mlock(file, &(struct dm_ranges){ 0 });
 	result = file->ops->abandon(file, &error);
 	if (result)
@@ -104,19 +98,13 @@ static void abandon(struct dm_file *file)
 		file->ops->idle(file);
 }
 
-static bool is_last_use(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return file->uses == 1;
-}
-
 void dm_file_unuse(struct dm_file **used)
 {
 	struct dm_file *file = DM_TAKE(*used);
 
 	/* It may have hard links that we have not seen, and be found through one meanwhile. */
 	if (file && dm_file_is(file, DM_KIND_CACHED) && !dm_node_is_named(file->node) &&
-	    is_last_use(file))
+	    DM_LOCKED(&file->node->lock, file->uses) == 1)
 		file->ops->save(file, NULL);
 	if (file && leave(file))
 		abandon(file);

@@ -153,9 +153,7 @@ int dm_file_write(struct dm_file *file, struct dm_range range, const void *data,
 
 	if (result || !range.length)
 		return result;
-	pthread_rwlock_rdlock(&file->io_lock);
-	result = file->ops->write(file, range, data, error);
-	pthread_rwlock_unlock(&file->io_lock);
+	result = DM_SHARED(&file->io_lock, file->ops->write(file, range, data, error));
 	if (grows)
 		dm_pins_fit(file);
 	return result;
@@ -237,9 +235,7 @@ int dm_file_allocate(struct dm_file *file, struct dm_range range, bool keep_size
 
 	if (result || !file->ops->allocate)
 		return result;
-	pthread_rwlock_wrlock(&file->io_lock);
-	result = file->ops->allocate(file, range, keep_size, error);
-	pthread_rwlock_unlock(&file->io_lock);
+	result = DM_EXCLUSIVE(&file->io_lock, file->ops->allocate(file, range, keep_size, error));
 	dm_pins_fit(file);
 	return result;
 }

@@ -130,12 +130,6 @@ int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle
 		"too many files are open for the daemon's limit on descriptors (ulimit -Hn)");
 }
 
-static bool is_open(struct dm_file *file)
-{
-	DM_LOCK(&file->node->lock);
-	return file->opens;
-}
-
 static bool has_only_soft_readers(struct dm_file *file)
 {
 	if (!dm_soft_hold_reap(file))
@@ -177,7 +171,7 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 		dm_file_drop_kept(file);
 	is_model = !handle->writable && dm_access_sees_model(file);
 	DM_LOCK_SHARED(&file->io_lock);
-	if (!is_open(file))
+	if (!DM_LOCKED(&file->node->lock, file->opens))
 		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
 	if (!result && handle->writable && file->read_only)
 		result = dm_fail(error, EACCES,

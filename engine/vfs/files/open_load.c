@@ -30,12 +30,6 @@ static bool was_evicted(struct dm_interrupt *interrupt)
 	return evictions_of(load->file) != load->evictions;
 }
 
-static bool is_being_pinned(struct dm_file *file)
-{
-	DM_LOCK(&dm_file_device(file)->pins.lock);
-	return file->being_pinned;
-}
-
 /* Unless it would not fit beside the pins, the holds and the other loads. */
 static bool reserve(struct dm_open_load *load)
 {
@@ -79,7 +73,8 @@ static void run(void *argument)
 	struct dm_open_load *load = argument;
 	struct dm_file *file = load->file;
 
-	while (is_being_pinned(file) && !load->job.cancelled)
+	while (DM_LOCKED(&dm_file_device(file)->pins.lock, file->being_pinned) &&
+	       !load->job.cancelled)
 		dm_sleep_ms(POLL_MS);
 	dm_holds_reap(dm_file_device(file));
 	load->evictions = evictions_of(file);

@@ -92,12 +92,9 @@ bool dm_soft_holds_reap(struct dm_soft_holds *holds)
 	LIST_FOREACH(hold, &holds->all, link)
 		lingering |= dm_nodes_add(&nodes, hold->file->node) != 0;
 	pthread_mutex_unlock(&holds->lock);
-	for (size_t i = 0; i < nodes.count; i++) {
-		bool left = dm_soft_hold_reap(nodes.items[i]->file);
-
-		DM_LOCK(&nodes.items[i]->lock);
-		lingering |= left && !nodes.items[i]->file->opens;
-	}
+	for (size_t i = 0; i < nodes.count; i++)
+		lingering |= dm_soft_hold_reap(nodes.items[i]->file) &&
+			     !DM_LOCKED(&nodes.items[i]->lock, nodes.items[i]->file->opens);
 	return lingering;
 }
 

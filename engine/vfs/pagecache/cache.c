@@ -121,12 +121,7 @@ bool dm_file_drop_strays(struct dm_file *file)
 
 void dm_file_drop_kept(struct dm_file *file)
 {
-	bool had_some;
-
-	pthread_mutex_lock(&file->node->lock);
-	had_some = disown_kept(file);
-	pthread_mutex_unlock(&file->node->lock);
-	if (had_some)
+	if (DM_LOCKED(&file->node->lock, disown_kept(file)))
 		dm_file_drop_strays(file);
 }
 

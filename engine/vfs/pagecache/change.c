@@ -373,17 +373,11 @@ int dm_pagecache_write_back(struct dm_file *file, struct dm_range range, const v
 	return result;
 }
 
-static bool is_oldest(const struct dm_change *change)
-{
-	DM_LOCK(&change->base->node->lock);
-	return !LIST_NEXT(change, link);
-}
-
 void dm_changes_drain(struct dm_file *base)
 {
 	DM_AUTO_CHANGE struct dm_change marker = { .file = base, .route = DM_BEHIND_CACHE };
 
 	begin_unmasked(&marker);
-	while (!is_oldest(&marker))
+	while (DM_LOCKED(&marker.base->node->lock, LIST_NEXT(&marker, link)))
 		usleep(POLL_US);
 }

@@ -133,11 +133,8 @@ static struct dm_file *delist(struct dm_sweeper *sweeper, struct dm_file *file)
 static bool tick(struct dm_ticker *ticker)
 {
 	struct dm_sweeper *sweeper = DM_CONTAINER(ticker, struct dm_sweeper, ticker);
-	struct dm_file *next;
+	struct dm_file *next = DM_LOCKED(&sweeper->lock, DM_TAKE(sweeper->due));
 
-	pthread_mutex_lock(&sweeper->lock);
-	next = DM_TAKE(sweeper->due);
-	pthread_mutex_unlock(&sweeper->lock);
 	for (struct dm_file *file; (file = next);) {
 		DM_AUTO_NODE struct dm_node *node = file->node;
 

@@ -192,9 +192,8 @@ int dm_array_bind(struct dm_node *node, const struct dm_binding *binding,
 				     error);
 	/* What a mapping has changed belongs to the old tiles. */
 	dm_file_collect(file, DM_WHOLE);
-	pthread_rwlock_wrlock(&file->io_lock);
-	result = rebind(dm_array_from(file), binding, caller, made, error);
-	pthread_rwlock_unlock(&file->io_lock);
+	result = DM_EXCLUSIVE(&file->io_lock,
+			      rebind(dm_array_from(file), binding, caller, made, error));
 	if (result)
 		return result;
 	dm_file_note_volatile(binding->pool ? binding->pool->file : NULL);

@@ -328,9 +328,7 @@ static int populate_source(const struct dm_region_source *source, struct dm_erro
 	DM_LOCK_EXCLUSIVE(&file->io_lock);
 	dm_node_stat(file->node, &status);
 	times[1] = status.st_mtim;
-	pthread_mutex_lock(&file->node->lock);
-	space = file->ops->space(file);
-	pthread_mutex_unlock(&file->node->lock);
+	space = DM_LOCKED(&file->node->lock, file->ops->space(file));
 	result = dm_space_populate(space, source->range, error);
 	dm_file_set_times(file, times);
 	return dm_node_error(file->node, result, error);

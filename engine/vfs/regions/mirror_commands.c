@@ -64,13 +64,6 @@ int dm_mirror_fill(struct dm_file *file, struct dm_range range, struct dm_job *j
 	return dm_region_note_write(file, result);
 }
 
-static int flush(struct dm_mirror_memory *memory, struct dm_range range, struct dm_job *job,
-		 struct dm_error *error)
-{
-	DM_LOCK_EXCLUSIVE(&memory->lock);
-	return memory->space ? dm_mirror_memory_flush(memory, range, job, error) : 0;
-}
-
 int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *job,
 		    struct dm_error *error)
 {
@@ -85,7 +78,9 @@ int dm_mirror_flush(struct dm_file *file, struct dm_range range, struct dm_job *
 		return result;
 	DM_REOPEN(source);
 	dm_change_begin(&change);
-	result = flush(memory, range, job, error);
+	result =
+		DM_EXCLUSIVE(&memory->lock,
+			     memory->space ? dm_mirror_memory_flush(memory, range, job, error) : 0);
 	dm_change_end(&change);
 	return result;
 }
@@ -95,16 +90,12 @@ int dm_mirror_check_evictable(struct dm_file *file, struct dm_error *error)
 	return dm_mirror_memory_check_evictable(dm_mirror_from(file)->memory, true, error);
 }
 
-static int evict(struct dm_mirror_memory *memory, struct dm_job *job, struct dm_error *error)
-{
-	DM_LOCK_EXCLUSIVE(&memory->lock);
-	return dm_mirror_memory_evict(memory, job, error);
-}
-
 int dm_mirror_evict(struct dm_file *file, struct dm_job *job, struct dm_error *error)
 {
 	struct dm_mirror_memory *memory = dm_mirror_from(file)->memory;
-	int result = collect(file, DM_WHOLE, error) ?: evict(memory, job, error);
+	int result =
+		collect(file, DM_WHOLE, error)
+			?: DM_EXCLUSIVE(&memory->lock, dm_mirror_memory_evict(memory, job, error));
 
 	sync_names(memory, DM_WHOLE, dm_file_renew);
 	sync_source(memory, DM_WHOLE, dm_file_renew);

@@ -73,9 +73,7 @@ static int take(struct dm_region_source *source, struct dm_file *file, bool writ
 	dm_node_get(file->node);
 	count_source(source);
 	source->writable = writable && !dm_write_token_take(file, &source->token, NULL);
-	pthread_rwlock_rdlock(&file->io_lock);
-	result = refer(source, error);
-	pthread_rwlock_unlock(&file->io_lock);
+	result = DM_SHARED(&file->io_lock, refer(source, error));
 	source->range = dm_span(0, dm_file_size(file));
 	if (dm_node_error(file->node, result, error))
 		dm_region_source_close(source);

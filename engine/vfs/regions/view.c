@@ -47,9 +47,7 @@ static void view_advise(struct dm_handle *handle, struct dm_range range)
 
 	if (!source->file->ops->advise)
 		return;
-	pthread_mutex_lock(lock);
-	inner = *handle;
-	pthread_mutex_unlock(lock);
+	inner = DM_LOCKED(lock, *handle);
 	inner.file = source->file;
 	source->file->ops->advise(&inner, dm_region_source_shift(source, range));
 	DM_LOCK(lock);

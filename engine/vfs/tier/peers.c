@@ -54,12 +54,6 @@ static void look_up_names(struct dm_node *node)
 	}
 }
 
-static bool has_links(struct dm_node *node)
-{
-	DM_LOCK(&node->lock);
-	return node->nlink;
-}
-
 /* The kernel has not seen the rename there, and may never forget the file by itself. */
 static void outlive_name_briefly(struct dm_file *file)
 {
@@ -76,7 +70,7 @@ static void pass_on_removal(struct dm_node *node, bool replaced)
 	struct dm_engine *engine = node->tree->device->engine;
 	struct dm_node *bottom = dm_node_bottom(node);
 
-	if (!node->file || !has_peers(node) || has_links(bottom))
+	if (!node->file || !has_peers(node) || DM_LOCKED(&bottom->lock, bottom->nlink))
 		return;
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];

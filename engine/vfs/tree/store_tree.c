@@ -160,12 +160,6 @@ static int store_create_unnamed(struct dm_node *parent, const struct dm_create_a
 	return result ?: dm_store_node_for(parent->tree, &seen, node);
 }
 
-static bool has_other_names(struct dm_node *node)
-{
-	DM_LOCK(&node->lock);
-	return node->nlink > 1;
-}
-
 /* Some remote stores go by path, so that each hard link is a file of its own to us, and one that
  * loses its name can no longer be written. So a file is committed before it gains a link, or loses
  * one of several. */
@@ -179,7 +173,9 @@ static int commit_if_links_split(struct dm_node *node, struct dm_error *error)
 
 static int commit_before_unlink(struct dm_node *node, struct dm_error *error)
 {
-	return node && has_other_names(node) ? commit_if_links_split(node, error) : 0;
+	bool has_other_names = node && DM_LOCKED(&node->lock, node->nlink) > 1;
+
+	return has_other_names ? commit_if_links_split(node, error) : 0;
 }
 
 static int store_link(struct dm_name name, struct dm_node *node)
