@@ -29,12 +29,13 @@ static int unless_outrun(fuse_req_t request, struct dm_node *node, int result,
 	return result;
 }
 
-static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
+static int open_file(fuse_req_t request, struct dm_node *node, struct dm_ticket *ticket,
+		     struct fuse_file_info *info)
 {
 	struct dm_caller caller = dm_caller_of(request);
 	struct dm_handle *handle;
 	DM_ERROR(error);
-	int result = dm_file_open(node->file, info->flags, &caller, &handle, &error);
+	int result = dm_file_open(node->file, info->flags, &caller, ticket, &handle, &error);
 
 	if (info->flags & O_ACCMODE && (node->below || dm_in_tier(node)))
 		result = unless_outrun(request, node, result, &error);
@@ -54,7 +55,8 @@ static int open_file(fuse_req_t request, struct dm_node *node, struct fuse_file_
 
 static void open_and_reply(fuse_req_t request, struct dm_node *node, struct fuse_file_info *info)
 {
-	int result = open_file(request, node, info);
+	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
+	int result = open_file(request, node, &ticket, info);
 
 	if (result)
 		fuse_reply_err(request, -result);
@@ -114,33 +116,34 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 }
 
 /* Asked first, so that a refusal leaves no empty file. */
-static int check_room_to_open(fuse_req_t request, struct dm_node *directory)
+static int check_room_to_open(fuse_req_t request, struct dm_node *directory,
+			      struct dm_ticket *ticket)
 {
 	struct dm_caller caller = dm_caller_of(request);
-	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
 	DM_ERROR(error);
 
 	if (!directory)
 		return 0;
 	return dm_note_failure(
 		directory, caller.uid, "create in",
-		dm_file_admit(directory->tree->device, NULL, &caller, &ticket, &error), &error);
+		dm_file_admit(directory->tree->device, NULL, &caller, ticket, &error), &error);
 }
 
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
 		      struct fuse_file_info *info)
 {
 	DM_AUTO_NODE struct dm_node *node = NULL;
+	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
 	struct fuse_entry_param entry;
 	int result =
-		check_room_to_open(request, dm_node_of(parent))
+		check_room_to_open(request, dm_node_of(parent), &ticket)
 			?: dm_create_for(request, parent, dm_kernel_wants_tmpfile() ? NULL : name,
 					 (struct dm_create_args){ .mode = mode }, &node);
 
 	/* Someone has just made it in the store: the kernel is to look again, and open that. */
 	if (result == -EEXIST && !(info->flags & O_EXCL))
 		result = -ESTALE;
-	result = result ?: node->file ? open_file(request, node, info) : -ESTALE;
+	result = result ?: node->file ? open_file(request, node, &ticket, info) : -ESTALE;
 	if (result) {
 		fuse_reply_err(request, -result);
 		return;

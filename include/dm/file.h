@@ -274,9 +274,10 @@ void dm_file_forgotten(struct dm_file *file);
  * file that is yet to be made. */
 int dm_file_admit(const struct dm_device *device, const struct dm_handle *handle,
 		  const struct dm_caller *caller, struct dm_ticket *ticket, struct dm_error *error);
-/* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. */
+/* `flags` are open(2)'s. Gives -ESTALE if the name should be looked up again. `ticket` is none yet,
+ * or one for the new file; the caller dismisses what is left of it. */
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
-		 struct dm_handle **opened, struct dm_error *error);
+		 struct dm_ticket *ticket, struct dm_handle **opened, struct dm_error *error);
 /* Keeps the handle open until one more dm_file_close(). */
 struct dm_handle *dm_handle_get(struct dm_handle *handle);
 void dm_file_close(struct dm_handle *handle);

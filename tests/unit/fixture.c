@@ -128,7 +128,7 @@ struct dm_handle *open_file(const char *name)
 
 	if (dm_tree_lookup(top_name(name), &node))
 		OK(dm_tree_create(top_name(name), &args, &node, &error));
-	OK(dm_file_open(node->file, O_RDWR, &root, &handle, &error));
+	OK(dm_file_open(node->file, O_RDWR, &root, &(struct dm_ticket){ 0 }, &handle, &error));
 	return handle;
 }
 

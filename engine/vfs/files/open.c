@@ -148,11 +148,10 @@ static int take_token(struct dm_file *file, struct dm_file **token, struct dm_er
 }
 
 static int open_handle(struct dm_file *file, int flags, const struct dm_caller *caller,
-		       struct dm_handle **opened, struct dm_error *error)
+		       struct dm_ticket *ticket, struct dm_handle **opened, struct dm_error *error)
 {
 	DM_AUTO_USE struct dm_file *used = dm_file_use(file);
 	DM_AUTO_FREE struct dm_handle *handle = calloc(1, sizeof(*handle));
-	DM_AUTO_TICKET struct dm_ticket ticket = { 0 };
 	DM_AUTO_TOKEN struct dm_file *token = NULL;
 	bool is_model;
 	int result = 0;
@@ -171,8 +170,8 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 		dm_file_drop_kept(file);
 	is_model = !handle->writable && dm_access_sees_model(file);
 	DM_LOCK_SHARED(&file->io_lock);
-	if (!DM_LOCKED(&file->node->lock, file->opens))
-		result = dm_file_admit(dm_file_device(file), handle, caller, &ticket, error);
+	if (!ticket->cost && !ticket->reserved && !DM_LOCKED(&file->node->lock, file->opens))
+		result = dm_file_admit(dm_file_device(file), handle, caller, ticket, error);
 	if (!result && handle->writable && file->read_only)
 		result = dm_fail(error, EACCES,
 				 "its source was not open to writing when it was made");
@@ -182,8 +181,8 @@ static int open_handle(struct dm_file *file, int flags, const struct dm_caller *
 	if (result)
 		return result;
 	handle->token = DM_TAKE(token);
-	handle->ticket = ticket;
-	ticket = (struct dm_ticket){ 0 };
+	handle->ticket = *ticket;
+	*ticket = (struct dm_ticket){ 0 };
 	dm_node_get(DM_TAKE(used)->node);
 	*opened = DM_TAKE(handle);
 	return 0;
@@ -211,9 +210,9 @@ static void note_joined_writer(const struct dm_handle *handle, const struct dm_c
 }
 
 int dm_file_open(struct dm_file *file, int flags, const struct dm_caller *caller,
-		 struct dm_handle **opened, struct dm_error *error)
+		 struct dm_ticket *ticket, struct dm_handle **opened, struct dm_error *error)
 {
-	int result = open_handle(file, flags, caller, opened, error);
+	int result = open_handle(file, flags, caller, ticket, opened, error);
 
 	if (result)
 		return result;

@@ -70,7 +70,7 @@ static void pass_on_removal(struct dm_node *node, bool replaced)
 	struct dm_engine *engine = node->tree->device->engine;
 	struct dm_node *bottom = dm_node_bottom(node);
 
-	if (!node->file || !has_peers(node) || DM_LOCKED(&bottom->lock, bottom->nlink))
+	if (!node->file || DM_LOCKED(&bottom->lock, bottom->nlink))
 		return;
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];
@@ -88,7 +88,7 @@ static void pass_on_removal(struct dm_node *node, bool replaced)
 
 int dm_peers_remove(struct dm_name name, struct dm_error *error)
 {
-	DM_AUTO_NODE struct dm_node *node = dm_entry_find(name);
+	DM_AUTO_NODE struct dm_node *node = has_peers(name.directory) ? dm_entry_find(name) : NULL;
 	int result = dm_tree_remove(name, error);
 
 	if (!result && node)
@@ -98,7 +98,7 @@ int dm_peers_remove(struct dm_name name, struct dm_error *error)
 
 int dm_peers_rename(struct dm_name from, struct dm_name to, unsigned flags, struct dm_error *error)
 {
-	DM_AUTO_NODE struct dm_node *target = dm_entry_find(to);
+	DM_AUTO_NODE struct dm_node *target = has_peers(to.directory) ? dm_entry_find(to) : NULL;
 	int result = dm_tree_rename(from, to, flags, error);
 
 	if (!result && target)

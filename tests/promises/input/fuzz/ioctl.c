@@ -85,7 +85,8 @@ static int send_request(enum place place, struct dm_wire_request *request)
 	call.context.names_target = true;
 	if (node && node->file)
 		REQUIRE(!dm_file_open(node->file, place == WRITTEN_FILE ? O_RDWR : O_RDONLY,
-				      &call.context.caller, &call.handle, NULL));
+				      &call.context.caller, &(struct dm_ticket){ 0 }, &call.handle,
+				      NULL));
 	dm_call_answer(&call);
 	result = reply->result;
 	REQUIRE(memchr(reply->text, '\0', sizeof(reply->text)));
