@@ -54,14 +54,9 @@ void dm_jobs_init(struct dm_jobs *jobs)
 static void free_retired(struct dm_jobs **locked)
 {
 	struct dm_jobs *jobs = *locked;
-	struct dm_outcome *outcome;
-	struct dm_job *job;
+	struct dm_job *job = DM_LOCKED(&jobs->lock, DM_TAKE(jobs->retired_jobs));
+	struct dm_outcome *outcome = DM_LOCKED(&jobs->lock, DM_TAKE(jobs->retired_outcomes));
 
-	{
-		DM_LOCK(&jobs->lock);
-		job = DM_TAKE(jobs->retired_jobs);
-		outcome = DM_TAKE(jobs->retired_outcomes);
-	}
 	for (struct dm_job *next; job; job = next) {
 		next = job->next_retired;
 		job->free(job);
@@ -343,45 +338,43 @@ int dm_jobs_wait(struct dm_job_filter filter, struct dm_job *waiter, struct dm_e
 								: "another user's job failed");
 }
 
-static void discard(struct dm_jobs *jobs, struct dm_job *job)
-{
-	start(jobs, job);
-	finish(jobs, job, -ECANCELED);
-}
-
+/* With NULL, every job. */
 static bool may_cancel(const struct dm_job_filter *filter, const struct dm_job *job)
 {
-	return matches(filter, job) &&
-	       (filter->uid == job->uid || dm_may_control(job->device, filter->uid));
+	return !filter || (matches(filter, job) &&
+			   (filter->uid == job->uid || dm_may_control(job->device, filter->uid)));
+}
+
+static void cancel(struct dm_jobs *jobs, const struct dm_job_filter *filter)
+{
+	struct dm_job *job;
+
+	for (struct dm_job *next = TAILQ_FIRST(&jobs->queued); (job = next);) {
+		next = TAILQ_NEXT(job, link);
+		if (may_cancel(filter, job)) {
+			start(jobs, job);
+			finish(jobs, job, -ECANCELED);
+		}
+	}
+	TAILQ_FOREACH(job, &jobs->started, link)
+		if (may_cancel(filter, job))
+			job->cancelled = true;
 }
 
 int dm_jobs_cancel(struct dm_job_filter filter, struct dm_job *waiter, struct dm_error *error)
 {
 	struct dm_jobs *jobs = jobs_of(filter.device);
-	struct dm_job *job;
 
 	LOCK_TO_RETIRE(jobs);
-	for (struct dm_job *next = TAILQ_FIRST(&jobs->queued); (job = next);) {
-		next = TAILQ_NEXT(job, link);
-		if (may_cancel(&filter, job))
-			discard(jobs, job);
-	}
-	TAILQ_FOREACH(job, &jobs->started, link)
-		if (may_cancel(&filter, job))
-			job->cancelled = true;
+	cancel(jobs, &filter);
 	return await(jobs, &filter, true, waiter, error);
 }
 
 void dm_jobs_close(struct dm_jobs *jobs)
 {
-	struct dm_job *job;
-
 	LOCK_TO_RETIRE(jobs);
 	jobs->closed = true;
-	while ((job = TAILQ_FIRST(&jobs->queued)))
-		discard(jobs, job);
-	TAILQ_FOREACH(job, &jobs->started, link)
-		job->cancelled = true;
+	cancel(jobs, NULL);
 	while (!TAILQ_EMPTY(&jobs->started))
 		pthread_cond_wait(&jobs->changed, &jobs->lock);
 	while (jobs->failed)

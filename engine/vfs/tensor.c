@@ -268,18 +268,6 @@ int dm_tensor_check_given(const struct dm_tensor *tensor, uint64_t *size, struct
 	return *size ? check_fit(tensor, *size, error) : dm_tensor_size(tensor, size, error);
 }
 
-struct xattr_name {
-	char text[sizeof(DM_XATTR_PREFIX "layout")];
-};
-
-static struct xattr_name name_of(const char *key)
-{
-	struct xattr_name name;
-
-	snprintf(name.text, sizeof(name.text), DM_XATTR_PREFIX "%s", key);
-	return name;
-}
-
 static int store_part(struct dm_node *node, const struct dm_tensor *tensor, const char *key,
 		      struct dm_error *error)
 {
@@ -294,7 +282,9 @@ static int store_part(struct dm_node *node, const struct dm_tensor *tensor, cons
 	for (unsigned i = 0; text == shape && i < tensor->rank; i++)
 		snprintf(shape + strlen(shape), sizeof(shape) - strlen(shape), "%s%" PRIu64,
 			 i ? "," : "", tensor->shape[i]);
-	result = *text ? dm_node_set_xattr(node, name_of(key).text, text, strlen(text), 0) : 0;
+	result = *text ? dm_node_set_xattr(node, DM_TEXT(DM_XATTR_PREFIX "%s", key), text,
+					   strlen(text), 0)
+		       : 0;
 	return result ? dm_fail_call(error, result, "cannot keep the %s", key) : 0;
 }
 
@@ -314,7 +304,8 @@ static void load(struct dm_node *node, struct dm_tensor *tensor)
 		struct dm_tensor with_part = *tensor;
 		char text[TEXT_SIZE] = "";
 
-		if (dm_node_get_xattr(node, name_of(keys[i]).text, text, sizeof(text) - 1) > 0 &&
+		if (dm_node_get_xattr(node, DM_TEXT(DM_XATTR_PREFIX "%s", keys[i]), text,
+				      sizeof(text) - 1) > 0 &&
 		    !dm_tensor_parse(&with_part, keys[i], text, NULL))
 			*tensor = with_part;
 	}

@@ -163,6 +163,11 @@ struct dm_name {
 };
 
 struct dm_node *dm_entry_find(struct dm_name name);
+/* The same in the form of dm_tree_lookup(). */
+int dm_entry_lookup(struct dm_name name, struct dm_node **node);
+/* What `route` leads to from `top` by either of those, through no link; or NULL. Not atomic. */
+struct dm_node *dm_tree_walk(struct dm_node *top, const char *route,
+			     int (*lookup)(struct dm_name name, struct dm_node **node));
 
 /* -EEXIST if the name is taken, -ENOENT if the directory has been removed. */
 int dm_entry_add(struct dm_name name, struct dm_node *node);

@@ -23,10 +23,8 @@ static int compare_keys(const void *a, const void *b)
 static int check_writer(const struct dm_caller *caller, struct dm_error *error)
 {
 	struct stat status;
-	char path[32];
 
-	snprintf(path, sizeof(path), "/proc/%d", caller->pid);
-	if (stat(path, &status))
+	if (stat(DM_TEXT("/proc/%d", caller->pid), &status))
 		return dm_fail(error, EPERM, "the daemon cannot see the writing process");
 	if (status.st_uid != caller->uid)
 		return dm_fail(error, EPERM, "only the user who opened ctl can register memory");

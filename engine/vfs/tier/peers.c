@@ -122,23 +122,8 @@ static int set_writers_mtime(struct dm_node *node, struct timespec mtime)
 	return result == -ESTALE ? 0 : result;
 }
 
-/* Directories have no index, so this goes by the names in memory. Returns a reference, or NULL. */
-static struct dm_node *find_directory(struct dm_device *device, const char *route)
-{
-	DM_AUTO_FREE char *copy = strdup(route);
-	struct dm_node *node = dm_node_get(device->buffers.root);
-
-	for (char *text, *rest = copy; node && (text = strsep(&rest, "/"));) {
-		if (*text && strcmp(text, ".") != 0) {
-			DM_AUTO_NODE struct dm_node *parent = node;
-
-			node = dm_entry_find((struct dm_name){ parent, text });
-		}
-	}
-	return node;
-}
-
-/* The kernel checks rights by what it remembers of a directory. */
+/* The kernel checks rights by what it remembers of a directory. Those have no index, so their
+ * peers are found by the names in memory. */
 static void forget_attributes(struct dm_node *directory)
 {
 	struct dm_engine *engine = directory->tree->device->engine;
@@ -150,7 +135,9 @@ static void forget_attributes(struct dm_node *directory)
 	for (unsigned i = 0; i < engine->device_count; i++) {
 		struct dm_device *device = engine->devices[i];
 		DM_AUTO_NODE struct dm_node *peer =
-			may_have_peer(device, directory) ? find_directory(device, route) : NULL;
+			may_have_peer(device, directory)
+				? dm_tree_walk(device->buffers.root, route, dm_entry_lookup)
+				: NULL;
 
 		if (peer)
 			engine->kernel->forget_attributes(engine->kernel, peer);

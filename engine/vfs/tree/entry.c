@@ -78,6 +78,29 @@ struct dm_node *dm_entry_find(struct dm_name name)
 	return entry ? dm_node_get(entry->node) : NULL;
 }
 
+int dm_entry_lookup(struct dm_name name, struct dm_node **node)
+{
+	*node = dm_entry_find(name);
+	return *node ? 0 : -ENOENT;
+}
+
+struct dm_node *dm_tree_walk(struct dm_node *top, const char *route,
+			     int (*lookup)(struct dm_name name, struct dm_node **node))
+{
+	DM_AUTO_FREE char *copy = strdup(route);
+	struct dm_node *node = copy ? dm_node_get(top) : NULL;
+
+	for (char *text, *rest = copy; node && (text = strsep(&rest, "/"));) {
+		if (*text && strcmp(text, ".") != 0) {
+			DM_AUTO_NODE struct dm_node *directory = DM_TAKE(node);
+
+			if (S_ISDIR(directory->type))
+				lookup((struct dm_name){ directory, text }, &node);
+		}
+	}
+	return node;
+}
+
 struct dm_node *dm_node_name_at(struct dm_node *node, unsigned which, char text[NAME_MAX + 1])
 {
 	const struct dm_entry *entry;

@@ -5,12 +5,6 @@
 #include <dm/device.h>
 #include <dm/file.h>
 
-static int memory_lookup(struct dm_name name, struct dm_node **node)
-{
-	*node = dm_entry_find(name);
-	return *node ? 0 : -ENOENT;
-}
-
 /* Notes in `directory` that `node` came (1) or went (-1). */
 static void count_child(struct dm_node *directory, const struct dm_node *node, int step)
 {
@@ -170,7 +164,7 @@ static int memory_read_link(struct dm_node *node, char **target)
 }
 
 static const struct dm_tree_ops memory_tree_ops = {
-	.lookup = memory_lookup,
+	.lookup = dm_entry_lookup,
 	.list = dm_entries_visit,
 	.create = memory_create,
 	.create_unnamed = memory_create_unnamed,

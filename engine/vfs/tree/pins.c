@@ -8,21 +8,6 @@ static bool is_pinned(struct dm_node *node)
 	return node->file && (node->file->pins.count || node->file->pins_follow);
 }
 
-/* Returns a reference to what `route` leads to from `top`, through no link; or NULL. */
-static struct dm_node *find_below(struct dm_node *top, char *route)
-{
-	struct dm_node *node = dm_node_get(top);
-
-	for (char *rest, *name = strtok_r(route, "/", &rest); name && node;
-	     name = strtok_r(NULL, "/", &rest)) {
-		DM_AUTO_NODE struct dm_node *directory = DM_TAKE(node);
-
-		if (S_ISDIR(directory->type))
-			dm_tree_lookup((struct dm_name){ directory, name }, &node);
-	}
-	return node;
-}
-
 /* `node` lies at or below `top`. Returns a reference to what lies likewise in `other`, or NULL. */
 static struct dm_node *find_counterpart(struct dm_node *node, struct dm_node *top,
 					struct dm_node *other)
@@ -35,7 +20,7 @@ static struct dm_node *find_counterpart(struct dm_node *node, struct dm_node *to
 		return dm_node_get(other);
 	if (!path || !prefix || strncmp(path, prefix, length) != 0 || path[length] != '/')
 		return NULL;
-	return find_below(other, path + length);
+	return dm_tree_walk(other, path + length, dm_tree_lookup);
 }
 
 /* One file's pins, on their way to another. */
