@@ -108,7 +108,7 @@ static const char *prepare_file(void)
 	node_file = memfd_create("node", MFD_CLOEXEC);
 	if (node_file < 0 || ftruncate(node_file, NODE_SIZE))
 		abort();
-	snprintf(node_path, sizeof(node_path), "%s", DM_FD_PATH(node_file));
+	snprintf(node_path, sizeof(node_path), "/proc/self/fd/%d", node_file);
 	return NULL;
 }
 
