@@ -98,20 +98,26 @@ static bool is_held(struct dm_file *file)
 	return dm_file_is_held(file);
 }
 
+/* By the reservations: a hold that is ending leaves the list of holders before it frees its pages.
+ */
+static bool is_held_within(struct dm_file *file, struct dm_range range)
+{
+	DM_LOCK(&file->node->lock);
+	return file->size
+		       ? dm_reservations_overlap(file, DM_RESERVE_HOLD, dm_clip(range, file->size))
+		       : dm_file_is_held(file);
+}
+
 static int check_not_held(struct dm_selection *selection, struct dm_file *file,
 			  struct dm_error *error)
 {
 	struct dm_range range = pages_or_all(selection, file);
-	uint64_t held;
 
 	/* A hold on other ranges is not worth waiting for. */
-	if ((file->size && !dm_holds_overlap(file, range)) ||
-	    !dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS))
+	if (!is_held_within(file, range) || !dm_file_stays_busy(file, is_held, CLOSE_GRACE_MS) ||
+	    !is_held_within(file, range))
 		return 0;
-	held = dm_holds_overlap(file, range);
-	if (!held && file->size)
-		return 0;
-	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(held),
+	return dm_fail(error, EBUSY, "%s is held by %s", DM_HUMAN(dm_holds_overlap(file, range)),
 		       dm_holds_describe(selection->device, file).text);
 }
 

@@ -36,6 +36,7 @@ int dm_reservation_begin(struct dm_reservation *reservation, struct dm_error *er
 /* Does nothing to a reservation that has not begun. */
 void dm_reservation_end(struct dm_reservation *reservation);
 
+bool dm_reservations_overlap(const struct dm_file *file, unsigned kinds, struct dm_range range);
 /* Whether a reservation or a pin overlaps `range`. */
 bool dm_file_is_reserved(const struct dm_file *file, struct dm_range range);
 /* The kinds of the file's reservations, ORed together. */

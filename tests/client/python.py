@@ -57,7 +57,8 @@ def verbs():
 
 
 def own_open():
-    for path in ["buffers/f", "buffers/link"] * 10:
+    """The long run has `evict` meet a hold that is just ending."""
+    for path in ["buffers/f", "buffers/link"] * (3000 if os.environ.get("SOAK") else 10):
         devmemfs.pin(path)
         devmemfs.unmap(path)
         equal(stat_of("used"), 0)

@@ -41,6 +41,7 @@ soak: soak-ranges soak-frameworks
 soak-ranges: client-tools
 	@SOAK=1 $(RUN_BATS) tests/client/ranges.bats
 	@SOAK=1 RIG=cuda-stand-in $(RUN_BATS) tests/client/holds.bats --filter 'side by side'
+	@SOAK=1 $(RUN_BATS) tests/client/python.bats --filter 'its own open'
 
 soak-frameworks: client-tools
 	@SOAK=1 $(run_frameworks) $(PRETRAINED_TESTS)

@@ -33,16 +33,21 @@ void dm_reservation_end(struct dm_reservation *reservation)
 	dm_file_reconsider(reservation->file, reservation->range);
 }
 
-bool dm_file_is_reserved(const struct dm_file *file, struct dm_range range)
+bool dm_reservations_overlap(const struct dm_file *file, unsigned kinds, struct dm_range range)
 {
 	const struct dm_reservation *reservation;
 
 	LIST_FOREACH(reservation, &file->reservations, link)
-		if (reservation->kind != DM_RESERVE_FOR_OPEN &&
-		    dm_overlap(reservation->range, range).length &&
+		if (reservation->kind & kinds && dm_overlap(reservation->range, range).length &&
 		    (!reservation->only || dm_ranges_overlap(reservation->only, range)))
 			return true;
-	return dm_ranges_overlap(&file->pins, range);
+	return false;
+}
+
+bool dm_file_is_reserved(const struct dm_file *file, struct dm_range range)
+{
+	return dm_reservations_overlap(file, ~DM_RESERVE_FOR_OPEN, range) ||
+	       dm_ranges_overlap(&file->pins, range);
 }
 
 unsigned dm_reservation_kinds(const struct dm_file *file)
