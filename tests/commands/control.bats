@@ -197,6 +197,19 @@ load ../common/helpers
 	done
 }
 
+@test "a stored file has the same attributes before its first open as after it" {
+	local name value names=(resident dirty pinned pages kind access xxh128 bank)
+	for name in "${names[@]}" opened; do
+		head -c $((3 * M)) /dev/zero >"$STORE/$name"
+	done
+	mount_store
+	: <buffers/opened
+	for name in "${names[@]}"; do
+		value=$(attr "$name" "buffers/$name")
+		assert "$value" = "$(attr "$name" buffers/opened)"
+	done
+}
+
 @test "listxattr shows tensor attributes and the user's own, so copies carry no state" {
 	mount_ram
 	ctl alloc buffers/f dtype=float16 shape=2x8 layout=linear

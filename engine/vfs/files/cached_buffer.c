@@ -412,7 +412,8 @@ static void buffer_set_times(struct dm_file *file, const struct timespec times[2
 
 static void buffer_advise(struct dm_handle *handle, struct dm_range range)
 {
-	dm_cached_advise(cached_of(handle->file), &handle->readahead, range);
+	if (!dm_buffer_make_cache(handle->file))
+		dm_cached_advise(cached_of(handle->file), &handle->readahead, range);
 }
 
 static int buffer_load(struct dm_file *file, struct dm_range range, struct dm_job *job,
