@@ -56,8 +56,10 @@ int dm_page_fill(struct dm_page *page, struct dm_reclaim reclaim, struct dm_rang
 	bool optional = !(reclaim.flags & DM_EVICT_WAIT);
 	int result;
 
-	/* The page of a held file must be there, and has its memory already. */
-	if (optional && cached->cache->claims && !DM_LOCKED(cached->lock, cached->held.any))
+	/* The page of a held file must be there, and has its memory already. Nothing can be written
+	 * through to a stale source. */
+	if (optional && cached->cache->claims && !(write.length && cached->source->stale) &&
+	    !DM_LOCKED(cached->lock, cached->held.any))
 		return -ENOSPC;
 	cached->cache->optional_loads += optional;
 	reclaim.page = page;

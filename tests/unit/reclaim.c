@@ -142,6 +142,59 @@ START_TEST(a_search_for_room_can_be_interrupted)
 	dm_file_close(other);
 }
 
+static struct dm_file *bystander;
+
+/* By then the search waits for the scan, and has claimed the room. */
+static bool meddle_with_a_search(struct dm_interrupt *interrupt)
+{
+	static unsigned asked;
+
+	if (++asked == 5) {
+		EXPECT(device->cache.claims);
+		meanwhile(bystander);
+	}
+	return asked >= 100;
+}
+
+static void unpin_and_evict(struct dm_file *file)
+{
+	OK(run(dm_unpin, file->node));
+	OK(run(dm_evict, file->node));
+}
+
+static void enlarge_the_device(struct dm_file *file)
+{
+	OK(dm_device_set_size(device, (struct dm_amount){ .bytes = sizeof(data) }, &error));
+}
+
+static void replace_and_write(struct dm_file *file)
+{
+	enlarge_the_device(file);
+	put_in_store("bystander", "theirs", 6);
+	dm_node_refresh(file->node);
+	OK(dm_file_write(file, dm_span(PAGE, PAGE + 4), "ours", &error));
+}
+
+START_TEST(room_that_comes_while_a_search_waits_is_not_wasted)
+{
+	void (*const actions[])(struct dm_file *) = { unpin_and_evict, enlarge_the_device,
+						      replace_and_write };
+	struct dm_handle *held = stored("held", DEVICE_PAGES - 1);
+	struct dm_handle *pinned = stored("bystander", 1);
+	struct dm_handle *other = stored("other", 1);
+	struct dm_job job = { .interrupt = &(struct dm_interrupt){ meddle_with_a_search } };
+
+	dm_flusher_stop(&device->flusher);
+	hold_for_a_moment(held->file);
+	bystander = pinned->file;
+	OK(run_on(dm_pin, bystander->node, dm_span(0, PAGE)));
+	meanwhile = actions[_i];
+	OK(other->file->ops->load(other->file, DM_WHOLE, &job, &error));
+	dm_file_close(held);
+	dm_file_close(pinned);
+	dm_file_close(other);
+}
+
 static struct dm_file *being_read;
 
 /* A search asks this before each eviction. */
@@ -237,6 +290,7 @@ TCase *reclaim_tests(void)
 		2);
 	tcase_add_test(tests, a_prefetch_waits_for_a_scan_but_not_for_one_that_has_failed);
 	tcase_add_test(tests, a_search_for_room_can_be_interrupted);
+	tcase_add_loop_test(tests, room_that_comes_while_a_search_waits_is_not_wasted, 0, 3);
 	tcase_add_test(tests, readers_cannot_keep_taking_the_room_that_a_mirror_makes);
 	tcase_add_loop_test(tests, a_page_is_released_under_no_mutex_and_its_next_user_waits, 0, 4);
 	return tests;

@@ -162,6 +162,11 @@ void dm_reclaim_end(struct dm_reclaim *reclaim)
 		reclaim->cache->claims--;
 }
 
+static int64_t free_room(struct dm_cache *cache)
+{
+	return (int64_t)(cache->memory->capacity - dm_memory_used(cache->memory));
+}
+
 /* Write-back and scans are waited for as long as they run, like any other I/O, and not once they
  * have failed. Every other wait has a limit. */
 static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
@@ -169,13 +174,19 @@ static int evict_page(struct dm_reclaim *reclaim, struct dm_error *error)
 	struct search search = { .cache = reclaim->cache,
 				 .flags = reclaim->flags,
 				 .wanted = reclaim->page };
+	int64_t least_room = INT64_MAX;
 
 	for (; !sweep(&search); dm_sleep_ms(1)) {
 		unsigned most = search.saw_use ? PAUSES_FOR_USERS : PAUSES_FOR_LOADS;
 		int result = dm_job_check(reclaim->job, error);
+		int64_t room = free_room(reclaim->cache);
 
 		if (result)
 			return result;
+		/* As after a removal. Under the claim, nobody else can use that room. */
+		if (room > least_room)
+			break;
+		least_room = room;
 		if (!(reclaim->flags & DM_EVICT_WAIT) ||
 		    (!search.saw_io && reclaim->pauses++ >= most))
 			return explain_full(&search, error);
