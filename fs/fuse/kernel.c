@@ -123,16 +123,18 @@ static void note_starved_write(const struct fuse_out_header *reply)
 	dm_on_starved_write(current.write->nodeid, (struct dm_range){ write->offset, write->size });
 }
 
-/* After an unmount, recent kernels refuse a notification with EINVAL. libfuse would log that, but
- * it expects ENOENT. */
+/* After an unmount, recent kernels refuse a notification with EINVAL; and a store that the standby
+ * has withdrawn gives EFAULT. libfuse would log those, but it expects ENOENT. */
 static ssize_t send_message(int fd, struct iovec *parts, int count)
 {
+	const struct fuse_out_header *header = parts[0].iov_base;
 	struct pollfd connection = { .fd = fd };
 	ssize_t sent;
 
-	note_starved_write(parts[0].iov_base);
+	note_starved_write(header);
 	sent = writev(fd, parts, count);
-	if (sent < 0 && errno == EINVAL && poll(&connection, 1, 0) > 0)
+	if (sent < 0 && ((errno == EINVAL && poll(&connection, 1, 0) > 0) ||
+			 (errno == EFAULT && header->error == FUSE_NOTIFY_STORE)))
 		errno = ENOENT;
 	return sent;
 }

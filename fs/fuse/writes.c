@@ -2,10 +2,9 @@
  * pages that must be patched. */
 #include "handlers.h"
 #include "kernel.h"
+#include "standby.h"
 
 #include <dm/pagecache.h>
-#include <dm/process.h>
-#include <dm/tasks.h>
 
 #include <fcntl.h>
 
@@ -13,9 +12,6 @@
 #define MOST_COPIED (64 * DM_MIB)
 /* From this size, copying a write takes longer than waking its writer. */
 #define WORTH_OVERLAPPING (256 * DM_KIB)
-#define STANDBY_LOOKS_EVERY_MS 20
-/* In case it is by way of another thread that we wait for the writer. */
-#define MOST_MS_TO_ANSWER 2000
 
 enum write_flags {
 	BYPASSES_CACHE = 1,
@@ -40,53 +36,6 @@ static int write_file(const struct dm_change *change, const char *data, unsigned
 	return result ?: dm_file_write(change->file, change->range, data, error);
 }
 
-/* The kernel keeps the last page of a write locked until the answer, if that page has not been
- * read. We cannot ask whether it has. So while we work on the write's pages, another thread stands
- * by to answer if that waits for a page. Being slow is not enough: the writer would read old bytes.
- */
-struct standby {
-	struct dm_deferred *write;
-	int result;
-	pid_t worker;
-	uint64_t deadline_ms;
-	struct dm_ticker ticker;
-};
-
-static bool stand_by(struct dm_ticker *ticker)
-{
-	struct standby *standby = DM_CONTAINER(ticker, struct standby, ticker);
-	struct dm_process worker;
-
-	if (!dm_process_read(standby->worker, &worker) && !worker.is_uninterruptible &&
-	    dm_clock_ms() < standby->deadline_ms)
-		return true;
-	dm_deferred_answer(standby->write, standby->result);
-	return false;
-}
-
-/* It ends with dm_ticker_stop(). */
-static void begin_standby(struct standby *standby, struct dm_deferred *write, int result)
-{
-	*standby = (struct standby){ write, result, gettid(),
-				     .deadline_ms = dm_clock_ms() + MOST_MS_TO_ANSWER };
-	dm_ticker_init(&standby->ticker, STANDBY_LOOKS_EVERY_MS, stand_by);
-	dm_ticker_wake(&standby->ticker);
-	if (dm_ticker_start(&standby->ticker, "standby"))
-		dm_deferred_answer(write, result);
-}
-
-/* The kernel may keep the bytes of a refused write in its pages, so those go before the answer. */
-static int refuse(struct dm_deferred *write, int cause)
-{
-	DM_AUTO_NODE struct dm_node *node = dm_node_get(dm_node_of(write->id));
-	struct standby standby;
-
-	begin_standby(&standby, write, cause);
-	dm_file_drop_refused(node->file, write->range);
-	dm_ticker_stop(&standby.ticker);
-	return cause;
-}
-
 void dm_on_starved_write(fuse_ino_t id, struct dm_range range)
 {
 	if (dm_node_of(id) && dm_node_of(id)->file)
@@ -95,7 +44,7 @@ void dm_on_starved_write(fuse_ino_t id, struct dm_range range)
 
 static int run_refusal(struct dm_deferred *deferred)
 {
-	return refuse(deferred, -(int)deferred->number);
+	return dm_write_refuse(deferred, -(int)deferred->number);
 }
 
 static int run_write(struct dm_deferred *deferred)
@@ -103,7 +52,6 @@ static int run_write(struct dm_deferred *deferred)
 	struct dm_change change = change_for(deferred->handle, deferred->range, deferred->flags);
 	/* The file may be closed as soon as the writer has its answer. */
 	DM_AUTO_USE struct dm_file *file = dm_file_use(change.file);
-	struct standby standby = { 0 };
 	int result;
 
 	dm_change_begin(&change);
@@ -113,13 +61,9 @@ static int run_write(struct dm_deferred *deferred)
 		dm_deferred_answer(deferred, result);
 	else if (!result)
 		change.written = deferred->data;
-	change.guarded = dm_change_may_await_answer(&change);
-	if (change.guarded)
-		begin_standby(&standby, deferred, 0);
-	dm_change_end(&change);
-	dm_ticker_stop(&standby.ticker);
+	dm_write_end(deferred, &change);
 	if (result && change.route == DM_THROUGH_CACHE)
-		return refuse(deferred, result);
+		return dm_write_refuse(deferred, result);
 	return result || !(deferred->flags & SYNCS) ? result : dm_run_fsync(deferred);
 }
 

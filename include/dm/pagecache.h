@@ -64,7 +64,6 @@ struct dm_change {
 	enum dm_change_route route;
 	struct dm_handle *handle; /* that it came by, with DM_THROUGH_CACHE */
 	const char *written;      /* likewise: its bytes, once the device has taken them all */
-	bool guarded;             /* the writer is answered soon, even if the end waits */
 	/* Set by dm_change_begin(). The writer must have its answer before the end: it may hold a
 	 * page lock that the end of another change is waiting for. */
 	bool contended;
@@ -81,8 +80,9 @@ struct dm_change {
 bool dm_change_try_begin(struct dm_change *change);
 /* Begins any change. It may wait, and so may its end. */
 void dm_change_begin(struct dm_change *change);
-/* Whether its end must be `guarded`, since it may wait for a page that the writer has locked. */
-bool dm_change_may_await_answer(const struct dm_change *change);
+/* What a write has added to the old last page, if the kernel may have that page without it. The
+ * kernel retrieves nothing past the size that it knows, so the end cannot repair this part. */
+struct dm_range dm_change_unseen_tail(const struct dm_change *change);
 /* Ends it, also after a failure. */
 void dm_change_end(struct dm_change *change);
 #define DM_AUTO_CHANGE DM_CLEANUP(dm_change_end)

@@ -235,45 +235,36 @@ static void repair_piece(struct dm_pagecache *cache, struct dm_range piece, cons
 		DM_FOR_PIECES(part, found, page_size) {
 			const char *right = written + (part.offset - piece.offset);
 
-			if (memcmp(cached + (part.offset - found.offset), right, part.length) != 0)
-				kernel->store(kernel, node, part, right);
+			if (memcmp(cached + (part.offset - found.offset), right, part.length) == 0)
+				continue;
+			kernel->store(kernel, node, part, right);
+			dm_pagecache_collect(cache, part);
 		}
 		rest = dm_span(dm_round_down(dm_end(found), page_size) + page_size, dm_end(piece));
 	}
 }
 
-/* What the write added to the old last page. The kernel retrieves nothing past the size that it
- * knows, so these bytes are stored in any case. */
-static struct dm_range appended_part(const struct dm_change *change)
+struct dm_range dm_change_unseen_tail(const struct dm_change *change)
 {
-	return dm_overlap(
-		change->range,
-		dm_span(change->old_size, dm_round_up(change->old_size, dm_host_page_size())));
-}
+	struct dm_pagecache *cache = change->handle->pagecache;
+	struct dm_range page =
+		dm_widen((struct dm_range){ change->old_size, 1 }, dm_host_page_size());
+	struct dm_range tail = dm_overlap(change->range, dm_span(change->old_size, dm_end(page)));
+	bool may_be_unseen = change->written && change->route == DM_THROUGH_CACHE && cache &&
+			     cache->may_be_dropped && page.offset < change->old_size;
 
-bool dm_change_may_await_answer(const struct dm_change *change)
-{
-	const struct dm_pagecache *cache = change->handle->pagecache;
-
-	return change->written && change->route == DM_THROUGH_CACHE && cache &&
-	       cache->may_be_dropped && appended_part(change).length;
+	return may_be_unseen && tail.length && dm_hashes_exist(cache, page) ? tail : dm_span(0, 0);
 }
 
 static void repair(struct dm_pagecache *cache, const struct dm_change *change)
 {
-	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
-	struct dm_range tail = change->guarded ? appended_part(change) : dm_span(0, 0);
 	DM_AUTO_FREE char *cached = malloc(dm_min(change->range.length, DM_CHUNK));
 
 	if (!cached)
 		return;
-	if (tail.length && dm_hashes_exist(cache, dm_widen(tail, dm_host_page_size())))
-		kernel->store(kernel, cache->file->node, tail,
-			      change->written + (tail.offset - change->range.offset));
 	DM_FOR_PIECES(piece, change->range, DM_CHUNK)
 		repair_piece(cache, piece, change->written + (piece.offset - change->range.offset),
 			     cached);
-	dm_pagecache_collect(cache, change->range);
 }
 
 static void settle(struct dm_pagecache *cache, const struct dm_change *change)

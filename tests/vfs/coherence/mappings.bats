@@ -21,6 +21,11 @@ setup() {
 	scene writes_outlast_dropped_pages
 }
 
+@test "a mapping's write is not undone by the append that it overwrites" {
+	DAEMON=$(info_of pid) scene mapping_overwrites_append
+	assert ! -s "$T/log"
+}
+
 @test "a write to a view shows in its source at once, while both are being written" {
 	scene view_beside_source
 }

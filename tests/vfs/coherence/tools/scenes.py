@@ -212,6 +212,37 @@ def writes_outlast_dropped_pages():
         os.waitpid(mapper, 0)
 
 
+def mapping_overwrites_append():
+    """An append keeps a page that it has not read locked, so the daemon's repair must wait for the
+    answer. Here the daemon runs only while the writer waits for it, as on a busy machine."""
+    FILE.write_bytes(bytes(SIZE))
+    ctl(f"view regions/view from={FILE} length={PAGE}")
+    os.open(FILE, os.O_RDONLY)
+    os.unlink("regions/view")
+    fd = os.open(FILE, os.O_RDWR)
+    mapping = mmap.mmap(fd, SIZE)
+    os.ftruncate(fd, SIZE - PAGE + 1)
+    processor = {min(os.sched_getaffinity(0))}
+    os.sched_setaffinity(0, processor)
+    for thread in Path(f"/proc/{os.environ['DAEMON']}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), processor)
+            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+
+    def drop_pages():
+        mapping.flush()
+        mapping.madvise(mmap.MADV_DONTNEED)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    for at in range(SIZE - PAGE + 1, SIZE - PAGE + 200, 8):
+        assert mapping[at - 1] in b"\0d"
+        drop_pages()
+        os.pwrite(fd, b"appended", at)
+        mapping[at : at + 8] = b"replaced"
+        drop_pages()
+        assert os.pread(fd, 8, at) == b"replaced", f"the mapping's write at {at} is lost"
+
+
 def view_beside_source():
     """Writes to parts of pages, by both names at once."""
     FILE.write_bytes(bytes(SIZE))

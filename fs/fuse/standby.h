@@ -1,0 +1,12 @@
+/* Work on the pages of a write that has not been answered. Both may answer it. */
+#pragma once
+
+#include "request.h"
+
+#include <dm/pagecache.h>
+
+/* The kernel may keep the bytes of a refused write in its pages, so those go before the answer.
+ * Returns `cause`. */
+int dm_write_refuse(struct dm_deferred *write, int cause);
+/* dm_change_end() for a write, after storing its dm_change_unseen_tail(). */
+void dm_write_end(struct dm_deferred *write, struct dm_change *change);
