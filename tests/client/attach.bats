@@ -126,6 +126,7 @@ load helpers
 	done
 	stored large $((18 * M))
 	mount_stored size=30M
+	hold buffers/pinned
 	hold buffers/held
 	ctl pin buffers/pinned
 	ctl prefetch buffers/loose

@@ -137,9 +137,11 @@ def copy_on_write():
 
 
 def evict_or_refuse():
-    error = failure(devmemfs.attach, "buffers/large")
+    with devmemfs.attach("buffers/held"), devmemfs.attach("buffers/pinned"):
+        error = failure(devmemfs.attach, "buffers/large")
     equal(error.errno, errno.ENOSPC)
-    equal(error.strerror.count(f"(pid {os.environ['HOLDER']})"), 1)
+    for pid in os.environ["HOLDER"], os.getpid():
+        equal(error.strerror.count(f"(pid {pid})"), 1)
     equal(stat_of("evictions"), 0)
     equal(devmemfs.attach("buffers/fits").tobytes(), slurp(f"{T}/fits"))
     assert stat_of("evictions")

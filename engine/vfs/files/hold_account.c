@@ -216,19 +216,19 @@ struct dm_holder_names dm_holds_describe(struct dm_device *device, const struct 
 	struct dm_holder_names names = { "nobody" };
 	const struct dm_holder *holder;
 	size_t length = 0;
-	pid_t last = -1;
 
 	DM_LOCK(&device->holds.lock);
 	for (const struct dm_held *held = device->holds.by_file; held; held = held->hh.next) {
 		if (file && held->file != file)
 			continue;
 		TAILQ_FOREACH(holder, &held->holders, link) {
-			if (holder->pid != last && length < sizeof(names.text))
+			char pid[32];
+
+			snprintf(pid, sizeof(pid), "(pid %d)", holder->pid);
+			if (!strstr(names.text, pid) && length < sizeof(names.text))
 				length += (size_t)snprintf(names.text + length,
-							   sizeof(names.text) - length,
-							   "%s%s (pid %d)", length ? ", " : "",
-							   holder->name, holder->pid);
-			last = holder->pid;
+							   sizeof(names.text) - length, "%s%s %s",
+							   length ? ", " : "", holder->name, pid);
 		}
 	}
 	return names;
