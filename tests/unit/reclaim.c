@@ -144,14 +144,22 @@ START_TEST(a_search_for_room_can_be_interrupted)
 
 static struct dm_file *bystander;
 
-/* By then the search waits for the scan, and has claimed the room. */
+static void *meddle(void *unused)
+{
+	meanwhile(bystander);
+	return NULL;
+}
+
+/* By then the search waits for the scan, and has claimed the room. Its thread holds an I/O lock. */
 static bool meddle_with_a_search(struct dm_interrupt *interrupt)
 {
 	static unsigned asked;
+	pthread_t thread;
 
 	if (++asked == 5) {
 		EXPECT(device->cache.claims);
-		meanwhile(bystander);
+		OK(pthread_create(&thread, NULL, meddle, NULL));
+		OK(pthread_join(thread, NULL));
 	}
 	return asked >= 100;
 }
