@@ -97,10 +97,22 @@ static bool store_tail(struct dm_deferred *write, struct dm_change *change, stru
 	return standby.change;
 }
 
-void dm_write_end(struct dm_deferred *write, struct dm_change *change)
+/* The end patches other files, whose mappings the writer may use as soon as it is answered. */
+static void end_contended(struct dm_deferred *write, struct dm_change *change, int result)
+{
+	struct standby standby = { .write = write, .result = result };
+
+	stand_by(&standby);
+	dm_change_end(change);
+	dm_ticker_stop(&standby.ticker);
+}
+
+void dm_write_end(struct dm_deferred *write, struct dm_change *change, int result)
 {
 	struct dm_range tail = dm_change_unseen_tail(change);
 
-	if (!tail.length || store_tail(write, change, tail))
+	if (change->contended)
+		end_contended(write, change, result);
+	else if (!tail.length || store_tail(write, change, tail))
 		dm_change_end(change);
 }

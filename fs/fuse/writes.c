@@ -57,11 +57,9 @@ static int run_write(struct dm_deferred *deferred)
 	dm_change_begin(&change);
 	result = write_file(&change, deferred->data, deferred->flags, &deferred->error);
 	dm_note_failure(file->node, deferred->caller.uid, "write", result, &deferred->error);
-	if (change.contended)
-		dm_deferred_answer(deferred, result);
-	else if (!result)
+	if (!result && !change.contended)
 		change.written = deferred->data;
-	dm_write_end(deferred, &change);
+	dm_write_end(deferred, &change, result);
 	if (result && change.route == DM_THROUGH_CACHE)
 		return dm_write_refuse(deferred, result);
 	return result || !(deferred->flags & SYNCS) ? result : dm_run_fsync(deferred);

@@ -64,8 +64,8 @@ struct dm_change {
 	enum dm_change_route route;
 	struct dm_handle *handle; /* that it came by, with DM_THROUGH_CACHE */
 	const char *written;      /* likewise: its bytes, once the device has taken them all */
-	/* Set by dm_change_begin(). The writer must have its answer before the end: it may hold a
-	 * page lock that the end of another change is waiting for. */
+	/* Set by dm_change_begin(). The writer must be answered if the end is blocked: it may hold
+	 * a page lock that the end of another change is waiting for. */
 	bool contended;
 
 	/* Private, under the lock of the base's node. */

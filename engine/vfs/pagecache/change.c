@@ -202,17 +202,48 @@ static int store_edge(struct dm_pagecache *cache, struct dm_range edge)
 	return result ?: kernel->store(kernel, cache->file->node, edge, data);
 }
 
+/* The last page of a write through `cache` that may block `change`; or an empty range. */
+static struct dm_range held_page(struct dm_pagecache *cache, const struct dm_change *change)
+{
+	const struct dm_change *other;
+
+	DM_LOCK(dm_pagecache_lock(cache));
+	LIST_FOREACH(other, &cache->base->changes, link)
+		if (other->masks && other->file == cache->file && may_block(other, change))
+			return dm_widen((struct dm_range){ dm_end(other->range) - 1, 1 },
+					dm_host_page_size());
+	return dm_span(0, 0);
+}
+
+/* The page that a contended change must not wait for. It needs no patch, since it is yet to be
+ * read. Kernels from before mid-2026 retrieve such a page too, so there this finds none. */
+static struct dm_range unread_page(struct dm_pagecache *cache, const struct dm_change *change)
+{
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+	struct dm_range page = change->contended ? held_page(cache, change) : dm_span(0, 0);
+	struct dm_range first_byte = { page.offset, 1 };
+	char byte;
+
+	if (!page.length || kernel->retrieve(kernel, cache->file->node, first_byte, &byte))
+		return dm_span(0, 0);
+	return page;
+}
+
 static void patch(struct dm_pagecache *cache, const struct dm_change *change, const struct cut *cut)
 {
 	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
 	bool kernel_drops = change->route == DM_AROUND_CACHE && change->file == cache->file;
+	struct dm_range unread = unread_page(cache, change);
 
 	dm_lease_take(&cache->hashes_lock, DM_LOCK_HASHES);
 	dm_hashes_forget(cache, cut->pages);
 	dm_lease_release(&cache->hashes_lock);
-	kernel->invalidate(kernel, cache->file->node, cut->pages);
+	kernel->invalidate(kernel, cache->file->node, dm_clip(cut->pages, unread.offset));
+	kernel->invalidate(kernel, cache->file->node,
+			   dm_overlap(cut->pages, dm_span(dm_end(unread), DM_SIZE_MAX)));
 	for (size_t i = 0; i < DM_COUNT(cut->edges); i++)
 		if (dm_pagecache_next(cache, cut->edges[i]).length &&
+		    !dm_overlap(cut->edges[i], unread).length &&
 		    (kernel_drops || store_edge(cache, cut->edges[i])))
 			kernel->invalidate(kernel, cache->file->node, cut->edges[i]);
 	dm_pagecache_collect(cache, range_in(cache, change));
@@ -307,7 +338,7 @@ static struct dm_range first_unmasked(const struct dm_change *write_back, struct
 	for (const struct dm_change *older = write_back; (older = LIST_NEXT(older, link));) {
 		struct dm_range masked = dm_overlap(older->base_range, rest);
 
-		/* A contended write has its answer, so a mapping may have written after it. */
+		/* A contended write may have its answer, so a mapping may have written after it. */
 		if (!masked.length || !older->masks ||
 		    (older->contended && !bypasses(older, write_back->file)))
 			continue;

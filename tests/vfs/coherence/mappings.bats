@@ -30,6 +30,16 @@ setup() {
 	scene view_beside_source
 }
 
+@test "a mapping of the source is not undone by the write to a view that it overwrites" {
+	DAEMON=$(info_of pid) scene mapping_overwrites_contended_write mapped
+}
+
+@test "nor is it undone if both writers keep their pages locked" {
+	kernel_at_least 7 2 || skip "needs a kernel that retrieves no unread page"
+	DAEMON=$(info_of pid) scene mapping_overwrites_contended_write unread
+	assert ! -s "$T/log"
+}
+
 @test "a write to an array reaches the mappings and the open readers of its pool" {
 	scene array_write_reaches_pool
 }

@@ -212,9 +212,19 @@ def writes_outlast_dropped_pages():
         os.waitpid(mapper, 0)
 
 
+def slow_the_daemon():
+    """From now on it runs only while we wait for it, as on a busy machine."""
+    processor = {min(os.sched_getaffinity(0))}
+    os.sched_setaffinity(0, processor)
+    for thread in Path(f"/proc/{os.environ['DAEMON']}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), processor)
+            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+
+
 def mapping_overwrites_append():
     """An append keeps a page that it has not read locked, so the daemon's repair must wait for the
-    answer. Here the daemon runs only while the writer waits for it, as on a busy machine."""
+    answer."""
     FILE.write_bytes(bytes(SIZE))
     ctl(f"view regions/view from={FILE} length={PAGE}")
     os.open(FILE, os.O_RDONLY)
@@ -222,12 +232,7 @@ def mapping_overwrites_append():
     fd = os.open(FILE, os.O_RDWR)
     mapping = mmap.mmap(fd, SIZE)
     os.ftruncate(fd, SIZE - PAGE + 1)
-    processor = {min(os.sched_getaffinity(0))}
-    os.sched_setaffinity(0, processor)
-    for thread in Path(f"/proc/{os.environ['DAEMON']}/task").iterdir():
-        with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread.name), processor)
-            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+    slow_the_daemon()
 
     def drop_pages():
         mapping.flush()
@@ -262,6 +267,41 @@ def view_beside_source():
         for writer in writers:
             os.kill(writer, signal.SIGKILL)
             os.waitpid(writer, 0)
+
+
+def open_through_cache(path):
+    """A volatile file's open bypasses the cache, unless a writable mapping is in use."""
+    mapping = mmap.mmap(os.open(path, os.O_RDWR), 0)
+    assert not mapping[0]
+    return os.open(path, os.O_RDWR), mapping
+
+
+def mapping_overwrites_contended_write(pages):
+    """A view and its source are written within one page, which is mapped, or else is unread and
+    so locked by each writer."""
+    FILE.write_bytes(bytes(SIZE))
+    ctl(f"view regions/view from={FILE} length={2 * PAGE}")
+    fd, mapping = open_through_cache(FILE)
+    view, _view_mapping = open_through_cache("regions/view")
+    slow_the_daemon()
+    writer = keep_writing(FILE, PAGE + 1)
+    try:
+        for turn in range(60):
+            data = chance.randbytes(8)
+            if pages == "unread":
+                mapping.madvise(mmap.MADV_DONTNEED, PAGE, PAGE)
+                for each in (fd, view):
+                    os.posix_fadvise(each, PAGE, PAGE, os.POSIX_FADV_DONTNEED)
+            os.pwrite(view, b"replaced", PAGE + 100)
+            seen = mapping[PAGE + 100 : PAGE + 108]
+            mapping[PAGE + 100 : PAGE + 108] = data
+            mapping.flush()
+            time.sleep(0.002)
+            assert mapping[PAGE + 100 : PAGE + 108] == data, f"write {turn} is undone"
+            assert seen == b"replaced", f"write {turn} was not seen"
+    finally:
+        os.kill(writer, signal.SIGKILL)
+        os.waitpid(writer, 0)
 
 
 def array_write_reaches_pool():
