@@ -26,13 +26,27 @@ struct standby {
 	struct dm_ticker ticker;
 };
 
+static void stand_by(struct standby *standby);
+
+/* The end patches other files, whose mappings the writer may use as soon as it is answered. */
+static void repair_and_end(struct dm_deferred *write, struct dm_change *change, int result)
+{
+	struct standby standby = { .write = write, .result = result };
+
+	dm_change_repair(change);
+	if (change->contended)
+		stand_by(&standby);
+	dm_change_end(change);
+	dm_ticker_stop(&standby.ticker);
+}
+
 /* After the answer a mapping may write the same bytes, so nothing may store or mask them any more.
  * The kernel reads a store's bytes only once it has the page's lock, and fails if it cannot. */
 static void answer(struct standby *standby)
 {
 	if (standby->change) {
 		mprotect(standby->bytes, standby->tail.length, PROT_NONE);
-		dm_change_end(DM_TAKE(standby->change));
+		repair_and_end(standby->write, DM_TAKE(standby->change), standby->result);
 	}
 	dm_deferred_answer(standby->write, standby->result);
 }
@@ -97,22 +111,10 @@ static bool store_tail(struct dm_deferred *write, struct dm_change *change, stru
 	return standby.change;
 }
 
-/* The end patches other files, whose mappings the writer may use as soon as it is answered. */
-static void end_contended(struct dm_deferred *write, struct dm_change *change, int result)
-{
-	struct standby standby = { .write = write, .result = result };
-
-	stand_by(&standby);
-	dm_change_end(change);
-	dm_ticker_stop(&standby.ticker);
-}
-
 void dm_write_end(struct dm_deferred *write, struct dm_change *change, int result)
 {
 	struct dm_range tail = dm_change_unseen_tail(change);
 
-	if (change->contended)
-		end_contended(write, change, result);
-	else if (!tail.length || store_tail(write, change, tail))
-		dm_change_end(change);
+	if (!tail.length || store_tail(write, change, tail))
+		repair_and_end(write, change, result);
 }

@@ -57,7 +57,7 @@ static int run_write(struct dm_deferred *deferred)
 	dm_change_begin(&change);
 	result = write_file(&change, deferred->data, deferred->flags, &deferred->error);
 	dm_note_failure(file->node, deferred->caller.uid, "write", result, &deferred->error);
-	if (!result && !change.contended)
+	if (!result)
 		change.written = deferred->data;
 	dm_write_end(deferred, &change, result);
 	if (result && change.route == DM_THROUGH_CACHE)

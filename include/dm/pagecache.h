@@ -26,6 +26,7 @@
 #pragma once
 
 #include <dm/file.h>
+#include <dm/radix.h>
 
 static inline uint64_t dm_host_page_size(void)
 {
@@ -72,7 +73,8 @@ struct dm_change {
 	struct dm_file *base;
 	struct dm_range base_range;
 	uint64_t old_size;
-	bool masks;
+	bool masks, repaired;
+	struct dm_radix lone_reads; /* taken from its cache, until the repair */
 	LIST_ENTRY(dm_change) link;
 };
 
@@ -80,9 +82,11 @@ struct dm_change {
 bool dm_change_try_begin(struct dm_change *change);
 /* Begins any change. It may wait, and so may its end. */
 void dm_change_begin(struct dm_change *change);
-/* What a write has added to the old last page, if the kernel may have that page without it. The
- * kernel retrieves nothing past the size that it knows, so the end cannot repair this part. */
-struct dm_range dm_change_unseen_tail(const struct dm_change *change);
+/* The part of a write in its last page, if the kernel may have that page without it where
+ * dm_change_repair() cannot see. The caller stores it, and must repair the change next. */
+struct dm_range dm_change_unseen_tail(struct dm_change *change);
+/* For a write, before its answer and its end: see rule 4. It may wait, but for no writer. */
+void dm_change_repair(struct dm_change *change);
 /* Ends it, also after a failure. */
 void dm_change_end(struct dm_change *change);
 #define DM_AUTO_CHANGE DM_CLEANUP(dm_change_end)

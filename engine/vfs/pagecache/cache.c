@@ -168,6 +168,7 @@ void dm_pagecache_free(struct dm_pagecache *cache)
 		return;
 	dm_radix_clear(&cache->chunks);
 	dm_radix_clear(&cache->hashes);
+	dm_radix_clear(&cache->lone_reads);
 	free(cache);
 }
 
@@ -296,5 +297,8 @@ int dm_pagecache_fill(struct dm_handle *handle, struct dm_range range, void *scr
 	if (!cache || !cache->hashed)
 		return dm_handle_read(handle, range, scratch, sink, context, error);
 	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
+	if (cache->may_be_dropped && range.length <= dm_host_page_size())
+		dm_bits_set(&cache->lone_reads,
+			    (struct dm_range){ range.offset / dm_host_page_size(), 1 });
 	return dm_handle_read(handle, range, scratch, hash_and_pass_on, &fill, error);
 }

@@ -202,17 +202,29 @@ static int store_edge(struct dm_pagecache *cache, struct dm_range edge)
 	return result ?: kernel->store(kernel, cache->file->node, edge, data);
 }
 
-/* The last page of a write through `cache` that may block `change`; or an empty range. */
-static struct dm_range held_page(struct dm_pagecache *cache, const struct dm_change *change)
+static struct dm_range last_page(struct dm_range range)
+{
+	return dm_widen((struct dm_range){ dm_end(range) - 1, 1 }, dm_host_page_size());
+}
+
+static bool has_page(const struct dm_radix *pages, struct dm_range page)
+{
+	return dm_bits_count(pages, (struct dm_range){ page.offset / page.length, 1 });
+}
+
+/* Sets `*page` to the last of a write through `cache` that may block `change`, or to an empty
+ * range. Returns false until that write has been repaired. */
+static bool find_held_page(struct dm_pagecache *cache, const struct dm_change *change,
+			   struct dm_range *page)
 {
 	const struct dm_change *other;
 
 	DM_LOCK(dm_pagecache_lock(cache));
 	LIST_FOREACH(other, &cache->base->changes, link)
 		if (other->masks && other->file == cache->file && may_block(other, change))
-			return dm_widen((struct dm_range){ dm_end(other->range) - 1, 1 },
-					dm_host_page_size());
-	return dm_span(0, 0);
+			break;
+	*page = other ? last_page(other->range) : dm_span(0, 0);
+	return !other || other->repaired;
 }
 
 /* The page that a contended change must not wait for. It needs no patch, since it is yet to be
@@ -220,13 +232,16 @@ static struct dm_range held_page(struct dm_pagecache *cache, const struct dm_cha
 static struct dm_range unread_page(struct dm_pagecache *cache, const struct dm_change *change)
 {
 	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
-	struct dm_range page = change->contended ? held_page(cache, change) : dm_span(0, 0);
-	struct dm_range first_byte = { page.offset, 1 };
+	struct dm_range page = { 0 };
 	char byte;
 
-	if (!page.length || kernel->retrieve(kernel, cache->file->node, first_byte, &byte))
+	while (change->contended && !find_held_page(cache, change, &page))
+		usleep(POLL_US);
+	if (!page.length ||
+	    kernel->retrieve(kernel, cache->file->node, (struct dm_range){ page.offset, 1 }, &byte))
 		return dm_span(0, 0);
-	return page;
+	DM_LEASE(&cache->hashes_lock, DM_LOCK_HASHES);
+	return has_page(&cache->lone_reads, page) ? dm_span(0, 0) : page;
 }
 
 static void patch(struct dm_pagecache *cache, const struct dm_change *change, const struct cut *cut)
@@ -249,6 +264,14 @@ static void patch(struct dm_pagecache *cache, const struct dm_change *change, co
 	dm_pagecache_collect(cache, range_in(cache, change));
 }
 
+static void restore(struct dm_pagecache *cache, struct dm_range part, const char *written)
+{
+	struct dm_kernel_ops *kernel = dm_pagecache_kernel(cache);
+
+	kernel->store(kernel, cache->file->node, part, written);
+	dm_pagecache_collect(cache, part);
+}
+
 /* Stores the written bytes into each page of `piece` that has others. The writer's own page, which
  * may be locked until it is answered, never has. */
 static void repair_piece(struct dm_pagecache *cache, struct dm_range piece, const char *written,
@@ -266,36 +289,75 @@ static void repair_piece(struct dm_pagecache *cache, struct dm_range piece, cons
 		DM_FOR_PIECES(part, found, page_size) {
 			const char *right = written + (part.offset - piece.offset);
 
-			if (memcmp(cached + (part.offset - found.offset), right, part.length) == 0)
-				continue;
-			kernel->store(kernel, node, part, right);
-			dm_pagecache_collect(cache, part);
+			if (memcmp(cached + (part.offset - found.offset), right, part.length) != 0)
+				restore(cache, part, right);
 		}
 		rest = dm_span(dm_round_down(dm_end(found), page_size) + page_size, dm_end(piece));
 	}
 }
 
-struct dm_range dm_change_unseen_tail(const struct dm_change *change)
+/* The cache whose pages a write must repair, or NULL. */
+static struct dm_pagecache *cache_to_repair(const struct dm_change *change)
 {
 	struct dm_pagecache *cache = change->handle->pagecache;
-	struct dm_range page =
-		dm_widen((struct dm_range){ change->old_size, 1 }, dm_host_page_size());
-	struct dm_range tail = dm_overlap(change->range, dm_span(change->old_size, dm_end(page)));
-	bool may_be_unseen = change->written && change->route == DM_THROUGH_CACHE && cache &&
-			     cache->may_be_dropped && page.offset < change->old_size;
+	bool went_through = change->written && change->route == DM_THROUGH_CACHE;
 
-	return may_be_unseen && tail.length && dm_hashes_exist(cache, page) ? tail : dm_span(0, 0);
+	return went_through && cache && cache->may_be_dropped ? cache : NULL;
+}
+
+/* Whether the kernel may have other bytes in `part` of a page, and not retrieve them. It retrieves
+ * nothing past the size that it knows, nor from a lone read whose reader has yet to wake. */
+static bool is_unseen(struct dm_pagecache *cache, const struct dm_change *change,
+		      struct dm_range part)
+{
+	struct dm_range page = dm_widen(part, dm_host_page_size());
+	bool extends = page.offset < change->old_size && change->old_size < dm_end(part);
+
+	return has_page(&change->lone_reads, page) || (extends && dm_hashes_exist(cache, page));
+}
+
+static struct dm_range last_part(struct dm_range range)
+{
+	return dm_overlap(range, last_page(range));
+}
+
+struct dm_range dm_change_unseen_tail(struct dm_change *change)
+{
+	struct dm_pagecache *cache = cache_to_repair(change);
+	struct dm_range tail = last_part(change->range);
+
+	if (!cache || !tail.length)
+		return dm_span(0, 0);
+	dm_lease_take(&cache->hashes_lock, DM_LOCK_HASHES);
+	change->lone_reads = cache->lone_reads;
+	cache->lone_reads = (struct dm_radix){ 0 };
+	dm_lease_release(&cache->hashes_lock);
+	return is_unseen(cache, change, tail) ? tail : dm_span(0, 0);
 }
 
 static void repair(struct dm_pagecache *cache, const struct dm_change *change)
 {
-	DM_AUTO_FREE char *cached = malloc(dm_min(change->range.length, DM_CHUNK));
+	struct dm_range range = change->range;
+	DM_AUTO_FREE char *cached = malloc(dm_min(range.length, DM_CHUNK));
 
+	DM_FOR_PIECES(part, dm_clip(range, last_page(range).offset), dm_host_page_size())
+		if (is_unseen(cache, change, part))
+			restore(cache, part, change->written + (part.offset - range.offset));
 	if (!cached)
 		return;
-	DM_FOR_PIECES(piece, change->range, DM_CHUNK)
-		repair_piece(cache, piece, change->written + (piece.offset - change->range.offset),
-			     cached);
+	DM_FOR_PIECES(piece, range, DM_CHUNK)
+		repair_piece(cache, piece, change->written + (piece.offset - range.offset), cached);
+}
+
+void dm_change_repair(struct dm_change *change)
+{
+	struct dm_pagecache *cache = cache_to_repair(change);
+
+	if (cache)
+		repair(cache, change);
+	dm_radix_clear(&change->lone_reads);
+	DM_LOCK(&change->base->node->lock);
+	change->repaired = true;
 }
 
 static void settle(struct dm_pagecache *cache, const struct dm_change *change)
@@ -305,8 +367,6 @@ static void settle(struct dm_pagecache *cache, const struct dm_change *change)
 
 	if (bypassed)
 		patch(cache, change, &cut);
-	else if (change->written && cache->may_be_dropped)
-		repair(cache, change);
 	if (!cache->hashed)
 		return;
 	for (size_t i = 0; i < DM_COUNT(cut.edges); i++)
@@ -340,7 +400,7 @@ static struct dm_range first_unmasked(const struct dm_change *write_back, struct
 
 		/* A contended write may have its answer, so a mapping may have written after it. */
 		if (!masked.length || !older->masks ||
-		    (older->contended && !bypasses(older, write_back->file)))
+		    (older->contended && older->repaired && !bypasses(older, write_back->file)))
 			continue;
 		if (masked.offset > rest.offset) {
 			rest = dm_clip(rest, masked.offset);

@@ -35,6 +35,9 @@ struct dm_pagecache {
 	struct dm_lease hashes_lock;
 	struct dm_radix hashes; /* by page: of the bytes that kernel and device last agreed on */
 	bool lacks_hashes;      /* there was no memory for one */
+	/* A bit for each page that was read by itself since the last write through the cache. Such
+	 * a page may stay locked after our answer, until its reader wakes. */
+	struct dm_radix lone_reads;
 };
 
 static inline pthread_mutex_t *dm_pagecache_lock(const struct dm_pagecache *cache)

@@ -21,6 +21,10 @@ setup() {
 	scene writes_outlast_dropped_pages
 }
 
+@test "nor by such a page while a view of it is being written" {
+	scene contended_writes_outlast_dropped_pages
+}
+
 @test "a mapping's write is not undone by the append that it overwrites" {
 	DAEMON=$(info_of pid) scene mapping_overwrites_append
 	assert ! -s "$T/log"

@@ -186,19 +186,28 @@ def keep_writing(path, offset):
     return child
 
 
-def writes_outlast_dropped_pages():
+@contextlib.contextmanager
+def keep_dropping(bypassing):
     """Each mmap of a volatile file's bypassing open drops all pages, and its fault reads one."""
+    mapper = os.fork()
+    while not mapper:
+        with mmap.mmap(bypassing, 0, prot=mmap.PROT_READ) as brief:
+            brief[0], brief[-1]
+    try:
+        yield
+    finally:
+        os.kill(mapper, signal.SIGKILL)
+        os.waitpid(mapper, 0)
+
+
+def writes_outlast_dropped_pages():
     FILE.write_bytes(bytes(SIZE))
     ctl(f"view regions/view from={FILE}")
     bypassing = os.open(FILE, os.O_RDONLY)
     mapping = mmap.mmap(os.open(FILE, os.O_RDWR), SIZE)
     mapping[-1] = 1
     fd = os.open(FILE, os.O_RDWR)
-    mapper = os.fork()
-    while not mapper:
-        with mmap.mmap(bypassing, 0, prot=mmap.PROT_READ) as brief:
-            brief[0], brief[-1]
-    try:
+    with keep_dropping(bypassing):
         for turn in range(600):
             at, length = chance.randrange(2 * PAGE), chance.choice([8, 8, PAGE, 2 * PAGE])
             if turn % 2:
@@ -207,9 +216,6 @@ def writes_outlast_dropped_pages():
             os.pread(fd, length, max(at - 1, 0))
             os.pwrite(fd, data, at)
             assert os.pread(fd, length, at) == data, f"{at}+{length} is not seen"
-    finally:
-        os.kill(mapper, signal.SIGKILL)
-        os.waitpid(mapper, 0)
 
 
 def slow_the_daemon():
@@ -302,6 +308,26 @@ def mapping_overwrites_contended_write(pages):
     finally:
         os.kill(writer, signal.SIGKILL)
         os.waitpid(writer, 0)
+
+
+def contended_writes_outlast_dropped_pages():
+    """As writes_outlast_dropped_pages(), while a view is written within the same page."""
+    FILE.write_bytes(bytes(SIZE))
+    ctl(f"view regions/view from={FILE} length={2 * PAGE}")
+    bypassing = os.open(FILE, os.O_RDONLY)
+    fd, _mapping = open_through_cache(FILE)
+    _view = open_through_cache("regions/view")
+    with keep_dropping(bypassing):
+        writer = keep_writing("regions/view", 1)
+        try:
+            for turn in range(1500):
+                data = chance.randbytes(8)
+                os.pread(fd, 8, 100)
+                os.pwrite(fd, data, 100)
+                assert os.pread(fd, 8, 100) == data, f"write {turn} is not seen"
+        finally:
+            os.kill(writer, signal.SIGKILL)
+            os.waitpid(writer, 0)
 
 
 def array_write_reaches_pool():
