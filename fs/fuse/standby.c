@@ -12,6 +12,8 @@
 #include <sys/mman.h>
 
 #define LOOKS_EVERY_MS 10
+/* In case /proc does not show the wait. */
+#define MOST_LOOKS 200
 
 struct standby {
 	struct dm_deferred *write;
@@ -22,6 +24,7 @@ struct standby {
 	void *bytes;
 
 	pid_t worker;
+	unsigned looks;
 	bool was_blocked;
 	struct dm_ticker ticker;
 };
@@ -56,7 +59,8 @@ static bool look(struct dm_ticker *ticker)
 	struct standby *standby = DM_CONTAINER(ticker, struct standby, ticker);
 	struct dm_change *change = standby->change;
 	struct dm_process worker;
-	bool is_blocked = dm_process_read(standby->worker, &worker) || worker.is_uninterruptible;
+	bool is_blocked = dm_process_read(standby->worker, &worker) || worker.is_uninterruptible ||
+			  ++standby->looks > MOST_LOOKS;
 
 	if (is_blocked && standby->was_blocked) {
 		answer(standby);

@@ -351,10 +351,15 @@ static void repair(struct dm_pagecache *cache, const struct dm_change *change)
 
 void dm_change_repair(struct dm_change *change)
 {
+	struct dm_kernel_ops *kernel = dm_file_device(change->file)->engine->kernel;
 	struct dm_pagecache *cache = cache_to_repair(change);
 
 	if (cache)
 		repair(cache, change);
+	/* Before Linux 6.16, write-back sends a copy, which may outlive a stale page. Collecting
+	 * could wait for the writer's own page. */
+	if (cache && dm_file_may_lag(change->file))
+		kernel->write_back(kernel, change->file->node, change->range);
 	dm_radix_clear(&change->lone_reads);
 	DM_LOCK(&change->base->node->lock);
 	change->repaired = true;
