@@ -50,6 +50,16 @@ static inline struct dm_kernel_ops *dm_pagecache_kernel(const struct dm_pagecach
 	return dm_file_device(cache->file)->engine->kernel;
 }
 
+static inline struct dm_range dm_last_host_page(struct dm_range range)
+{
+	return dm_widen((struct dm_range){ dm_end(range) - 1, 1 }, dm_host_page_size());
+}
+
+static inline bool dm_has_host_page(const struct dm_radix *bits, struct dm_range page)
+{
+	return dm_bits_count(bits, (struct dm_range){ page.offset / page.length, 1 });
+}
+
 /* cache.c */
 
 /* Holds the lock of the base's node. */
