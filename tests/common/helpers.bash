@@ -499,6 +499,7 @@ small_store() {
 }
 
 # disk_store ext4|xfs [MKFS_OPTION...]: puts $STORE on the disk image $T/image.
+# DISK_OPTIONS are for mount(8).
 disk_store() {
 	needs_root
 	needs_program "mkfs.$1"
@@ -508,7 +509,7 @@ disk_store() {
 	else
 		truncate -s 96M "$T/image" && mkfs.ext4 -q -b 4096 "${@:2}" "$T/image"
 	fi
-	mount -o loop "$T/image" "$STORE" || skip "needs a loop device"
+	mount -o "loop${DISK_OPTIONS:+,$DISK_OPTIONS}" "$T/image" "$STORE" || skip "needs a loop device"
 }
 
 # faulty_store [FAULT...]: puts faultfs.c over $STORE, whose files move to $T/disk.

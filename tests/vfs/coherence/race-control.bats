@@ -14,6 +14,7 @@ race_in_store() {
 }
 
 @test "ext4 passes the race" {
-	disk_store ext4
+	# ext4 gives EIO if a direct read meets a block whose allocation a mapping has just delayed.
+	DISK_OPTIONS=nodelalloc disk_store ext4
 	race_in_store
 }
