@@ -114,10 +114,12 @@ struct dm_store_ops {
 	int (*lookup)(const struct dm_store_handle *directory, const char *name,
 		      struct dm_node *owner, struct dm_store_file *file, struct stat *status,
 		      bool *same);
-	/* The same question, for a new name whose `status` has the number of an inode we know. */
-	bool (*is_link)(const struct dm_store_handle *directory, const char *name,
-			struct dm_node *owner, struct dm_store_file *file,
-			const struct stat *status);
+	/* The same question, for a new name whose `status` has the number of an inode we know.
+	 * Gives 1 or 0; or -ENOENT for a name under which the store keeps a file that we have
+	 * removed. */
+	int (*is_link)(const struct dm_store_handle *directory, const char *name,
+		       struct dm_node *owner, struct dm_store_file *file,
+		       const struct stat *status);
 	/* Visits with inode numbers for ids. */
 	int (*list)(const struct dm_store_handle *directory, dm_entry_visitor *visit,
 		    void *context);

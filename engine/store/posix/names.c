@@ -46,8 +46,14 @@ int dm_posix_lookup(const struct dm_store_handle *directory, const char *name,
 	return result;
 }
 
-bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
-		      struct dm_node *owner, struct dm_store_file *file, const struct stat *status)
+static bool is_removed(struct posix_file *file)
+{
+	DM_LOCK(&file->base.lock);
+	return file->removed || (file->removing && store_of(file)->remote);
+}
+
+int dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
+		     struct dm_node *owner, struct dm_store_file *file, const struct stat *status)
 {
 	if (directory->store->by_path)
 		return false;
@@ -55,7 +61,9 @@ bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
 	if (POSIX_STORE(directory->store)->remote && status->st_nlink <= 1 &&
 	    !(file && DM_LOCKED(&file->lock, POSIX_FILE(file)->fds[FD_PATH]) >= 0))
 		return false;
-	return is_at(directory, name, owner, file, status);
+	if (!is_at(directory, name, owner, file, status))
+		return false;
+	return file && is_removed(POSIX_FILE(file)) ? -ENOENT : true;
 }
 
 static void close_directory(DIR **stream)

@@ -262,8 +262,8 @@ int dm_posix_remove_record(struct posix_file *file, bool durably);
 int dm_posix_lookup(const struct dm_store_handle *directory, const char *name,
 		    struct dm_node *owner, struct dm_store_file *file, struct stat *status,
 		    bool *same);
-bool dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
-		      struct dm_node *owner, struct dm_store_file *file, const struct stat *status);
+int dm_posix_is_link(const struct dm_store_handle *directory, const char *name,
+		     struct dm_node *owner, struct dm_store_file *file, const struct stat *status);
 int dm_posix_list(const struct dm_store_handle *directory, dm_entry_visitor *visit, void *context);
 int dm_posix_create(const struct dm_store_handle *directory, const char *name,
 		    const struct dm_create_args *args, struct stat *status);

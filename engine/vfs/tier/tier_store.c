@@ -78,9 +78,9 @@ static void tier_put(struct dm_store_handle *handle)
 		dm_tier_file_compare(handle->file);
 }
 
-static bool tier_is_link(const struct dm_store_handle *directory, const char *name,
-			 struct dm_node *owner, struct dm_store_file *file,
-			 const struct stat *status)
+static int tier_is_link(const struct dm_store_handle *directory, const char *name,
+			struct dm_node *owner, struct dm_store_file *file,
+			const struct stat *status)
 {
 	return owner && owner->below == *directory->found && (!file || dm_tier_file_compare(file));
 }

@@ -124,14 +124,19 @@ int dm_store_node_for(struct dm_tree *tree, const struct dm_store_entry *seen,
 	/* Hard links share one node. An inode number may also have been used again. */
 	while (!result && !S_ISDIR(node->type)) {
 		DM_AUTO_NODE struct dm_node *other = NULL;
+		int is_link;
 
 		result = dm_node_index(node, &other);
 		if (!other)
 			break;
-		if (seen->directory &&
-		    tree->store->ops->is_link(seen->directory, seen->name, other,
-					      dm_node_store_file(other), &seen->status) &&
-		    dm_store_node_confirm(other, &seen->status)) {
+		is_link = seen->directory
+				  ? tree->store->ops->is_link(seen->directory, seen->name, other,
+							      dm_node_store_file(other),
+							      &seen->status)
+				  : 0;
+		if (is_link < 0)
+			return is_link;
+		if (is_link && dm_store_node_confirm(other, &seen->status)) {
 			*found = DM_TAKE(other);
 			return 0;
 		}

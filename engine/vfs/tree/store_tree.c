@@ -4,6 +4,8 @@
 
 #include <dm/hash.h>
 
+#include <fnmatch.h>
+
 static struct dm_store *store_of(struct dm_name name)
 {
 	return name.directory->tree->store;
@@ -93,13 +95,23 @@ struct listing {
 	void *context;
 };
 
+/* NFS and libfuse rename a file that is removed while it is open. */
+static bool hides_removed_file(struct dm_name name)
+{
+	DM_AUTO_NODE struct dm_node *node = NULL;
+
+	return (!fnmatch(".nfs*", name.text, 0) || !fnmatch(".fuse_hidden*", name.text, 0)) &&
+	       store_lookup(name, &node) == -ENOENT;
+}
+
 static int list_entry(void *context, const char *name, uint64_t number, mode_t type)
 {
 	const struct listing *listing = context;
 	struct dm_node *directory = listing->directory;
 	struct dm_inode_key key = { directory->key.device, number };
 
-	if (is_private((struct dm_name){ directory, name }))
+	if (is_private((struct dm_name){ directory, name }) ||
+	    hides_removed_file((struct dm_name){ directory, name }))
 		return 0;
 	return listing->visit(listing->context, name,
 			      dm_device_store_id(directory->tree->device, key), type);

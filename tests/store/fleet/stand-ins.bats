@@ -285,6 +285,24 @@ publish_by_link() {
 	assert -z "$(cat errors)"
 }
 
+@test "the name under which a store keeps a removed file is not shown, but a left-over one is" {
+	quirky_store
+	mount_store
+	echo old >buffers/f
+	exec {fd}<>buffers/f
+	rm buffers/f
+	hidden=$(cd "$T/disk" && echo .fuse_hidden*)
+	assert -e "$T/disk/$hidden"
+	echo other >"$T/disk/.nfs0001"
+	assert "$(ls -A buffers)" = .nfs0001
+	assert ! -e "buffers/$hidden"
+	ctl prefetch buffers
+	assert "$(cat <&$fd)" = old
+	exec {fd}<&-
+	eventually test ! -e "$T/disk/$hidden"
+	assert -z "$(cat errors)"
+}
+
 @test "a write-back that meets our own removal of its file makes no conflict" {
 	quirky_store
 	mount_store commit_interval=1
