@@ -36,7 +36,7 @@ load helpers
 @test "a direct mapping that is only ever msynced is saved soon, with one note" {
 	needs_access direct
 	stored f "$M"
-	mount_store commit_interval=3600
+	ACCESS=direct mount_store commit_interval=3600
 	ctl pin buffers/f
 	scene msync_alone
 	assert "$(grep -c msync errors)" -eq 1
@@ -45,7 +45,7 @@ load helpers
 
 @test "a direct mapping that writes over dirty data moves the mtime" {
 	needs_access direct
-	mount_store
+	ACCESS=direct mount_store
 	scene mapped_write_to_dirty_data_moves_mtime
 }
 
