@@ -120,8 +120,8 @@ START_TEST(a_stored_file_that_is_only_looked_at_takes_little_memory)
 	}
 	OK(run(dm_commit, device->buffers.root));
 	each = (mallinfo2().uordblks - before) / DM_COUNT(nodes);
-	/* A mutex is larger on aarch64. */
-	ck_assert_uint_le(each, 1040 + 2 * sizeof(pthread_mutex_t));
+	/* It varies around 1,100 with the architecture and the threads. A cache would add 536. */
+	ck_assert_uint_le(each, 1300);
 	for (size_t i = 0; i < DM_COUNT(nodes); i++)
 		dm_node_put(nodes[i]);
 }
