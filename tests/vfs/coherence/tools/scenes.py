@@ -96,6 +96,16 @@ def pages_stay():
 
 
 @contextlib.contextmanager
+def killing(*children):
+    """Ends these processes after the block."""
+    try:
+        yield
+    finally:
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+
+
 def stores_to_first_byte():
     """Another process keeps the first page dirty, and keeps having it written back."""
     ready, tell = os.pipe()
@@ -113,11 +123,7 @@ def stores_to_first_byte():
             os._exit(1)
     os.close(tell)
     assert os.read(ready, 1) == b"!"
-    try:
-        yield
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+    return killing(child)
 
 
 def writes_stay():
@@ -186,18 +192,13 @@ def keep_writing(path, offset):
     return child
 
 
-@contextlib.contextmanager
 def keep_dropping(bypassing):
     """Each mmap of a volatile file's bypassing open drops all pages, and its fault reads one."""
     mapper = os.fork()
     while not mapper:
         with mmap.mmap(bypassing, 0, prot=mmap.PROT_READ) as brief:
             brief[0], brief[-1]
-    try:
-        yield
-    finally:
-        os.kill(mapper, signal.SIGKILL)
-        os.waitpid(mapper, 0)
+    return killing(mapper)
 
 
 def writes_outlast_dropped_pages():
@@ -263,16 +264,11 @@ def view_beside_source():
     view = os.open("regions/view", os.O_RDWR)
     # The first is elsewhere in the file. The other two lock pages that each other must patch.
     places = (FILE, 9 * PAGE + 1), (FILE, PAGE + 1), ("regions/view", PAGE + 99)
-    writers = [keep_writing(*place) for place in places]
-    try:
+    with killing(*(keep_writing(*place) for place in places)):
         for _ in range(300):
             data = chance.randbytes(8)
             os.pwrite(view, data, 100)
             assert mapping[100:108] == data
-    finally:
-        for writer in writers:
-            os.kill(writer, signal.SIGKILL)
-            os.waitpid(writer, 0)
 
 
 def open_through_cache(path):
@@ -290,8 +286,7 @@ def mapping_overwrites_contended_write(pages):
     fd, mapping = open_through_cache(FILE)
     view, _view_mapping = open_through_cache("regions/view")
     slow_the_daemon()
-    writer = keep_writing(FILE, PAGE + 1)
-    try:
+    with killing(keep_writing(FILE, PAGE + 1)):
         for turn in range(60):
             data = chance.randbytes(8)
             if pages == "unread":
@@ -305,9 +300,6 @@ def mapping_overwrites_contended_write(pages):
             time.sleep(0.002)
             assert mapping[PAGE + 100 : PAGE + 108] == data, f"write {turn} is undone"
             assert seen == b"replaced", f"write {turn} was not seen"
-    finally:
-        os.kill(writer, signal.SIGKILL)
-        os.waitpid(writer, 0)
 
 
 def contended_writes_outlast_dropped_pages():
@@ -317,17 +309,12 @@ def contended_writes_outlast_dropped_pages():
     bypassing = os.open(FILE, os.O_RDONLY)
     fd, _mapping = open_through_cache(FILE)
     _view = open_through_cache("regions/view")
-    with keep_dropping(bypassing):
-        writer = keep_writing("regions/view", 1)
-        try:
-            for turn in range(1500):
-                data = chance.randbytes(8)
-                os.pread(fd, 8, 100)
-                os.pwrite(fd, data, 100)
-                assert os.pread(fd, 8, 100) == data, f"write {turn} is not seen"
-        finally:
-            os.kill(writer, signal.SIGKILL)
-            os.waitpid(writer, 0)
+    with keep_dropping(bypassing), killing(keep_writing("regions/view", 1)):
+        for turn in range(1500):
+            data = chance.randbytes(8)
+            os.pread(fd, 8, 100)
+            os.pwrite(fd, data, 100)
+            assert os.pread(fd, 8, 100) == data, f"write {turn} is not seen"
 
 
 def array_write_reaches_pool():
